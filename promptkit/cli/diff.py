@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from promptkit import authoring
-from promptkit.authoring import review_text
-from promptkit.authoring.review import Diff
+from promptkit.authoring import diff_report
+from promptkit.authoring.diffing import Diff
 from promptkit.authoring.tokens import describe_counts
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_app
@@ -55,7 +55,7 @@ def diff(
     if json:
         output.show_json(result)
     elif style is Format.MARKDOWN:
-        output.show(review_text.markdown(result))
+        output.show(diff_report.markdown(result))
     else:
         _show(result)
     if only and strays:
@@ -65,18 +65,18 @@ def diff(
 
 
 def _show(result: Diff) -> None:
-    output.show(review_text.headline(result))
+    output.show(diff_report.headline(result))
     if result.changed:
         output.show()
-        headings = [heading.upper() for heading in review_text.HEADINGS]
-        output.show_table(headings, map(review_text.row, result.changed))
+        headings = [heading.upper() for heading in diff_report.HEADINGS]
+        output.show_table(headings, map(diff_report.row, result.changed))
         output.show()
-    for edit, prompts in review_text.edits_with_prompts(result).items():
+    for edit, prompts in diff_report.edits_with_prompts(result).items():
         details = "".join(f"{note}\n" for note in edit.notes) + edit.diff
         output.show_report(
             f"{edit.summary}, in {listing(prompts)}\n{textwrap.indent(details, '  ')}"
         )
-    for title, notes in review_text.remarks(result).items():
+    for title, notes in diff_report.remarks(result).items():
         output.show("\n  ".join((f"{title}:", *notes)) + "\n")
     if result.identical:
         output.show(f"Identical, no eval needed: {', '.join(result.identical)}")

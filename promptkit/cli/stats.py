@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from promptkit import authoring
-from promptkit.authoring.composition import PromptStats
+from promptkit.authoring.costs import PromptStats
 from promptkit.authoring.tokens import describe_counts
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_app

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from promptkit.authoring.overview import overview
-from promptkit.authoring.variant_files import new_variant
-from promptkit.authoring.variant_validation import validate_paths, validate_project
+from promptkit.authoring.variant_files import new_variant, validate_paths, validate_project
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group, project_tree
 from promptkit.compose.assembly import Assembler

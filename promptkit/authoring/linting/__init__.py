@@ -1,1 +1,1 @@
-"""Finding mistakes that assemble without an error."""
+"""LintFinding mistakes that assemble without an error."""

@@ -29,7 +29,7 @@ SEVERITIES: dict[str, Literal["error", "warning"]] = {
 
 
 @attrs.frozen
-class Finding(Problem):
+class LintFinding(Problem):
     """A problem that lint found."""
 
     code: str = attrs.field(kw_only=True)
@@ -39,10 +39,12 @@ class Finding(Problem):
         return f"{super().headline} [{self.code}]"
 
 
-def finding(code: str, message: str, remedy: str, file: str, line: int | None = None) -> Finding:
-    return Finding(message, remedy, file=file, line=line, code=code, severity=SEVERITIES[code])
+def finding(
+    code: str, message: str, remedy: str, file: str, line: int | None = None
+) -> LintFinding:
+    return LintFinding(message, remedy, file=file, line=line, code=code, severity=SEVERITIES[code])
 
 
-def from_validation(problem: Problem) -> Finding:
+def from_validation(problem: Problem) -> LintFinding:
     code = "invalid" if problem.severity == "error" else "variant-frontmatter"
-    return Finding(**attrs.asdict(problem), code=code)
+    return LintFinding(**attrs.asdict(problem), code=code)

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Collection, Iterable, Iterator
 
-from promptkit.authoring.linting.codes import SEVERITIES, Finding, finding, from_validation
+from promptkit.authoring.linting.codes import SEVERITIES, LintFinding, finding, from_validation
 from promptkit.authoring.linting.prompt_rules import PromptRules
-from promptkit.authoring.variant_validation import validate_project
+from promptkit.authoring.variant_files import validate_project
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import FRAGMENTS, find_root
 from promptkit.compose.profiles import Profile
@@ -18,7 +18,7 @@ from promptkit.pins.exports import inspect_exports
 _IGNORABLE = [code for code in SEVERITIES if code != "invalid"]
 
 
-def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[Finding, ...]:
+def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[LintFinding, ...]:
     """Every finding, by file and line. What cannot be assembled is a finding, not an exception.
 
     A finding in a shared fragment is dropped if every profile that has it ignores its code.
@@ -75,14 +75,16 @@ def _files(project: Assembler, profile: str, prompts: list[Prompt]) -> Iterator[
     yield from (part.path for prompt in prompts for part in prompt.parts)
 
 
-def _unknown_codes(profile: Profile) -> Iterator[Finding]:
+def _unknown_codes(profile: Profile) -> Iterator[LintFinding]:
     for item in profile.source["lint_ignore"].items():
         if (code := item.text() or "").casefold() not in _IGNORABLE:
             problem = item.problem(f"{code!r} is no code to ignore", suggest(code, _IGNORABLE))
             yield from_validation(problem)
 
 
-def _unused_fragments(project: Assembler, tree: DiskTree, used: Iterable[str]) -> Iterator[Finding]:
+def _unused_fragments(
+    project: Assembler, tree: DiskTree, used: Iterable[str]
+) -> Iterator[LintFinding]:
     """A file that a prompt reaches through a link is used."""
     listed = {*used, f"{FRAGMENTS}/README.md"}
     reached = set(map(tree.real_path, listed))
@@ -92,7 +94,7 @@ def _unused_fragments(project: Assembler, tree: DiskTree, used: Iterable[str]) -
             yield finding("unused-fragment", "is in no prompt", remedy, tree.show(path))
 
 
-def _git_conversions(tree: DiskTree, paths: Collection[str]) -> Iterator[Finding]:
+def _git_conversions(tree: DiskTree, paths: Collection[str]) -> Iterator[LintFinding]:
     """One finding for each folder with files that another checkout could get with other bytes."""
     if not paths or work_tree(tree.root) is None:
         return

@@ -1,21 +1,76 @@
-"""Rules about how parts come together in a prompt, and prompts in a profile."""
+"""Rules about the text of fragments, and how they come together in prompts."""
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
-from promptkit.authoring.linting.codes import Finding, finding
-from promptkit.authoring.linting.text_rules import Text, check_characters, check_text
+from promptkit.authoring.linting.codes import LintFinding, finding
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.profiles import Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, placeholders
-from promptkit.pins.invisible import as_seen, line_endings
+from promptkit.files.text import BOM, CONFLICT_MARKER, HIDDEN, line_at
+from promptkit.pins.invisible import as_seen, line_endings, name_character
 
 # Shorter ones, such as "Example:", repeat for good reasons.
 _SHORTEST_PARAGRAPH = 30
 _LARGE_STATIC_PART = 2_048
+# Emoji sequences and several scripts need a joiner between two of their characters.
+_JOINER = r"(?<=[^\x00-\x7f])[\u200c\u200d](?=[^\x00-\x7f])"
+_REORDERING = r"[\u202a-\u202e\u2066-\u2069]"
+
+
+class Text(NamedTuple):
+    """A part, and where in which file it starts."""
+
+    content: str
+    file: str
+    first_line: int = 1
+
+    def at(self, offset: int, code: str, message: str, remedy: str) -> LintFinding:
+        line = self.first_line + line_at(self.content, offset) - 1
+        return finding(code, message, remedy, self.file, line)
+
+
+def check_text(text: Text) -> Iterator[LintFinding]:
+    content = text.content
+    if not content.removeprefix(BOM).strip():
+        yield text.at(0, "empty-fragment", "has no text", "Write it, or take it off the list.")
+    elif content[len(content.rstrip()) :].count("\n") > 1:
+        yield text.at(
+            len(content) - 1,
+            "trailing-blank-lines",
+            "ends in blank lines, which editors and end-of-file-fixer remove",
+            "Remove them, or to keep the bytes, move them to the start of the next fragment.",
+        )
+    if content.startswith(BOM):
+        message = "starts with a byte order mark, which is sent to the model"
+        yield text.at(0, "bom", message, "Save the file as UTF-8 without a BOM.")
+    if (endings := line_endings(content)).startswith("mixed"):
+        first, *others = re.finditer(r"\r\n?|\n", content)
+        odd = next(ending for ending in others if ending[0] != first[0])
+        yield text.at(odd.start(), "mixed-line-endings", f"has {endings} line endings", "Use one.")
+    yield from check_characters(text)
+
+
+def check_characters(text: Text) -> Iterator[LintFinding]:
+    """The rules that hold for a header too."""
+    if marker := re.search(CONFLICT_MARKER, text.content):
+        yield text.at(marker.start(), "conflict-marker", "has a merge conflict", "Resolve it.")
+    places: dict[str, list[int]] = {}
+    for match in re.finditer(rf"(?!\A{BOM}|{_JOINER}){HIDDEN}", text.content):
+        places.setdefault(match[0], []).append(match.start())
+    for character, (first, *others) in places.items():
+        what = f"has a {name_character(character)}" + f", and {len(others):,} more" * bool(others)
+        if re.match(_REORDERING, character):
+            remedy = "Remove it: it shows reviewers the text in another order than the model gets."
+            yield text.at(first, "bidi-character", what, remedy)
+        else:
+            remedy = "Remove or replace it: the model gets it, and reviewers do not see it."
+            yield text.at(first, "hidden-character", what, remedy)
 
 
 class PromptRules:
@@ -27,7 +82,7 @@ class PromptRules:
         self._text_findings = functools.cache(lambda text: list(check_text(text)))
         self._paragraphs = functools.cache(self._read_paragraphs)
 
-    def check(self, profile: Profile, prompts: Sequence[Prompt]) -> Iterator[Finding]:
+    def check(self, profile: Profile, prompts: Sequence[Prompt]) -> Iterator[LintFinding]:
         if header := self._project.header_part(profile):
             yield from check_characters(Text(header.text, self._project.tree.show(header.path)))
         for prompt in prompts:
@@ -56,7 +111,7 @@ class PromptRules:
             if len(words := " ".join(inline.content.split())) >= _SHORTEST_PARAGRAPH
         ]
 
-    def _repeated_paragraphs(self, texts: Sequence[Text]) -> Iterator[Finding]:
+    def _repeated_paragraphs(self, texts: Sequence[Text]) -> Iterator[LintFinding]:
         seen: dict[str, str] = {}
         for text in texts:
             for words, offset in self._paragraphs(text.content):
@@ -66,7 +121,7 @@ class PromptRules:
                     yield finding("repeated-paragraph", message, "Keep one.", text.file, line)
                 seen.setdefault(words, f"{text.file}:{line}")
 
-    def _required_text(self, profile: Profile, prompt: Prompt) -> Iterator[Finding]:
+    def _required_text(self, profile: Profile, prompt: Prompt) -> Iterator[LintFinding]:
         if prompt.variant == DEFAULT_VARIANT:
             return
         variant = self._project.variant(prompt.profile, prompt.variant)
@@ -84,7 +139,7 @@ class PromptRules:
                     variant.body_line,
                 )
 
-    def _ties(self, profile: Profile, prompts: Sequence[Prompt]) -> Iterator[Finding]:
+    def _ties(self, profile: Profile, prompts: Sequence[Prompt]) -> Iterator[LintFinding]:
         claims: dict[str, str] = {}
         for prompt in (prompt for prompt in prompts if prompt.variant != DEFAULT_VARIANT):
             variant = self._project.variant(profile.name, prompt.variant)
@@ -96,7 +151,7 @@ class PromptRules:
                         "ambiguous-model", message, "Leave it to one.", variant.source.file
                     )
 
-    def _identical_variants(self, prompts: Sequence[Prompt]) -> Iterator[Finding]:
+    def _identical_variants(self, prompts: Sequence[Prompt]) -> Iterator[LintFinding]:
         first_with: dict[str, Prompt] = {}
         for prompt in prompts:
             twin = first_with.setdefault(prompt.sha256, prompt)
@@ -111,7 +166,7 @@ class PromptRules:
                 )
 
 
-def _joints(texts: Sequence[Text]) -> Iterator[Finding]:
+def _joints(texts: Sequence[Text]) -> Iterator[LintFinding]:
     for text, following in itertools.pairwise(texts):
         if not text.content.endswith("\n") and not following.content.startswith(("\n", "\r\n")):
             message = f"has no final newline, so it runs into {following.file}"
@@ -124,7 +179,7 @@ def _joints(texts: Sequence[Text]) -> Iterator[Finding]:
         yield first_with["CRLF"].at(0, "mixed-line-endings", message, "Use one kind.")
 
 
-def _early_variable(prompt: Prompt, texts: Sequence[Text]) -> Iterator[Finding]:
+def _early_variable(prompt: Prompt, texts: Sequence[Text]) -> Iterator[LintFinding]:
     pattern = placeholders(prompt.variables)
     uncached = len(pattern.sub("", prompt.text[len(prompt.static_prefix) :]).encode())
     for text in texts if uncached >= _LARGE_STATIC_PART else ():
@@ -138,7 +193,7 @@ def _early_variable(prompt: Prompt, texts: Sequence[Text]) -> Iterator[Finding]:
             return
 
 
-def _unused_variables(profile: Profile, prompts: Sequence[Prompt]) -> Iterator[Finding]:
+def _unused_variables(profile: Profile, prompts: Sequence[Prompt]) -> Iterator[LintFinding]:
     pattern = placeholders(profile.variables or ())
     used = {name for prompt in prompts for name in pattern.findall(prompt.text)}
     for name in profile.variables or ():

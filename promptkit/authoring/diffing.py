@@ -34,7 +34,7 @@ class Edit:
 
 
 @attrs.frozen(kw_only=True)
-class Side:
+class PromptSide:
     """A prompt before or after."""
 
     sha256: str
@@ -51,8 +51,8 @@ class PromptDiff:
 
     name: str
     state: Literal["changed", "added", "removed"]
-    old: Side | None
-    new: Side | None
+    old: PromptSide | None
+    new: PromptSide | None
     fragments: tuple[str, ...]
     """The parts that were changed, added, removed, renamed or reordered."""
     edits: tuple[Edit, ...]
@@ -225,8 +225,8 @@ class _Comparer:
                 edits = (whole,)
         return tuple(dict.fromkeys(change.name for change in changes)), edits
 
-    def _side(self, prompt: Prompt) -> Side:
-        return Side(
+    def _side(self, prompt: Prompt) -> PromptSide:
+        return PromptSide(
             sha256=prompt.sha256,
             settings_sha256=prompt.settings_sha256,
             size=prompt.size,

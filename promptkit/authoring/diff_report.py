@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from promptkit.authoring.review import Diff, Edit, PromptDiff
+from promptkit.authoring.diffing import Diff, Edit, PromptDiff
 from promptkit.authoring.tokens import describe_counts
 from promptkit.errors import listing, plural
 from promptkit.files.markdown import code_block, code_span, table
