@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
 
     from promptkit.pins.update import Update
-    from promptkit.pins.verification import Verification
+    from promptkit.pins.verify import Verification
 
 Root: TypeAlias = "str | os.PathLike[str] | Traversable | None"
 

@@ -15,9 +15,8 @@ from promptkit.cli.options import (
     SetOption,
     new_app,
     parse_values,
-    project_tree,
 )
-from promptkit.compose.assembly import Assembler
+from promptkit.compose.assembly import ProjectFolder, open_project
 from promptkit.compose.layout import SOURCE_FOLDERS
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
@@ -49,8 +48,7 @@ def assemble(
     json: JsonOption = False,
 ) -> None:
     """Print a prompt's exact bytes."""
-    tree = project_tree(root)
-    project = Assembler(tree)
+    project = open_project(root)
     prompt = project.find(profile, variant=variant, model=model)
     text = prompt.render(**parse_values(values)) if values else prompt.text
     if with_header:
@@ -59,13 +57,13 @@ def assemble(
         output.say(
             f"Using {prompt.name} for {model}: {project.choose(prompt.profile, model).reason}."
         )
-    pinned = _warn_unless_pinned(tree, prompt, root)
+    pinned = _warn_unless_pinned(project.tree, prompt, root)
 
     # Values come from the command line, which may hold bytes that are not UTF-8.
     data = text.encode(errors="surrogateescape")
     file = None if file == Path("-") else file
     if file:
-        _refuse_project_file(file, tree, project)
+        _refuse_project_file(file, project)
         write_atomic(file, data)
     if json:
         described = attrs.asdict(prompt, recurse=False, filter=lambda a, _: a.name[0] != "_")
@@ -85,11 +83,11 @@ def _warn_unless_pinned(tree: DiskTree, prompt: Prompt, root: Path | None) -> bo
     return problem is None
 
 
-def _refuse_project_file(file: Path, tree: DiskTree, project: Assembler) -> None:
+def _refuse_project_file(file: Path, project: ProjectFolder) -> None:
     target = Path(os.path.realpath(file))
-    if str(target) in export_targets(project, tree.root):
+    if str(target) in export_targets(project, project.root):
         message = "is an export, which may hold an edit"
         raise PromptkitError(Problem(message, "Run `promptkit pin update`.", file=str(file)))
-    if any(target.is_relative_to(tree.root / folder) for folder in SOURCE_FOLDERS):
+    if any(target.is_relative_to(project.root / folder) for folder in SOURCE_FOLDERS):
         message = "is among the project's sources, which assemble does not overwrite"
         raise PromptkitError(Problem(message, "Choose another path.", file=str(file)))

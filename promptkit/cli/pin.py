@@ -7,9 +7,9 @@ import typer
 
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
+from promptkit.compose.assembly import open_project
 from promptkit.compose.layout import find_root
-from promptkit.files.tree import DiskTree
-from promptkit.pins.verification import Drift
+from promptkit.pins.drift import Drift
 from promptkit.project import Project
 
 app = new_app()
@@ -56,7 +56,7 @@ def update(
     json: JsonOption = False,
 ) -> None:
     """Pin the prompts as they are now, and write their exports."""
-    tree = DiskTree(find_root(root))
+    tree = open_project(root).tree
     result = Project(tree.root).update_pins(prompts or (), force=force)
     if json:
         output.show_json(result)

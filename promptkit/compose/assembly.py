@@ -1,17 +1,20 @@
 """Joining fragments into prompts, under the rules that a profile sets."""
 
+import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Ref
+from promptkit.compose.layout import find_root
 from promptkit.compose.profiles import Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
 from promptkit.compose.settings import Settings, read_header
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, raise_errors
 from promptkit.files.fields import Field
 from promptkit.files.text import sha256
-from promptkit.files.tree import Tree, refuse_oversized
+from promptkit.files.tree import DiskTree, Tree, refuse_oversized
 
 
 class Assembler(Catalog):
@@ -132,6 +135,23 @@ class Assembler(Catalog):
                         f"{name} lacks {part.name!r}, which {ref.file}:{ref.line} requires",
                         "Keep the fragment, or take it out of `require`.",
                     )
+
+
+class ProjectFolder(Assembler):
+    """One reading of a project that is a folder on disk."""
+
+    tree: DiskTree
+
+    @property
+    def root(self) -> Path:
+        return self.tree.root
+
+
+def open_project(
+    root: str | os.PathLike[str] | None = None, *, budgets: bool = True
+) -> ProjectFolder:
+    """The project at `root`, else at `PROMPTKIT_ROOT`, else at or above the current folder."""
+    return ProjectFolder(DiskTree(find_root(root)), budgets=budgets)
 
 
 def _check_budget(profile: Profile, name: str, parts: list[Part], size: int, file: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from promptkit.compose.identity import Identity
 from promptkit.compose.settings import Settings
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.files.text import sha256
@@ -70,6 +71,16 @@ class Prompt:
     def settings_sha256(self) -> str:
         """The hash of the settings that the pin holds."""
         return self._settings.sha256
+
+    @property
+    def identity(self) -> Identity:
+        """What pins, evidence and results compare to tell whether a prompt is the same."""
+        return Identity(self.sha256, self.settings_sha256, tuple(sorted(self.variables)))
+
+    @property
+    def fingerprint(self) -> str:
+        """One id for the text, settings, variables and tools together, for logs and traces."""
+        return self.identity.fingerprint
 
     @property
     def header(self) -> str:

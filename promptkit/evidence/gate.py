@@ -16,7 +16,7 @@ from promptkit.evidence.records import evidence_path
 from promptkit.evidence.standing import Evidence
 from promptkit.files.git import git, snapshot
 from promptkit.files.tree import DiskTree, Tree
-from promptkit.pins.verification import Verification
+from promptkit.pins.verify import Verification
 
 
 def with_evidence(result: Verification, root: Path) -> Verification:

@@ -82,7 +82,7 @@ def compare_variables(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
 def summarise(pin: Pin, prompt: Prompt) -> str:
     """The drift in one line, from the pin alone: without git, or any other prompt's files."""
     clauses = []
-    if (pin.sha256, pin.size) != (prompt.sha256, prompt.size):
+    if (pin.identity.sha256, pin.size) != (prompt.sha256, prompt.size):
         texts = {part.name: part.text for part in prompt.parts}
         for change in compare_parts(pin.parts, Pin.of(prompt).parts):
             notes: tuple[str, ...] = ()
@@ -91,7 +91,7 @@ def summarise(pin: Pin, prompt: Prompt) -> str:
                 if (original := guess_original(text, change.old.sha256)) is not None:
                     notes = describe_invisible(original, text)
             clauses.append(f"{change} ({'; '.join(notes)})" if notes else str(change))
-    if pin.settings_sha256 != prompt.settings_sha256:
+    if "settings" in pin.identity.differences(prompt.identity):
         clauses.append("its settings changed")
-    clauses += compare_variables(pin.variables, prompt.variables)
+    clauses += compare_variables(pin.identity.variables, prompt.variables)
     return listing(clauses) or "the pin was edited by hand or merged wrongly"

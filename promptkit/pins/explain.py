@@ -2,33 +2,62 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
+
+import attrs
 
 from promptkit.compose.prompt import Part, Prompt
-from promptkit.errors import PromptkitError, plural
+from promptkit.errors import PromptkitError, listing, plural
+from promptkit.files.text import split_lines
 from promptkit.pins.changes import PartChange, compare_parts, compare_settings, compare_variables
 from promptkit.pins.history import Found, search_history
 from promptkit.pins.invisible import describe_invisible, guess_original
 from promptkit.pins.linediff import line_diff
 from promptkit.pins.lockfile import Pin
-from promptkit.pins.verification import Change
+
+_SHOWN_DIFF_LINES = 60
+
+
+@attrs.frozen(kw_only=True)
+class Cause:
+    """One cause of drift, told once for all the prompts that it reaches."""
+
+    kind: Literal["changed", "added", "removed", "renamed", "reordered", "settings"]
+    part: str | None
+    """The part's name; None for settings."""
+    summary: str
+    prompts: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    """Invisible changes, or changed settings, in words."""
+    diff: str = ""
+    """A unified diff, where the pinned text could be found."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.summary}, in {listing(self.prompts)}\n"]
+        lines += [f"  {note}\n" for note in self.notes]
+        diff = split_lines(self.diff)
+        lines += [f"  {line}" for line in diff[:_SHOWN_DIFF_LINES]]
+        if len(diff) > _SHOWN_DIFF_LINES:
+            lines.append(f"  ... and {len(diff) - _SHOWN_DIFF_LINES:,} more lines")
+        return "".join(lines).removesuffix("\n")
 
 
 def explain(
     root: Path | None, moved: Sequence[Prompt], pins: Mapping[str, Pin]
-) -> tuple[Change, ...]:
+) -> tuple[Cause, ...]:
     """Each edit behind these prompts' drift, once, with what git can add to it."""
     reach: dict[PartChange, list[str]] = {}
     parts: dict[str, Part] = {}
-    resettled = [p for p in moved if not pins[p.name].same_setup(p)]
+    resettled = [p for p in moved if {*pins[p.name].identity.differences(p.identity)} - {"text"}]
     for prompt in moved:
-        if pins[prompt.name].sha256 != prompt.sha256:
+        if pins[prompt.name].identity.sha256 != prompt.sha256:
             parts.update((part.name, part) for part in prompt.parts)
             for change in _paired(compare_parts(pins[prompt.name].parts, Pin.of(prompt).parts)):
                 reach.setdefault(change, []).append(prompt.name)
     past = search_history(
         root,
         parts={c.old.sha256: c.old.name for c in reach if c.kind in ("changed", "added") and c.old},
-        settings={pins[prompt.name].settings_sha256: prompt.name for prompt in resettled},
+        settings={pins[prompt.name].identity.settings_sha256: prompt.name for prompt in resettled},
     )
     return (
         *(_part_change(change, tuple(names), parts, past) for change, names in reach.items()),
@@ -46,7 +75,7 @@ def _paired(changes: list[PartChange]) -> list[PartChange]:
 
 def _part_change(
     change: PartChange, prompts: tuple[str, ...], parts: Mapping[str, Part], past: Found
-) -> Change:
+) -> Cause:
     summary, diff = str(change), ""
     notes: tuple[str, ...] = ()
     if change.kind == "changed" and change.old and change.new:
@@ -61,17 +90,17 @@ def _part_change(
         summary += f" ({plural(part.size, 'byte')})"
         if change.new and change.old and (old := past.texts.get(change.old.sha256)):
             notes, diff = (f"against {change.old.name}:",), line_diff(old, parts[change.name].text)
-    return Change(
+    return Cause(
         kind=change.kind, part=change.name, summary=summary, prompts=prompts, notes=notes, diff=diff
     )
 
 
 def _settings_changes(
     prompts: Sequence[Prompt], pins: Mapping[str, Pin], past: Found
-) -> Iterator[Change]:
+) -> Iterator[Cause]:
     reach: dict[tuple[str, ...], list[str]] = {}
     for prompt in prompts:
-        pin = pins[prompt.name]
+        pin = pins[prompt.name].identity
         notes = tuple(compare_variables(pin.variables, prompt.variables))
         if pin.settings_sha256 != prompt.settings_sha256:
             try:
@@ -82,7 +111,7 @@ def _settings_changes(
                 notes += ("look at the header, and at a variant's frontmatter",)
         reach.setdefault(notes, []).append(prompt.name)
     for notes, names in reach.items():
-        yield Change(
+        yield Cause(
             kind="settings",
             part=None,
             summary="Settings changed",

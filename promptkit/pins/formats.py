@@ -46,13 +46,13 @@ def read_back(content: str, export_format: ExportFormat) -> tuple[str, str]:
 def is_rendering_of(content: str, export_format: ExportFormat, pin: Pin) -> bool:
     """Whether `content` is exactly what the pinned variant rendered to."""
     header, text = read_back(content, export_format)
-    if sha256(text.encode(errors="replace")) != pin.sha256:
+    if sha256(text.encode(errors="replace")) != pin.identity.sha256:
         return False
     if export_format != "agent":
         return export_format == "text" or content == _module(text)
     with suppress(PromptkitError):
         settings = read_header(header, "") if header else Settings()
-        return settings.sha256 == pin.settings_sha256 and header == settings_block(
+        return settings.sha256 == pin.identity.settings_sha256 and header == settings_block(
             settings.values()
         )
     return False

@@ -5,13 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from promptkit.compose.assembly import Assembler
+from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import PromptkitError
 from promptkit.files.git import git, snapshot, work_tree
 from promptkit.files.text import sha256
-from promptkit.files.tree import DiskTree
 
 _LOCKFILE_COMMITS = 10
 
@@ -27,7 +26,7 @@ def prompt_at(root: Path, reference: str) -> Prompt:
     """`builder@llama` from the working tree, or `HEAD~2:builder@llama` from a git revision."""
     revision, _, name = reference.rpartition(":")
     if not revision:
-        return Assembler(DiskTree(root), budgets=False).find(name)
+        return open_project(root, budgets=False).find(name)
     with snapshot(root, revision) as tree:
         return Assembler(tree, budgets=False).find(name)
 

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from promptkit.compose.identity import Identity
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
@@ -27,26 +28,17 @@ class PartPin(NamedTuple):
 class Pin(NamedTuple):
     """A prompt as it was approved."""
 
-    sha256: str
+    identity: Identity
     size: int
-    settings_sha256: str
     parts: tuple[PartPin, ...]
-    variables: tuple[str, ...]
-    """Pinned too, since the same bytes render differently under another list."""
 
     @classmethod
     def of(cls, prompt: Prompt) -> "Pin":
         parts = tuple(PartPin(part.name, part.sha256, part.size) for part in prompt.parts)
-        variables = tuple(sorted(prompt.variables))
-        return cls(prompt.sha256, prompt.size, prompt.settings_sha256, parts, variables)
+        return cls(prompt.identity, prompt.size, parts)
 
     def matches(self, other: "Pin | Prompt") -> bool:
-        return (self.sha256, self.size) == (other.sha256, other.size) and self.same_setup(other)
-
-    def same_setup(self, other: "Pin | Prompt") -> bool:
-        """Whether all but the text is the same."""
-        same_variables = set(self.variables) == set(other.variables)
-        return same_variables and self.settings_sha256 == other.settings_sha256
+        return (self.identity, self.size) == (other.identity, other.size)
 
 
 class Lockfile(NamedTuple):
@@ -62,7 +54,13 @@ class Lockfile(NamedTuple):
             "version": FORMAT_VERSION,
             "exports": {path: {"sha256": digest} for path, digest in self.exports.items()},
             "prompts": {
-                name: pin._asdict() | {"parts": [part._asdict() for part in pin.parts]}
+                name: {
+                    "sha256": pin.identity.sha256,
+                    "settings_sha256": pin.identity.settings_sha256,
+                    "variables": pin.identity.variables,
+                    "size": pin.size,
+                    "parts": [part._asdict() for part in pin.parts],
+                }
                 for name, pin in self.pins.items()
             },
         }
@@ -149,13 +147,12 @@ def _structure(document: dict[str, Any]) -> Lockfile:
             )
             for part in _value(entry, "parts", list, where)
         )
-        pins[name] = Pin(
+        identity = Identity(
             _digest(entry, "sha256", where),
-            _value(entry, "size", int, where),
             _digest(entry, "settings_sha256", where),
-            parts,
-            tuple(map(str, _value(entry, "variables", list, where))),
+            tuple(sorted(map(str, _value(entry, "variables", list, where)))),
         )
+        pins[name] = Pin(identity, _value(entry, "size", int, where), parts)
     exports = _value(document, "exports", dict, "the top level")
     return Lockfile(
         pins, {path: _digest(entry, "sha256", f"exports.{path}") for path, entry in exports.items()}

@@ -11,15 +11,16 @@ from pathlib import Path
 import attrs
 import filelock
 
-from promptkit.compose.assembly import Assembler
+from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError
 from promptkit.files.text import CONFLICT_MARKER, sha256
-from promptkit.files.tree import DiskTree, Tree
+from promptkit.files.tree import Tree
 from promptkit.files.write import unwritable, write_atomic
 from promptkit.pins.attributes import protect_file
+from promptkit.pins.drift import Drift, find_drift
 from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import ExportFile, inspect_exports
 from promptkit.pins.formats import render
@@ -32,7 +33,6 @@ from promptkit.pins.lockfile import (
     conflict_sides,
     parse_lockfile,
 )
-from promptkit.pins.verification import Drift, find_drift
 
 _WAIT_SECONDS = 120
 
@@ -50,7 +50,7 @@ class Update:
 def update_pins(root: Path, names: Collection[str] = (), *, force: bool = False) -> Update:
     """Pin the named prompts, or all. Nothing is written unless everything can be."""
     with exclusive():
-        project = Assembler(DiskTree(root))
+        project = open_project(root)
         prompts = project.prompts()
         stored = project.tree.read(LOCKFILE)
         known = _readable_lockfiles(project.tree, stored, partial=bool(names), force=force)
@@ -89,7 +89,7 @@ def update_pins(root: Path, names: Collection[str] = (), *, force: bool = False)
 def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) -> tuple[str, ...]:
     """Write a variant into the profile's exports, or with `default`, what each held before."""
     with exclusive():
-        project = Assembler(DiskTree(root))
+        project = open_project(root)
         prompt = project.prompt(profile, variant)
         known = _readable_lockfiles(project.tree, project.tree.read(LOCKFILE), partial=True)
         exports = inspect_exports(project, root, known, project.prompts())

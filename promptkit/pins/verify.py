@@ -5,18 +5,62 @@ from pathlib import Path
 
 import attrs
 
-from promptkit.compose.assembly import Assembler
+from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.layout import LOCKFILE, SOURCE_FOLDERS
-from promptkit.errors import Problem, PromptkitError, listing
+from promptkit.errors import Problem, PromptkitError, listing, plural
 from promptkit.files.git import git_paths, snapshot
 from promptkit.files.tree import DiskTree, Tree
-from promptkit.pins.explain import explain
+from promptkit.pins.drift import Drift, find_drift
+from promptkit.pins.explain import Cause, explain
 from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import inspect_exports
 from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
-from promptkit.pins.verification import Verification, find_drift
 
 _SOURCE_SUFFIXES = (".md", ".txt", ".yaml", ".yml", ".lock")
+
+
+@attrs.frozen(kw_only=True)
+class Verification:
+    """What `Project.verify` found. `str()` gives the report that `pin verify` prints."""
+
+    prompts: tuple[str, ...]
+    """Every prompt that was checked."""
+    exports: tuple[str, ...]
+    drift: tuple[Drift, ...]
+    changes: tuple[Cause, ...]
+    problems: tuple[Problem, ...]
+    """Whatever else fails the check, such as an export that is not current."""
+    staged: bool = False
+    evidence: tuple[str, ...] = ()
+    """The prompts whose evidence was checked."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.drift and not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        if self.ok:
+            exports = f" and {plural(len(self.exports), 'export')}" if self.exports else ""
+            where = " in git's index" if self.staged else ""
+            evidence = f", with evidence for {listing(self.evidence)}" if self.evidence else ""
+            return f"Verified {plural(len(self.prompts), 'prompt')}{exports}{where}{evidence}."
+        sections = [*self._drift_table(), *map(str, self.changes), *map(str, self.problems)]
+        if self.drift:
+            then = ", then `git add` what it writes" if self.staged else ""
+            sections.append(f"To approve this, run `promptkit pin update`{then}.")
+        return "\n\n".join(sections)
+
+    def _drift_table(self) -> Iterator[str]:
+        if self.drift:
+            width = max(len(drift.prompt) for drift in self.drift)
+            rows = (f"  {drift.prompt:{width}}  {drift.summary()}" for drift in self.drift)
+            verb = "does" if len(self.drift) == 1 else "do"
+            where = ", as staged" if self.staged else ""
+            title = f"{plural(len(self.drift), 'prompt')} {verb} not match the lockfile{where}:"
+            yield "\n".join((title, *rows))
 
 
 def verify(tree: Tree, root: Path | None) -> Verification:
@@ -50,7 +94,7 @@ def verify_staged(root: Path) -> Verification:
             result = attrs.evolve(verify(index, root), staged=True)
         except PromptkitError as error:
             raise type(error)(*error.problems, *_unstaged(root, ())) from None
-    never_added = not result.prompts and Assembler(DiskTree(root)).profile_names
+    never_added = not result.prompts and open_project(root).profile_names
     if result.ok and not never_added:
         return result
     return attrs.evolve(result, problems=(*result.problems, *_unstaged(root, result.exports)))
