@@ -21,11 +21,12 @@ def protect_file(file: Path) -> Path | None:
     attributes = file.with_name(".gitattributes")
     pattern = "/" + re.sub(r"[*?\[]", r"[\g<0>]", file.name).replace(" ", "[[:space:]]")
     rule = os.fsencode(f"{pattern} -text")
-    existing = read_file(attributes, show_path(attributes)) or b""
+    stored = read_file(attributes, show_path(attributes))
+    existing = stored or b""
     if rule in map(bytes.strip, existing.splitlines()):
         return None
     if existing and not existing.endswith(b"\n"):
         existing += b"\n"
     reason = b"" if _REASON.encode() in existing else _REASON.encode()
-    write_atomic(attributes, existing + reason + rule + b"\n")
+    write_atomic(attributes, existing + reason + rule + b"\n", was=stored)
     return attributes

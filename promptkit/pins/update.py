@@ -18,7 +18,7 @@ from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError
 from promptkit.files.text import CONFLICT_MARKER, sha256
 from promptkit.files.tree import Tree
-from promptkit.files.write import unwritable, write_atomic
+from promptkit.files.write import require_unchanged, unwritable, write_atomic
 from promptkit.pins.attributes import protect_file
 from promptkit.pins.drift import Drift, find_drift
 from promptkit.pins.export_problems import export_problem
@@ -47,8 +47,18 @@ class Update:
     """The files that changed, from the project's root."""
 
 
-def update_pins(root: Path, names: Collection[str] = (), *, force: bool = False) -> Update:
-    """Pin the named prompts, or all. Nothing is written unless everything can be."""
+def update_pins(
+    root: Path,
+    names: Collection[str] = (),
+    *,
+    force: bool = False,
+    seen: Mapping[Path, bytes] | None = None,
+) -> Update:
+    """Pin the named prompts, or all. Nothing is written unless everything can be.
+
+    `seen` is what the caller read of files that `force` may overwrite. If one of them holds
+    anything else by now, `FileChanged` is raised.
+    """
     with exclusive():
         project = open_project(root)
         prompts = project.prompts()
@@ -59,6 +69,8 @@ def update_pins(root: Path, names: Collection[str] = (), *, force: bool = False)
         chosen = known_prompts(names, old.pins | current) or {*old.pins, *current}
 
         exports = inspect_exports(project, root, known, prompts)
+        for path, data in (seen or {}).items():
+            require_unchanged(path, data)
         due = [file for file in exports if file.prompt.name in chosen]
         if not force:
             moving = (prompts[name] for name in sorted(chosen & prompts.keys()))
@@ -81,7 +93,7 @@ def update_pins(root: Path, names: Collection[str] = (), *, force: bool = False)
         # Exports go first. After a kill they match their sources, so the next run takes them.
         written = list(_write_exports(root, {file.path: file.wanted for file in due}, exports))
         if (content := new.dumps().encode()) != stored:
-            write_atomic(root / LOCKFILE, content)
+            write_atomic(root / LOCKFILE, content, was=stored)
             written.append(LOCKFILE)
         return Update(moved=tuple(find_drift(old.pins, new.pins)), written=tuple(written))
 
@@ -181,10 +193,12 @@ def _write_exports(
     root: Path, contents: Mapping[str, str], exports: list[ExportFile]
 ) -> Iterator[str]:
     found = {file.path: file.found for file in exports}
+    for path in contents:
+        require_unchanged(root / path, found[path])
     attributes: dict[str, None] = {}
     for path, content in contents.items():
         if content.encode() != found[path]:
-            write_atomic(root / path, content)
+            write_atomic(root / path, content, was=found[path])
             yield path
         if changed := protect_file(root / path):
             attributes[Path(os.path.relpath(changed, root)).as_posix()] = None
