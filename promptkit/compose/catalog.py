@@ -45,6 +45,10 @@ class Catalog:
             self._written[name] = read_profile(name, self.tree.text(path), self.tree.show(path))
         return self._written[name]
 
+    def profile_path(self, name: str) -> str:
+        """The file of a profile that exists, from the project's root."""
+        return self._profile_files[name][0]
+
     def profile(self, name: str) -> Profile:
         """A profile with what it inherits filled in, and its edits applied."""
         return self._resolve(name, ())[0]

@@ -16,11 +16,14 @@ _SUBMODULE_MODE = "160000"
 _MAX_LINKS = 40
 
 
-def git(folder: Path, *args: str, stdin: bytes = b"") -> str:
-    """The output of a git command run in `folder`. Paths are literal, never patterns."""
+def git(folder: Path, *args: str, stdin: bytes = b"", fine: tuple[int, ...] = (0,)) -> str:
+    """The output of a git command run in `folder`. Paths are literal, never patterns.
+
+    Raises unless its exit code is one of `fine`.
+    """
     with _start(folder, *args) as process:
         output, complaint = process.communicate(stdin)
-    if process.returncode:
+    if process.returncode not in fine:
         reason = os.fsdecode(complaint).strip().partition("\n")[0].removeprefix("fatal: ")
         remedy = "This needs a git repository that holds the project."
         raise PromptkitError(Problem(f"git says: {reason}", remedy, file=show_path(folder)))

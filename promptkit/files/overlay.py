@@ -1,16 +1,17 @@
 """Files as they would be after a write, so that the result can be checked before it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from promptkit.files.tree import Tree
 
 
 class OverlayTree(Tree):
-    """`base` with some files added."""
+    """`base` with some files added or replaced, and those in `removed` gone."""
 
-    def __init__(self, base: Tree, added: Mapping[str, str]) -> None:
+    def __init__(self, base: Tree, added: Mapping[str, str], removed: Collection[str] = ()) -> None:
         self._base = base
         self._added = added
+        self._removed = set(removed)
         self._folders: dict[str, dict[str, bool]] = {}
         for path in added:
             names = path.split("/")
@@ -19,12 +20,14 @@ class OverlayTree(Tree):
                 entries[name] = depth < len(names) - 1
 
     def entries(self, folder: str) -> Mapping[str, bool]:
-        return {**self._base.entries(folder), **self._folders.get(folder, {})}
+        entries = self._base.entries(folder).items()
+        kept = {name: kind for name, kind in entries if f"{folder}/{name}" not in self._removed}
+        return kept | self._folders.get(folder, {})
 
     def read(self, path: str, *, confined: bool = True) -> bytes | None:
         if path in self._added:
             return self._added[path].encode()
-        return self._base.read(path, confined=confined)
+        return None if path in self._removed else self._base.read(path, confined=confined)
 
     def show(self, path: str) -> str:
         return self._base.show(path)

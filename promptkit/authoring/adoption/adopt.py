@@ -65,7 +65,7 @@ def adopt(
     notes += _lost_default(before)
 
     if not dry_run:
-        _write(disk.root, plan, [prompt.name for prompt in prompts])
+        _write(disk.root, plan, [prompt.name for prompt in prompts], sources[0])
     return describe(
         sources, outlines, prompts, plan, original=original, redundant=spare, notes=notes
     )
@@ -145,7 +145,7 @@ def _same(settings: dict[str, Any], frontmatter: dict[str, Any]) -> bool:
     return {k: repr(v) for k, v in settings.items()} == {k: repr(v) for k, v in wanted.items()}
 
 
-def _write(root: Path, plan: Plan, prompts: list[str]) -> None:
+def _write(root: Path, plan: Plan, prompts: list[str], first: Source) -> None:
     init(root, bare=True)
     written = []
     try:
@@ -153,7 +153,9 @@ def _write(root: Path, plan: Plan, prompts: list[str]) -> None:
             if write_new(root / path, text):
                 written.append(root / path)
         # Conflict markers in an original are part of what was asked to be kept.
-        update_pins(root, prompts, force=True)
+        update_pins(
+            root, prompts, force=True, seen={first.path: (first.block + first.body).encode()}
+        )
     except PromptkitError:
         for file in written:
             file.unlink()

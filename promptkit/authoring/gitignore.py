@@ -1,0 +1,43 @@
+"""Finding the files that git would leave out of a commit."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from promptkit.errors import Problem, listing
+from promptkit.files.git import git, work_tree
+from promptkit.files.tree import as_utf8, show_path
+
+
+def ignoring_rules(root: Path, paths: Collection[str]) -> dict[str, str]:
+    """The rule, as `FILE:LINE (PATTERN)`, for each of `paths` that git ignores.
+
+    Paths are from `root`, and need not exist yet. A file that git tracks is never ignored.
+    """
+    top = work_tree(root)
+    if top is None or not paths:
+        return {}
+    # The leading ./ keeps a name that starts with a colon from being read as a pattern.
+    asked = {f"./{(root / path).relative_to(top).as_posix()}": path for path in paths}
+    request = "".join(f"{path}\0" for path in asked).encode(errors="surrogateescape")
+    command = ("--no-literal-pathspecs", "check-ignore", "-z", "--verbose", "--stdin")
+    fields = iter(git(top, *command, stdin=request, fine=(0, 1)).split("\0"))
+    return {
+        asked[as_utf8(path)]: f"{show_path(top / file)}:{line} ({pattern})"
+        for file, line, pattern, path in zip(fields, fields, fields, fields, strict=False)
+        if not pattern.startswith("!")
+    }
+
+
+def ignored_warnings(root: Path, paths: Collection[str]) -> list[Problem]:
+    """A warning for each rule that hides some of `paths`, which are about to be written."""
+    hidden: dict[str, list[str]] = {}
+    for path, rule in ignoring_rules(root, paths).items():
+        hidden.setdefault(rule, []).append(show_path(root / path))
+    return [
+        Problem(
+            f"git ignores {listing(files)}, because of {rule}",
+            "Add them with `git add -f`, or change the rule: no other checkout would have them.",
+            severity="warning",
+        )
+        for rule, files in hidden.items()
+    ]
