@@ -73,7 +73,10 @@ def test_a_stored_trial_is_shown_as_it_was(shop):
     assert holds(now, shown)
     trials = shop.ok("eval", "show", "--json").json["trials"]
     assert len(trials) == 19
-    assert all(trial["id"] in shop.ok("eval", "show", trial["id"]).out for trial in trials)
+    for trial in trials:
+        events = shop.ok("eval", "show", trial["id"], "--json").json["transcript"]["events"]
+        assert len(events) == trial["events"]
+        assert events[0]["text"] in shop.ok("eval", "show", trial["id"]).out
 
 
 def test_the_report_has_the_stored_runs_and_analyses(shop):
