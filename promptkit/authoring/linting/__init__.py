@@ -1,1 +1,1 @@
-"""LintFinding mistakes that assemble without an error."""
+"""Finding mistakes that assemble without an error."""
