@@ -121,9 +121,9 @@ class Assembler(Catalog):
         header = self.header_part(profile)
         first_use: dict[str, Ref] = {}
         for ref, part in listed:
-            if first := first_use.get(part.path):
+            if (first := first_use.get(part.path)) and not profile.allow_repeats:
                 message = f"{part.name!r} is used twice; {first.file}:{first.line} lists it too"
-                yield ref.problem(message, "Remove one of the two.")
+                yield ref.problem(message, "Remove one, or set `allow_repeats: true`.")
             elif header and part.path == header.path:
                 message = f"{part.name!r} is the header, which is never part of the prompt"
                 yield ref.problem(message, "Remove it from the list.")

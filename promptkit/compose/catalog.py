@@ -54,13 +54,14 @@ class Catalog:
         return self._resolve(name, ())[0]
 
     def default_profile(self) -> str:
-        """The profile marked `default`, or else the only one that is not opt-in."""
+        """The profile marked `default`, or else the only one that is not opt-in or `never`."""
         profiles = gather(self.as_written, self.profile_names)
         offered = [profile.name for profile in profiles if not profile.opt_in]
         if marked := self.marked_default():
             return marked
-        if len(offered) == 1:
-            return offered[0]
+        candidates = [name for name in offered if not self.as_written(name).never_default]
+        if len(candidates) == 1:
+            return candidates[0]
         if not profiles:
             raise unknown_profile("default", [])
         remedy = f"Name a profile, or set `default: true` in one. {suggest('', offered)}"

@@ -100,10 +100,11 @@ class _PackList:
             self._last_after[anchor.name] = pack
 
     def _splice(self, old: Ref, new: list[Ref]) -> None:
-        if found := self._locate(old):
-            for index in reversed(found):
-                del self.refs[index]
-            self.refs[found[0] : found[0]] = new
+        """`new` stands in for a folder's files once, and for a repeated fragment each time."""
+        found = self._locate(old)
+        first = self.refs[found[0]].name if found else None
+        for index in reversed(found):
+            self.refs[index : index + 1] = new if self.refs[index].name == first else []
 
     def _locate(self, wanted: Ref) -> list[int]:
         """Where the list has `wanted`: as an entry, in a folder entry, or as a folder's files."""

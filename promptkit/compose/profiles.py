@@ -22,6 +22,7 @@ _KEYS = (
     "header",
     *EDIT_KEYS,
     "require",
+    "allow_repeats",
     "variables",
     "recommended_models",
     "max_bytes",
@@ -50,11 +51,14 @@ class Profile(NamedTuple):
     source: Field
     description: str
     default: bool
+    never_default: bool
+    """Whether it is not the default even where it stands alone."""
     opt_in: str | None
     exports: tuple[Export, ...]
     extends: str | None
     edits: Edits
     require: tuple[Ref, ...]
+    allow_repeats: bool | None
     header: Ref | None
     variables: tuple[str, ...] | None
     recommended_models: tuple[str, ...] | None
@@ -65,6 +69,9 @@ class Profile(NamedTuple):
     def inheriting(self, parent: "Profile") -> "Profile":
         return self._replace(
             require=parent.require + self.require,
+            allow_repeats=(
+                parent.allow_repeats if self.allow_repeats is None else self.allow_repeats
+            ),
             header=self.header or parent.header,
             variables=parent.variables if self.variables is None else self.variables,
             recommended_models=(
@@ -82,16 +89,19 @@ def read_profile(name: str, text: str, file: str) -> Profile:
     document = Field.parse(text, file)
     document.entries(_KEYS)
     variables, models = document["variables"], document["recommended_models"]
+    never_default = str(document["default"].data()).casefold() == "never"
     profile = Profile(
         name=name,
         source=document,
         description=(document["description"].text() or "").strip(),
-        default=bool(document["default"].flag()),
+        default=not never_default and bool(document["default"].flag()),
+        never_default=never_default,
         opt_in=_read_opt_in(document["opt_in"]),
         exports=tuple(filter(None, (_read_export(name, f) for f in document["exports"].items()))),
         extends=document["extends"].text() or None,
         edits=read_edits(document),
         require=read_refs(document["require"]),
+        allow_repeats=document["allow_repeats"].flag(),
         header=read_ref(document["header"]),
         variables=_read_variables(variables) if variables else None,
         recommended_models=read_models(models) if models else None,

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -34,7 +35,7 @@ def compare_parts(old: Sequence[PartPin], new: Sequence[PartPin]) -> list[PartCh
     gone_by_content = {part.sha256: part for part in gone.values()}
     changes = []
     survivors: dict[str, PartPin] = {}
-    for part in new:
+    for part in dict.fromkeys(new):
         if was := before.get(part.name):
             if was.sha256 != part.sha256:
                 changes.append(PartChange("changed", part.name, was, part))
@@ -52,6 +53,10 @@ def compare_parts(old: Sequence[PartPin], new: Sequence[PartPin]) -> list[PartCh
         opcodes = difflib.SequenceMatcher(None, old_order, new_order, autojunk=False).get_opcodes()
         moved = [name for tag, _, _, i, j in opcodes if tag != "equal" for name in new_order[i:j]]
         changes += [PartChange("reordered", survivors[name].name, None, None) for name in moved]
+    elif not changes and list(old) != list(new):
+        # A repeated fragment has gained, lost or moved one of its later places.
+        repeated = (part for part, count in (Counter(old) | Counter(new)).items() if count > 1)
+        changes += [PartChange("reordered", part.name, None, None) for part in repeated]
     return changes
 
 
