@@ -9,7 +9,7 @@ from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import EVALS, FRAGMENTS, LOCKFILE, PROFILES, RESULTS, SOURCE_FOLDERS
 from promptkit.files.tree import DiskTree
 from promptkit.files.write import write_new
-from promptkit.pins.attributes import protect_folder
+from promptkit.pins.attributes import PRETTIER_OFF, protect_folder
 
 _MADE_BY_RUNS = (f"{RESULTS}/", f"{EVALS}/generated/")
 
@@ -34,6 +34,8 @@ def init(root: Path, *, bare: bool = False) -> Scaffold:
         *Catalog(DiskTree(example)).profile_names
     }
     outcomes = {f"{name}/.gitattributes": protect_folder(root / name) for name in SOURCE_FOLDERS}
+    for path in (f"{FRAGMENTS}/.prettierrc", f"{PROFILES}/.prettierrc"):
+        outcomes[path] = write_new(root / path, PRETTIER_OFF)
     if with_example := not bare and not own_profiles:
         # Results and trials' keys depend on the workspace's bytes too.
         outcomes[f"{EVALS}/.gitattributes"] = protect_folder(root / EVALS)

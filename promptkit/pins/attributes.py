@@ -1,32 +1,64 @@
-"""Keeping git from changing the line endings of files whose bytes are pinned."""
+"""Keeping git and Prettier from changing files whose bytes are pinned."""
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from promptkit.files.git import work_tree
 from promptkit.files.tree import read_file, show_path
-from promptkit.files.write import write_atomic, write_new
+from promptkit.files.write import write_new
 
-_REASON = "# Pinned by promptkit, byte for byte: git must not convert line endings.\n"
+_GIT_REASON = "# Pinned by promptkit, byte for byte: git must not convert line endings.\n"
+_PRETTIER_REASON = "# Pinned by promptkit, byte for byte: Prettier must not format these.\n"
+
+# Unlike a .prettierignore, this holds wherever Prettier is started.
+PRETTIER_OFF = f"{_PRETTIER_REASON}requirePragma: true\n"
+
+
+class RuleFile(NamedTuple):
+    """A .gitattributes or .prettierignore that lacks rules: what it holds, and should hold."""
+
+    path: Path
+    found: bytes | None
+    wanted: bytes
 
 
 def protect_folder(folder: Path) -> bool:
     """Give a source folder a .gitattributes unless it has one, and say whether it got one."""
-    return write_new(folder / ".gitattributes", f"{_REASON}* -text\n")
+    return write_new(folder / ".gitattributes", f"{_GIT_REASON}* -text\n")
 
 
-def protect_file(file: Path) -> Path | None:
-    """Add a rule for `file` to the .gitattributes beside it. Returns that file if it changed."""
-    file = Path(os.path.realpath(file))
-    attributes = file.with_name(".gitattributes")
-    pattern = "/" + re.sub(r"[*?\[]", r"[\g<0>]", file.name).replace(" ", "[[:space:]]")
-    rule = os.fsencode(f"{pattern} -text")
-    stored = read_file(attributes, show_path(attributes))
-    existing = stored or b""
-    if rule in map(bytes.strip, existing.splitlines()):
-        return None
-    if existing and not existing.endswith(b"\n"):
-        existing += b"\n"
-    reason = b"" if _REASON.encode() in existing else _REASON.encode()
-    write_atomic(attributes, existing + reason + rule + b"\n", was=stored)
-    return attributes
+def missing_rules(
+    root: Path, exports: Iterable[str], *, start_prettierignore: bool = False
+) -> Iterator[RuleFile]:
+    """The files that need a rule for one of `exports`, which are paths from `root`.
+
+    Git's rule goes beside the export. Prettier's goes at the top of the repository, if there is
+    a .prettierignore or one is to be started.
+    """
+    top = work_tree(root) or root
+    files = [Path(os.path.realpath(root / path)) for path in exports]
+    by_folder: dict[Path, list[str]] = {}
+    for file in files:
+        pattern = re.sub(r"[*?\[]", r"[\g<0>]", file.name).replace(" ", "[[:space:]]")
+        by_folder.setdefault(file.parent, []).append(f"/{pattern} -text")
+    for folder, rules in by_folder.items():
+        yield from _lacking(folder / ".gitattributes", _GIT_REASON, rules)
+    if start_prettierignore or (top / ".prettierignore").is_file():
+        paths = (file.relative_to(top).as_posix() for file in files if file.suffix != ".py")
+        rules = ["/" + re.sub(r"[*?\[\]]", r"\\\g<0>", path) for path in paths]
+        yield from _lacking(top / ".prettierignore", _PRETTIER_REASON, rules)
+
+
+def _lacking(path: Path, reason: str, rules: list[str]) -> Iterator[RuleFile]:
+    found = read_file(path, show_path(path))
+    existing = found or b""
+    present = {line.strip() for line in existing.splitlines()}
+    if added := [rule + b"\n" for rule in map(os.fsencode, rules) if rule not in present]:
+        if existing and not existing.endswith(b"\n"):
+            existing += b"\n"
+        if reason.encode().strip() not in present:
+            existing += reason.encode()
+        yield RuleFile(path, found, existing + b"".join(added))

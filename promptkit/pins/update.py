@@ -19,7 +19,7 @@ from promptkit.errors import CheckFailed, Problem, PromptkitError
 from promptkit.files.text import CONFLICT_MARKER, sha256
 from promptkit.files.tree import Tree
 from promptkit.files.write import require_unchanged, unwritable, write_atomic
-from promptkit.pins.attributes import protect_file
+from promptkit.pins.attributes import missing_rules
 from promptkit.pins.drift import Drift, find_drift
 from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import ExportFile, inspect_exports
@@ -195,11 +195,10 @@ def _write_exports(
     found = {file.path: file.found for file in exports}
     for path in contents:
         require_unchanged(root / path, found[path])
-    attributes: dict[str, None] = {}
     for path, content in contents.items():
         if content.encode() != found[path]:
             write_atomic(root / path, content, was=found[path])
             yield path
-        if changed := protect_file(root / path):
-            attributes[Path(os.path.relpath(changed, root)).as_posix()] = None
-    yield from attributes
+    for rules in missing_rules(root, contents):
+        write_atomic(rules.path, rules.wanted, was=rules.found)
+        yield Path(os.path.relpath(rules.path, root)).as_posix()

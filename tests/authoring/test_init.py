@@ -39,7 +39,8 @@ def test_bare_writes_the_layout_only(folder):
     folder.ok("init", "--bare", "new/project")
     project = Folder(folder / "new/project")
     assert sorted(project.snapshot()) == [
-        f"{name}/.gitattributes" for name in ("fragments", "pins", "profiles")
+        *("fragments/.gitattributes", "fragments/.prettierrc", "pins/.gitattributes"),
+        *("profiles/.gitattributes", "profiles/.prettierrc"),
     ]
     assert "No profiles yet" in project.ok("list").err
 
