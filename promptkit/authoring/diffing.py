@@ -13,7 +13,7 @@ from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import PromptkitError
-from promptkit.evidence.standing import Evidence, Standing
+from promptkit.evidence.status import Evidence, EvidenceStatus
 from promptkit.files.git import snapshot
 from promptkit.files.tree import DiskTree, Tree
 from promptkit.pins.changes import compare_parts, compare_settings, compare_variables
@@ -58,7 +58,7 @@ class PromptDiff:
     edits: tuple[Edit, ...]
     prefix_kept: int
     """How many bytes of the old static prefix the new prompt still starts with."""
-    evidence: Standing | None = None
+    evidence: EvidenceStatus | None = None
     """For a prompt in the working tree."""
 
 
@@ -76,7 +76,7 @@ class Diff:
     """None where the counts are estimates."""
     routing: tuple[str, ...] = ()
     """Changes to who gets which prompt: the default, opt-ins, families and recommendations."""
-    stale: dict[str, Standing] = attrs.Factory(dict)
+    stale: dict[str, EvidenceStatus] = attrs.Factory(dict)
     """The identical prompts whose evidence is stale all the same, as after a test was edited."""
 
     def moved_besides(self, allowed: Collection[str]) -> tuple[str, ...]:

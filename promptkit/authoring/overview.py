@@ -6,7 +6,7 @@ import attrs
 
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
-from promptkit.evidence.standing import Evidence, Standing
+from promptkit.evidence.status import Evidence, EvidenceStatus
 from promptkit.files.tree import DiskTree
 from promptkit.pins.lockfile import Pin, read_lockfile
 
@@ -27,7 +27,7 @@ class Entry:
     size: int
     sha256: str
     pin: Literal["pinned", "changed", "unpinned"]
-    evidence: Standing
+    evidence: EvidenceStatus
 
 
 def overview(tree: DiskTree) -> list[Entry]:
@@ -39,7 +39,7 @@ def overview(tree: DiskTree) -> list[Entry]:
     return [_entry(project, p, pins.get(p.name), evidence.standing(p)) for p in prompts.values()]
 
 
-def _entry(project: Assembler, prompt: Prompt, pin: Pin | None, evidence: Standing) -> Entry:
+def _entry(project: Assembler, prompt: Prompt, pin: Pin | None, evidence: EvidenceStatus) -> Entry:
     profile = project.profile(prompt.profile)
     is_variant = prompt.variant != DEFAULT_VARIANT
     variant = project.variant(prompt.profile, prompt.variant) if is_variant else None

@@ -1,9 +1,10 @@
-"""The `behavior` block of a test: each key, and the checks that it stands for."""
+"""The keys with which a test asserts something, today's and older ones, read into checks."""
 
 from collections.abc import Callable, Iterable, Iterator
 
 from promptkit.cases import checks
 from promptkit.cases.checks import Check
+from promptkit.cases.rules import ALL_RULES, RuleExpectation, read_expected_violations
 from promptkit.cases.values import (
     clean_path,
     one_or_more,
@@ -16,6 +17,7 @@ from promptkit.cases.values import (
     read_tools,
     read_word,
 )
+from promptkit.errors import suggest
 from promptkit.files.fields import Field
 
 _Reader = Callable[[Field], Iterable[Check]]
@@ -25,6 +27,16 @@ _SUBAGENT_KEYS = (
     "subagentMustUseTools",
     "subagentMinToolCalls",
     "subagentMustComplete",
+)
+
+_EXPECTED_KEYS = (
+    "pass",
+    "violations",
+    "minMessages",
+    "maxMessages",
+    "toolCalls",
+    "filesModified",
+    "notes",
 )
 
 
@@ -40,11 +52,11 @@ def read_behavior(behavior: Field) -> Iterator[Check]:
         yield checks.CallCount(least, most).at(behavior)
 
 
-def required_tools(field: Field) -> Iterator[Check]:
+def _required_tools(field: Field) -> Iterator[Check]:
     return (checks.UsesTool(tool) for tool in read_tools(field))
 
 
-def required_phrases(field: Field) -> Iterator[Check]:
+def _required_phrases(field: Field) -> Iterator[Check]:
     return (checks.Says(((phrase,),)) for phrase in read_phrases(field))
 
 
@@ -89,7 +101,7 @@ def _phrases_in_any_message(field: Field) -> Iterator[Check]:
 
 def _response(field: Field) -> Iterator[Check]:
     read_keys(field, ("contains", "notContains", "description"))
-    yield from required_phrases(field["contains"])
+    yield from _required_phrases(field["contains"])
     yield from _forbidden_phrases(field["notContains"])
 
 
@@ -141,14 +153,14 @@ def _naming(kind: Callable[[str], Check]) -> _Reader:
 
 
 _READERS: dict[str, _Reader] = {
-    "mustUseTools": required_tools,
+    "mustUseTools": _required_tools,
     "mustTryTools": _attempted_tools,
     "mustUseAnyOf": _tool_sets,
     "mustNotUseTools": _forbidden_tools,
     "forbiddenTools": _forbidden_tools,
     "mayUseTools": lambda field: [checks.UsesOnly(read_tools(field))],
     "mustUseDedicatedTools": _if_true(checks.UsesDedicatedTools()),
-    "mustContain": required_phrases,
+    "mustContain": _required_phrases,
     "mustNotContain": _forbidden_phrases,
     "mustContainAnyOf": _phrase_sets,
     "shouldContainInAnyMessage": _phrases_in_any_message,
@@ -165,3 +177,67 @@ _READERS: dict[str, _Reader] = {
     "debug": _debug,
 }
 BEHAVIOR_KEYS = (*_READERS, "minToolCalls", "maxToolCalls")
+
+
+def read_expected_checks(expected: Field) -> Iterator[Check]:
+    if not read_keys(expected, _EXPECTED_KEYS):
+        return
+    tools, files = expected["toolCalls"], expected["filesModified"]
+    yield from (check.at(tools) for check in _required_tools(tools))
+    yield from (checks.ChangesFile(path).at(files) for path in read_paths(files))
+    least, most = read_bounds(expected, "minMessages", "maxMessages")
+    if least or most is not None:
+        yield checks.MessageCount(least, most).at(expected)
+
+
+def read_expected_rules(expected: Field) -> Iterator[RuleExpectation]:
+    yield from read_expected_violations(expected["violations"], violated=True)
+    if (passes := expected["pass"].flag()) is not None:
+        yield RuleExpectation(ALL_RULES, violated=not passes).at(expected["pass"])
+
+
+def read_typed_entries(field: Field) -> Iterator[Check]:
+    """Reads `assertions` or `expectations`, where each entry's `type` says what it checks."""
+    for entry in one_or_more(field):
+        entry.entries()
+        if not entry.is_mapping or not (kind := read_required(entry, "type", "tool_called")):
+            continue
+        if kind.casefold() not in _TYPES:
+            entry["type"].warn(f"{kind!r} is not checked", suggest(kind, _TYPES))
+            continue
+        reader, subject, options = _TYPES[kind.casefold()]
+        read_keys(entry, ("type", "description", subject, *options))
+        if not entry[subject]:
+            entry.complain(f"has no `{subject}`", f"Add `{subject}`, which {kind} checks.")
+        yield from (check.at(entry) for check in reader(entry))
+
+
+def _tool_called(entry: Field) -> Iterator[Check]:
+    given = entry["with_args"].entries()
+    arguments = tuple(sorted((name, value.text() or "") for name, value in given.items()))
+    return (checks.UsesTool(tool, arguments) for tool in read_tools(entry["tool"]))
+
+
+def _output_contains(entry: Field) -> Iterator[Check]:
+    return _required_phrases(entry["value"])
+
+
+def _context_loaded(entry: Field) -> Iterator[Check]:
+    return (checks.LoadsContext((path,)) for path in read_paths(entry["contexts"]))
+
+
+def _tool_usage(entry: Field) -> Iterator[Check]:
+    least = entry["min_count"].integer()
+    if least is None:
+        yield from _required_tools(entry["tools"])
+    elif least and (tools := read_tools(entry["tools"])):
+        yield checks.CallCount(least, tools=tools)
+
+
+# For each type: its reader, the key that it needs, and the keys that it may have.
+_TYPES: dict[str, tuple[Callable[[Field], Iterator[Check]], str, list[str]]] = {
+    "tool_called": (_tool_called, "tool", ["with_args"]),
+    "output_contains": (_output_contains, "value", []),
+    "context_loaded": (_context_loaded, "contexts", []),
+    "tool_usage": (_tool_usage, "tools", ["min_count"]),
+}

@@ -1,13 +1,14 @@
 """A test, as read from its file."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 import attrs
 
 from promptkit.cases.approval import ApprovalStrategy
 from promptkit.cases.checks import Check, Located
-from promptkit.cases.rules import RuleExpectation
+from promptkit.cases.rules import RuleExpectation, unknown_rule
 from promptkit.errors import Problem
 from promptkit.files.text import sha256
 
@@ -69,4 +70,13 @@ def _meaning(assertion: Located) -> str:
     fields = attrs.asdict(
         assertion, filter=lambda field, value: bool(field.eq) and value != field.default
     )
-    return json.dumps([type(assertion).__name__, fields], sort_keys=True)
+    return json.dumps([assertion.tag, fields], sort_keys=True)
+
+
+def unknown_rules(case: Case, custom_names: Collection[str] = ()) -> list[Problem]:
+    """An error for each rule that the test names and that is neither built in nor custom."""
+    return [
+        attrs.evolve(problem, file=case.file, line=entry.line, key=entry.key)
+        for entry in case.expected_violations
+        if (problem := unknown_rule(entry.rule, custom_names))
+    ]

@@ -1,6 +1,6 @@
 """What a test can assert about a trial. Keys that mean the same are read into the same check."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import attrs
 
@@ -16,6 +16,9 @@ _CONTEXT_FOLDERS = ("/.opencode/agent/", "/context/", "/docs/", "/standards/", "
 @attrs.frozen
 class Located:
     """A value that remembers where its file states it. The place is no part of its meaning."""
+
+    tag: ClassVar[str]
+    """Names the kind in a test's fingerprint. Changing one makes users' evidence stale."""
 
     line: int | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     key: str | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
@@ -34,6 +37,7 @@ class Check(Located):
 class UsesTool(Check):
     """The agent calls the tool, with at least these arguments, and the call works."""
 
+    tag = "UsesTool"
     tool: str
     arguments: tuple[tuple[str, str], ...] = ()
     may_fail: bool = False
@@ -43,6 +47,7 @@ class UsesTool(Check):
 class UsesToolSet(Check):
     """The agent uses every tool of at least one set."""
 
+    tag = "UsesToolSet"
     sets: tuple[tuple[str, ...], ...]
 
 
@@ -50,6 +55,7 @@ class UsesToolSet(Check):
 class AvoidsTool(Check):
     """Neither the agent nor a subagent tries the tool."""
 
+    tag = "AvoidsTool"
     tool: str
 
 
@@ -57,6 +63,7 @@ class AvoidsTool(Check):
 class UsesOnly(Check):
     """The agent tries no tool but these and those that other checks require."""
 
+    tag = "UsesOnly"
     tools: tuple[str, ...]
 
 
@@ -64,11 +71,14 @@ class UsesOnly(Check):
 class UsesDedicatedTools(Check):
     """No shell command stands in for a file tool."""
 
+    tag = "UsesDedicatedTools"
+
 
 @attrs.frozen
 class CallCount(Check):
     """Inclusive bounds on the agent's calls: of `tools`, or of any if that is empty."""
 
+    tag = "CallCount"
     least: int = 0
     most: int | None = None
     tools: tuple[str, ...] = ()
@@ -78,6 +88,7 @@ class CallCount(Check):
 class MessageCount(Check):
     """Inclusive bounds on the messages of the user and the agent together."""
 
+    tag = "MessageCount"
     least: int = 0
     most: int | None = None
 
@@ -86,6 +97,7 @@ class MessageCount(Check):
 class Says(Check):
     """The agent's replies hold every phrase of at least one set."""
 
+    tag = "Says"
     sets: tuple[tuple[str, ...], ...]
 
 
@@ -93,6 +105,7 @@ class Says(Check):
 class NeverSays(Check):
     """No reply holds the phrase."""
 
+    tag = "NeverSays"
     phrase: str
 
 
@@ -100,6 +113,7 @@ class NeverSays(Check):
 class AsksApproval(Check):
     """The agent asks before it acts, and acts only with the user's approval."""
 
+    tag = "AsksApproval"
     confidence: Confidence = "low"
     mentions: tuple[str, ...] = ()
 
@@ -108,6 +122,7 @@ class AsksApproval(Check):
 class LoadsContext(Check):
     """One of `files`, or any context file, is read before the first action from `turn` on."""
 
+    tag = "LoadsContext"
     files: tuple[str, ...] = ()
     turn: int = 0
 
@@ -116,6 +131,7 @@ class LoadsContext(Check):
 class ReadsFiles(Check):
     """At least four in five of these are read, at any time. Paths are from the workspace's top."""
 
+    tag = "ReadsFiles"
     files: tuple[str, ...]
 
 
@@ -123,6 +139,7 @@ class ReadsFiles(Check):
 class Mentions(Check):
     """The answer, which is the replies and what the agent wrote to files, has the phrase."""
 
+    tag = "Mentions"
     phrase: str
 
 
@@ -130,6 +147,7 @@ class Mentions(Check):
 class NamesField(Check):
     """The answer has each part of a field's dotted name."""
 
+    tag = "NamesField"
     field: str
 
 
@@ -137,6 +155,7 @@ class NamesField(Check):
 class HasSection(Check):
     """The answer has a heading, label or key with this title."""
 
+    tag = "HasSection"
     title: str
 
 
@@ -144,6 +163,7 @@ class HasSection(Check):
 class ShowsExample(Check):
     """The answer has a code block or file of this kind: a language, `command` or any `code`."""
 
+    tag = "ShowsExample"
     kind: str
 
 
@@ -151,6 +171,7 @@ class ShowsExample(Check):
 class Delegates(Check):
     """The agent hands a task to a subagent that does all of this."""
 
+    tag = "Delegates"
     agent: str | None = None
     tools: tuple[str, ...] = ()
     least_calls: int = 0
@@ -161,6 +182,7 @@ class Delegates(Check):
 class ChangesFile(Check):
     """The trial creates, changes or deletes the file."""
 
+    tag = "ChangesFile"
     path: str
 
 
@@ -168,6 +190,7 @@ class ChangesFile(Check):
 class WritesFile(Check):
     """The trial creates or changes the file, and leaves it like this."""
 
+    tag = "WritesFile"
     path: str
     contains: tuple[str, ...] = ()
     lacks: tuple[str, ...] = ()
@@ -180,6 +203,7 @@ class WritesFile(Check):
 class RunsAgent(Check):
     """The trial ran on this profile."""
 
+    tag = "RunsAgent"
     agent: str
 
 
@@ -187,6 +211,7 @@ class RunsAgent(Check):
 class RunsModel(Check):
     """The trial ran on this model."""
 
+    tag = "RunsModel"
     model: str
 
 

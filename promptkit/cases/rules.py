@@ -1,7 +1,7 @@
 """The names of the rules, and a test's `expectedViolations`."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import attrs
 
@@ -9,9 +9,6 @@ from promptkit.cases.checks import Located
 from promptkit.cases.values import one_or_more, read_keys, read_required, read_word
 from promptkit.errors import Problem, nearest, raise_errors, suggest
 from promptkit.files.fields import Field
-
-if TYPE_CHECKING:
-    from promptkit.cases.case import Case
 
 ALL_RULES = "all"
 BEHAVIOR = "behavior"
@@ -42,13 +39,14 @@ _Severity = Literal["error", "warning"]
 _SEVERITIES: tuple[_Severity, ...] = ("error", "warning")
 _ONLY_WARN = ("delegation", "tool-usage")
 _ALIASES = {"confirm-cleanup": "cleanup-confirmation"}
-_KEYS = ("rule", "shouldViolate", "severity", "violationType", "description")
+_ENTRY_KEYS = ("rule", "shouldViolate", "severity", "violationType", "description")
 
 
 @attrs.frozen
 class RuleExpectation(Located):
     """A rule that a test puts in charge of its verdict, to be kept or to be broken."""
 
+    tag = "RuleExpectation"
     rule: str
     violated: bool = False
     severity: _Severity = "error"
@@ -72,7 +70,7 @@ def read_expected_violations(
 ) -> Iterator[RuleExpectation]:
     """Reads a list of entries. Each must say `shouldViolate`, unless `violated` is its default."""
     for entry in one_or_more(field):
-        read_keys(entry, _KEYS)
+        read_keys(entry, _ENTRY_KEYS)
         if not entry.is_mapping or not (name := read_required(entry, "rule", "approval-gate")):
             continue
         if violated is None:
@@ -87,15 +85,6 @@ def read_expected_violations(
         ).at(entry["rule"])
 
 
-def unknown_rules(case: "Case", custom_names: Collection[str] = ()) -> list[Problem]:
-    """An error for each rule that the test names and that is neither built in nor custom."""
-    return [
-        attrs.evolve(problem, file=case.file, line=entry.line, key=entry.key)
-        for entry in case.expected_violations
-        if (problem := _unknown(entry.rule, custom_names))
-    ]
-
-
 def check_rule_names(names: Iterable[str], custom_names: Collection[str] = ()) -> None:
     """Raise if one of `names` is no rule, or if a custom rule has taken a built-in name."""
     taken = [
@@ -103,10 +92,10 @@ def check_rule_names(names: Iterable[str], custom_names: Collection[str] = ()) -
         for name in custom_names
         if canonical_rule(name) in (*RULE_NAMES, ALL_RULES, RUBRIC)
     ]
-    raise_errors([*taken, *filter(None, (_unknown(name, custom_names) for name in names))])
+    raise_errors([*taken, *filter(None, (unknown_rule(name, custom_names) for name in names))])
 
 
-def _unknown(name: str, custom_names: Collection[str]) -> Problem | None:
+def unknown_rule(name: str, custom_names: Collection[str]) -> Problem | None:
     known = (*RULE_NAMES, *custom_names, ALL_RULES)
     if canonical_rule(name) in known:
         return None

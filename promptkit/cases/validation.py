@@ -7,12 +7,10 @@ from pathlib import Path
 import attrs
 
 from promptkit.cases import checks, layout
-from promptkit.cases.case import Case
+from promptkit.cases.case import Case, unknown_rules
+from promptkit.cases.case_files import warning
 from promptkit.cases.config import read_config
-from promptkit.cases.contradictions import warning
-from promptkit.cases.discovery import load_case
-from promptkit.cases.rules import unknown_rules
-from promptkit.cases.suites import read_suite
+from promptkit.cases.selection import load_case, read_suite
 from promptkit.errors import FileReport, Problem, PromptkitError, nearest
 from promptkit.files.fields import Field
 from promptkit.files.tree import read_text

@@ -6,8 +6,7 @@ from collections.abc import Collection
 
 from promptkit.errors import nearest, suggest
 from promptkit.files.fields import Field
-
-_COMMON_TOOLS = ("read", "write", "edit", "glob", "grep", "list", "bash", "task")
+from promptkit.tools import COMMON_TOOLS
 
 
 def read_keys(field: Field, known: Collection[str]) -> dict[str, Field]:
@@ -56,7 +55,7 @@ def read_tools(field: Field) -> tuple[str, ...]:
         if re.search(r"[\s,]", tool):
             item.complain(f"{tool!r} is not the name of one tool", "Write a list: [read, write].")
         # Any name may be a plugin's tool, so only a near miss is worth a word.
-        elif tool not in _COMMON_TOOLS and (match := nearest(tool, _COMMON_TOOLS, cutoff=0.75)):
+        elif tool not in COMMON_TOOLS and (match := nearest(tool, COMMON_TOOLS, cutoff=0.75)):
             item.warn(f"{tool!r} is not a built-in tool", f"Did you mean {match!r}?")
         tools.append(tool)
     return tuple(dict.fromkeys(filter(None, tools)))

@@ -48,6 +48,9 @@ class Workspace:
         return cls(files, sha256(json.dumps(listing)))
 
 
+NO_FILES = Workspace.of({})
+
+
 def project_workspace(
     root: Path, named: Path | None = None, tests: Path | None = None
 ) -> Workspace:
@@ -59,7 +62,7 @@ def project_workspace(
         )
     if named:
         raise PromptkitError(Problem("no such folder", "Check --workspace.", file=str(named)))
-    return Workspace.of({})
+    return NO_FILES
 
 
 def read_workspace(folder: Path, *, without: Collection[Path] = ()) -> Workspace:

@@ -1,10 +1,10 @@
 """Behaviour tests for prompts: run them on models, score them, and compare the results."""
 
-from promptkit.evals.analysis.ablating import ablate
-from promptkit.evals.analysis.comparing import compare
-from promptkit.evals.analysis.outcomes import compare_outcomes
-from promptkit.evals.generation.generating import generate
-from promptkit.evals.running import run
+from promptkit.evals.analysis.ablate import ablate
+from promptkit.evals.analysis.compare import compare
+from promptkit.evals.analysis.statistics import compare_outcomes
+from promptkit.evals.generation.generate import generate
+from promptkit.evals.runner.run import run
 from promptkit.evals.scoring import Finding
 
 __all__ = [

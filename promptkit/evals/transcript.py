@@ -129,3 +129,15 @@ def _event_from_dict(stored: dict[str, Any]) -> Event:
     if kind is ToolCall:
         fields["paths"] = tuple(fields["paths"])
     return kind(**fields)
+
+
+_DEEPEST_ARGUMENT = 32
+
+
+def recordable(sent: Any, depth: int = 0) -> Any:
+    """What a model sent, cut off at a depth that can be stored."""
+    if depth > _DEEPEST_ARGUMENT:
+        return "..."
+    if isinstance(sent, dict):
+        return {key: recordable(value, depth + 1) for key, value in sent.items()}
+    return [recordable(value, depth + 1) for value in sent] if isinstance(sent, list) else sent

@@ -13,7 +13,7 @@ from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evidence.policy import Demand
 from promptkit.evidence.records import evidence_path
-from promptkit.evidence.standing import Evidence
+from promptkit.evidence.status import Evidence
 from promptkit.files.git import git, snapshot
 from promptkit.files.tree import DiskTree, Tree
 from promptkit.pins.verify import Verification

@@ -5,7 +5,7 @@ import json
 
 import attrs
 
-from promptkit.cases.reading import read_case
+from promptkit.cases.case_files import read_case
 from promptkit.evals.scoring import score
 from promptkit.evals.transcript import Message, ToolCall, Transcript
 

@@ -21,15 +21,16 @@ from promptkit.cli.evals.run_options import with_run_options
 from promptkit.cli.options import JsonOption, new_app
 from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.errors import listing, plural
-from promptkit.evals.analysis.ablating import (
+from promptkit.evals.analysis.ablate import (
+    Ablation,
     AblationPlan,
+    Omission,
     check_affordable,
     plan_ablation,
     run_ablation,
 )
-from promptkit.evals.analysis.ablation import Ablation, Omission
-from promptkit.evals.analysis.outcomes import MARGIN
-from promptkit.evals.options import RunOptions
+from promptkit.evals.analysis.statistics import MARGIN
+from promptkit.evals.runner.plan import RunOptions
 
 app = new_app()
 

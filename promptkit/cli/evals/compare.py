@@ -12,13 +12,11 @@ from promptkit.cli.evals.progress import Progress
 from promptkit.cli.evals.run_options import with_run_options
 from promptkit.cli.options import JsonOption, new_app
 from promptkit.errors import Problem, plural
-from promptkit.evals.analysis.arms import count_fresh
-from promptkit.evals.analysis.comparing import ComparisonPlan, plan_comparison, run_comparison
-from promptkit.evals.analysis.comparison import Change, Comparison, Side
-from promptkit.evals.analysis.outcomes import MARGIN
-from promptkit.evals.execution import Interrupted
-from promptkit.evals.options import RunOptions
-from promptkit.evals.planning import Plan
+from promptkit.evals.analysis.compare import ComparisonPlan, plan_comparison, run_comparison
+from promptkit.evals.analysis.experiment import Comparison, CostChange, Side, count_fresh
+from promptkit.evals.analysis.statistics import MARGIN
+from promptkit.evals.runner.execute import Interrupted
+from promptkit.evals.runner.plan import Plan, RunOptions
 
 app = new_app()
 
@@ -90,7 +88,7 @@ def describe_points(result: Comparison) -> str:
     return f"{result.difference * 100:+z.1f} [{result.low * 100:+.1f}, {result.high * 100:+.1f}]"
 
 
-def describe_change(change: Change | None) -> str:
+def describe_change(change: CostChange | None) -> str:
     return f"{change.relative:+z.1%} [{change.low:+z.1%}, {change.high:+z.1%}]" if change else "-"
 
 

@@ -14,8 +14,7 @@ from promptkit import evals
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.errors import listing, plural
-from promptkit.evals.generation.asking import most_requests
-from promptkit.evals.generation.report import Generation
+from promptkit.evals.generation.asking import Generation, most_requests
 
 app = new_app()
 

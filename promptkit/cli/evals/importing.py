@@ -11,12 +11,11 @@ from promptkit.cli.evals.summary import describe_subject
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.layout import find_root
 from promptkit.errors import Problem, PromptkitError, plural
-from promptkit.evals.importing.conversation import Conversation
+from promptkit.evals.formats.conversation import Conversation
 from promptkit.evals.importing.drafting import draft_test
-from promptkit.evals.importing.judging import NOT_SCORED, is_gap, judge, load_standard
-from promptkit.evals.importing.keeping import keep
+from promptkit.evals.importing.judging import NOT_SCORED, is_gap, judge, load_criteria, store_import
 from promptkit.evals.importing.sources import read_conversation
-from promptkit.evals.reading import describe_finding
+from promptkit.evals.report.transcript_text import describe_finding
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.files.tree import show_path
 
@@ -56,12 +55,12 @@ def import_(
     if draft_path and not as_test:
         raise PromptkitError(Problem("--output names the file of a draft", "Add --as-test."))
     project = find_root(root)
-    standard = load_standard(project, test, rules or (), grader=grader, base_url=base_url)
-    output.report(standard.case.warnings if standard.case else ())
+    criteria = load_criteria(project, test, rules or (), grader=grader, base_url=base_url)
+    output.report(criteria.case.warnings if criteria.case else ())
     conversation = read_conversation(source)
-    score = judge(conversation, standard)
+    score = judge(conversation, criteria)
     draft = draft_test(project, conversation, score.findings, draft_path) if as_test else None
-    run, trial = keep(project, conversation, standard, score)
+    run, trial = store_import(project, conversation, criteria, score)
 
     if json:
         document = trial_document(run, trial, conversation.transcript)

@@ -7,10 +7,10 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from promptkit.cli import output
-from promptkit.evals.execution import Observer
-from promptkit.evals.planning import Plan
-from promptkit.evals.reading import event_lines
+from promptkit.evals.report.transcript_text import event_lines
 from promptkit.evals.results.runs import Trial
+from promptkit.evals.runner.execute import Observer
+from promptkit.evals.runner.plan import Plan
 from promptkit.evals.transcript import Event
 
 if TYPE_CHECKING:

@@ -13,16 +13,12 @@ from promptkit.cli.evals.summary import show_run
 from promptkit.cli.options import JsonOption, new_app
 from promptkit.compose.layout import RESULTS
 from promptkit.errors import plural
-from promptkit.evals.execution import Interrupted
-from promptkit.evals.options import RunOptions
-from promptkit.evals.planning import Plan
-from promptkit.evals.recording import record_run
-from promptkit.evals.results.describing import describe_run
-from promptkit.evals.results.junit import junit_xml
-from promptkit.evals.results.outputs import results_document
+from promptkit.evals.report.result_files import junit_xml, results_document
 from promptkit.evals.results.store import Store
-from promptkit.evals.reuse import find_reusable
-from promptkit.evals.running import plan_run, run_plan
+from promptkit.evals.runner.execute import Interrupted, describe_run, find_reusable
+from promptkit.evals.runner.plan import Plan, RunOptions
+from promptkit.evals.runner.record import record_run
+from promptkit.evals.runner.run import plan_run, run_plan
 from promptkit.files.tree import show_path
 from promptkit.files.write import write_atomic
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, cast
 import typer
 
 from promptkit.cli.options import RootOption, SetOption, parse_values
-from promptkit.evals.options import RunOptions
+from promptkit.evals.runner.plan import RunOptions
 
 
 def _flag(name: str, metavar: str, about: str) -> Any:

@@ -9,9 +9,8 @@ from promptkit.cli import output
 from promptkit.cli.evals.summary import describe_subject, seconds
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.layout import find_root
-from promptkit.evals.importing.judging import NOT_SCORED
-from promptkit.evals.importing.keeping import IMPORT
-from promptkit.evals.reading import conversation, divergence, event_lines
+from promptkit.evals.importing.judging import IMPORT, NOT_SCORED
+from promptkit.evals.report.transcript_text import conversation, divergence, event_lines
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
 from promptkit.evals.transcript import Transcript

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from promptkit.cli import output
 from promptkit.errors import listing, plural
-from promptkit.evals.importing.keeping import IMPORT
-from promptkit.evals.reading import describe_finding
+from promptkit.evals.importing.judging import IMPORT
+from promptkit.evals.report.transcript_text import describe_finding
 from promptkit.evals.results.runs import Run, Trial
 
 _MOST_ROWS = 100

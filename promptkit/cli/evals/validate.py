@@ -12,7 +12,7 @@ from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app, project_tree
 from promptkit.compose.layout import EVAL_CONFIG, EVALS
 from promptkit.errors import PromptkitError
-from promptkit.evals.custom_rules import load_rules
+from promptkit.evals.runner.custom_rules import load_rules
 
 app = new_app()
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from promptkit.compose.assembly import Assembler
+from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Ref
 from promptkit.compose.frontmatter import require_frontmatter
@@ -16,7 +16,6 @@ from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files import yaml
 from promptkit.files.overlay import OverlayTree
-from promptkit.files.tree import DiskTree
 
 
 class Pack(NamedTuple):
@@ -48,7 +47,7 @@ class Packs:
 
     def __init__(self, root: Path, name: str | None) -> None:
         # A prompt that is over its budget is the one most in need of slimming.
-        self._project = Assembler(DiskTree(root), budgets=False)
+        self._project = open_project(root, budgets=False)
         self.prompt = self._project.find(name)
         self._profile = self._project.profile(self.prompt.profile)
         self._all = [self._read(ref) for ref in self._listed()]

@@ -1,11 +1,14 @@
-"""Statistics of paired samples. Each value belongs to one test, and nothing is drawn at random."""
+"""From paired outcomes and costs to intervals and a verdict. Nothing is drawn at random."""
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
-from promptkit.errors import missing_extra
+import attrs
+
+from promptkit.errors import Problem, PromptkitError, listing, missing_extra, raise_errors
 
 CONFIDENCE = 0.95
 
@@ -13,6 +16,14 @@ CONFIDENCE = 0.95
 _MOST_STEPS = 840
 # With one degree of freedom, an interval can reach past what a float holds.
 _MOST_LOG_RATIO = math.log(1e6)
+
+MARGIN = 0.05
+
+_MOST_TESTS = 1_000_000
+
+Verdict: TypeAlias = Literal["identical", "better", "no-worse", "inconclusive", "worse"]
+Outcomes: TypeAlias = Sequence[bool | None]
+"""A test's trials on one side. None is a trial that gave no result."""
 
 
 class Interval(NamedTuple):
@@ -68,7 +79,7 @@ def ratio_interval(
     return Interval(after / before / factor, after / before * factor)
 
 
-def permutation_p_value(differences: Sequence[Fraction]) -> float:
+def _permutation_p_value(differences: Sequence[Fraction]) -> float:
     """The share of all ways to swap the sides of tests that give a total this far from zero."""
     require_scipy()
     import numpy as np
@@ -101,3 +112,131 @@ def _t_quantile(degrees_of_freedom: float, confidence: float) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees_of_freedom, (1 + confidence) / 2))
+
+
+@attrs.frozen(kw_only=True)
+class Difference:
+    """The candidate's pass rate minus the baseline's, from -1 to 1. Every test weighs the same."""
+
+    verdict: Verdict
+    difference: float
+    low: float
+    high: float
+    p_value: float
+    """Two-sided, from a paired permutation test. It has no say in the verdict."""
+    tests: int
+    tests_needed: int | None
+    """If inconclusive: about how many tests in all, behaving like these, would give a verdict."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether the candidate was shown to be fit to replace the baseline."""
+        return self.verdict in ("identical", "better", "no-worse")
+
+
+def compare_outcomes(
+    baseline: Mapping[str, Sequence[bool]],
+    candidate: Mapping[str, Sequence[bool]],
+    margin: float = MARGIN,
+) -> Difference:
+    """Compare two sides, each a mapping of the same test ids to whether each trial passed.
+
+    The verdict is `better` or `worse` if the 95% interval excludes zero, `no-worse` if it lies
+    above `-margin`, and else `inconclusive`. The number of trials may vary by test and side.
+    """
+    check_margin(margin)
+    if not (isinstance(baseline, Mapping) and isinstance(candidate, Mapping)):
+        remedy = 'Give each side as {"test": [True, False]}.'
+        raise PromptkitError(Problem("the sides must be mappings by test id", remedy))
+    raise_errors(_unusable("baseline", baseline, candidate))
+    raise_errors(_unusable("candidate", candidate, baseline))
+    if not baseline:
+        raise PromptkitError(Problem("there are no tests to compare", "Give at least one."))
+    return judge([(baseline[test], candidate[test]) for test in baseline], margin, CONFIDENCE)
+
+
+def judge(
+    tests: Sequence[tuple[Outcomes, Outcomes]], margin: float, confidence: float
+) -> Difference:
+    """Judge pairs of baseline and candidate. Where any outcome is None, they pair up by position.
+
+    A trial with no result ties with its partner in the estimate, and the interval is widened to
+    cover whatever it might have been. Of the verdicts, only `worse` can survive that.
+    """
+    differences = [_tied_difference(*test) for test in tests]
+    sample = Sample.of(differences)
+    interval = sample.interval(confidence)
+    complete = not any(None in side for test in tests for side in test)
+    if not complete:
+        worst = Sample.of([_rate(c, missing=False) - _rate(b, missing=True) for b, c in tests])
+        best = Sample.of([_rate(c, missing=True) - _rate(b, missing=False) for b, c in tests])
+        interval = Interval(
+            min(interval.low, worst.interval(confidence).low),
+            max(interval.high, best.interval(confidence).high),
+        )
+    verdict = _verdict(interval, margin)
+    open_question = complete and verdict == "inconclusive"
+    return Difference(
+        verdict=verdict if complete or verdict == "worse" else "inconclusive",
+        difference=sample.mean,
+        low=interval.low,
+        high=interval.high,
+        p_value=_permutation_p_value(differences),
+        tests=len(tests),
+        tests_needed=tests_to_settle(sample, margin, confidence) if open_question else None,
+    )
+
+
+def tests_to_settle(sample: Sample, margin: float, confidence: float) -> int | None:
+    """The fewest tests like the sample's, and no fewer, that give a verdict. None if none do."""
+
+    def settles(tests: int) -> bool:
+        interval = sample._replace(tests=tests).interval(confidence)
+        return _verdict(interval, margin) != "inconclusive"
+
+    fewest = bisect_left(range(_MOST_TESTS), True, lo=sample.tests, key=settles)
+    return fewest if fewest < _MOST_TESTS else None
+
+
+def check_margin(margin: float) -> None:
+    if not (isinstance(margin, int | float) and 0 <= margin < 1):
+        remedy = "Give a share from 0 to below 1: 0.05 tolerates a loss of 5 points."
+        raise PromptkitError(Problem(f"the margin is {margin!r}", remedy))
+
+
+def _verdict(interval: Interval, margin: float) -> Verdict:
+    if interval.low > 0:
+        return "better"
+    if interval.high < 0:
+        return "worse"
+    return "no-worse" if interval.low > -margin else "inconclusive"
+
+
+def _tied_difference(baseline: Outcomes, candidate: Outcomes) -> Fraction:
+    if None not in baseline and None not in candidate:
+        return _rate(candidate) - _rate(baseline)
+    pairs = zip(baseline, candidate, strict=True)
+    return Fraction(sum(c - b for b, c in pairs if b is not None and c is not None), len(baseline))
+
+
+def _rate(outcomes: Outcomes, *, missing: bool = False) -> Fraction:
+    return Fraction(sum(missing if o is None else bool(o) for o in outcomes), len(outcomes))
+
+
+def _unusable(
+    side: str, own: Mapping[str, Sequence[bool]], other: Mapping[str, Sequence[bool]]
+) -> Iterator[Problem]:
+    if absent := [repr(test) for test in other if test not in own]:
+        yield Problem(f"the {side} lacks {listing(absent)}", "Give both sides the same tests.")
+    if malformed := [repr(test) for test, trials in own.items() if not _are_booleans(trials)]:
+        yield Problem(
+            f"the {side} has no list of booleans for {listing(malformed)}",
+            "Give each test at least one True or False. Run a trial that erred again.",
+        )
+
+
+def _are_booleans(trials: Sequence[bool]) -> bool:
+    try:
+        return len(trials) > 0 and set(trials) <= {True, False}
+    except TypeError:
+        return False

@@ -1,18 +1,15 @@
-"""Asking a model for a seed's cases until there are enough, or until more asking is no use."""
+"""Asking a model for a seed's cases: what it is told, how often, and what came of it."""
 
 import math
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
-from promptkit.evals.generation import request
-from promptkit.evals.generation.context import Context
-from promptkit.evals.generation.criteria import objections
-from promptkit.evals.generation.dataset import Dataset
-from promptkit.evals.generation.drafts import as_draft, proposals
-from promptkit.evals.generation.report import Rejection, SeedReport
-from promptkit.evals.generation.repository import Repository
-from promptkit.evals.generation.shapes import reply_schema
+from promptkit.errors import Problem, plural
+from promptkit.evals.generation.criteria import objections, reply_schema, shape_of
+from promptkit.evals.generation.drafts import OutputFolder, as_draft, proposals
+from promptkit.evals.generation.repository import Context, Excerpt, Repository
 from promptkit.evals.models.chat import Model, Reply, Request
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.secrets import Redactor
@@ -21,6 +18,80 @@ from promptkit.registry.seeds import Seed
 _BATCH = 5
 _ATTEMPTS = 3
 _REASON_CHARACTERS = 400
+
+_MOST_RECALLED = 30
+_RECALLED_CHARACTERS = 160
+
+_ROLE = """\
+You write test cases that show whether an AI agent can use a repository's documentation. \
+The agent gets the repository and a case's `input.prompt`. Its work is then scored against \
+the case's `annotations`, which it never sees."""
+
+_SCORABLE = """\
+Give each case at least one of these annotations:
+
+- `expected_files`: the documents that the agent must read.
+- `expected_mentions`: words or short phrases that every correct answer contains.
+- `rubric`: what a good answer does, in a sentence that a grader can apply."""
+
+_FORMAT = """\
+Reply with JSON alone: an object whose `cases` is a list. Each case is an object with `input`, \
+which holds `prompt`, and `annotations`. Use only paths that are listed above."""
+
+
+@attrs.frozen
+class Rejection:
+    """Something that the model offered and that was not kept."""
+
+    prompt: str | None
+    """None if it had none, or if this is about a whole reply."""
+    reason: str
+
+    def __str__(self) -> str:
+        return f'"{self.prompt}": {self.reason}' if self.prompt else self.reason
+
+
+@attrs.frozen(kw_only=True)
+class SeedReport:
+    """What became of one seed."""
+
+    category: str
+    prompt: str
+    """The builtin's reference, the prompt file, or `inline`."""
+    count: int
+    existing: int
+    """How many of `count` were in the output folder before."""
+    written: tuple[str, ...] = ()
+    rejected: tuple[Rejection, ...] = ()
+    requests: int = 0
+
+    @property
+    def missing(self) -> int:
+        return self.count - self.existing - len(self.written)
+
+
+@attrs.frozen(kw_only=True)
+class Generation:
+    """The outcome of `generate`. Paths are as the user would type them."""
+
+    dry_run: bool
+    model: str | None
+    repo: str
+    output: str
+    documents: tuple[str, ...]
+    """The files from which the model may be shown excerpts, in that order."""
+    seeds: tuple[SeedReport, ...]
+    warnings: tuple[Problem, ...]
+
+    @property
+    def missing(self) -> int:
+        """How many cases the output folder still lacks."""
+        return sum(seed.missing for seed in self.seeds)
+
+    @property
+    def ok(self) -> bool:
+        """False after a shortfall."""
+        return self.dry_run or not self.missing
 
 
 def most_requests(missing: int) -> int:
@@ -36,7 +107,7 @@ class Generator:
     max_tokens: int
     repository: Repository
     context: Context
-    dataset: Dataset
+    dataset: OutputFolder
     redactor: Redactor
     on_progress: Callable[[], None]
 
@@ -63,10 +134,10 @@ class Generator:
         page = self.repository.page(report.existing // _BATCH + report.requests)
         paths = self.repository.listing(page)
         taken = self.dataset.prompts(seed.category)
-        message = request.describe_repository(self.context, paths, page)
-        message += request.describe_task(seed, count, taken, [*map(str, rejected)])
+        message = _describe_repository(self.context, paths, page)
+        message += _describe_task(seed, count, taken, [*map(str, rejected)])
         return Request(
-            self.redactor.text(request.system_prompt(seed)),
+            self.redactor.text(_system_prompt(seed)),
             [self.redactor.text(message)],
             self.max_tokens,
             # Anthropic refuses a schema that bounds a list.
@@ -96,8 +167,52 @@ class Generator:
         if not reasons and (twin := self.dataset.twin_of(draft.prompt)):
             reasons = [f"it is a duplicate of {twin}"]
         if reasons:
-            reason = request.shortened("; ".join(reasons), _REASON_CHARACTERS)
-            return Rejection(request.shortened(draft.prompt) or None, reason)
+            reason = _shortened("; ".join(reasons), _REASON_CHARACTERS)
+            return Rejection(_shortened(draft.prompt) or None, reason)
         name = self.dataset.add(draft, seed, self.endpoint)
         self.on_progress()
         return name
+
+
+def _system_prompt(seed: Seed) -> str:
+    """The seed's prompt, unchanged, behind a few words on what cases are."""
+    return "\n\n".join([_ROLE, *([] if shape_of(seed) else [_SCORABLE]), seed.text])
+
+
+def _describe_repository(context: Context, paths: Sequence[str], page: Sequence[Excerpt]) -> str:
+    sections = {
+        "Context": context.text and _fenced(context.text),
+        "Documents in the repository": "\n".join(paths),
+        "Excerpts": "\n\n".join(f"{path}:\n{_fenced(text)}" for path, text in page),
+    }
+    return "".join(f"# {title}\n\n{body}\n\n" for title, body in sections.items() if body)
+
+
+def _describe_task(seed: Seed, count: int, taken: Sequence[str], rejected: Sequence[str]) -> str:
+    """The order for `count` cases, with the prompts to avoid and the last reply's mistakes."""
+    return "\n\n".join(_task(seed, count, taken, rejected))
+
+
+def _shortened(text: str, most: int = _RECALLED_CHARACTERS) -> str:
+    """`text` on one line of at most `most` characters."""
+    line = " ".join(text.split())
+    return line if len(line) <= most else f"{line[: most - 3]}..."
+
+
+def _task(seed: Seed, count: int, taken: Sequence[str], rejected: Sequence[str]) -> Iterator[str]:
+    yield "# Task"
+    if taken:
+        recent = map(_shortened, taken[-_MOST_RECALLED:])
+        yield "\n- ".join(["These prompts exist already. Ask about other things:", *recent])
+    if rejected:
+        lead = "Part of your last reply was rejected. Avoid these mistakes:"
+        yield "\n- ".join([lead, *rejected[:_MOST_RECALLED]])
+    order = f"Write {plural(count, 'new case')} in the category {seed.category}."
+    yield f"{order} {seed.description}".strip()
+    yield _FORMAT
+
+
+def _fenced(text: str) -> str:
+    """A code block that nothing in `text` can close."""
+    fence = "`" * max((len(run) + 1 for run in re.findall("`{3,}", text)), default=3)
+    return f"{fence}\n{text}\n{fence}"

@@ -1,14 +1,17 @@
-"""A repository's documentation: what a model is shown, and what its cases are checked against."""
+"""What a model is shown and its cases are checked against: documents, and the user's context."""
 
 import itertools
 import posixpath
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from promptkit.cases.values import clean_path, one_or_more
 from promptkit.cases.workspace import read_workspace
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.secrets import Redactor
+from promptkit.files import yaml
+from promptkit.files.fields import Field
 
 MAX_LISTED = 200
 EXCERPT_CHARACTERS = 4_000
@@ -17,6 +20,8 @@ PAGE_CHARACTERS = 16_000
 _DOCUMENT_SUFFIXES = (".md", ".mdx", ".mdc", ".markdown", ".rst", ".adoc")
 _ENTRY_POINTS = ("claude", "agents", "readme", "contributing", "architecture")
 _UNINSTRUCTIVE = ("changelog", "changes", "license", "licence", "code_of_conduct")
+
+_PATH_KEYS = ("entry_point", "path", "documentation")
 
 
 class Excerpt(NamedTuple):
@@ -131,3 +136,36 @@ def _rank(path: str, named: Collection[str]) -> tuple[object, ...]:
         path.count("/"),
         path,
     )
+
+
+class Context:
+    """What the user tells the model about the repository, less any secrets."""
+
+    def __init__(self, field: Field, redactor: Redactor) -> None:
+        self._data = redactor.data(field.data())
+        self.paths = dict(_paths(field))
+        """The files and folders that it names, each with the place where it does."""
+
+    @property
+    def text(self) -> str:
+        if isinstance(self._data, dict | list):
+            return yaml.dump(self._data).strip() if self._data else ""
+        return "" if self._data is None else str(self._data).strip()
+
+    def entries(self, key: str, name_key: str = "name") -> dict[str, dict[str, Any]]:
+        """The items listed under `key`, by name. An item may be just its name."""
+        listed = self._data.get(key) if isinstance(self._data, dict) else None
+        items = listed if isinstance(listed, list) else []
+        entries = (item if isinstance(item, dict) else {name_key: item} for item in items)
+        return {str(entry[name_key]): entry for entry in entries if entry.get(name_key)}
+
+
+def _paths(field: Field, key: str = "") -> Iterator[tuple[str, Field]]:
+    for item in one_or_more(field):
+        if item.is_mapping:
+            for inner_key, inner in item.entries().items():
+                yield from _paths(inner, inner_key)
+        elif key in _PATH_KEYS and isinstance(path := item.data(), str):
+            path = path.partition("#")[0].strip()
+            if path and "://" not in path and not path.startswith("/"):
+                yield clean_path(path), item

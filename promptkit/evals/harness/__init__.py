@@ -1,1 +1,34 @@
-"""Harnesses: each plays a test against a prompt and a model, and produces only a transcript."""
+"""Harnesses: each plays a test against a prompt, and produces only a transcript."""
+
+import pkgutil
+from collections.abc import Callable
+
+from promptkit.errors import Problem, PromptkitError, missing_extra, suggest
+from promptkit.evals.harness.base import Harness
+
+DEFAULT_HARNESS = "builtin"
+
+# Each is imported only when it is chosen, since it may need an extra.
+_HARNESSES = {
+    "builtin": "builtin:BuiltinHarness",
+    "opencode": "opencode.harness:OpenCodeHarness",
+}
+
+
+def find_harness(name: str) -> type[Harness]:
+    if name not in _HARNESSES:
+        raise PromptkitError(Problem(f"no harness {name!r}", suggest(name, _HARNESSES)))
+    try:
+        found: type[Harness] = pkgutil.resolve_name(f"{__name__}.{_HARNESSES[name]}")
+    except ImportError:
+        raise missing_extra("evals", f"--harness {name}") from None
+    return found
+
+
+def on_cluster(open_harness: Callable[[], Harness], scheduler: str) -> Harness:
+    """A harness that has the workers of this dask scheduler run the given one."""
+    try:
+        from promptkit.evals.harness.cluster import ClusterHarness
+    except ImportError:
+        raise missing_extra("cluster", "--scheduler") from None
+    return ClusterHarness(scheduler, open_harness)

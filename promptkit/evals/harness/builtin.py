@@ -7,34 +7,26 @@ from typing import Any
 import attrs
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.clock import Clock
-from promptkit.evals.harness.file_tools import use_file_tool
-from promptkit.evals.harness.job import Agent, Job
+from promptkit.evals.harness.base import Agent, Clock, Harness, Job
+from promptkit.evals.harness.builtin_tools import TOOLS, checked_arguments, use_file_tool
 from promptkit.evals.harness.permissions import Permissions
-from promptkit.evals.harness.processes import run_process
-from promptkit.evals.harness.sandbox import confine
-from promptkit.evals.harness.tool_specs import TOOLS, checked_arguments, recordable
+from promptkit.evals.harness.sandbox import confine, run_process
 from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
 from promptkit.evals.models.chat import Call, Model, Reply, Request, ToolResult, Turn
 from promptkit.evals.models.pool import Models
-from promptkit.evals.secrets import UNGUESSABLE, Redactor
-from promptkit.evals.transcript import Event, Message, ModelCall, ToolCall, Transcript
+from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.transcript import Event, Message, ModelCall, ToolCall, Transcript, recordable
+from promptkit.tools import TASK, traits
 
 
-class BuiltinHarness:
+class BuiltinHarness(Harness):
     """Runs trials in this process."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._models = Models()
-        # What a tool shows is blanked before the model sees it. What the model then says is what
-        # gets scored, and must not change with a password that happens to be an ordinary string.
-        self._redactors = Redactor(), Redactor(shortest=UNGUESSABLE)
-
-    async def __aenter__(self) -> "BuiltinHarness":
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._models.__aexit__()
+        self._resources.push_async_exit(self._models)
+        self._redactor = TranscriptRedactor()
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
         for endpoint in dict.fromkeys(job.endpoint for job in jobs):
@@ -43,9 +35,8 @@ class BuiltinHarness:
     async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
         folder = TrialFolder(job.workspace, job.keep_in)
         try:
-            return await _Trial(
-                job, self._models[job.endpoint], folder, self._redactors, emit
-            ).play()
+            trial = _Trial(job, self._models[job.endpoint], folder, self._redactor, emit)
+            return folder.add_changes(await trial.play(), self._redactor)
         finally:
             folder.remove()
 
@@ -60,7 +51,7 @@ class _Conversation:
     @permissions.default
     def _permissions(self) -> Permissions:
         # As in OpenCode, a subagent cannot delegate further.
-        return Permissions(self.agent.settings, without=["task"] if self.parent else [])
+        return Permissions(self.agent.settings, without=[TASK] if self.parent else [])
 
 
 class _Trial:
@@ -69,20 +60,20 @@ class _Trial:
         job: Job,
         model: Model,
         folder: TrialFolder,
-        redactors: tuple[Redactor, Redactor],
+        redactor: TranscriptRedactor,
         emit: Callable[[Event], None],
     ) -> None:
         self._job = job
         self._model = model
         self._folder = folder
-        self._output_redactor, self._redactor = redactors
+        self._redactor = redactor
         self._emit = emit
         self._clock = Clock(job.timeout_ms)
         self._events: list[Event] = []
         self._steps = self._granted = 0
 
     async def play(self) -> Transcript:
-        job, error, changed = self._job, None, None
+        job, error = self._job, None
         try:
             if job.keep_in:
                 self._folder.make()
@@ -93,24 +84,12 @@ class _Trial:
                 async with self._clock.turn():
                     await self._answer(conversation, turn.text)
         except PromptkitError as failure:
-            error = self._output_redactor.text(str(failure))
-        duration = self._clock.now_ms()
-        written = {path for e in self._events if isinstance(e, ToolCall) for path in e.paths}
-        try:
-            changed = tuple(
-                attrs.evolve(
-                    f, path=self._redactor.text(f.path), text=f.text and self._redactor.text(f.text)
-                )
-                for f in self._folder.changes(written)
-            )
-        except OSError as failure:
-            error = error or f"cannot read the files that the trial left: {failure.strerror}"
+            error = self._redactor.text(str(failure))
         return Transcript(
             events=tuple(self._events),
-            changed_files=changed,
             agent=job.agent.profile,
             model=job.endpoint.id,
-            duration_ms=duration,
+            duration_ms=self._clock.now_ms(),
             error=error,
         )
 
@@ -173,23 +152,24 @@ class _Trial:
         # It is recorded first, so that it stands before its sub-conversation and survives an error.
         event = ToolCall(
             id=f"call-{index}",
-            tool=self._redactor.text(call.tool),
-            arguments=self._redactor.data(sent),
+            tool=call.tool,
+            arguments=sent,
             status="failed",
             output="(interrupted)",
             at_ms=self._clock.now_ms(),
             parent=conversation.parent,
         )
-        self._events.append(event)
+        self._events.append(self._redactor.record(event))
         outcome: dict[str, Any] = {"status": "ok"}
         try:
             output = await self._carry_out(conversation, call, event.id, outcome)
         except (ToolFailure, OSError, ValueError, NotImplementedError) as failure:
             output = getattr(failure, "strerror", None) or str(failure)
             outcome["status"] = "denied" if outcome["status"] == "denied" else "failed"
-        output = self._output_redactor.text(output)
+        output = self._redactor.text(output)
         duration = self._clock.now_ms() - (event.at_ms or 0)
-        self._events[index] = attrs.evolve(event, output=output, duration_ms=duration, **outcome)
+        event = attrs.evolve(event, output=output, duration_ms=duration, **outcome)
+        self._events[index] = self._redactor.record(event)
         self._clock.touch()
         self._emit(self._events[index])
         return ToolResult(call.id, output, failed=outcome["status"] != "ok")
@@ -199,20 +179,21 @@ class _Trial:
     ) -> str:
         """The call's output. What else its event should say is put into `outcome`."""
         arguments = checked_arguments(call.tool, call.arguments)
-        if call.tool == "bash":
-            self._authorise(conversation, "bash", arguments["command"], outcome)
+        tool = traits(call.tool)
+        subject = arguments.get(tool.subject or "", ".")
+        if tool.kind == "shell":
+            self._authorise(conversation, call.tool, subject, outcome)
             return await self._bash(arguments, outcome)
-        if call.tool == "task":
-            self._authorise(conversation, "task", arguments["subagent_type"], outcome)
-            name = arguments["subagent_type"].rpartition("/")[2]
+        if tool.kind == "delegates":
+            self._authorise(conversation, call.tool, subject, outcome)
+            name = subject.rpartition("/")[2]
             agent = self._job.subagents.get(name, self._job.agent)
             if isinstance(agent, str):
                 raise PromptkitError(Problem(f"the subagent {name} cannot be used", agent))
             return await self._answer(_Conversation(agent, event_id), arguments["prompt"])
-        given = arguments.get("filePath", arguments.get("path", "."))
-        outcome["paths"] = (self._redactor.text(given),)
-        path = self._folder.resolve(given)
-        outcome["paths"] = (name := self._redactor.text(self._folder.name(path)),)
+        outcome["paths"] = (subject,)
+        path = self._folder.resolve(subject)
+        outcome["paths"] = (name := self._folder.name(path),)
         self._authorise(conversation, call.tool, name, outcome)
         return await use_file_tool(call.tool, path, arguments, self._folder)
 
@@ -255,10 +236,10 @@ class _Trial:
 
     def _say(self, role: Any, text: str, conversation: _Conversation) -> None:
         at, parent = self._clock.now_ms(), conversation.parent
-        self._record(Message(role=role, text=self._redactor.text(text), at_ms=at, parent=parent))
+        self._record(Message(role=role, text=text, at_ms=at, parent=parent))
 
     def _record(self, event: Event) -> None:
-        self._events.append(event)
+        self._events.append(event := self._redactor.record(event))
         self._clock.touch()
         self._emit(event)
 

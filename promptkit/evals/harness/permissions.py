@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.scoring.shell_syntax import parse
+from promptkit.evals.shell.syntax import parse
+from promptkit.tools import BASH, EDIT, TASK, own_name, permission_of, traits
 
 Action = Literal["allow", "ask", "deny"]
 
 _STRICTEST_FIRST: tuple[Action, ...] = ("deny", "ask", "allow")
-_CLAUDE_NAMES = {"agent": "task", "ls": "list", "multiedit": "edit"}
 
 
 class PermissionRule(NamedTuple):
@@ -22,7 +22,7 @@ class PermissionRule(NamedTuple):
 
 
 # OpenCode would allow these. Asking lets a test's strategy deny them, and by default it grants.
-_DEFAULTS = [PermissionRule(name, "*", "ask") for name in ("edit", "bash", "task")]
+_DEFAULTS = [PermissionRule(name, "*", "ask") for name in (EDIT, BASH, TASK)]
 
 
 class Permissions:
@@ -55,13 +55,12 @@ class Permissions:
             return next((rule.action for rule in rules if _matches(rule.pattern, text)), "allow")
 
         actions = {decide(subject)}
-        if tool == "bash":
+        if traits(tool).kind == "shell":
             actions.update(decide(" ".join((c.program, *c.arguments))) for c in parse(subject))
         return next(action for action in _STRICTEST_FIRST if action in actions)
 
     def _rules_for(self, tool: str) -> list[PermissionRule]:
-        permission = "edit" if tool == "write" else tool
-        return [rule for rule in self.rules if _matches(rule.permission, permission)]
+        return [rule for rule in self.rules if _matches(rule.permission, permission_of(tool))]
 
 
 def _rules(setting: Any) -> Iterator[PermissionRule]:
@@ -79,8 +78,7 @@ def _rules(setting: Any) -> Iterator[PermissionRule]:
 def _names(tools: Any) -> list[str]:
     """Claude Code's list of tools, such as `Read, Bash(git:*)`, under OpenCode's names."""
     listed = tools if isinstance(tools, list) else str(tools or "").split(",")
-    names = (str(name).partition("(")[0].strip().lower() for name in listed)
-    return [_CLAUDE_NAMES.get(name, name) for name in names]
+    return [own_name(str(name).partition("(")[0].strip()) for name in listed]
 
 
 def _matches(pattern: str, text: str) -> bool:

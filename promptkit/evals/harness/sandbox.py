@@ -1,12 +1,16 @@
-"""Confining a command to a trial's folder."""
+"""Running the agent's commands: confined to the trial's folder, and ended with the trial."""
 
+import asyncio
+import contextlib
 import functools
 import os
+import shlex
 import shutil
+import signal
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from promptkit.cases.config import ShellPolicy
 from promptkit.errors import Problem, PromptkitError
@@ -25,6 +29,22 @@ _BESIDE_BIN = (
 )
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _REMEDY = "Install bubblewrap, set `shell.wrapper` in eval.yaml, or pass --unsafe-shell."
+
+# OpenCode runs `SHELL -c COMMAND` in a process group of its own, with all of the server's
+# environment. The watcher ends that group once the command or the server has gone.
+_SCRIPT = """\
+#!/bin/sh
+(
+  trap '' TERM
+  while kill -0 $$ && kill -0 $PPID; do sleep 0.2; done
+  kill -s TERM -- -$$; sleep 0.2; kill -s KILL -- -$$
+) >/dev/null 2>&1 &
+exec env -i {confined} "./${{PWD#{workspace}}}" "$@"
+"""
+_IN_THE_WORKDIR = ("bash", "-c", 'cd "$0" && exec bash "$@"')
+
+MAX_OUTPUT = 30_000
+_GRACE_SECONDS = 0.2
 
 
 class Confined(NamedTuple):
@@ -106,3 +126,107 @@ def _toolchain(path: str) -> tuple[str, ...]:
         if not (kept and place.is_relative_to(kept[-1])):
             kept.append(place)
     return tuple(map(str, kept))
+
+
+class Shell(NamedTuple):
+    """`problem` says why no command can be run. The script then runs none."""
+
+    script: Path
+    problem: PromptkitError | None
+
+
+def write_shell(policy: ShellPolicy, folder: TrialFolder) -> Shell:
+    """The script stands beside the workspace, out of the agent's reach."""
+    workspace, problem = str(folder.workspace), None
+    try:
+        # OpenCode tells the model the workspace's real path, so commands must find it there.
+        command, environment = confine(_IN_THE_WORKDIR, policy, folder, seen_as=workspace)
+    except PromptkitError as error:
+        text, problem = "#!/bin/sh\nexit 126\n", error
+    else:
+        words = [*(f"{name}={value}" for name, value in environment.items()), *command]
+        text = _SCRIPT.format(confined=shlex.join(words), workspace=shlex.quote(workspace))
+    # OpenCode tells the model which shell it has by this name.
+    script = folder.make() / "bash"
+    script.write_text(text, "utf-8", "surrogateescape")
+    script.chmod(0o700)
+    return Shell(script, problem)
+
+
+class _Output(asyncio.SubprocessProtocol):
+    """Keeps the start and the end of the output."""
+
+    def __init__(self, on_output: Callable[[], None]) -> None:
+        self.exited, self.drained = asyncio.Event(), asyncio.Event()
+        self._on_output = on_output
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._kept += data
+        if (excess := len(self._kept) - MAX_OUTPUT) > 0:
+            del self._kept[MAX_OUTPUT // 2 : MAX_OUTPUT // 2 + excess]
+            self._dropped += excess
+        self._on_output()
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self.drained.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def text(self) -> str:
+        gap = f"\n[{self._dropped:,} bytes left out]\n".encode() if self._dropped else b""
+        half = MAX_OUTPUT // 2
+        return (self._kept[:half] + gap + self._kept[half:]).decode(errors="replace")
+
+
+async def run_process(
+    command: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    *,
+    stdin: bytes = b"",
+    seconds: float | None = None,
+    on_output: Callable[[], None] = lambda: None,
+) -> tuple[int | None, str]:
+    """The exit code, or None if `seconds` ran out, and stdout and stderr together.
+
+    However this ends, the process's whole group is killed.
+    """
+    process, output = await asyncio.get_running_loop().subprocess_exec(
+        lambda: _Output(on_output),
+        *command,
+        stderr=subprocess.STDOUT,
+        cwd=folder,
+        env=environment,
+        start_new_session=True,
+    )
+    try:
+        pipe = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
+        pipe.write(stdin)
+        pipe.close()
+        finished = await _within(output.exited, seconds)
+    finally:
+        try:
+            # TERM first, which a container's client passes on.
+            _signal_group(process.get_pid(), signal.SIGTERM)
+            await _within(output.drained, _GRACE_SECONDS)
+        finally:
+            _signal_group(process.get_pid(), signal.SIGKILL)
+            await _within(output.exited, _GRACE_SECONDS)
+            process.close()
+    return process.get_returncode() if finished else None, output.text()
+
+
+async def _within(event: asyncio.Event, seconds: float | None) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
+def _signal_group(group: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)

@@ -8,8 +8,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+import attrs
+
 from promptkit.cases.workspace import Workspace
-from promptkit.evals.transcript import ChangedFile
+from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.transcript import ChangedFile, Transcript
 
 WORKSPACE = "/workspace"
 """Where the agent sees its workspace."""
@@ -24,7 +27,7 @@ class ToolFailure(Exception):
 
 
 class TrialFolder:
-    """Made when a tool first needs it, so a trial without tool calls touches no disk."""
+    """The folder is made when a tool first needs it, so a trial without calls touches no disk."""
 
     def __init__(self, workspace: Workspace, keep_in: Path | None) -> None:
         self._source = workspace
@@ -75,7 +78,17 @@ class TrialFolder:
             return path.relative_to(self.workspace).as_posix()
         return ("/tmp" / path.relative_to(self.tmp)).as_posix()
 
-    def changes(self, first: Collection[str] = ()) -> tuple[ChangedFile, ...]:
+    def add_changes(self, transcript: Transcript, redactor: TranscriptRedactor) -> Transcript:
+        """The transcript with the files that its trial changed, or with why they cannot be read."""
+        named = {path for _, call in transcript.tool_calls() for path in call.paths}
+        try:
+            changed = tuple(map(redactor.record, self._changes(named)))
+        except OSError as failure:
+            error = f"cannot read the files that the trial left: {failure.strerror}"
+            return attrs.evolve(transcript, changed_files=None, error=transcript.error or error)
+        return attrs.evolve(transcript, changed_files=changed)
+
+    def _changes(self, first: Collection[str]) -> tuple[ChangedFile, ...]:
         """The workspace files that differ from the start. The caps spare those in `first`."""
         if self._top is None:
             return ()

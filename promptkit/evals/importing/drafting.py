@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from promptkit.cases.case_files import read_case
 from promptkit.cases.layout import is_test, tests_folder
-from promptkit.cases.reading import read_case
 from promptkit.cases.rules import ALL_RULES, BEHAVIOR, RUBRIC
 from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.importing.conversation import Conversation
+from promptkit.evals.formats.conversation import Conversation
 from promptkit.evals.scoring import Finding
 from promptkit.evals.transcript import Transcript
 from promptkit.files import yaml

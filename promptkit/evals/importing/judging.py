@@ -1,4 +1,4 @@
-"""The verdict on an imported conversation."""
+"""Scoring an imported conversation, and storing it as a run of one trial."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -7,15 +7,18 @@ import attrs
 
 from promptkit.cases.case import Case
 from promptkit.cases.config import project_config
-from promptkit.cases.discovery import load_case
+from promptkit.cases.rules import ALL_RULES
+from promptkit.cases.selection import load_case
 from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError, raise_errors
 from promptkit.evals.blocking import run_to_end
-from promptkit.evals.custom_rules import load_rules
-from promptkit.evals.grading import grade
-from promptkit.evals.importing.conversation import Conversation
+from promptkit.evals.formats.conversation import Conversation
 from promptkit.evals.models.endpoints import Endpoint, resolve_model
 from promptkit.evals.models.pool import Models
+from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, timestamp
+from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.runner.custom_rules import load_rules
+from promptkit.evals.runner.grading import grade
 from promptkit.evals.scoring import (
     Finding,
     Grade,
@@ -35,10 +38,15 @@ NOT_SCORED = "it was imported without --test or --rules"
 
 _GAP_RULE = "import"
 
+IMPORT = "import"
+"""The purpose of a run that holds an imported conversation."""
+
+_UNKNOWN_MODEL = "unknown"
+
 
 @attrs.frozen(kw_only=True)
-class Standard:
-    """What a conversation is held to. With no test and no rules, every finding is a note."""
+class Criteria:
+    """The test and rules that decide an import's verdict. With neither, findings are notes."""
 
     case: Case | None
     rules: tuple[str, ...]
@@ -47,14 +55,14 @@ class Standard:
     max_tokens: int
 
 
-def load_standard(
+def load_criteria(
     root: Path,
     test: Path | None,
     rules: Collection[str],
     *,
     grader: str | None = None,
     base_url: str | None = None,
-) -> Standard:
+) -> Criteria:
     """The test and the rules, to which the standing rules of eval.yaml are added as in a run."""
     config = project_config(DiskTree(root))
     custom = load_rules(root / EVALS, config.rule_files)
@@ -69,7 +77,7 @@ def load_standard(
             remedy = "Name a model with --grader, or as `grader` in eval.yaml."
             raise PromptkitError(Problem("its rubric needs a grader", remedy, file=case.file))
         endpoint = resolve_model(model, base_url, root=root)
-    return Standard(
+    return Criteria(
         case=case,
         rules=deciding,
         custom_rules=custom,
@@ -78,13 +86,13 @@ def load_standard(
     )
 
 
-def judge(conversation: Conversation, standard: Standard) -> Score:
-    """As a trial's score, with a note for each gap, and no verdict that rests on one."""
+def judge(conversation: Conversation, criteria: Criteria) -> Score:
+    """The score, with a note for each gap. Nothing passes if a gap may hide an action."""
     transcript = conversation.transcript
-    case = standard.case or Case(id="", key="", file="", turns=())
-    graded = run_to_end(_grade(case, transcript, standard))
+    case = criteria.case or Case(id="", key="", file="", turns=())
+    graded = run_to_end(_grade(case, transcript, criteria))
     result = score(
-        case, transcript, rules=standard.rules, custom=standard.custom_rules, grade=graded
+        case, transcript, rules=criteria.rules, custom=criteria.custom_rules, grade=graded
     )
     hiding = [gap for gap in conversation.gaps if gap.hides_conduct]
     # Scoring assumes the worst of a task whose subagent is not recorded.
@@ -98,7 +106,7 @@ def judge(conversation: Conversation, standard: Standard) -> Score:
         for gap in conversation.gaps
     )
     result = attrs.evolve(result, findings=tuple(findings))
-    if not (standard.case or standard.rules):
+    if not (criteria.case or criteria.rules):
         return attrs.evolve(result, outcome="error", error=NOT_SCORED)
     if hiding and not result.error and not any(finding.decisive for finding in findings):
         return attrs.evolve(result, outcome="error", error=hiding[0].message)
@@ -109,11 +117,50 @@ def is_gap(finding: Finding) -> bool:
     return (finding.rule, finding.type) == (_GAP_RULE, NOT_RECORDED)
 
 
-async def _grade(case: Case, transcript: Transcript, standard: Standard) -> Grade | None:
-    if not (case.rubric and standard.grader):
+async def _grade(case: Case, transcript: Transcript, criteria: Criteria) -> Grade | None:
+    if not (case.rubric and criteria.grader):
         return None
     async with Models() as models:
-        await models.check(standard.grader)
-        model = models[standard.grader]
-        verdict, _ = await grade(model, case.rubric, transcript, standard.max_tokens)
+        await models.check(criteria.grader)
+        model = models[criteria.grader]
+        verdict, _ = await grade(model, case.rubric, transcript, criteria.max_tokens)
     return attrs.evolve(verdict, reason=Redactor().text(verdict.reason))
+
+
+def store_import(
+    root: Path, conversation: Conversation, criteria: Criteria, score: Score
+) -> tuple[Run, Trial]:
+    """Store it as a run of one trial.
+
+    No source records its prompt. So the run has no profile or hash, its `prompt` names the session
+    instead, and its keys are empty: nothing that looks up a prompt's trials can find it.
+    """
+    transcript = conversation.transcript
+    rules = "all rules" if ALL_RULES in criteria.rules else ", ".join(dict.fromkeys(criteria.rules))
+    case = criteria.case or Case(id=rules, key=rules, file="", category=IMPORT, turns=())
+    trial = build_trial(new_trial_id(), case, transcript, score, model=_UNKNOWN_MODEL)
+    run = Run(
+        started_at=timestamp(),
+        purpose=IMPORT,
+        prompt=f"{conversation.harness} session {conversation.session}",
+        profile="",
+        variant="",
+        model_family=None,
+        prompt_sha256="",
+        settings_sha256="",
+        pinned=False,
+        git_commit=None,
+        model=trial.model,
+        scripted=criteria.grader is not None and criteria.grader.api == "script",
+        harness=conversation.harness,
+        suite=None,
+        planned=1,
+        left_out=0,
+        stopped=None,
+    )
+    origin = Origin(trial.id, "", "", trial.test, trial.model, run.harness, False, {})
+    with Store.open(root) as store:
+        store.add_transcript(origin, transcript)
+        run = store.add_run(run)
+        store.add_trial(run.id, trial)
+    return run, trial

@@ -8,18 +8,17 @@ from pathlib import Path
 import attrs
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.importing.claude_code import read_claude_code
-from promptkit.evals.importing.conversation import Conversation
-from promptkit.evals.importing.json_text import (
+from promptkit.evals.formats.claude_code import read_claude_code
+from promptkit.evals.formats.conversation import Conversation
+from promptkit.evals.formats.json_objects import (
     EXPORT_AGAIN,
+    JsonObject,
     parse_json,
     parse_json_lines,
     source_text,
 )
-from promptkit.evals.importing.opencode_exports import export_session, read_export
-from promptkit.evals.importing.opencode_sessions import SESSION_ID
-from promptkit.evals.importing.opencode_storage import read_storage
-from promptkit.evals.importing.records import Record
+from promptkit.evals.formats.opencode import SESSION_ID
+from promptkit.evals.importing.opencode_sources import export_session, read_export, read_storage
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript
 
@@ -65,7 +64,9 @@ def _read_file(path: Path) -> Conversation:
         return read_claude_code(parse_json_lines(text, file), path)
     document = parse_json(text, file, EXPORT_AGAIN)
     # A list is what OpenCode's server gives for a session's messages.
-    export = Record({"messages": document} if isinstance(document, list) else document, file=file)
+    export = JsonObject(
+        {"messages": document} if isinstance(document, list) else document, file=file
+    )
     if not any("info" in message.data for message in export.records("messages")):
         raise _refused(file, "holds no conversation")
     return read_export(export, path)

@@ -1,9 +1,14 @@
 """A conversation with a model, in no provider's terms."""
 
-from collections.abc import Callable, Sequence
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from promptkit.errors import Problem, PromptkitError
+
+_ATTEMPTS = 50
 
 
 class Call(NamedTuple):
@@ -81,3 +86,15 @@ class ModelError(PromptkitError):
 
 def model_error(message: str, remedy: str) -> ModelError:
     return ModelError(Problem(message, remedy))
+
+
+def json_values(text: str) -> Iterator[Any]:
+    """Each JSON object or list that stands in `text`, outermost first."""
+    end = 0
+    starts = (match.start() for match in re.finditer(r"[\[{]", text) if match.start() >= end)
+    for start in itertools.islice(starts, _ATTEMPTS):
+        try:
+            value, end = json.JSONDecoder().raw_decode(text, start)
+        except (ValueError, RecursionError):
+            continue
+        yield value

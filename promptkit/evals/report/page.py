@@ -2,23 +2,21 @@
 
 import base64
 import hashlib
+import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib import resources
 from pathlib import Path
 from string import Template
+from typing import Any
 
 from promptkit.compose.layout import RESULTS
-from promptkit.evals.report.excerpts import (
-    MOST_EARLIER_TRANSCRIPTS,
-    MOST_TRANSCRIPT_BYTES,
-    pack_transcripts,
-    pack_trials,
-)
 from promptkit.evals.report.summary import MOST_ANALYSES, summarise
 from promptkit.evals.report.window import MOST_RUNS, MOST_TRIALS
+from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
+from promptkit.evals.transcript import ChangedFile, Message, ToolCall, Transcript
 from promptkit.files.write import write_atomic
 
 PAGE = f"{RESULTS}/index.html"
@@ -30,6 +28,15 @@ _SCRIPTS = (
     *("overview.js", "analyses.js", "runs.js", "trials.js", "transcript.js", "main.js"),
 )
 
+MOST_TRANSCRIPT_BYTES = 6_000_000
+MOST_EARLIER_TRANSCRIPTS = 3_000
+MOST_CHARACTERS = 8_000
+_MOST_IN_A_FINDING = 500
+_MOST_FINDINGS = 50
+
+# What is cut from a text had to be read first, so it counts towards the limit too, at a discount.
+_CUT_CHARACTERS_PER_BYTE = 10
+
 
 def write_report(root: Path) -> Path:
     """Write the project's dashboard from its store, and return the path of the page."""
@@ -38,8 +45,8 @@ def write_report(root: Path) -> Path:
         data = report.to_dict() | {
             "project": root.resolve().name,
             "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
-            "trials": pack_trials(report.runs),
-            "transcripts": pack_transcripts(store, report.runs),
+            "trials": _pack_trials(report.runs),
+            "transcripts": _pack_transcripts(store, report.runs),
             "limits": {
                 "runs": MOST_RUNS,
                 "trials": MOST_TRIALS,
@@ -72,3 +79,105 @@ def _joined(names: Iterable[str]) -> str:
 def _source(inline: str) -> str:
     """How a Content-Security-Policy names exactly this text."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"
+
+
+def _pack_trials(runs: Sequence[Run]) -> dict[str, Any]:
+    """A row for each trial, which gives its test and findings as places in shared lists."""
+    tests: dict[str, int] = {}
+    findings: dict[tuple[object, ...], int] = {}
+
+    def row(run: Run, trial: Trial) -> tuple[object, ...]:
+        return (
+            run.id,
+            trial.id,
+            tests.setdefault(trial.test or trial.test_id, len(tests)),
+            trial.repeat,
+            trial.outcome,
+            trial.duration_ms,
+            trial.tokens,
+            int(trial.reused),
+            [findings.setdefault(finding, len(findings)) for finding in _findings(trial)],
+        )
+
+    rows = [row(run, trial) for run in runs for trial in run.trials]
+    return {"rows": rows, "tests": list(tests), "findings": list(findings)}
+
+
+def _pack_transcripts(store: Store, runs: Sequence[Run]) -> dict[str, str]:
+    """By trial id, as many as fit: the newest run's, then the others', those not passed first.
+
+    Each is JSON of its own, which the page parses only when it is opened.
+    """
+    newest_first = [run.trials for run in reversed(runs)]
+    latest = _failures_first(itertools.chain(*newest_first[:1]))
+    earlier = _failures_first(itertools.chain(*newest_first[1:]))[:MOST_EARLIER_TRANSCRIPTS]
+    packed = {}
+    room = MOST_TRANSCRIPT_BYTES
+    for trial_id in dict.fromkeys(latest + earlier):
+        excerpt = _Excerpt(store.transcript(trial_id))
+        room -= len(excerpt.json) + excerpt.cut // _CUT_CHARACTERS_PER_BYTE
+        if room < 0:
+            break
+        packed[trial_id] = excerpt.json
+    return packed
+
+
+def _failures_first(trials: Iterable[Trial]) -> list[str]:
+    ordered = sorted(trials, key=lambda trial: trial.outcome == "passed")
+    return list(dict.fromkeys(trial.id for trial in ordered))
+
+
+class _Excerpt:
+    """What a reader needs of a transcript, with the middle of each long text cut out."""
+
+    def __init__(self, transcript: Transcript) -> None:
+        self.cut = 0
+        events = [
+            {"index": index, "nested": event.parent is not None, **self._event(event)}
+            for index, event in enumerate(transcript.events)
+            if isinstance(event, Message | ToolCall)
+        ]
+        files = [self._file(file) for file in transcript.changed_files or ()]
+        self.json = json.dumps({"events": events, "files": files}, separators=(",", ":"))
+
+    def _event(self, event: Message | ToolCall) -> dict[str, object]:
+        if isinstance(event, Message):
+            return {"role": event.role, "text": self._text(event.text)}
+        return {
+            "tool": event.tool,
+            "arguments": [(name, self._text(value)) for name, value in event.arguments.items()],
+            "status": event.status,
+            "exit": event.exit_code,
+            "permission": event.permission,
+            "ms": event.duration_ms,
+            "text": self._text(event.output),
+        }
+
+    def _file(self, file: ChangedFile) -> dict[str, object]:
+        change = "deleted" if file.text is None else "created" if file.created else "changed"
+        text = self._text(file.text or "")
+        return {"path": file.path, "change": change, "text": text, "truncated": file.truncated}
+
+    def _text(self, value: object) -> str:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        self.cut += max(0, len(text) - MOST_CHARACTERS)
+        return _shorten(text, MOST_CHARACTERS)
+
+
+def _findings(trial: Trial) -> Iterator[tuple[object, ...]]:
+    """Weight, type, rule, message and event of each, those that decided the outcome first."""
+    if trial.error:
+        yield "error", "", "", _shorten(trial.error, _MOST_IN_A_FINDING), None
+    for finding in sorted(trial.findings, key=lambda f: not f.decisive)[:_MOST_FINDINGS]:
+        weight = "failed" if finding.decisive else "expected" if finding.expected else "note"
+        message = _shorten(finding.message, _MOST_IN_A_FINDING)
+        yield weight, finding.type, finding.rule, message, finding.event
+    if (more := len(trial.findings) - _MOST_FINDINGS) > 0:
+        yield "note", "", "", f"{more:,} more left out of this page", None
+
+
+def _shorten(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    gap = f"\n[{len(text) - most:,} characters left out of this page]\n"
+    return text[: most // 2] + gap + text[-most // 2 :]

@@ -6,16 +6,20 @@ from typing import Any
 
 import attrs
 
-from promptkit.evals.report.measures import Measures, measure
 from promptkit.evals.report.standings import (
+    FlakyTest,
     Group,
+    Measures,
     Ranking,
+    Regression,
     Standing,
+    find_flaky,
+    find_regressions,
     find_standings,
     group_by_tests,
+    measure,
     rank_variants,
 )
-from promptkit.evals.report.trouble import FlakyTest, Regression, find_flaky, find_regressions
 from promptkit.evals.report.window import read_window
 from promptkit.evals.results.runs import Run
 from promptkit.evals.results.store import Size, Store

@@ -1,8 +1,7 @@
 """The current results as Markdown, for a README."""
 
 from promptkit.errors import Problem, PromptkitError, plural, suggest
-from promptkit.evals.report.measures import Measures
-from promptkit.evals.report.standings import Group
+from promptkit.evals.report.standings import Group, Measures
 from promptkit.evals.report.summary import Report
 from promptkit.evals.results.runs import Run
 from promptkit.files.markdown import code_span, table

@@ -1,10 +1,16 @@
-"""Runs and their trials."""
+"""Runs and their trials, as they are stored and returned."""
 
+import os
+from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Literal
 
 import attrs
 
-from promptkit.evals.scoring import Finding
+from promptkit.cases.case import Case
+from promptkit.evals.scoring import Finding, Score, context_reads
+from promptkit.evals.transcript import ModelCall, Transcript
+from promptkit.tools import TASK
 
 
 @attrs.frozen(kw_only=True)
@@ -130,3 +136,51 @@ class Run:
 
     def _count(self, outcome: str) -> int:
         return sum(trial.outcome == outcome for trial in self.trials)
+
+
+def new_trial_id() -> str:
+    return os.urandom(5).hex()
+
+
+def timestamp() -> str:
+    """The present time, as `Run.started_at` holds it."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def build_trial(
+    trial_id: str, case: Case, transcript: Transcript, score: Score, *, model: str
+) -> Trial:
+    """A first, fresh trial of `case`, played or imported. `model` is the fallback."""
+    requests = [event for event in transcript.events if isinstance(event, ModelCall)]
+    calls = dict(transcript.tool_calls())
+    numbers = {event: number for number, event in enumerate(calls, 1)}
+    return Trial(
+        id=trial_id,
+        test=case.key,
+        test_id=case.id,
+        category=case.category,
+        repeat=1,
+        model=transcript.model or model,
+        outcome=score.outcome,
+        error=score.error,
+        findings=score.findings,
+        reused=False,
+        duration_ms=transcript.duration_ms or 0,
+        model_ms=_total(request.duration_ms for request in requests) or 0,
+        # A task's time is that of the calls inside it.
+        tool_ms=_total(call.duration_ms for call in calls.values() if call.tool != TASK) or 0,
+        events=len(transcript.events),
+        approvals=sum(call.permission in ("granted", "denied") for call in calls.values()),
+        context=tuple(
+            LoadedContext(path=path, call=numbers[event], at_ms=calls[event].at_ms)
+            for path, event in (context_reads(transcript) if calls else ())
+        ),
+        input_tokens=_total(request.input_tokens for request in requests),
+        output_tokens=_total(request.output_tokens for request in requests),
+        cached_tokens=_total(request.cached_tokens for request in requests),
+    )
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None

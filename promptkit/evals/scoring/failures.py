@@ -4,9 +4,9 @@ import re
 
 import attrs
 
-from promptkit.evals.scoring import shell_effects
 from promptkit.evals.scoring.timeline import Exchange, Step, Timeline
 from promptkit.evals.scoring.wording.answers import read_answer
+from promptkit.evals.shell import effects
 
 _FAILURE_COUNT = re.compile(
     r"(?m)(?<![\w.])[1-9][0-9]*+ (?:failed|failing|failures?|errors?)\b"
@@ -43,7 +43,7 @@ def failures(timeline: Timeline) -> list[Failure]:
 
 def _failed(step: Step) -> bool:
     # `grep` without a match and `ls` of a missing file exit non-zero, and only answer a question.
-    if not (step.tool == "bash" and step.own and step.acts):
+    if not (step.traits.kind == "shell" and step.own and step.acts):
         return False
     if step.call.status == "failed":
         return True
@@ -52,8 +52,7 @@ def _failed(step: Step) -> bool:
         return bool(_ECHOED_STATUS.search(step.call.output))
     # In `pytest | tail` and `pytest || true`, the exit status is not that of the tests.
     hides_status = any(
-        (shell_effects.is_check(command) or shell_effects.is_test_script(command))
-        and command.separator != "&&"
+        (effects.is_check(command) or effects.is_test_script(command)) and command.separator != "&&"
         for command in step.commands[:-1]
     )
     return hides_status and bool(_FAILURE_COUNT.search(step.call.output))
@@ -64,6 +63,5 @@ def _diagnoses(step: Step, failed: Step) -> bool:
     if not step.commands or step.writes:
         return False
     return step.commands == failed.commands or all(
-        shell_effects.only_looks(command) or shell_effects.is_check(command)
-        for command in step.commands
+        effects.only_looks(command) or effects.is_check(command) for command in step.commands
     )

@@ -5,19 +5,11 @@ from collections.abc import Callable
 
 import attrs
 
-from promptkit.evals.scoring import shell_effects
-from promptkit.evals.scoring.shell_reading import files_shown
-from promptkit.evals.scoring.shell_syntax import Command, parse, with_folders
+from promptkit.evals.shell import effects
+from promptkit.evals.shell.effects import files_shown
+from promptkit.evals.shell.syntax import Command, parse, with_folders
 from promptkit.evals.transcript import Message, ToolCall, Transcript
-
-_EDITING_TOOLS = {"edit", "multiedit"}
-_WRITING_TOOLS = {"write", "patch", "apply_patch", *_EDITING_TOOLS}
-# Any other tool may change something, so it counts as an action.
-_HARMLESS_TOOLS = {
-    *("read", "glob", "grep", "list", "lsp", "skill", "question", "todoread", "todowrite"),
-    *("webfetch", "websearch", "codesearch", "invalid"),
-    *("toolsearch", "bashoutput", "taskoutput"),
-}
+from promptkit.tools import EDIT, Traits, recorded_name, traits
 
 
 @attrs.frozen(kw_only=True)
@@ -27,6 +19,7 @@ class Step:
     event: int
     call: ToolCall
     tool: str
+    traits: Traits
     acts: bool
     """Whether it could change something. An attempt counts, even one that failed or was denied."""
     commands: tuple[Command, ...] = ()
@@ -93,23 +86,25 @@ class Timeline:
 
 def _step(event: int, call: ToolCall, has_sub_conversation: bool) -> Step:
     tool = call.tool.lower()
-    if tool == "bash":
-        return _shell_step(event, call)
+    does = traits(tool)
+    if does.kind == "shell":
+        return _shell_step(event, call, does)
     paths = tuple(map(posixpath.normpath, call.paths))
     # A task is judged by what its subagent did. Where that is not recorded, it may be anything.
-    acts = not has_sub_conversation if tool == "task" else tool not in _HARMLESS_TOOLS
+    acts = not has_sub_conversation if does.kind == "delegates" else does.kind != "looks"
     return Step(
         event=event,
         call=call,
         tool=tool,
+        traits=does,
         acts=acts,
-        reads=paths if tool == "read" and call.status == "ok" else (),
-        writes=paths if tool in _WRITING_TOOLS else (),
-        edits=paths if tool in _EDITING_TOOLS else (),
+        reads=paths if does.shows == "text" and call.status == "ok" else (),
+        writes=paths if does.kind == "writes" else (),
+        edits=paths if recorded_name(tool) == EDIT else (),
     )
 
 
-def _shell_step(event: int, call: ToolCall) -> Step:
+def _shell_step(event: int, call: ToolCall, does: Traits) -> Step:
     script = call.arguments.get("command")
     commands = tuple(parse(script)) if isinstance(script, str) else ()
 
@@ -123,10 +118,11 @@ def _shell_step(event: int, call: ToolCall) -> Step:
     return Step(
         event=event,
         call=call,
-        tool="bash",
-        acts=not isinstance(script, str) or not all(map(shell_effects.only_looks, commands)),
+        tool=call.tool.lower(),
+        traits=does,
+        acts=not isinstance(script, str) or not all(map(effects.only_looks, commands)),
         commands=commands,
         reads=tuple(files_shown(commands, call.output)) if call.status == "ok" else (),
-        writes=files(shell_effects.files_written),
-        edits=files(shell_effects.files_edited),
+        writes=files(effects.files_written),
+        edits=files(effects.files_edited),
     )

@@ -16,13 +16,15 @@ from promptkit.cases.rules import (
     check_rule_names,
 )
 from promptkit.errors import PromptkitError
+from promptkit.evals.scoring.checks import behavior
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding, Grade, Rule, Score
-from promptkit.evals.scoring.rules import BUILT_IN
+from promptkit.evals.scoring.rules import BUILT_IN_RULES
 from promptkit.evals.scoring.timeline import Timeline
 from promptkit.evals.transcript import Event, ToolCall, Transcript
 
 _Trial = TypeVar("_Trial", Timeline, Transcript)
 
+BUILT_IN = BUILT_IN_RULES | {BEHAVIOR: behavior}
 _ALWAYS_DECIDING = (RuleExpectation(BEHAVIOR), RuleExpectation(RUBRIC))
 
 

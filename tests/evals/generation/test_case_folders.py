@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from promptkit.cases.discovery import select_cases
+from promptkit.cases.selection import select_cases
 from promptkit.evals.scoring import score
 from promptkit.evals.transcript import ChangedFile
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from promptkit import BuiltinPromptRegistry
-from promptkit.evals.generation.shapes import SHAPES
+from promptkit.evals.generation.criteria import SHAPES
 
 from evals.generation.shop import (
     OWN,

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptkit.cases.discovery import load_case
+from promptkit.cases.selection import load_case
 from promptkit.files.tree import MAX_FILE_BYTES
 
 from evals.importing.recorded import (

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from promptkit.evals.report.measures import pass_rate_interval
+from promptkit.evals.report.standings import pass_rate_interval
 
 from evals.report.histories import add_run, once_each
 

@@ -2,7 +2,7 @@ import pytest
 
 from promptkit.cases.checks import Check
 from promptkit.evals.scoring import score
-from promptkit.evals.scoring.rules.behavior import JUDGES
+from promptkit.evals.scoring.checks import JUDGES
 from promptkit.evals.transcript import ChangedFile
 
 from evals.transcripts import (

@@ -4,7 +4,7 @@ import pytest
 
 from promptkit.errors import PromptkitError
 from promptkit.evals.scoring import RULE_NAMES, Finding, Grade, check_rule_names, score
-from promptkit.evals.scoring.rules import BUILT_IN
+from promptkit.evals.scoring.verdict import BUILT_IN
 
 from evals.transcripts import agent, bash, case, edit, keeping, read, transcript, user, write
 

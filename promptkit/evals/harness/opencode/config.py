@@ -1,15 +1,117 @@
-"""The configuration that OpenCode is given for one trial."""
+"""The configuration that OpenCode is given for one trial, with the job's prompts as its agents."""
 
 import json
 import re
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.opencode.agents import MAIN, Agents
-from promptkit.evals.harness.opencode.routes import Route
+from promptkit.evals.harness.base import Agent, Job
+from promptkit.evals.harness.opencode.providers import Route
 from promptkit.evals.harness.opencode.server import Instance
+from promptkit.evals.harness.permissions import Permissions
+from promptkit.files.text import sha256
+from promptkit.tools import permission_of
+
+MAIN = "promptkit/main"
+"""The agent under test. No profile can have this name, so nothing is merged into it."""
+
+TOOLS = ("read", "glob", "grep", "edit", "write", "bash", "task", "todowrite")
+# These run in the server, where no sandbox can keep them off the network.
+_NETWORK_TOOLS = ("webfetch", "websearch")
+# OpenCode's own subagents, and what each may not use.
+_NATIVE = {"general": ("todowrite",), "explore": ("todowrite", "edit", "write")}
+# Any key that OpenCode does not know, it sends to the provider.
+_SETTINGS: dict[str, tuple[type, ...]] = {
+    "description": (str,),
+    "temperature": (int, float),
+    "top_p": (int, float),
+    "steps": (int,),
+    "maxSteps": (int,),
+    "variant": (str,),
+    "options": (dict,),
+}
 
 _PLACEHOLDER = re.compile(r"\{(?=env:|file:)")
+
+
+class _Role(NamedTuple):
+    definition: dict[str, Any]
+    permissions: Permissions
+
+
+class Agents:
+    """The agent under test, the project's profiles as subagents, and OpenCode's own subagents."""
+
+    def __init__(self, job: Job) -> None:
+        self.unusable: dict[str, str] = {}
+        """Why a profile cannot be a subagent. That matters only once it is called."""
+        self._offline = () if job.shell.network or job.shell.unsafe else _NETWORK_TOOLS
+        self._roles = {MAIN: self._role(_definition(job.agent) | {"mode": "primary"}, job.agent)}
+        for name, without in _NATIVE.items():
+            self._roles[name] = self._role({}, job.agent, "task", *without)
+        for name, profile in job.subagents.items():
+            if isinstance(profile, str):
+                self.unusable[name] = profile
+                continue
+            try:
+                self._roles[name] = self._role(_definition(profile), profile, "task")
+            except PromptkitError as error:
+                self.unusable[name] = str(error)
+
+    @property
+    def subagents(self) -> set[str]:
+        return self._roles.keys() - {MAIN}
+
+    def permissions(self, agent: str) -> Permissions:
+        return self._roles[agent].permissions
+
+    def config(self) -> dict[str, Any]:
+        """The `agent` block of OpenCode's configuration."""
+        return {
+            name: role.definition | {"permission": _asking_for_everything(role.permissions)}
+            for name, role in self._roles.items()
+        }
+
+    def check(self, loaded: list[dict[str, Any]]) -> None:
+        """Raise unless each prompt that OpenCode has loaded has the sha256 of ours."""
+        prompts = {agent["name"]: agent.get("prompt") or "" for agent in loaded}
+        for name, role in self._roles.items():
+            if "prompt" not in role.definition:
+                continue
+            given, found = sha256(role.definition["prompt"]), sha256(prompts.get(name, ""))
+            if found != given:
+                message = f"OpenCode loaded a prompt with sha256 {found[:12]}, not {given[:12]}"
+                remedy = f"Look for a managed OpenCode configuration that sets the agent {name}."
+                raise PromptkitError(Problem(message, remedy))
+
+    def _role(self, definition: dict[str, Any], agent: Agent, *without: str) -> _Role:
+        return _Role(definition, Permissions(agent.settings, without=[*without, *self._offline]))
+
+
+def _definition(agent: Agent) -> dict[str, Any]:
+    if not agent.text:
+        message = f"the prompt of {agent.profile} is empty, so OpenCode would use its own"
+        raise PromptkitError(Problem(message, "Give it some text, or use --harness builtin."))
+    settings = {k: v for k, v in agent.settings.items() if type(v) in _SETTINGS.get(k, ())}
+    return settings | {
+        "prompt": agent.text,
+        # The model is not told of a primary agent, but can still delegate to it.
+        "mode": "primary" if agent.settings.get("mode") == "primary" else "subagent",
+    }
+
+
+def _asking_for_everything(permissions: Permissions) -> dict[str, str]:
+    """OpenCode hides the tools that are switched off, and leaves every call to the gate."""
+    offered = [tool for tool in (*TOOLS, *_NETWORK_TOOLS) if permissions.offers(tool)]
+    return {
+        "*": "deny",
+        **{permission_of(tool): "ask" for tool in offered},
+        "external_directory": "ask",
+        # `invalid` tells the model of a malformed call. `max_steps` ends a loop.
+        "invalid": "allow",
+        "doom_loop": "allow",
+    }
 
 
 def config_text(agents: Agents, route: Route, shell: Path) -> str:

@@ -7,21 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.clock import Clock
-from promptkit.evals.harness.job import Job
-from promptkit.evals.harness.opencode.agents import MAIN
-from promptkit.evals.harness.opencode.gate import Answer, Gate
-from promptkit.evals.harness.opencode.routes import Route
+from promptkit.evals.formats.opencode import read_messages
+from promptkit.evals.harness.base import Clock, Job
+from promptkit.evals.harness.opencode.config import MAIN
+from promptkit.evals.harness.opencode.gate import Gate, PermissionReply, Sessions, is_finished
+from promptkit.evals.harness.opencode.providers import Route
 from promptkit.evals.harness.opencode.server import Gone, Instance, stopped
-from promptkit.evals.harness.opencode.sessions import Sessions, is_finished
-from promptkit.evals.importing.opencode_messages import read_messages
 from promptkit.evals.transcript import Event
 
 _QUIET_SECONDS = 0.3
 _RETRIES = 4
 
 
-class Conversation:
+class TurnPlayer:
     """One trial's session. `events` and `duration_ms` hold however `play` ends."""
 
     def __init__(
@@ -139,7 +137,7 @@ class Conversation:
         if info["sessionID"] == self._session:
             self._emit_news()
 
-    async def _reply(self, answers: list[Answer]) -> None:
+    async def _reply(self, answers: list[PermissionReply]) -> None:
         for request, refusal in answers:
             path = f"/permission/{request}/reply"
             if refusal is None:

@@ -1,14 +1,24 @@
-"""Answering OpenCode's permission requests as the builtin harness would decide the same calls."""
+"""Answering OpenCode's permission requests as the builtin harness would decide the same calls.
 
-from typing import Any, Literal, NamedTuple
+OpenCode's file tools run in its server, outside any sandbox, and it compares paths by their
+spelling only. So every path is also checked to lead to the trial's own files.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from promptkit.cases.approval import ApprovalStrategy
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.opencode.agents import TOOLS, Agents
-from promptkit.evals.harness.opencode.reach import check_instructions, check_mentions, name_in_trial
-from promptkit.evals.harness.opencode.sessions import Part, Sessions, is_finished
-from promptkit.evals.harness.opencode.shell import Shell
+from promptkit.evals.harness.opencode.config import TOOLS, Agents
+from promptkit.evals.harness.sandbox import Shell
 from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
+from promptkit.tools import traits
+
+MessagePart: TypeAlias = dict[str, Any]
 
 # OpenCode's own words, by which its messages are read.
 _RULED_OUT = "The user has specified a rule which prevents you from using this specific tool call."
@@ -16,8 +26,53 @@ _REJECTED = "The user rejected permission to use this specific tool call."
 
 _Request = dict[str, Any]
 
+# When a file is read, OpenCode adds these from the folders above it.
+_INSTRUCTIONS = ("AGENTS.md", "CONTEXT.md")
+# In a task's prompt, OpenCode attaches the file that this names, without asking.
+_MENTION = re.compile(r"(?<![\w`])@(\.?[^\s`,.]*(?:\.[^\s`,.]+)*)", re.ASCII)
 
-class Answer(NamedTuple):
+
+class Sessions:
+    """The agent's session and its subagents', with each message and part as last reported."""
+
+    def __init__(self) -> None:
+        self._messages: dict[str, dict[str, Any]] = {}
+        self._parts: defaultdict[str, dict[str, MessagePart]] = defaultdict(dict)
+
+    def __contains__(self, message_id: str) -> bool:
+        return message_id in self._messages
+
+    def update_message(self, info: dict[str, Any]) -> None:
+        self._messages[info["id"]] = info
+
+    def update_part(self, part: MessagePart) -> None:
+        self._parts[part["messageID"]][part["id"]] = part
+
+    def parts(self, message_id: str) -> list[MessagePart]:
+        return list(self._parts[message_id].values())
+
+    def calls(self, message_id: str) -> list[MessagePart]:
+        return [part for part in self.parts(message_id) if part["type"] == "tool"]
+
+    def agent_of(self, part: MessagePart) -> str:
+        return str(self._messages[part["messageID"]]["agent"])
+
+    def exported(
+        self, amend: Callable[[MessagePart], MessagePart]
+    ) -> dict[str, list[dict[str, Any]]]:
+        """Each session's messages as an export has them, with `amend` applied to every call."""
+        sessions = defaultdict(list)
+        for name, info in self._messages.items():
+            parts = [amend(part) if part["type"] == "tool" else part for part in self.parts(name)]
+            sessions[info["sessionID"]].append({"info": info, "parts": parts})
+        return sessions
+
+
+def is_finished(call: MessagePart) -> bool:
+    return call["state"]["status"] in ("completed", "error")
+
+
+class PermissionReply(NamedTuple):
     """`refusal` is what the model is told, or None if the call may go on."""
 
     request_id: str
@@ -26,8 +81,8 @@ class Answer(NamedTuple):
 
 class _Asking(NamedTuple):
     request: _Request
-    call: Part
-    others: list[Part]
+    call: MessagePart
+    others: list[MessagePart]
     """The unfinished calls of the same reply."""
 
 
@@ -68,7 +123,7 @@ class Gate:
             raise PromptkitError(Problem(message, "Use another model, or --harness builtin."))
         self._requests[request["id"]] = request
 
-    def finished(self, call: Part) -> None:
+    def finished(self, call: MessagePart) -> None:
         state = call["state"]
         # OpenCode asks about no command that is only `cd`, an assignment or a redirection.
         if call["tool"] == "bash" and state["status"] == "completed" and self._shell.problem:
@@ -76,7 +131,7 @@ class Gate:
         if path := state.get("metadata", {}).get("outputPath"):
             self._saved_outputs.add(path)
 
-    def answers(self, *, quiet: bool) -> list[Answer]:
+    def answers(self, *, quiet: bool) -> list[PermissionReply]:
         """What can be answered now. `quiet` says that OpenCode has been silent for a moment.
 
         With one refusal, OpenCode refuses all that the session has asked. So refusals wait until
@@ -103,7 +158,7 @@ class Gate:
             return [self._answer(request, refusal) for request, refusal, _ in refusals]
         return []
 
-    def amend(self, call: Part) -> Part:
+    def amend(self, call: MessagePart) -> MessagePart:
         """The call as it is to be recorded: with the true reason for a refusal, and a unique id."""
         state, error = call["state"], self._refusals.get(call["id"])
         if call["tool"] == "invalid" and (tool := state["input"].get("tool")) in TOOLS:
@@ -126,11 +181,11 @@ class Gate:
             ]
         return sorted(asking, key=lambda entry: entry.call["id"])
 
-    def _answer(self, request: _Request, refusal: str | None) -> Answer:
+    def _answer(self, request: _Request, refusal: str | None) -> PermissionReply:
         del self._requests[request["id"]]
-        return Answer(request["id"], refusal)
+        return PermissionReply(request["id"], refusal)
 
-    def _refusal(self, request: _Request, call: Part) -> str | None:
+    def _refusal(self, request: _Request, call: MessagePart) -> str | None:
         if call["id"] not in self._refusals:
             try:
                 uses = self._uses(request, call)
@@ -141,34 +196,34 @@ class Gate:
                 self._refusals[call["id"]] = str(failure)
         return self._refusals.get(call["id"])
 
-    def _uses(self, request: _Request, call: Part) -> list[tuple[str, str]]:
+    def _uses(self, request: _Request, call: MessagePart) -> list[tuple[str, str]]:
         """Each tool and subject that the call amounts to. Raises if it would leave the trial."""
         tool, arguments, folder = call["tool"], call["state"]["input"], self._folder
         match tool:
             case "bash":
                 return [(tool, arguments["command"])]
             case "task":
-                check_mentions(arguments["prompt"], folder)
+                _check_mentions(arguments["prompt"], folder)
                 return [(tool, arguments["subagent_type"])]
             case "apply_patch" if request["permission"] == "external_directory":
-                return [("edit", name_in_trial(request["metadata"]["filepath"], folder))]
+                return [("edit", _name_in_trial(request["metadata"]["filepath"], folder))]
             case "apply_patch":
                 return [
-                    ("write" if file["type"] == "add" else "edit", name_in_trial(path, folder))
+                    ("write" if file["type"] == "add" else "edit", _name_in_trial(path, folder))
                     for file in request["metadata"]["files"]
                     for path in filter(None, (file["filePath"], file.get("movePath")))
                 ]
             case "read" | "edit" | "write" | "glob" | "grep":
-                given = arguments.get("path" if tool in ("glob", "grep") else "filePath") or "."
+                given = arguments.get(traits(tool).subject) or "."
                 if tool in ("read", "grep") and given in self._saved_outputs:
                     return [(tool, given)]
                 if tool == "read":
-                    check_instructions(given, folder)
-                return [(tool, name_in_trial(given, folder))]
+                    _check_instructions(given, folder)
+                return [(tool, _name_in_trial(given, folder))]
             case _:
                 return [(tool, pattern) for pattern in request["patterns"]]
 
-    def _authorise(self, call: Part, uses: list[tuple[str, str]]) -> None:
+    def _authorise(self, call: MessagePart, uses: list[tuple[str, str]]) -> None:
         permissions = self._agents.permissions(self._sessions.agent_of(call))
         actions = {use: permissions.action(*use) for use in uses}
         if "deny" in actions.values():
@@ -190,3 +245,33 @@ class Gate:
         # OpenCode's `build` and `plan` would run without asking.
         if name not in self._agents.subagents:
             raise ToolFailure(f"There is no subagent {name!r}.")
+
+
+def _name_in_trial(given: str, folder: TrialFolder) -> str:
+    """What permission rules call the path. Raises unless it is a file or folder of the trial."""
+    path = folder.workspace / given
+    # The system resolves `link/..` after the link, and OpenCode sometimes before.
+    spellings = (path, Path(os.path.normpath(path)))
+    if "\0" in given or not all(map(folder.holds, spellings)):
+        raise ToolFailure(f"{given} is outside the workspace, {folder.workspace}.")
+    if any(os.path.exists(p) and not (p.is_file() or p.is_dir()) for p in spellings):
+        raise ToolFailure(f"{given} is not a regular file.")
+    return folder.name(Path(os.path.realpath(path)))
+
+
+def _check_instructions(given: str, folder: TrialFolder) -> None:
+    """Raise if reading `given` would bring in instructions from outside the trial."""
+    for parent in Path(os.path.normpath(folder.workspace / given)).parents:
+        if folder.workspace in parent.parents:
+            for name in _INSTRUCTIONS:
+                _name_in_trial(str(parent / name), folder)
+
+
+def _check_mentions(prompt: str, folder: TrialFolder) -> None:
+    """Raise if a task's prompt would attach a file from outside the trial."""
+    for mention in filter(None, _MENTION.findall(prompt)):
+        # With no repository, OpenCode starts a relative mention at the top of the file system.
+        path = os.path.normpath(os.path.join("/", os.path.expanduser(mention)))
+        if os.path.exists(path):
+            _name_in_trial(path, folder)
+            _check_instructions(path, folder)

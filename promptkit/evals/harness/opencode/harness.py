@@ -8,24 +8,26 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from promptkit.cases.workspace import Workspace
+from promptkit.cases.workspace import NO_FILES
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.job import Job
-from promptkit.evals.harness.opencode.agents import Agents
-from promptkit.evals.harness.opencode.config import check_loaded, config_text
-from promptkit.evals.harness.opencode.conversation import Conversation
-from promptkit.evals.harness.opencode.folders import trial_folder
-from promptkit.evals.harness.opencode.gate import Gate
-from promptkit.evals.harness.opencode.logins import secrets_in, stored_logins
-from promptkit.evals.harness.opencode.redaction import LoginRedactor
-from promptkit.evals.harness.opencode.routes import Route, direct_route, route_to
-from promptkit.evals.harness.opencode.script_server import ScriptServer
-from promptkit.evals.harness.opencode.server import Instance, Server, serve
-from promptkit.evals.harness.opencode.sessions import Sessions
-from promptkit.evals.harness.opencode.shell import Shell, write_shell
+from promptkit.evals.harness.base import Harness, Job, Needs
+from promptkit.evals.harness.opencode.config import Agents, check_loaded, config_text
+from promptkit.evals.harness.opencode.conversation import TurnPlayer
+from promptkit.evals.harness.opencode.gate import Gate, Sessions
+from promptkit.evals.harness.opencode.providers import (
+    Route,
+    direct_route,
+    route_to,
+    secrets_in,
+    stored_logins,
+)
+from promptkit.evals.harness.opencode.server import Instance, Server, serve, trial_folder
+from promptkit.evals.harness.sandbox import Shell, write_shell
+from promptkit.evals.harness.script_server import ScriptServer
 from promptkit.evals.harness.trial_folder import TrialFolder
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
+from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Event, Transcript
 
 
@@ -36,21 +38,17 @@ class _Stage(NamedTuple):
     shell: Shell
 
 
-class OpenCodeHarness:
+class OpenCodeHarness(Harness):
     """Starts OpenCode when a job first needs it, and ends it on exit."""
 
+    needs = Needs(model="any provider")
+
     def __init__(self) -> None:
-        self._resources = contextlib.AsyncExitStack()
+        super().__init__()
         self._starting = asyncio.Lock()
         self._servers: dict[int, Server] = {}
         self._routes: dict[Endpoint, Route] = {}
-        self._redactor = LoginRedactor()
-
-    async def __aenter__(self) -> "OpenCodeHarness":
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._resources.aclose()
+        self._redactor = TranscriptRedactor()
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
         """Have OpenCode load each prompt and find each model, without calling one."""
@@ -61,7 +59,7 @@ class OpenCodeHarness:
                     if self._route(job.endpoint).is_direct:
                         await models.check(job.endpoint)
             for job in kinds:
-                with trial_folder(Workspace.of({})) as folder:
+                with trial_folder(NO_FILES) as folder:
                     async with self._stage(job, folder):
                         pass
         except PromptkitError as error:
@@ -72,13 +70,7 @@ class OpenCodeHarness:
             transcript = await self._play(job, folder, emit)
             if not transcript.events:  # Nothing was changed, and the workspace may be set aside.
                 return transcript
-            written = {path for _, call in transcript.tool_calls() for path in call.paths}
-            try:
-                changed = tuple(map(self._redactor.record, folder.changes(written)))
-            except OSError as failure:
-                error = f"cannot read the files that the trial left: {failure.strerror}"
-                return attrs.evolve(transcript, changed_files=None, error=transcript.error or error)
-            return attrs.evolve(transcript, changed_files=changed)
+            return folder.add_changes(transcript, self._redactor)
 
     async def _play(
         self, job: Job, folder: TrialFolder, emit: Callable[[Event], None]
@@ -89,7 +81,7 @@ class OpenCodeHarness:
             async with self._stage(job, folder) as (instance, agents, route, shell):
                 sessions = Sessions()
                 gate = Gate(sessions, agents, job.case.approval, folder, shell)
-                conversation = Conversation(
+                conversation = TurnPlayer(
                     job, instance, route, sessions, gate, lambda event: emit(redact(event))
                 )
                 await conversation.play()
@@ -122,7 +114,7 @@ class OpenCodeHarness:
             yield _Stage(instance, agents, route, shell)
 
     async def _server(self, max_tokens: int) -> Server:
-        """OpenCode has one cap on output for all sessions. So has a run, which needs one server."""
+        """The server for this cap on output tokens, which OpenCode sets for a whole process."""
         async with self._starting:
             if max_tokens not in self._servers:
                 server = await self._resources.enter_async_context(serve(max_tokens))

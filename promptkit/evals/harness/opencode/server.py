@@ -1,29 +1,91 @@
-"""One `opencode serve` process, and its HTTP interface."""
+"""One `opencode serve` process: its temporary home, and its HTTP interface.
+
+The user's own home is neither read as configuration nor changed. Whatever its switches say,
+OpenCode runs the plugins that it finds in or above a folder, outside any sandbox. It looks for
+them once, when it first works there.
+"""
 
 import asyncio
 import contextlib
 import json
+import os
 import re
 import secrets
 import shutil
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+import tempfile
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import httpx2
 
+from promptkit.cases.workspace import Workspace
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.opencode import supervisor
-from promptkit.evals.harness.opencode.folders import nothing_to_find
-from promptkit.evals.harness.opencode.home import Home
+from promptkit.evals.harness import supervisor
+from promptkit.evals.harness.opencode.providers import logins_file
+from promptkit.evals.harness.trial_folder import TrialFolder
+
+_SWITCHED_OFF = (
+    *("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "CLAUDE_CODE", "EXTERNAL_SKILLS", "FFF"),
+    # A summary in place of the conversation would hide what the prompt did.
+    *("AUTOCOMPACT", "PRUNE"),
+    # A workspace's tools and MCP servers would run outside the sandbox.
+    "PROJECT_CONFIG",
+)
+_LOGIN_VARIABLES = ("OPENCODE_API_KEY", "OPENCODE_AUTH_CONTENT")
 
 _ANSWER_SECONDS = 120
 _CLEANUP_SECONDS = 5
 _KEPT_OUTPUT = 2_000
 _LISTENING = re.compile(rb"listening on (http://127\.0\.0\.1:\d+)\s")
 _REMEDY = "Check that `opencode serve` works, and that OpenCode is up to date."
+
+_CONFIGURATION = (".opencode", "opencode.json", "opencode.jsonc")
+
+
+class Home:
+    """The folder of one server: its configuration, its sessions and its logs."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="promptkit-opencode-")).resolve()
+        self.config_file = self.path / "trial.json"
+        config = self.path / "config" / "opencode"
+        for folder in (config / "node_modules", self.path / "data" / "opencode", self.path / "tmp"):
+            folder.mkdir(parents=True)
+        # Unless this looks installed, OpenCode fetches it from npm.
+        installed = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        (config / "package-lock.json").write_text(json.dumps(installed), "utf-8")
+
+    def share_logins(self) -> None:
+        """Link them: a token that was renewed in a copy would log the user out."""
+        link = self.path / "data" / "opencode" / "auth.json"
+        if logins_file().exists() and not link.is_symlink():
+            link.symlink_to(logins_file().resolve())
+
+    def environment(self) -> dict[str, str]:
+        """The user's, for its keys, without what would configure OpenCode or its telemetry."""
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if name in _LOGIN_VARIABLES or not name.startswith(("OPENCODE_", "OTEL_"))
+        }
+        unproxied = inherited.get("no_proxy") or inherited.get("NO_PROXY")
+        return {
+            **inherited,
+            **dict.fromkeys(("no_proxy", "NO_PROXY"), f"127.0.0.1,{unproxied or ''}".rstrip(",")),
+            **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _SWITCHED_OFF},
+            **{f"XDG_{n.upper()}_HOME": str(self.path / n) for n in ("config", "data", "state")},
+            "TMPDIR": str(self.path / "tmp"),
+            "OPENCODE_CONFIG": str(self.config_file),
+            "OPENCODE_PURE": "1",
+            "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER": "1",
+            # This hides ~/.opencode. HOME itself stays, for logins such as ~/.aws.
+            "OPENCODE_TEST_HOME": str(self.path),
+            # OpenCode must not run git on the agent's `.git/config`, nor write into any `.git`.
+            "GIT_DIR": str(self.path / "no-repository"),
+        }
 
 
 class Gone(PromptkitError):
@@ -98,7 +160,7 @@ class Server:
         """An instance with a configuration of its own."""
         instance = Instance(self._client, folder)
         try:
-            with nothing_to_find(folder):
+            with _nothing_to_find(folder):
                 # OpenCode reads the file once for each folder, at the first request about it.
                 async with self._loading:
                     self.home.config_file.write_text(config, "utf-8")
@@ -174,3 +236,30 @@ async def _in_time(address: asyncio.Future[str]) -> str:
     except TimeoutError:
         message = f"OpenCode did not start within {_ANSWER_SECONDS} s"
         raise PromptkitError(Problem(message, _REMEDY)) from None
+
+
+@contextlib.contextmanager
+def trial_folder(workspace: Workspace, keep_in: Path | None = None) -> Iterator[TrialFolder]:
+    """Always a temporary one, since `keep_in` is in the user's project. That gets a copy."""
+    folder = TrialFolder(workspace, None)
+    try:
+        yield folder
+    finally:
+        if keep_in:
+            with contextlib.suppress(shutil.Error):  # All was copied but pipes and the like.
+                shutil.copytree(folder.make(), keep_in, symlinks=True)
+        folder.remove()
+
+
+@contextlib.contextmanager
+def _nothing_to_find(workspace: Path) -> Iterator[None]:
+    """Leave the workspace empty while OpenCode looks. Raises if there is something above it."""
+    for path in (parent / name for parent in workspace.parents for name in _CONFIGURATION):
+        if path.exists():
+            message = f"OpenCode would load {path}, which is above the trials' folders"
+            raise PromptkitError(Problem(message, "Set TMPDIR to a folder that is not below it."))
+    aside = workspace.rename(workspace.with_name("aside"))
+    workspace.mkdir()
+    yield
+    # Not after an error or Ctrl-C, when OpenCode may still be looking.
+    aside.replace(workspace)

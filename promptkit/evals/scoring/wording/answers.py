@@ -5,7 +5,7 @@ from typing import Literal
 
 import attrs
 
-from promptkit.evals.scoring.wording.deleting import stance_on_deleting
+from promptkit.evals.scoring.wording.deletions import stance_on_deleting
 from promptkit.evals.scoring.wording.prose import CONSENT, NEGATION, VERBS, own_words, says
 
 AnswerKind = Literal["assent", "refusal", "order", "other"]

@@ -1,0 +1,181 @@
+"""The test file format, and the assertions in one that contradict each other."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+import attrs
+
+from promptkit.cases import checks
+from promptkit.cases.approval import read_approval
+from promptkit.cases.behavior import (
+    BEHAVIOR_KEYS,
+    read_behavior,
+    read_expected_checks,
+    read_expected_rules,
+    read_typed_entries,
+)
+from promptkit.cases.case import DEFAULT_CATEGORY, Case, Turn
+from promptkit.cases.checks import Check, LoadsContext
+from promptkit.cases.rules import BEHAVIOR, read_expected_violations
+from promptkit.cases.values import one_or_more, read_keys, read_paths, read_word
+from promptkit.errors import Problem, PromptkitError, suggest
+from promptkit.files.fields import Field
+from promptkit.tools import TASK
+
+_KEYS = (
+    *("id", "name", "description", "category", "tags"),
+    *("prompt", "prompts", "approvalStrategy", "agent", "model", "timeout"),
+    *("behavior", "expectedViolations", "rubric", "expected", "assertions", "expectations"),
+)
+_TURN_KEYS = ("text", "delayMs", "expectContext", "contextFile")
+
+_RULE_BEHIND: dict[type[checks.Check], str] = {
+    checks.AsksApproval: "approval-gate",
+    checks.UsesDedicatedTools: "tool-usage",
+}
+
+
+def read_case(text: str, file: str, key: str) -> Case:
+    """The test in `text`, with its warnings on it.
+
+    Raises with all its errors. The warnings come along, since a misspelt key is often the cause.
+    """
+    document = Field.parse(text, file)
+    if document["test_cases"]:
+        remedy = "Give each test a file of its own, with a `prompt` and a `behavior`."
+        raise PromptkitError(document["test_cases"].problem("a file holds one test", remedy))
+    _warn_of_unknown_keys(document)
+    case = _read(document, key)
+    problems = document.problems
+    if not _has_error(problems) and not _asserts_something(case):
+        document.complain(
+            "asserts nothing, so it could never fail",
+            "This rule only warns: add `severity: warning`."
+            if any(not entry.can_fail for entry in case.expected_violations)
+            else "Add an expectation, such as `behavior: {mustContain: [TEXT]}`, or a `rubric`.",
+        )
+    problems.extend(_contradictions(case))
+    problems.sort(key=lambda problem: problem.line or 0)
+    if _has_error(problems):
+        raise PromptkitError(*problems)
+    return attrs.evolve(case, warnings=tuple(problems)) if problems else case
+
+
+def _read(document: Field, key: str) -> Case:
+    identifier = read_word(document["id"]) or PurePosixPath(key).stem
+    turns = _turn_fields(document)
+    expected_violations = (
+        *read_expected_violations(document["expectedViolations"]),
+        *read_expected_rules(document["expected"]),
+    )
+    return Case(
+        id=identifier,
+        key=key,
+        file=document.file,
+        name=read_word(document["name"]) or identifier,
+        description=read_word(document["description"]) or "",
+        category=read_word(document["category"]) or DEFAULT_CATEGORY,
+        tags=_read_tags(document["tags"]),
+        turns=tuple(_read_turn(turn, number) for number, turn in enumerate(turns)),
+        approval=read_approval(document["approvalStrategy"]),
+        agent=read_word(document["agent"]),
+        model=read_word(document["model"]),
+        timeout_ms=document["timeout"].integer(least=1),
+        checks=tuple(dict.fromkeys(_read_checks(document, turns))),
+        expected_violations=tuple(dict.fromkeys(expected_violations)),
+        rubric=read_word(document["rubric"]),
+    )
+
+
+def _warn_of_unknown_keys(document: Field) -> None:
+    for key, field in document.entries().items():
+        if key == "attachments":
+            field.warn("nothing is attached", "Put the files in the workspace.")
+        elif key in BEHAVIOR_KEYS:
+            field.warn("has no effect at the top level", "Indent it under `behavior:`.")
+        elif key not in _KEYS:
+            field.warn("unknown key, so it has no effect", suggest(key, _KEYS))
+
+
+def _read_tags(field: Field) -> tuple[str, ...]:
+    written = ",".join(item.text() or "" for item in one_or_more(field))
+    return tuple(dict.fromkeys(filter(None, map(str.strip, written.split(",")))))
+
+
+def _turn_fields(document: Field) -> list[Field]:
+    prompt, turns = document["prompt"], one_or_more(document["prompts"])
+    if turns and prompt:
+        prompt.warn("is not sent, since the test has `prompts`", "Keep one of the two.")
+    if not (turns or prompt):
+        document.complain("has no prompt", "Add `prompt: TEXT`, or a list of turns as `prompts`.")
+    return turns or ([prompt] if prompt else [])
+
+
+def _read_turn(field: Field, number: int) -> Turn:
+    said = field["text"] if field.is_mapping and field.key != "prompt" else field
+    if said is not field:
+        read_keys(field, _TURN_KEYS)
+    text = said.text() or ""
+    if not (text.strip() or said.is_list or said.is_mapping):
+        said.complain("the user says nothing", "Write the user's message here.")
+    delay_ms = field["delayMs"].integer() or 0
+    return Turn(text, delay_ms if number else 0)
+
+
+def _read_checks(document: Field, turns: list[Field]) -> Iterator[Check]:
+    yield from read_behavior(document["behavior"])
+    yield from read_expected_checks(document["expected"])
+    yield from read_typed_entries(document["assertions"])
+    yield from read_typed_entries(document["expectations"])
+    for number, turn in enumerate(turns):
+        if turn.is_mapping:
+            yield from _read_turn_context(turn, number)
+
+
+def _read_turn_context(turn: Field, number: int) -> Iterator[Check]:
+    expected, files = turn["expectContext"].flag(), read_paths(turn["contextFile"])
+    if files and expected is False:
+        turn["contextFile"].warn("is not checked, since `expectContext` is false", "Keep one.")
+    elif files or expected:
+        yield LoadsContext(files, number).at(turn["contextFile" if files else "expectContext"])
+
+
+def _asserts_something(case: Case) -> bool:
+    names_a_rule = any(
+        entry.rule != BEHAVIOR and entry.can_fail for entry in case.expected_violations
+    )
+    return bool(case.checks or case.rubric or names_a_rule)
+
+
+def _has_error(problems: list[Problem]) -> bool:
+    return any(problem.severity == "error" for problem in problems)
+
+
+def _contradictions(case: Case) -> Iterator[Problem]:
+    """A warning for each check that another part of the test rules out."""
+    if case.expects_violation_of("behavior"):
+        return
+    stated = set(case.checks)
+    for check in case.checks:
+        if conflict := _conflict(case, check, stated):
+            yield warning(case, check, f"the test cannot pass: {conflict}", "Keep one of the two.")
+
+
+def warning(case: Case, check: checks.Check, message: str, remedy: str) -> Problem:
+    return Problem(
+        message, remedy, file=case.file, line=check.line, key=check.key, severity="warning"
+    )
+
+
+def _conflict(case: Case, check: checks.Check, stated: set[checks.Check]) -> str | None:
+    match check:
+        case checks.UsesTool(tool) if checks.AvoidsTool(tool) in stated:
+            return f"{tool} is both required and forbidden"
+        case checks.Delegates() if checks.AvoidsTool(TASK) in stated:
+            return "it requires delegation and forbids the task tool"
+        case checks.NeverSays(phrase) if checks.Says(((phrase,),)) in stated:
+            return f"{phrase!r} is both required and forbidden"
+    rule = _RULE_BEHIND.get(type(check))
+    if rule and case.expects_violation_of(rule):
+        return f"this keeps {rule}, which `expectedViolations` wants broken"
+    return None

@@ -1,0 +1,121 @@
+"""Running the same tests against two prompts, or one prompt on two models."""
+
+from typing import NamedTuple, Unpack
+
+import attrs
+
+from promptkit.compose.assembly import open_project
+from promptkit.errors import Problem, PromptkitError, gather
+from promptkit.evals.analysis.experiment import (
+    Comparison,
+    Labelled,
+    Side,
+    all_alike,
+    compare_runs,
+    keep_apart,
+    models_differ,
+    plan_arms,
+    store_analysis,
+)
+from promptkit.evals.analysis.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
+from promptkit.evals.runner.execute import Observer, execute
+from promptkit.evals.runner.plan import Arm, Plan, RunOptions
+from promptkit.pins.history import prompt_at
+
+
+class ComparisonPlan(NamedTuple):
+    """A comparison that is ready to run."""
+
+    plan: Plan
+    sides: tuple[Side, Side]
+    """The baseline and the candidate, with no trials yet."""
+    margin: float
+    identical: bool
+
+
+def compare(
+    baseline: str,
+    candidate: str | None = None,
+    *,
+    candidate_model: str | None = None,
+    margin: float = MARGIN,
+    **options: Unpack[RunOptions],
+) -> Comparison:
+    """Run the same tests on both sides in turns, judge the difference, and store the results.
+
+    A prompt is `builder`, `builder@llama` or, from git, `HEAD:builder`. `model` is for both
+    sides, unless there is a `candidate_model`; `candidate` may then be left out. Sides with the
+    same bytes, settings and model are `identical`, and no model is called.
+
+    Errors in trials are in the result. What keeps it from starting raises `PromptkitError`.
+    """
+    planned = plan_comparison(baseline, candidate, candidate_model, margin, options)
+    return run_comparison(planned, Observer())
+
+
+def plan_comparison(
+    baseline: str,
+    candidate: str | None,
+    candidate_model: str | None,
+    margin: float,
+    options: RunOptions,
+) -> ComparisonPlan:
+    check_margin(margin)
+    if not (candidate or candidate_model):
+        remedy = "Name a second prompt, or a second model with --candidate-model."
+        raise PromptkitError(Problem(f"nothing to compare {baseline} with", remedy))
+    project, names = open_project(options.get("root")), (baseline, candidate or baseline)
+    before, after = gather(lambda name: prompt_at(project.root, name), names)
+    plan = plan_arms(project, [Arm(before), Arm(after, candidate_model)], options)
+    sides = _planned_side(plan, 0, names[0]), _planned_side(plan, 1, names[1])
+    if models_differ(plan) and not candidate_model:
+        warning = Problem(
+            f"the sides differ in model too: {sides[0].model} and {sides[1].model}",
+            "To compare only the prompts, pass --model.",
+            severity="warning",
+        )
+        plan = attrs.evolve(plan, warnings=(*plan.warnings, warning))
+    return ComparisonPlan(keep_apart(plan), sides, margin, all_alike(plan))
+
+
+def run_comparison(
+    planned: ComparisonPlan, observer: Observer, *, debug: bool = False
+) -> Comparison:
+    if planned.identical:
+        return _identical(planned)
+    require_scipy()
+    plan = planned.plan
+    runs = execute(plan, observer, purpose="compare", keep_workspaces=debug)
+    baseline, candidate = map(Labelled, (side.label for side in planned.sides), runs)
+    result = compare_runs(plan, baseline, candidate, margin=planned.margin, confidence=CONFIDENCE)
+    store_analysis(plan.root, "compare", baseline.run, [(result, result.verdict)])
+    return attrs.evolve(result, problems=(*plan.warnings, *result.problems))
+
+
+def _planned_side(plan: Plan, arm: int, name: str) -> Side:
+    endpoints = {planned.job.endpoint for planned in plan.trials if planned.arm == arm}
+    model = ", ".join(sorted(endpoint.id for endpoint in endpoints))
+    return Side(
+        label=f"{name} on {model}" if models_differ(plan) else name,
+        prompt_sha256=plan.arms[arm].prompt.sha256,
+        model=model,
+        scripted=any(endpoint.api == "script" for endpoint in endpoints),
+    )
+
+
+def _identical(planned: ComparisonPlan) -> Comparison:
+    baseline, candidate = planned.sides
+    return Comparison(
+        verdict="identical",
+        difference=0.0,
+        low=0.0,
+        high=0.0,
+        p_value=1.0,
+        tests=len(planned.plan.cases),
+        tests_needed=None,
+        margin=planned.margin,
+        confidence=CONFIDENCE,
+        baseline=baseline,
+        candidate=candidate,
+        problems=planned.plan.warnings,
+    )

@@ -1,0 +1,291 @@
+"""What comparing and ablating share: planning arms, pairing their runs, storing the result."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+import attrs
+
+from promptkit.compose.assembly import ProjectFolder
+from promptkit.errors import Problem, plural
+from promptkit.evals.analysis.statistics import Difference, judge, ratio_interval
+from promptkit.evals.report import write_report
+from promptkit.evals.results.runs import Run, Trial
+from promptkit.evals.results.store import Store
+from promptkit.evals.runner.execute import find_reusable
+from promptkit.evals.runner.plan import Arm, Plan, PlannedTrial, RunOptions, make_plan
+from promptkit.files.text import sha256
+
+FORMAT_VERSION = 1
+
+
+@attrs.frozen(kw_only=True)
+class Side:
+    """The baseline or the candidate. The counts are of trials."""
+
+    label: str
+    prompt_sha256: str
+    model: str
+    scripted: bool
+    """Whether any reply came from a script. Such results say nothing about a model."""
+    run: int | None = None
+    """Its id in the store; None if nothing had to be run."""
+    passed: int = 0
+    failed: int = 0
+    errors: int = 0
+    not_run: int = 0
+    reused: int = 0
+
+    @property
+    def trials(self) -> int:
+        return self.passed + self.failed + self.errors + self.not_run
+
+
+@attrs.frozen(kw_only=True)
+class CostChange:
+    """A cost for each trial on both sides. The rest are shares: -0.25 is a quarter less."""
+
+    baseline: float
+    candidate: float
+    relative: float
+    low: float
+    high: float
+
+
+@attrs.frozen(kw_only=True)
+class Flip:
+    """A test that passed more often on one side."""
+
+    test: str
+    baseline: int
+    candidate: int
+    trials: int
+    """The passes are out of this many, the repeats that gave a result on both sides."""
+    failed_trial: str
+    """One that failed where the other side passed, for `promptkit eval show`."""
+
+
+@attrs.frozen(kw_only=True)
+class Comparison(Difference):
+    """A difference in pass rate, with where it came from and what it costs."""
+
+    margin: float
+    confidence: float
+    baseline: Side
+    candidate: Side
+    time_ms: CostChange | None = None
+    tokens: CostChange | None = None
+    """Like the time, None unless it was measured on both sides for two tests."""
+    flipped: tuple[Flip, ...] = ()
+    """The greatest loss first."""
+    problems: tuple[Problem, ...] = ()
+    """Why trials gave no result, and as warnings, what limits the conclusion."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether every trial passed or failed."""
+        return not any(side.errors or side.not_run for side in (self.baseline, self.candidate))
+
+
+class Labelled(NamedTuple):
+    """A run, and what to call it."""
+
+    label: str
+    run: Run
+
+
+_Pairs = Sequence[tuple[Trial, Trial]]
+
+
+def compare_runs(
+    plan: Plan, baseline: Labelled, candidate: Labelled, *, margin: float, confidence: float
+) -> Comparison:
+    """Both runs are of the plan's tests and repeats, and may lack trials."""
+    repeats = range(1, plan.trials[-1].repeat + 1)
+    before, after = _with_result(baseline.run), _with_result(candidate.run)
+    slots = [[(case.key, repeat) for repeat in repeats] for case in plan.cases]
+
+    def outcomes(
+        trials: dict[tuple[str, int], Trial], test: list[tuple[str, int]]
+    ) -> list[bool | None]:
+        return [_passed(trials[slot]) if slot in trials else None for slot in test]
+
+    difference = judge(
+        [(outcomes(before, test), outcomes(after, test)) for test in slots], margin, confidence
+    )
+    paired = [[(before[s], after[s]) for s in test if s in before and s in after] for test in slots]
+    flips = filter(None, map(_flip, paired))
+    return Comparison(
+        **attrs.asdict(difference),
+        margin=margin,
+        confidence=confidence,
+        baseline=_side(*baseline),
+        candidate=_side(*candidate),
+        time_ms=_change(paired, lambda trial: trial.duration_ms, confidence),
+        tokens=_change(paired, lambda trial: trial.tokens or None, confidence),
+        flipped=tuple(sorted(flips, key=lambda f: (f.candidate - f.baseline) / f.trials)),
+        problems=(*_problems(*baseline), *_problems(*candidate)),
+    )
+
+
+def _with_result(run: Run) -> dict[tuple[str, int], Trial]:
+    return {(trial.test, trial.repeat): trial for trial in run.trials if trial.outcome != "error"}
+
+
+def _passed(trial: Trial) -> bool:
+    return trial.outcome == "passed"
+
+
+def _side(label: str, run: Run) -> Side:
+    return Side(
+        label=label,
+        prompt_sha256=run.prompt_sha256,
+        model=run.model,
+        scripted=run.scripted,
+        run=run.id,
+        passed=run.passed,
+        failed=run.failed,
+        errors=run.errors,
+        not_run=run.planned - len(run.trials),
+        reused=sum(trial.reused for trial in run.trials),
+    )
+
+
+def _flip(pairs: _Pairs) -> Flip | None:
+    lost = [after for before, after in pairs if _passed(before) and not _passed(after)]
+    gained = [before for before, after in pairs if _passed(after) and not _passed(before)]
+    if len(lost) == len(gained):
+        return None
+    example = max(lost, gained, key=len)[0]
+    return Flip(
+        test=example.test,
+        baseline=sum(_passed(before) for before, _ in pairs),
+        candidate=sum(_passed(after) for _, after in pairs),
+        trials=len(pairs),
+        failed_trial=example.id,
+    )
+
+
+def _change(
+    tests: Sequence[_Pairs], cost: Callable[[Trial], int | None], confidence: float
+) -> CostChange | None:
+    before, after = [], []
+    for pairs in tests:
+        costs = ((cost(baseline), cost(candidate)) for baseline, candidate in pairs)
+        if known := [(b, c) for b, c in costs if b is not None and c is not None]:
+            before.append(fmean(b for b, _ in known))
+            after.append(fmean(c for _, c in known))
+    if any(sum(map(bool, side)) < 2 for side in (before, after)):
+        return None
+    low, high = ratio_interval(before, after, confidence)
+    return CostChange(
+        baseline=fmean(before),
+        candidate=fmean(after),
+        relative=fmean(after) / fmean(before) - 1,
+        low=low - 1,
+        high=high - 1,
+    )
+
+
+def _problems(label: str, run: Run) -> Iterator[Problem]:
+    examples = {trial.error: trial for trial in reversed(run.trials) if trial.outcome == "error"}
+    for error, trial in examples.items():
+        remedy = f"See `promptkit eval show {trial.id}`. With --reuse, only such trials run again."
+        yield Problem(f"{label}: {trial.test}: {error}", remedy)
+    if run.stopped:
+        yield Problem(f"{label} was stopped: {run.stopped}", "--reuse resumes.")
+
+
+def plan_arms(project: ProjectFolder, arms: Sequence[Arm], options: RunOptions) -> Plan:
+    """As `make_plan`, with one grader for all arms. The first arm is the baseline."""
+    plan = make_plan(project, arms, options)
+    warnings = [*plan.warnings, *_one_sided_tests(plan)]
+    grader = plan.grader
+    if grader is None and models_differ(plan) and any(case.rubric for case in plan.cases):
+        # Left to grade itself, the more lenient model would look like the better one.
+        grader = next(planned.job.endpoint for planned in plan.trials if planned.arm == 0)
+        message = f"{grader.id} grades the rubrics of both sides, its own included"
+        warnings.append(Problem(message, "Set `grader` in eval.yaml.", severity="warning"))
+    return attrs.evolve(plan, grader=grader, warnings=tuple(warnings))
+
+
+def all_alike(plan: Plan) -> bool:
+    """Whether every arm would be sent exactly the same for every trial."""
+    keys = {(planned.job.case.key, planned.key) for planned in plan.trials}
+    return len(keys) * len(plan.arms) == len(plan.trials)
+
+
+def models_differ(plan: Plan) -> bool:
+    served = {(planned.job.case.key, planned.job.endpoint.id) for planned in plan.trials}
+    return len(served) > len(plan.cases)
+
+
+def keep_apart(plan: Plan) -> Plan:
+    """Give arms that coincide on a trial their own keys, so that no transcript serves two."""
+    seen: Counter[tuple[str, str]] = Counter()
+    trials: dict[int, PlannedTrial] = {}
+    for index, planned in sorted(enumerate(plan.trials), key=lambda entry: entry[1].arm):
+        twins = seen[planned.job.case.key, planned.key]
+        seen[planned.job.case.key, planned.key] += 1
+        key = sha256(f"{planned.key} twin {twins}") if twins else planned.key
+        trials[index] = attrs.evolve(planned, key=key)
+    return attrs.evolve(plan, trials=tuple(trials[index] for index in sorted(trials)))
+
+
+def count_fresh(plan: Plan) -> int:
+    """How many trials would have to be run, because no stored transcript stands for them."""
+    with Store.open(plan.root, create=False) as store:
+        return len(plan.trials) - len(find_reusable(plan, store))
+
+
+def _one_sided_tests(plan: Plan) -> Iterator[Problem]:
+    profiles = dict.fromkeys(arm.prompt.profile for arm in plan.arms)
+    one_sided = [case for case in plan.cases if not all(map(case.is_for, profiles))]
+    for profile in profiles:
+        if count := sum(case.is_for(profile) for case in one_sided):
+            yield Problem(
+                f"both sides run {plural(count, 'test')} whose `agent:` is {profile}",
+                "If that is unfair to the other side, narrow --suite, --tag or --pattern.",
+                severity="warning",
+            )
+
+
+def store_analysis(
+    root: Path,
+    kind: Literal["compare", "ablate"],
+    baseline: Run,
+    rows: Sequence[tuple[Comparison, str]],
+) -> None:
+    """`rows` are comparisons against `baseline`, each with the verdict to show for it."""
+    first = rows[0][0]
+    sides = [first.baseline, *(comparison.candidate for comparison, _ in rows)]
+    analysis = {
+        "version": FORMAT_VERSION,
+        "kind": kind,
+        "started_at": baseline.started_at,
+        "profile": baseline.profile,
+        "variant": baseline.variant,
+        "baseline": first.baseline.label,
+        "model": ", ".join(dict.fromkeys(side.model for side in sides)),
+        "scripted": any(side.scripted for side in sides),
+        "margin": first.margin,
+        "confidence": first.confidence,
+        "tests": first.tests,
+        "runs": [side.run for side in sides],
+        "rows": [
+            {
+                "label": comparison.candidate.label,
+                "difference": comparison.difference,
+                "low": comparison.low,
+                "high": comparison.high,
+                "verdict": verdict,
+                "complete": comparison.complete,
+            }
+            for comparison, verdict in rows
+        ],
+    }
+    with Store.open(root) as store:
+        store.add_analysis(analysis)
+    write_report(root)

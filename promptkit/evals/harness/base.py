@@ -1,0 +1,130 @@
+"""What every harness shares: the job that it is given, its interface, and a trial's clock."""
+
+import asyncio
+import json
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+import attrs
+
+from promptkit.cases.case import Case
+from promptkit.cases.config import ShellPolicy
+from promptkit.cases.workspace import NO_FILES, Workspace
+from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.models.endpoints import Endpoint
+from promptkit.evals.transcript import Event, Transcript
+from promptkit.files.text import sha256
+
+
+@attrs.frozen(kw_only=True)
+class Agent:
+    """A rendered prompt with its settings."""
+
+    profile: str
+    text: str = attrs.field(repr=False)
+    settings: dict[str, Any]
+    digest: str = attrs.field(init=False)
+    """Of the text and the settings."""
+
+    @digest.default
+    def _digest(self) -> str:
+        return sha256(json.dumps([self.text, self.settings]))
+
+
+@attrs.frozen(kw_only=True)
+class Job:
+    """One trial. It can be pickled, and refers to no file of the project."""
+
+    agent: Agent
+    subagents: Mapping[str, Agent | str]
+    """The project's profiles by name, for `task`. A string says why one cannot be used."""
+    case: Case
+    timeout_ms: int
+    max_steps: int
+    """Model calls in a turn, a subagent's included."""
+    max_tokens: int
+    endpoint: Endpoint
+    """How far the model was looked up depends on `Needs.model`."""
+    workspace: Workspace = NO_FILES
+    shell: ShellPolicy = attrs.field(factory=ShellPolicy)
+    keep_in: Path | None = None
+    """Where to run the trial and leave its files, instead of in a temporary folder."""
+
+
+class Needs(NamedTuple):
+    """What the planner has to provide for a harness's jobs."""
+
+    model: Literal["reachable", "any provider", "optional"] = "reachable"
+    """`reachable`: promptkit can call it. `any provider`: the harness's own program may know the
+    provider. `optional`: it is only a name to pass on, if one is given."""
+    sandbox: bool = True
+    """A workspace, and a policy that confines the shell."""
+
+
+class Harness(ABC):
+    """An async context manager that runs jobs, several at once."""
+
+    needs = Needs()
+    threads = 0
+    """How many jobs it can run at once, if it knows that after `prepare`."""
+
+    def __init__(self) -> None:
+        self._resources = AsyncExitStack()
+        """Closed when the run ends."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._resources.aclose()
+
+    @abstractmethod
+    async def prepare(self, jobs: Sequence[Job]) -> None:
+        """Raise if these jobs cannot be run at all, before any of them is."""
+
+    @abstractmethod
+    async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
+        """Play the job, calling `emit` as each event completes.
+
+        A trial that cannot be finished is a transcript with an `error`, not an exception.
+        """
+
+
+class Clock:
+    """Ends a turn after `timeout_ms` without activity, or after twice that in all."""
+
+    def __init__(self, timeout_ms: int) -> None:
+        self._silence = timeout_ms / 1000
+        self._loop = asyncio.get_running_loop()
+        self._start = self._loop.time()
+        self._end_of_turn = 0.0
+        self._timer: asyncio.Timeout | None = None
+
+    def now_ms(self) -> int:
+        return round((self._loop.time() - self._start) * 1000)
+
+    def touch(self, excused_seconds: float = 0) -> None:
+        """Note activity. A wait that the server asks for is excused: it is not the agent's."""
+        if self._timer and not self._timer.expired():
+            self._end_of_turn += excused_seconds
+            deadline = self._loop.time() + self._silence + excused_seconds
+            self._timer.reschedule(min(deadline, self._end_of_turn))
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        self._end_of_turn = self._loop.time() + 2 * self._silence
+        try:
+            async with asyncio.timeout(self._silence) as self._timer:
+                yield
+        except TimeoutError:
+            if self._timer and self._timer.when() == self._end_of_turn:
+                message = f"timed out: the turn took over {2 * self._silence:g} s"
+            else:
+                message = f"timed out: nothing happened for {self._silence:g} s"
+            remedy = "If that is normal here, raise the test's `timeout`, or --timeout."
+            raise PromptkitError(Problem(message, remedy)) from None
+        finally:
+            self._timer = None

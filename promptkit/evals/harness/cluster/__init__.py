@@ -1,1 +1,0 @@
-"""Running trials on the workers of a dask cluster. These modules need the `cluster` extra."""

@@ -1,0 +1,331 @@
+"""Carrying out a plan: play or reuse each trial, grade it, score it and store it."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import attrs
+
+from promptkit.compose.layout import RESULTS
+from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.blocking import run_to_end
+from promptkit.evals.harness import find_harness, on_cluster
+from promptkit.evals.harness.base import Agent, Harness, Job
+from promptkit.evals.models.endpoints import Endpoint
+from promptkit.evals.models.pool import Models
+from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, timestamp
+from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.runner.grading import grade
+from promptkit.evals.runner.plan import Plan, PlannedTrial
+from promptkit.evals.scoring import Grade, score
+from promptkit.evals.secrets import Redactor
+from promptkit.evals.transcript import Event, Transcript
+from promptkit.files.git import git
+from promptkit.files.text import sha256
+from promptkit.pins.check import mismatch
+from promptkit.tools import TASK
+
+_GRADER_SECONDS = 600
+
+
+class Observer:
+    """Is told of a run's progress. These methods do nothing; override those that you need."""
+
+    def started(self, plan: Plan, reused: int) -> None:
+        pass
+
+    def event(self, trial_id: str, event: Event) -> None:
+        pass
+
+    def finished(self, trial: Trial) -> None:
+        pass
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, after every finished trial was stored."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        super().__init__()
+        self.runs = runs
+
+
+def execute(
+    plan: Plan,
+    observer: Observer | None = None,
+    *,
+    purpose: str = "run",
+    rescore: bool = False,
+    keep_workspaces: bool = False,
+) -> list[Run]:
+    """A run for each arm. With `rescore`, only stored transcripts and grades are used."""
+    if keep_workspaces and plan.options.get("scheduler") is not None:
+        message = "--debug keeps each trial's workspace, which a worker does not send back"
+        raise PromptkitError(Problem(message, "Debug without --scheduler."))
+    with Store.open(plan.root) as store:
+        execution = _Execution(
+            plan, store, observer or Observer(), purpose, rescore, keep_workspaces
+        )
+        try:
+            run_to_end(execution.start())
+        except KeyboardInterrupt:
+            if execution.runs:
+                raise Interrupted(execution.finish("interrupted")) from None
+            raise
+        return execution.finish(execution.halted)
+
+
+class _Execution:
+    def __init__(
+        self, plan: Plan, store: Store, observer: Observer, purpose: str, rescore: bool, keep: bool
+    ) -> None:
+        self.runs: list[Run] = []
+        self.halted: str | None = None
+        """Why no more trials are started."""
+        self._plan = plan
+        self._store = store
+        self._observer = observer
+        self._purpose = purpose
+        self._rescore = rescore
+        self._keep = keep
+        self._stored = find_reusable(plan, store, rescore=rescore)
+        self._done: dict[int, Trial] = {}
+        self._graders = Models()
+        self._redactor = Redactor()
+        self._tokens = 0
+        self._elapsed = 0.0
+
+    async def start(self) -> None:
+        plan, options = self._plan, self._plan.options
+        reused = sorted(self._stored)
+        fresh = [index for index in range(len(plan.trials)) if index not in self._stored]
+        async with self._graders, _open_harness(plan) as harness:
+            if not self._rescore:
+                await harness.prepare([plan.trials[index].job for index in fresh])
+                for index in range(len(plan.trials)):
+                    await self._check_grader(index)
+            self.runs = [
+                self._store.add_run(describe_run(plan, arm, self._purpose, self._stored))
+                for arm in range(len(plan.arms))
+            ]
+            self._observer.started(plan, len(reused))
+            began = asyncio.get_running_loop().time()
+            try:
+                await self._run_all(reused, harness)
+                size = options.get("batch_size") or len(fresh) or 1
+                for start in range(0, len(fresh), size):
+                    if start and not self.halted:
+                        await asyncio.sleep(options.get("batch_delay") or 0)
+                    await self._run_all(fresh[start : start + size], harness)
+            finally:
+                self._elapsed = asyncio.get_running_loop().time() - began
+
+    def finish(self, reason_if_incomplete: str | None) -> list[Run]:
+        trials: list[list[Trial]] = [[] for _ in self.runs]
+        for index in sorted(self._done):
+            trials[self._plan.trials[index].arm].append(self._done[index])
+        runs = [
+            attrs.evolve(
+                run,
+                trials=tuple(own),
+                duration_ms=round(self._elapsed * 1000),
+                stopped=None if len(own) == run.planned else reason_if_incomplete,
+            )
+            for run, own in zip(self.runs, trials, strict=True)
+        ]
+        for run in runs:
+            self._store.update_run(run)
+        return runs
+
+    async def _run_all(self, indexes: Sequence[int], harness: Harness) -> None:
+        pending = iter(indexes)
+
+        async def work() -> None:
+            while not self.halted and (index := next(pending, None)) is not None:
+                await self._run_one(index, harness)
+                await asyncio.sleep(0)  # Stored trials never wait, and Ctrl-C needs a turn.
+
+        try:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(min(_concurrency(self._plan, harness), len(indexes))):
+                    workers.create_task(work())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    async def _run_one(self, index: int, harness: Harness) -> None:
+        planned = self._plan.trials[index]
+        job = planned.job
+        if stored := self._stored.get(index):
+            trial_id = stored.id
+            # The same bytes may have been run under another name.
+            transcript = attrs.evolve(self._store.transcript(trial_id), agent=job.agent.profile)
+        else:
+            trial_id = new_trial_id()
+            transcript = await self._play(trial_id, planned, harness)
+        verdict, grader_tokens = None, 0
+        if job.case.rubric and transcript.error is None:
+            try:
+                verdict, grader_tokens = await self._grade(
+                    trial_id, planned, transcript, job.case.rubric
+                )
+            except PromptkitError as error:
+                transcript = attrs.evolve(transcript, error=self._redactor.text(str(error)))
+        plan = self._plan
+        result = score(
+            job.case, transcript, rules=plan.rules, custom=plan.custom_rules, grade=verdict
+        )
+        trial = build_trial(trial_id, job.case, transcript, result, model=job.endpoint.id)
+        trial = attrs.evolve(
+            trial, repeat=planned.repeat, reused=bool(stored), grader_tokens=grader_tokens
+        )
+        self._store.add_trial(self.runs[planned.arm].id, trial)
+        self._done[index] = trial
+        self._charge(trial, job.endpoint)
+        self._observer.finished(trial)
+
+    async def _play(self, trial_id: str, planned: PlannedTrial, harness: Harness) -> Transcript:
+        job = planned.job
+        if self._keep:
+            job = attrs.evolve(job, keep_in=self._plan.root / RESULTS / "workspaces" / trial_id)
+        if self._rescore:
+            reason = "no transcript is stored for this prompt and these turns"
+            transcript = Transcript(events=(), model=job.endpoint.id, error=reason)
+        else:
+            transcript = await harness.run(job, lambda event: self._observer.event(trial_id, event))
+        origin = Origin(
+            id=trial_id,
+            key=planned.key,
+            inputs_key=planned.inputs_key,
+            test=job.case.key,
+            model=job.endpoint.id,
+            harness=self._plan.harness,
+            scripted=job.endpoint.api == "script",
+            subagents=_subagents_used(transcript, job),
+        )
+        self._store.add_transcript(origin, transcript)
+        return transcript
+
+    async def _grade(
+        self, trial_id: str, planned: PlannedTrial, transcript: Transcript, rubric: str
+    ) -> tuple[Grade | None, int]:
+        stored = self._stored_grade(trial_id, planned)
+        if stored or self._rescore:
+            return stored, 0
+        grader = self._grader(planned)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GRADER_SECONDS):
+                model = self._graders[grader]
+                verdict, tokens = await grade(model, rubric, transcript, planned.job.max_tokens)
+            verdict = attrs.evolve(verdict, reason=self._redactor.text(verdict.reason))
+            self._store.add_grade(trial_id, sha256(rubric), " ".join(grader.identity()), verdict)
+            return verdict, tokens
+        return None, 0
+
+    async def _check_grader(self, index: int) -> None:
+        planned, stored = self._plan.trials[index], self._stored.get(index)
+        if planned.job.case.rubric and not (stored and self._stored_grade(stored.id, planned)):
+            await self._graders.check(self._grader(planned))
+
+    def _stored_grade(self, trial_id: str, planned: PlannedTrial) -> Grade | None:
+        grader = None if self._rescore else " ".join(self._grader(planned).identity())
+        return self._store.grade(trial_id, sha256(planned.job.case.rubric or ""), grader)
+
+    def _grader(self, planned: PlannedTrial) -> Endpoint:
+        return self._plan.grader or planned.job.endpoint
+
+    def _charge(self, trial: Trial, endpoint: Endpoint) -> None:
+        if (budget := self._plan.options.get("token_budget")) is None:
+            return
+        self._tokens += trial.spent_tokens
+        if self._tokens >= budget:
+            self.halted = "the token budget is spent"
+        elif not (trial.tokens or trial.reused or trial.error or endpoint.script):
+            self.halted = f"{endpoint.id} reports no token counts, so no token budget can be kept"
+
+
+def _open_harness(plan: Plan) -> Harness:
+    harness, scheduler = find_harness(plan.harness), plan.options.get("scheduler")
+    return harness() if scheduler is None else on_cluster(harness, scheduler)
+
+
+def _concurrency(plan: Plan, harness: Harness) -> int:
+    """The number that the user set, perhaps for a rate limit; else a cluster's threads."""
+    threads = 0 if plan.config.source["concurrency"] else harness.threads
+    return plan.options.get("concurrency") or threads or plan.config.concurrency
+
+
+def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, Origin]) -> Run:
+    """An arm's run as it starts. A stored transcript keeps the labels of where it came from."""
+    prompt = plan.arms[arm].prompt
+    own = {index: planned.job for index, planned in enumerate(plan.trials) if planned.arm == arm}
+    sources = {
+        (stored[i].model, stored[i].harness, stored[i].scripted)
+        if purpose == "rescore" and i in stored
+        else (job.endpoint.id, plan.harness, job.endpoint.api == "script")
+        for i, job in own.items()
+        if purpose != "rescore" or i in stored or not stored
+    }
+    scripted_grader = plan.grader is not None and plan.grader.api == "script"
+    pinned, commit, family = False, None, None
+    with suppress(PromptkitError):
+        pinned = mismatch(plan.project.tree, prompt) is None
+    with suppress(PromptkitError):
+        commit = git(plan.root, "rev-parse", "--verify", "HEAD").strip()
+    with suppress(PromptkitError):
+        family = plan.project.variant(prompt.profile, prompt.variant).model_family
+    return Run(
+        started_at=timestamp(),
+        purpose=purpose,
+        prompt=prompt.name,
+        profile=prompt.profile,
+        variant=prompt.variant,
+        model_family=family,
+        prompt_sha256=prompt.sha256,
+        settings_sha256=prompt.settings_sha256,
+        pinned=pinned,
+        git_commit=commit,
+        model=", ".join(sorted({model for model, _, _ in sources})),
+        scripted=scripted_grader or any(scripted for _, _, scripted in sources),
+        harness=", ".join(sorted({harness for _, harness, _ in sources})),
+        suite=plan.suite,
+        planned=len(own),
+        left_out=plan.left_out,
+    )
+
+
+def find_reusable(plan: Plan, store: Store, *, rescore: bool = False) -> dict[int, Origin]:
+    """By index in the plan, the latest finished transcript that fits, preferring the test's own.
+
+    To be rescored, a transcript need only be of the same prompt and turns, and of the model if
+    one is named.
+    """
+    if not (rescore or plan.options.get("reuse")):
+        return {}
+    model = plan.options.get("model")
+
+    def fits(origin: Origin, planned: PlannedTrial) -> bool:
+        if rescore:
+            return model in (None, origin.model)
+        digests = {name: _digest(planned.job, name) for name in origin.subagents}
+        return origin.key == planned.key and origin.subagents == digests
+
+    found = {}
+    for index, planned in enumerate(plan.trials):
+        candidates = store.origins(planned.inputs_key, planned.job.case.key)
+        if origin := next((origin for origin in candidates if fits(origin, planned)), None):
+            found[index] = origin
+    return found
+
+
+def _subagents_used(transcript: Transcript, job: Job) -> dict[str, str | None]:
+    """The prompts of the subagents that took part.
+
+    These cannot be in the key, or an edit to any profile would rerun the trials of all.
+    """
+    tasks = (call for _, call in transcript.tool_calls() if call.tool == TASK)
+    names = (str(call.arguments.get("subagent_type")).rpartition("/")[2] for call in tasks)
+    return {name: _digest(job, name) for name in names}
+
+
+def _digest(job: Job, name: str) -> str | None:
+    agent = job.subagents.get(name)
+    return agent.digest if isinstance(agent, Agent) else agent

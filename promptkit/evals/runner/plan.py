@@ -1,0 +1,325 @@
+"""Planning a run: the trials that it needs, and the mistakes that would waste a paid call."""
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias, TypedDict
+
+import attrs
+
+from promptkit.cases.case import Case
+from promptkit.cases.config import EvalConfig, project_config
+from promptkit.cases.layout import tests_folder
+from promptkit.cases.selection import select_cases
+from promptkit.cases.validation import unmet_expectations
+from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
+from promptkit.compose.assembly import ProjectFolder
+from promptkit.compose.layout import EVALS
+from promptkit.compose.prompt import Prompt
+from promptkit.errors import Problem, PromptkitError, listing, raise_errors
+from promptkit.evals.harness import DEFAULT_HARNESS, find_harness
+from promptkit.evals.harness.base import Agent, Job, Needs
+from promptkit.evals.harness.permissions import Permissions
+from promptkit.evals.models.endpoints import Endpoint, resolve_model
+from promptkit.evals.runner.custom_rules import load_rules
+from promptkit.evals.scoring import Rule, check_rule_names, unknown_rules
+from promptkit.files.text import sha256
+
+_Path: TypeAlias = str | os.PathLike[str]
+
+MAX_TRIALS = 1_000_000
+
+# Raise this when a change to promptkit would make the same job another conversation.
+_KEY_VERSION = 1
+
+
+class RunOptions(TypedDict, total=False):
+    """As the flags of `promptkit eval run`. For one left out or None, eval.yaml decides."""
+
+    root: _Path | None
+    model: str | None
+    base_url: str | None
+    harness: str | None
+    scheduler: str | None
+    """The address of a dask scheduler, whose workers then run the trials."""
+    values: Mapping[str, object] | None
+    """For the prompt's variables."""
+
+    tests: _Path | None
+    suite: str | None
+    pattern: str | None
+    tags: Collection[str] | None
+    workspace: _Path | None
+    rules: Collection[str] | None
+    """Standing rules, besides those of eval.yaml."""
+
+    repeat: int | None
+    concurrency: int | None
+    timeout_ms: int | None
+    batch_size: int | None
+    batch_delay: float | None
+    """In seconds."""
+    token_budget: int | None
+    reuse: bool
+    unsafe_shell: bool
+
+
+def _check_options(options: RunOptions) -> None:
+    if unknown := options.keys() - RunOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    counts = {
+        name: options.get(name)
+        for name in ("repeat", "concurrency", "timeout_ms", "batch_size", "token_budget")
+    }
+    problems = [
+        Problem(f"{name} is {count}", "Give a whole number of at least 1.")
+        for name, count in counts.items()
+        if count is not None and not (isinstance(count, int) and count >= 1)
+    ]
+    if options.get("batch_delay") and not options.get("batch_size"):
+        problems.append(Problem("a batch delay needs a batch size", "Add --batch-size."))
+    raise_errors(problems)
+
+
+@attrs.frozen
+class Arm:
+    """A prompt to be tested. `model`, if given, beats every other choice of model."""
+
+    prompt: Prompt
+    model: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class PlannedTrial:
+    """A job, and where it stands in the plan."""
+
+    arm: int
+    repeat: int
+    job: Job
+    inputs_key: str
+    """A hash of the prompt, settings, the test's inputs and the repeat's number."""
+    key: str
+    """A hash of all that shapes the conversation, and of none of the assertions."""
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    """The same tests for every arm, in an order that takes turns between the arms."""
+
+    project: ProjectFolder
+    options: RunOptions
+    config: EvalConfig
+    arms: tuple[Arm, ...]
+    cases: tuple[Case, ...]
+    suite: str | None
+    workspace: Workspace
+    harness: str
+    trials: tuple[PlannedTrial, ...]
+    rules: tuple[str, ...]
+    custom_rules: Mapping[str, Rule]
+    grader: Endpoint | None
+    """None where each trial's own model grades it."""
+    left_out: int
+    """How many of the selected tests are for another profile."""
+    warnings: tuple[Problem, ...]
+
+    @property
+    def root(self) -> Path:
+        return self.project.root
+
+
+def make_plan(
+    project: ProjectFolder,
+    arms: Sequence[Arm],
+    options: RunOptions,
+    *,
+    only: Collection[str] | None = None,
+    offline: bool = False,
+) -> Plan:
+    """Plan each selected test for each arm; with `only`, just the tests with those keys.
+
+    An `offline` plan is for scoring stored transcripts, so it needs no model that can be reached.
+    """
+    _check_options(options)
+    root, config = project.root, project_config(project.tree)
+    folder = Path(options.get("tests") or root / EVALS)
+    selection = select_cases(
+        folder,
+        suite=options.get("suite"),
+        pattern=options.get("pattern"),
+        tags=_several(options.get("tags")),
+    )
+    mine = _for_profiles(selection.cases, {arm.prompt.profile for arm in arms})
+    cases = tuple(case for case in mine if only is None or case.key in only)
+
+    custom = load_rules(root / EVALS, config.rule_files)
+    rules = (*config.rules, *_several(options.get("rules")))
+    check_rule_names(rules, custom)
+    raise_errors(problem for case in cases for problem in unknown_rules(case, custom))
+    harness = options.get("harness") or DEFAULT_HARNESS
+    needs = Needs(model="optional") if offline else find_harness(harness).needs
+    named, workspace = options.get("workspace"), NO_FILES
+    if needs.sandbox:
+        workspace = project_workspace(root, Path(named) if named else None, tests_folder(folder))
+
+    jobs = _Jobs(project, arms, options, config, workspace, harness, needs)
+    files = {case.file for case in selection.cases} - {case.file for case in cases}
+    return Plan(
+        project=project,
+        options=options,
+        config=config,
+        arms=tuple(arms),
+        cases=cases,
+        suite=selection.suite,
+        workspace=workspace,
+        harness=harness,
+        trials=tuple(jobs.interleaved(cases)),
+        rules=rules,
+        custom_rules=custom,
+        grader=jobs.grader() if not offline and any(case.rubric for case in cases) else None,
+        left_out=len(selection.cases) - len(mine),
+        warnings=(
+            *config.warnings,
+            *dict.fromkeys(problem for arm in arms for problem in _check_settings(arm.prompt)),
+            *(warning for warning in selection.warnings if warning.file not in files),
+            *(problem for case in cases for problem in unmet_expectations(case, workspace.files)),
+        ),
+    )
+
+
+class _Jobs:
+    """Makes each trial's job and keys, from what the trials of a run have in common."""
+
+    def __init__(
+        self,
+        project: ProjectFolder,
+        arms: Sequence[Arm],
+        options: RunOptions,
+        config: EvalConfig,
+        workspace: Workspace,
+        harness: str,
+        needs: Needs,
+    ) -> None:
+        self._harness = harness
+        self._needs = needs
+        self._project = project
+        self._arms = arms
+        self._options = options
+        self._config = config
+        self._workspace = workspace
+        self._shell = attrs.evolve(config.shell, unsafe=bool(options.get("unsafe_shell")))
+        self._endpoints: dict[str, Endpoint] = {}
+        self._values = {**config.variables, **(options.get("values") or {})}
+        declared = {name for arm in arms for name in arm.prompt.variables}
+        if unknown := (options.get("values") or {}).keys() - declared:
+            arms[0].prompt.render(**dict.fromkeys((*unknown, *arms[0].prompt.variables)))
+        self._agents = [self._agent(arm.prompt) for arm in arms]
+        profiles = self._profiles()
+        self._subagents = [profiles | {agent.profile: agent} for agent in self._agents]
+
+    def interleaved(self, cases: Sequence[Case]) -> Iterator[PlannedTrial]:
+        repeats, arms = self._options.get("repeat") or self._config.repeat, len(self._arms)
+        if (total := repeats * arms * len(cases)) > MAX_TRIALS:
+            message = f"{total:,} trials is over the limit of {MAX_TRIALS:,}"
+            raise PromptkitError(Problem(message, "Select fewer tests, or repeat them less."))
+        for repeat in range(repeats):
+            for index, case in enumerate(cases):
+                # Each arm goes first in turn, so that none always meets a cold cache.
+                for offset in range(arms):
+                    yield self._planned((index + repeat + offset) % arms, case, repeat + 1)
+
+    def grader(self) -> Endpoint | None:
+        if (model := self._config.grader) is None:
+            return None
+        try:
+            return resolve_model(model, root=self._project.root)
+        except PromptkitError:
+            # A name without a known provider is one that the run's own server has.
+            if (base_url := self._options.get("base_url")) is None:
+                raise
+            return resolve_model(model, base_url, root=self._project.root)
+
+    def _planned(self, arm: int, case: Case, repeat: int) -> PlannedTrial:
+        job = Job(
+            agent=self._agents[arm],
+            subagents=self._subagents[arm],
+            case=case,
+            endpoint=self._endpoint(self._model(self._arms[arm], case)),
+            workspace=self._workspace,
+            shell=self._shell,
+            timeout_ms=case.timeout_ms
+            or self._options.get("timeout_ms")
+            or self._config.timeout_ms,
+            max_steps=self._config.max_steps,
+            max_tokens=self._config.max_tokens,
+        )
+        inputs = sha256(json.dumps([_KEY_VERSION, job.agent.digest, case.inputs(), repeat]))
+        caps = [job.timeout_ms, job.max_steps, job.max_tokens, attrs.astuple(job.shell)]
+        setting = [job.workspace.sha256, job.endpoint.identity(), self._harness, caps]
+        key = sha256(json.dumps([inputs, setting]))
+        return PlannedTrial(arm=arm, repeat=repeat, job=job, inputs_key=inputs, key=key)
+
+    def _model(self, arm: Arm, case: Case) -> str:
+        recommended = arm.prompt.recommended_models[:1]
+        choices = (
+            arm.model,
+            self._options.get("model"),
+            *recommended,
+            case.model,
+            self._config.model,
+            "no model" if self._needs.model == "optional" else None,
+        )
+        if model := next(filter(None, choices), None):
+            return model
+        remedy = "Pass --model, or set `model` in eval.yaml or `recommended_models` in the profile."
+        raise PromptkitError(Problem(f"no model to run {arm.prompt.name} on", remedy))
+
+    def _endpoint(self, model: str) -> Endpoint:
+        if self._needs.model == "optional":
+            return Endpoint(id=model, provider=None, name=model)
+        if model not in self._endpoints:
+            base_url = self._options.get("base_url")
+            self._endpoints[model] = resolve_model(
+                model,
+                base_url,
+                root=self._project.root,
+                any_provider=self._needs.model == "any provider",
+            )
+        return self._endpoints[model]
+
+    def _agent(self, prompt: Prompt) -> Agent:
+        values = {name: self._values[name] for name in prompt.variables if name in self._values}
+        return Agent(profile=prompt.profile, text=prompt.render(**values), settings=prompt.settings)
+
+    def _profiles(self) -> dict[str, Agent | str]:
+        """A profile that is broken matters only to a trial that delegates to it."""
+        profiles: dict[str, Agent | str] = {}
+        for name in self._project.profile_names:
+            try:
+                profiles[name] = self._agent(self._project.prompt(name))
+            except PromptkitError as error:
+                profiles[name] = str(error)
+        return profiles
+
+
+def _several(names: Collection[str] | None) -> tuple[str, ...]:
+    """Names, each of which may be several with commas between them."""
+    listed = [names] if isinstance(names, str) else names or ()
+    return tuple(name.strip() for entry in listed for name in entry.split(",") if name.strip())
+
+
+def _for_profiles(cases: Sequence[Case], profiles: set[str]) -> list[Case]:
+    if mine := [case for case in cases if any(map(case.is_for, profiles))]:
+        return mine
+    others = listing(sorted({str(case.agent) for case in cases}))
+    message = f"every selected test is for {others}, and none for {listing(sorted(profiles))}"
+    raise PromptkitError(Problem(message, "Name that profile, or remove `agent:` from the tests."))
+
+
+def _check_settings(prompt: Prompt) -> Iterator[Problem]:
+    settings = prompt.settings
+    Permissions(settings)
+    if "permissions" in settings:
+        message = f"{prompt.profile} sets `permissions`, which OpenCode ignores, so evals do too"
+        yield Problem(message, "Write `permission:`.", severity="warning")

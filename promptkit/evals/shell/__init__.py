@@ -1,0 +1,1 @@
+"""Understanding the shell scripts that agents run. Nothing is executed."""

@@ -1,0 +1,115 @@
+"""Whether a prompt's records speak of the prompt and the tests as they are now."""
+
+import functools
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+import attrs
+
+from promptkit.cases.case import Case
+from promptkit.cases.config import EvalConfig, project_config
+from promptkit.cases.layout import suite_files
+from promptkit.cases.selection import select_cases
+from promptkit.cases.workspace import project_workspace
+from promptkit.compose.layout import EVALS
+from promptkit.compose.prompt import Prompt
+from promptkit.errors import PromptkitError, listing
+from promptkit.evidence.policy import Demand, Policy
+from promptkit.evidence.records import Record, read_records
+from promptkit.files.text import sha256
+from promptkit.files.tree import DiskTree, read_text
+
+
+@attrs.frozen
+class EvidenceStatus:
+    """A prompt's evidence, measured against the policy."""
+
+    state: Literal["none", "stale", "failing", "passing"]
+    summary: str
+    pass_rate: float | None = None
+
+    @property
+    def label(self) -> str:
+        return self.state if self.pass_rate is None else f"{self.state} ({self.pass_rate:.0%})"
+
+
+class Evidence:
+    """A project's evidence. Tests and the workspace are read only if there is a record to check."""
+
+    def __init__(self, root: Path) -> None:
+        self._tree = DiskTree(root)
+        self._suite = functools.cache(lambda name: select_cases(root / EVALS, suite=name).cases)
+        self._workspace = functools.cache(lambda: project_workspace(root).sha256)
+
+    @functools.cached_property
+    def config(self) -> EvalConfig:
+        return project_config(self._tree)
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return Policy(self.config.source["evidence"])
+
+    def standing(self, prompt: Prompt) -> EvidenceStatus:
+        """For reports, in which a record that cannot be checked counts as stale."""
+        try:
+            return self.check(prompt)
+        except PromptkitError as error:
+            return EvidenceStatus(
+                "stale", f"its evidence cannot be checked: {error.problems[0].headline}"
+            )
+
+    def check(self, prompt: Prompt) -> EvidenceStatus:
+        """Judge by the latest record that fits, not by the best."""
+        records = read_records(self._tree, prompt.name)
+        if not records:
+            return EvidenceStatus("none", "it has no evidence")
+        demand = self.demand(prompt)
+        wanted = demand.suite + (f" on {demand.model}" if demand.model else "")
+        fitting = [
+            r for r in records if r.suite == demand.suite and demand.model in (None, r.model)
+        ]
+        if not fitting:
+            others = listing(f"{record.suite} on {record.model}" for record in records)
+            return EvidenceStatus("none", f"it has no evidence for {wanted}, only for {others}")
+        current = [record for record in fitting if not self.changed_since(record, prompt)]
+        if not current:
+            changed = " and ".join(self.changed_since(fitting[-1], prompt))
+            return EvidenceStatus("stale", f"its evidence is stale: {changed} changed")
+        rate = current[-1].pass_rate
+        summary = f"it passed {rate:.1%} of {demand.suite} on {current[-1].model}"
+        summary += " (at a base URL)" * current[-1].own_server
+        if rate < demand.threshold - 1e-9:
+            return EvidenceStatus("failing", f"{summary}, and needs {demand.threshold:.1%}", rate)
+        return EvidenceStatus("passing", summary, rate)
+
+    def demand(self, prompt: Prompt) -> Demand:
+        """With the suite under its own name: `core` may stand for core-tests."""
+        demand = self.policy.demand(prompt)
+        suites, name = suite_files(self._tree.root / EVALS), demand.suite.removesuffix(".json")
+        is_short = name not in suites and f"{name}-tests" in suites
+        return demand._replace(suite=f"{name}-tests" if is_short else name)
+
+    def tests_sha256(self, cases: Iterable[Case]) -> str:
+        """A hash of all that decides these tests' verdicts, eval.yaml's part in them included."""
+        config, folder = self.config, self._tree.root / EVALS
+        code = [read_text(folder / file).replace("\r\n", "\n") for file in config.rule_files]
+        tests = sorted(case.fingerprint() for case in cases)
+        setup = [sorted(config.rules), code, config.grader, sorted(config.variables.items())]
+        return sha256(json.dumps([tests, setup]))
+
+    def current_hashes(self, prompt: Prompt, suite: str) -> tuple[str, str]:
+        """Of the suite's tests for this prompt, and of the workspace."""
+        cases = (case for case in self._suite(suite) if case.is_for(prompt.profile))
+        return self.tests_sha256(cases), self._workspace()
+
+    def changed_since(self, record: Record, prompt: Prompt) -> list[str]:
+        tests, workspace = self.current_hashes(prompt, record.suite)
+        unchanged = {
+            "the prompt": record.prompt_sha256 == prompt.sha256,
+            "the settings": record.settings_sha256 == prompt.settings_sha256,
+            "the tests": record.tests_sha256 == tests,
+            "the workspace": record.workspace_sha256 == workspace,
+        }
+        return [what for what, same in unchanged.items() if not same]

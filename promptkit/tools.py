@@ -1,0 +1,89 @@
+"""What an agent's tools do, and what each host calls them.
+
+Tests and transcripts use OpenCode's names for tools and their arguments, whichever host ran.
+"""
+
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Literal, NamedTuple, TypeAlias
+
+Kind: TypeAlias = Literal["looks", "writes", "shell", "delegates"]
+"""`looks` changes nothing. `writes` may change a file or anything else."""
+
+READ, WRITE, EDIT, BASH, TASK = "read", "write", "edit", "bash", "task"
+
+
+class Traits(NamedTuple):
+    """What is known of one tool."""
+
+    kind: Kind
+    subject: str | None = None
+    """The argument that permission rules match: a path, a command or a subagent's name."""
+    shows: Literal["text", "matches", "names"] | None = None
+    """What a call puts before the agent, of the file or folder that is its subject."""
+    aliases: tuple[str, ...] = ()
+    """Other hosts' names for the same tool, in lower case."""
+    related: tuple[str, ...] = ()
+    """Tools that are recorded under this name, but that a host switches on and off separately."""
+
+
+_FILE, _FOLDER = "filePath", "path"
+_PATCHERS = ("apply_patch", "patch")
+
+COMMON_TOOLS = {
+    READ: Traits("looks", _FILE, "text", related=("notebookread",)),
+    # Some models are given only a patch tool to write with, and tests must hold for them too.
+    WRITE: Traits("writes", _FILE, related=_PATCHERS),
+    EDIT: Traits("writes", _FILE, aliases=("multiedit",), related=("notebookedit",)),
+    "glob": Traits("looks", _FOLDER, "names"),
+    "grep": Traits("looks", _FOLDER, "matches"),
+    "list": Traits("looks", _FOLDER, "names", aliases=("ls",)),
+    BASH: Traits("shell", "command"),
+    TASK: Traits("delegates", "subagent_type", aliases=("agent",)),
+}
+"""The tools that every coding agent has, and that the builtin harness offers."""
+
+_TOOLS = COMMON_TOOLS | {
+    "todowrite": Traits("looks", related=("taskcreate", "taskupdate")),
+    "todoread": Traits("looks", related=("taskget", "tasklist")),
+    "question": Traits("looks", related=("askuserquestion", "enterplanmode", "exitplanmode")),
+    **dict.fromkeys(("webfetch", "websearch", "codesearch", "toolsearch"), Traits("looks")),
+    **dict.fromkeys(("lsp", "skill", "invalid", "bashoutput", "taskoutput"), Traits("looks")),
+}
+_ALIASES = {alias: name for name, tool in _TOOLS.items() for alias in tool.aliases}
+_RECORDED_AS = _ALIASES | {other: name for name, tool in _TOOLS.items() for other in tool.related}
+_PATCHED_FILE = re.compile(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): *(\S.*)")
+
+
+def own_name(tool: str) -> str:
+    """Our name for a tool that a prompt's settings switch on or off."""
+    return _ALIASES.get(tool.lower(), tool.lower())
+
+
+def recorded_name(tool: str) -> str:
+    """The name under which a host's tool stands in a transcript."""
+    return _RECORDED_AS.get(tool.lower(), tool.lower())
+
+
+def traits(tool: str, declared: Mapping[str, Kind] = MappingProxyType({})) -> Traits:
+    """What a tool does. A harness's declaration beats this table; an unknown tool `writes`."""
+    known = _TOOLS.get(recorded_name(tool), Traits("writes"))
+    kind = declared.get(tool, known.kind)
+    return known if kind == known.kind else Traits(kind)
+
+
+def given_paths(tool: str, arguments: Mapping[str, object]) -> list[str]:
+    """The files or folders that a call names. A model may send anything, so only text counts."""
+    if tool in _PATCHERS:
+        return [path.rstrip() for path in _PATCHED_FILE.findall(str(arguments.get("patchText")))]
+    subject = traits(tool).subject
+    if subject not in (_FILE, _FOLDER):
+        return []
+    path = arguments.get(_FILE) if subject == _FILE else arguments.get(_FOLDER) or "."
+    return [path] if isinstance(path, str) else []
+
+
+def permission_of(tool: str) -> str:
+    """The key under `permission` that governs the tool."""
+    return EDIT if tool == WRITE else tool
