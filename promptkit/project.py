@@ -18,7 +18,7 @@ from promptkit.compose.layout import FRAGMENTS, PROFILES, NoProject, find_root
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import PinMismatch, Problem, PromptkitError, gather
 from promptkit.files.tree import DiskTree, PackageTree, Tree
-from promptkit.pins.check import mismatch
+from promptkit.pins.check import find_checked
 
 if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
@@ -42,13 +42,13 @@ def load(
     variant that suits a model id.
 
     Raises:
-        PinMismatch: The bytes or settings differ from the pin, or there is no pin. With
-            `PROMPTKIT_UNPINNED=1` this is a warning instead.
+        PinMismatch: The prompt differs from its pin or has none, or the lockfile picks
+            another default or variant. With `PROMPTKIT_UNPINNED=1` this is a warning.
         UnknownPrompt: There is no such profile or variant.
         PromptkitError: The project cannot be found or read.
     """
     project = Assembler(Project.open(root)._tree())
-    return _checked(project, project.find(name, variant=variant, model=model))
+    return _checked(project, name, variant, model)
 
 
 @attrs.frozen
@@ -100,7 +100,9 @@ class Project:
 
         if name and not (name in project.profile_names and is_offered(name)):
             raise unknown_profile(name, filter(is_offered, project.profile_names))
-        return _checked(project, project.find(name or default, model=model))
+        return _checked(
+            project, name or default, None, model, gated=bool(name) and name not in enabled
+        )
 
     def verify(self, *, staged: bool = False) -> "Verification":
         """Check every prompt and export against the lockfile; with `staged`, as in git's index.
@@ -113,14 +115,17 @@ class Project:
             return verify_staged(self._folder())
         return verify(self._tree(), self.root if isinstance(self.root, Path) else None)
 
-    def update_pins(self, prompts: Collection[str] = (), *, force: bool = False) -> "Update":
+    def update_pins(
+        self, prompts: Collection[str] = (), *, force: bool = False, upgrade: bool = False
+    ) -> "Update":
         """Pin the named prompts, or all of them, as they are now, and write their exports.
 
         Without `force`, an export that was edited by hand or a damaged lockfile is an error.
+        With `upgrade`, a lockfile in an older format is rewritten even if no pin moves.
         """
         from promptkit.pins.update import update_pins
 
-        return update_pins(self._folder(), _names(prompts), force=force)
+        return update_pins(self._folder(), _names(prompts), force=force, upgrade=upgrade)
 
     def _tree(self) -> Tree:
         return DiskTree(self.root) if isinstance(self.root, Path) else PackageTree(self.root)
@@ -132,9 +137,20 @@ class Project:
         return self.root
 
 
-def _checked(project: Assembler, prompt: Prompt) -> Prompt:
-    if problem := mismatch(project.tree, prompt):
-        if not _is_on("PROMPTKIT_UNPINNED"):
+def _checked(
+    project: Assembler,
+    name: str | None,
+    variant: str | None,
+    model: str | None,
+    *,
+    gated: bool = False,
+) -> Prompt:
+    lenient = _is_on("PROMPTKIT_UNPINNED")
+    prompt, problem = find_checked(
+        project, name, variant=variant, model=model, gated=gated, thorough=lenient
+    )
+    if problem:
+        if not lenient:
             raise PinMismatch(problem)
         warnings.warn(f"Using an unpinned prompt. {problem}", stacklevel=3)
     return prompt

@@ -52,12 +52,15 @@ def update(
             "--force", help="Overwrite edited or switched exports, or a damaged lockfile."
         ),
     ] = False,
+    upgrade: Annotated[
+        bool, typer.Option("--upgrade", help="Move to the latest format even if no pin moves.")
+    ] = False,
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:
     """Pin the prompts as they are now, and write their exports."""
     tree = open_project(root).tree
-    result = Project(tree.root).update_pins(prompts or (), force=force)
+    result = Project(tree.root).update_pins(prompts or (), force=force, upgrade=upgrade)
     if json:
         output.show_json(result)
         return
@@ -67,6 +70,12 @@ def update(
         output.show(f"Wrote {tree.show(path)}")
     if not result.written:
         output.show("Nothing to update.")
+    if result.outdated:
+        output.say(
+            "This lockfile does not pin the default, the opt-ins or each model's variant. To add "
+            "them, run `promptkit pin update --upgrade`. Older releases will then refuse it.",
+            root,
+        )
 
 
 def _describe(drift: Drift) -> str:

@@ -11,6 +11,7 @@ from promptkit.compose.layout import find_root
 from promptkit.compose.profiles import Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
 from promptkit.compose.settings import Settings, read_header
+from promptkit.compose.tools import ToolFile
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, raise_errors
 from promptkit.files.fields import Field
 from promptkit.files.text import sha256
@@ -25,6 +26,7 @@ class Assembler(Catalog):
         super().__init__(tree)
         self._budgets = budgets
         self._headers: dict[str, Settings] = {}
+        self._tool_files: dict[str, ToolFile] = {}
 
     def find(
         self, name: str | None = None, *, variant: str | None = None, model: str | None = None
@@ -56,11 +58,11 @@ class Assembler(Catalog):
         name = prompt_name(profile_name, variant_name)
         settings = self._header(profile)
         if variant_name == DEFAULT_VARIANT:
-            source, models = profile.source, profile.recommended_models or ()
+            source = profile.source
             parts = self._parts(profile, profile.packs, name, source)
         else:
             variant = self.variant(profile_name, variant_name)
-            source, models = variant.source, variant.recommended_models
+            source = variant.source
             settings = settings.overlaid(variant.settings)
             parts = []
             if variant.edits is not None:
@@ -79,6 +81,7 @@ class Assembler(Catalog):
         if self._budgets:
             _check_budget(profile, name, parts, size, source.file)
         text = "".join(part.text for part in parts)
+        selection = self.selection(profile_name, variant_name)
         return Prompt(
             profile=profile_name,
             variant=variant_name,
@@ -87,8 +90,11 @@ class Assembler(Catalog):
             size=size,
             parts=tuple(parts),
             variables=profile.variables or (),
-            recommended_models=models,
+            recommended_models=selection.recommended_models,
             settings=settings,
+            tools=self._tools(profile),
+            selection=selection,
+            optional=self._optional(profile, parts, own=variant_name == DEFAULT_VARIANT),
         )
 
     def header_part(self, profile: Profile) -> Part | None:
@@ -107,9 +113,51 @@ class Assembler(Catalog):
             self._headers[part.path] = read_header(part.text, self.tree.show(part.path))
         return self._headers[part.path]
 
+    def _tools(self, profile: Profile) -> ToolFile:
+        if (ref := profile.tool_schemas) is None:
+            return ToolFile()
+        if ref.name not in self._tool_files:
+            path = self.fragments.other_file(ref)
+            text, file = self.tree.text(path), self.tree.show(path)
+            self._tool_files[ref.name] = ToolFile.parse(text, file, ref.name)
+        return self._tool_files[ref.name]
+
+    def _optional(
+        self, profile: Profile, parts: list[Part], *, own: bool
+    ) -> tuple[tuple[str, frozenset[str]], ...]:
+        """Each optional pack's name and the paths of its parts.
+
+        An heir or a variant may drop or require a pack, which then stops being optional in it.
+        In the profile that lists the pack (`own`), either is an error.
+        """
+        if not profile.optional:
+            return ()
+        listed = {part.path for part in parts}
+        required = {part.path for ref in profile.require for part in self._pack(ref)}
+        declared = self.as_written(profile.name).optional if own else ()
+        packs, problems = {}, []
+        for ref in profile.optional:
+            members = self._pack(ref) if ref in declared or self.fragments.find(ref.name) else []
+            paths = frozenset(part.path for part in members) & listed
+            if paths and not paths & required:
+                is_folder = self.fragments.find(ref.name)[0].endswith("/")
+                packs[ref.name if is_folder else members[0].name] = paths
+            elif ref in declared and paths:
+                problems.append(
+                    ref.problem(f"{ref.name!r} is required too", "Keep one of the two.")
+                )
+            elif ref in declared:
+                remedy = "Add it to `fragments` too: that list gives it its place."
+                problems.append(ref.problem(f"{ref.name!r} is not part of {profile.name}", remedy))
+        raise_errors(problems)
+        return tuple(packs.items())
+
+    def _pack(self, ref: Ref) -> list[Part]:
+        return gather(self.fragments.read, self.fragments.files(ref))
+
     def _parts(self, profile: Profile, packs: Sequence[Ref], name: str, at: Field) -> list[Part]:
         def read(ref: Ref) -> list[tuple[Ref, Part]]:
-            return [(ref, part) for part in gather(self.fragments.read, self.fragments.files(ref))]
+            return [(ref, part) for part in self._pack(ref)]
 
         listed = [entry for pack in gather(read, packs) for entry in pack]
         raise_errors(self._broken_rules(profile, listed, name, at))
@@ -129,7 +177,7 @@ class Assembler(Catalog):
                 yield ref.problem(message, "Remove it from the list.")
             first_use[part.path] = ref
         for ref in profile.require:
-            for part in gather(self.fragments.read, self.fragments.files(ref)):
+            for part in self._pack(ref):
                 if part.path not in first_use:
                     yield at.problem(
                         f"{name} lacks {part.name!r}, which {ref.file}:{ref.line} requires",

@@ -6,9 +6,9 @@ from functools import cached_property
 from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Fragments
 from promptkit.compose.layout import PROFILES
-from promptkit.compose.models import Choice, choose_variant
+from promptkit.compose.models import Choice, choose_default, choose_variant
 from promptkit.compose.profiles import Profile, read_profile
-from promptkit.compose.prompt import DEFAULT_VARIANT
+from promptkit.compose.prompt import DEFAULT_VARIANT, Selection
 from promptkit.compose.variants import Variant, is_variant_file, read_variant
 from promptkit.errors import Problem, PromptkitError, UnknownPrompt, gather, raise_errors, suggest
 from promptkit.files.tree import Tree
@@ -56,12 +56,10 @@ class Catalog:
     def default_profile(self) -> str:
         """The profile marked `default`, or else the only one that is not opt-in or `never`."""
         profiles = gather(self.as_written, self.profile_names)
+        self.marked_default()
+        if name := choose_default({p.name: p.selection for p in profiles}):
+            return name
         offered = [profile.name for profile in profiles if not profile.opt_in]
-        if marked := self.marked_default():
-            return marked
-        candidates = [name for name in offered if not self.as_written(name).never_default]
-        if len(candidates) == 1:
-            return candidates[0]
         if not profiles:
             raise unknown_profile("default", [])
         remedy = f"Name a profile, or set `default: true` in one. {suggest('', offered)}"
@@ -118,15 +116,17 @@ class Catalog:
     def variants(self, profile: str) -> list[Variant]:
         return gather(lambda name: self.variant(profile, name), self.variant_paths(profile))
 
+    def selection(self, profile: str, variant: str = DEFAULT_VARIANT) -> Selection:
+        if variant == DEFAULT_VARIANT:
+            return self.profile(profile).selection
+        own = self.variant(profile, variant)
+        return Selection(model_family=own.model_family, recommended_models=own.recommended_models)
+
     def choose(self, profile: str, model: str) -> Choice:
-        recommended = {DEFAULT_VARIANT: self.profile(profile).recommended_models or ()}
-        variants = self.variants(profile)
-        return choose_variant(
-            model,
-            recommended | {variant.name: variant.recommended_models for variant in variants},
-            {variant.name: variant.model_family for variant in variants},
-            self.tree.show(f"{PROFILES}/{profile}"),
-        )
+        self.profile(profile)
+        names = (DEFAULT_VARIANT, *(variant.name for variant in self.variants(profile)))
+        selections = {name: self.selection(profile, name) for name in names}
+        return choose_variant(model, selections, self.tree.show(f"{PROFILES}/{profile}"))
 
     @cached_property
     def _profile_entries(self) -> dict[str, bool]:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from promptkit.compose.fragments import Fragments, Ref, read_ref, read_refs, without_suffix
+from promptkit.compose.fragments import Fragments, Ref, read_ref, read_refs
+from promptkit.compose.layout import without_suffix
 from promptkit.errors import Problem, raise_errors, suggest
 from promptkit.files.fields import Field
 

@@ -4,18 +4,13 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from promptkit.compose.layout import FRAGMENTS
+from promptkit.compose.layout import FRAGMENTS, without_suffix
 from promptkit.compose.prompt import Part
 from promptkit.errors import Problem, PromptkitError, nearest
 from promptkit.files.fields import Field
 from promptkit.files.tree import Tree
 
 MAX_FOLDER_DEPTH = 32
-_SUFFIXES = (".md", ".txt")
-
-
-def without_suffix(name: str) -> str:
-    return name.rpartition(".")[0] if name.lower().endswith(_SUFFIXES) else name
 
 
 class Ref(NamedTuple):
@@ -106,6 +101,17 @@ class Fragments:
             path = f"{FRAGMENTS}/{file}"
             self._parts[file] = Part._of(name, path, self._tree.text(path))
         return self._parts[file]
+
+    def other_file(self, ref: Ref) -> str:
+        """The path of a file that is no fragment, which `ref` names with its extension."""
+        parent, _, last = ref.name.rpartition("/")
+        entries = self._folder(parent).entries if self._is_folder(parent) else {}
+        if entries.get(last) is False:
+            return f"{FRAGMENTS}/{ref.name}"
+        remedy = f"Put the file in {FRAGMENTS}/, and name it from there with its extension."
+        if match := nearest(last, (name for name in entries if not entries[name]), cutoff=0.65):
+            remedy = f"Did you mean {posixpath.join(parent, match)!r}?"
+        raise PromptkitError(ref.problem(f"no file {ref.name!r} in {FRAGMENTS}/", remedy))
 
     def walk(self, folder: str = "") -> Iterator[str]:
         """Every fragment file at or below `folder`."""

@@ -18,6 +18,12 @@ WORKSPACE = f"{EVALS}/workspace"
 RESULTS = f"{EVALS}/results"
 SOURCE_FOLDERS = (FRAGMENTS, PROFILES, PINS)
 
+_SUFFIXES = (".md", ".txt")
+
+
+def without_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(_SUFFIXES) else name
+
 
 class NoProject(PromptkitError):
     """There is no project where one was looked for."""

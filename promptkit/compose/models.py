@@ -1,10 +1,10 @@
-"""Model ids, and which of a profile's prompts one picks."""
+"""Model ids, and which prompt is picked for a model or for no name at all."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from promptkit.compose.prompt import DEFAULT_VARIANT
+from promptkit.compose.prompt import DEFAULT_VARIANT, Selection
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.fields import Field
 
@@ -28,29 +28,35 @@ def read_models(field: Field) -> tuple[str, ...]:
     return tuple(models)
 
 
-def choose_variant(
-    model: str, recommended: Mapping[str, Sequence[str]], families: Mapping[str, str], folder: str
-) -> Choice:
+def choose_default(profiles: Mapping[str, Selection]) -> str | None:
+    """The one profile marked `default`, or else the only one that is not opt-in or `never`."""
+    names = [name for name, profile in profiles.items() if profile.default]
+    names = names or [name for name, p in profiles.items() if not (p.opt_in or p.never_default)]
+    return names[0] if len(names) == 1 else None
+
+
+def choose_variant(model: str, variants: Mapping[str, Selection], folder: str) -> Choice:
     """Pick by exact recommendation, else by the longest family prefix, else the default.
 
-    Both mappings are keyed by variant. `folder` is where a tie is reported.
+    `folder` is where a tie is reported.
     """
 
-    def sole(variants: list[str], reason: str) -> Choice:
-        if len(variants) == 1:
-            return Choice(variants[0], reason)
+    def sole(tied: list[str], reason: str) -> Choice:
+        if len(tied) == 1:
+            return Choice(tied[0], reason)
         raise PromptkitError(
             Problem(
-                f"the variants {' and '.join(variants)} tie for {model}: for each, {reason}",
+                f"the variants {' and '.join(tied)} tie for {model}: for each, {reason}",
                 "Recommend this model in exactly one of them, or ask for the variant by name.",
                 file=folder,
             )
         )
 
-    if exact := [variant for variant, models in recommended.items() if model in models]:
+    if exact := [name for name, variant in variants.items() if model in variant.recommended_models]:
         winners = [DEFAULT_VARIANT] if DEFAULT_VARIANT in exact else exact
         return sole(winners, "it recommends this model")
     last = model.rpartition("/")[2].casefold()
+    families = {name: v.model_family for name, v in variants.items() if v.model_family}
     matches = {v: family for v, family in families.items() if last.startswith(family.casefold())}
     if matches:
         longest = max(matches.values(), key=len)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from promptkit.compose.edits import EDIT_KEYS, Edits, read_edits
 from promptkit.compose.fragments import Ref, read_ref, read_refs
 from promptkit.compose.models import read_models
-from promptkit.compose.prompt import DEFAULT_VARIANT
+from promptkit.compose.prompt import DEFAULT_VARIANT, Selection
 from promptkit.errors import Problem, raise_errors
 from promptkit.files.fields import Field
 
@@ -23,6 +23,8 @@ _KEYS = (
     *EDIT_KEYS,
     "require",
     "allow_repeats",
+    "optional",
+    "tool_schemas",
     "variables",
     "recommended_models",
     "max_bytes",
@@ -59,12 +61,19 @@ class Profile(NamedTuple):
     edits: Edits
     require: tuple[Ref, ...]
     allow_repeats: bool | None
+    optional: tuple[Ref, ...]
     header: Ref | None
+    tool_schemas: Ref | None
     variables: tuple[str, ...] | None
     recommended_models: tuple[str, ...] | None
     max_bytes: int | None
     lint_ignore: tuple[str, ...]
     packs: tuple[Ref, ...] = ()
+
+    @property
+    def selection(self) -> Selection:
+        models = self.recommended_models or ()
+        return Selection(self.default, self.never_default, self.opt_in, None, models)
 
     def inheriting(self, parent: "Profile") -> "Profile":
         return self._replace(
@@ -72,7 +81,9 @@ class Profile(NamedTuple):
             allow_repeats=(
                 parent.allow_repeats if self.allow_repeats is None else self.allow_repeats
             ),
+            optional=parent.optional + self.optional,
             header=self.header or parent.header,
+            tool_schemas=self.tool_schemas or parent.tool_schemas,
             variables=parent.variables if self.variables is None else self.variables,
             recommended_models=(
                 parent.recommended_models
@@ -102,7 +113,9 @@ def read_profile(name: str, text: str, file: str) -> Profile:
         edits=read_edits(document),
         require=read_refs(document["require"]),
         allow_repeats=document["allow_repeats"].flag(),
+        optional=read_refs(document["optional"]),
         header=read_ref(document["header"]),
+        tool_schemas=read_ref(document["tool_schemas"]),
         variables=_read_variables(variables) if variables else None,
         recommended_models=read_models(models) if models else None,
         max_bytes=document["max_bytes"].integer(least=1),

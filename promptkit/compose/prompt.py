@@ -1,13 +1,15 @@
 """An assembled prompt and its parts."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
 from promptkit.compose.identity import Identity
+from promptkit.compose.layout import without_suffix
 from promptkit.compose.settings import Settings
-from promptkit.errors import Problem, PromptkitError, suggest
+from promptkit.compose.tools import ToolFile, Tools
+from promptkit.errors import Problem, PromptkitError, raise_errors, suggest
 from promptkit.files.text import sha256
 
 DEFAULT_VARIANT = "default"
@@ -20,6 +22,16 @@ def prompt_name(profile: str, variant: str) -> str:
 def placeholders(variables: tuple[str, ...]) -> re.Pattern[str]:
     """Matches `{{ name }}` for these names and no other. Group 1 is the name."""
     return re.compile(r"\{\{[ \t]*(" + ("|".join(variables) or "(?!)") + r")[ \t]*\}\}")
+
+
+class Selection(NamedTuple):
+    """What decides when a prompt is picked. The first three belong to profiles only."""
+
+    default: bool = False
+    never_default: bool = False
+    opt_in: str | None = None
+    model_family: str | None = None
+    recommended_models: tuple[str, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -55,7 +67,15 @@ class Prompt:
     parts: tuple[Part, ...] = attrs.field(repr=False)
     variables: tuple[str, ...] = attrs.field(repr=False)
     recommended_models: tuple[str, ...] = attrs.field(repr=False)
+    omitted: tuple[str, ...] = attrs.field(default=(), repr=False)
+    """The optional packs that `without` has left out, sorted."""
     _settings: Settings = attrs.field(repr=False)
+    _tools: ToolFile = attrs.field(repr=False)
+    _selection: Selection = attrs.field(repr=False)
+    _optional: tuple[tuple[str, frozenset[str]], ...] = attrs.field(repr=False)
+    """Each optional pack's name, and the paths of its parts."""
+    _whole: "Prompt | None" = attrs.field(default=None, repr=False)
+    """The prompt that `without` made this one from."""
 
     @property
     def name(self) -> str:
@@ -73,9 +93,20 @@ class Prompt:
         return self._settings.sha256
 
     @property
+    def tools(self) -> Tools:
+        """A copy of the tool definitions in the profile's `tool_schemas`. Empty if it has none."""
+        return self._tools.tools()
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        """The packs that `without` takes."""
+        return tuple(name for name, _ in self._optional)
+
+    @property
     def identity(self) -> Identity:
         """What pins, evidence and results compare to tell whether a prompt is the same."""
-        return Identity(self.sha256, self.settings_sha256, tuple(sorted(self.variables)))
+        variables = tuple(sorted(self.variables))
+        return Identity(self.sha256, self.settings_sha256, variables, self._tools.sha256)
 
     @property
     def fingerprint(self) -> str:
@@ -93,6 +124,39 @@ class Prompt:
         """The text before the first variable: what every rendering starts with, and can cache."""
         first = placeholders(self.variables).search(self.text)
         return self.text[: first.start()] if first else self.text
+
+    def without(self, *packs: str) -> "Prompt":
+        """This prompt less some of its optional packs, with a text and hashes of its own.
+
+        Raises for a pack that is not optional, and if no part would be left.
+        """
+        if not packs:
+            return self
+        whole, optional = self._whole or self, dict(self._optional)
+        names = [name if name in optional else without_suffix(name.rstrip("/")) for name in packs]
+        raise_errors(
+            Problem(
+                f"{self.name} has no optional pack {name!r}",
+                suggest(name, optional) if optional else "List it under `optional` in the profile.",
+            )
+            for name in names
+            if name not in optional
+        )
+        omitted = tuple(sorted({*self.omitted, *names}))
+        parts = tuple(p for p in whole.parts if not any(p.path in optional[n] for n in omitted))
+        if not parts:
+            raise PromptkitError(Problem(f"{self.name} has no fragment left", "Keep at least one."))
+        text = "".join(part.text for part in parts)
+        size = sum(part.size for part in parts)
+        return attrs.evolve(
+            whole,
+            text=text,
+            sha256=sha256(text),
+            size=size,
+            parts=parts,
+            omitted=omitted,
+            whole=whole,
+        )
 
     def render(self, /, **values: object) -> str:
         """The text with each declared `{{ name }}` replaced by `str(value)`, in one pass.

@@ -15,7 +15,17 @@ STATUSES = ("experimental", "needs-testing", "stable", "deprecated")
 TEMPLATE = "TEMPLATE.md"
 
 _NOT_VARIANTS = ("readme.md", TEMPLATE.casefold(), "navigation.md")
-_PROFILE_KEYS = ("header", "require", "variables", "max_bytes", "exports", "opt_in", "lint_ignore")
+_PROFILE_KEYS = (
+    "header",
+    "require",
+    "variables",
+    "max_bytes",
+    "exports",
+    "opt_in",
+    "lint_ignore",
+    "tool_schemas",
+    "optional",
+)
 # What OpenCode and Claude Code read. Other settings are allowed; these help to spot typos.
 _AGENT_KEYS = (
     *("name", "description", "mode", "model", "variant", "prompt", "temperature", "top_p"),

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from typing import Any
 
 from promptkit.errors import Problem, PromptkitError
 
@@ -35,6 +36,15 @@ def decode(data: bytes, file: str) -> str:
 
 def sha256(content: str | bytes) -> str:
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook` that refuses a repeated key, where `json` would let the last win."""
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        repeated = next(key for key, _ in pairs if mapping.pop(key, pairs) is pairs)
+        raise ValueError(f"the key {repeated!r} stands twice")
+    return mapping
 
 
 def split_lines(text: str) -> list[str]:

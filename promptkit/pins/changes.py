@@ -2,13 +2,16 @@
 
 import difflib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from promptkit.compose.prompt import Prompt
+from promptkit.compose.tools import ToolFile, compare_tools
 from promptkit.errors import listing
 from promptkit.pins.invisible import describe_invisible, guess_original
+from promptkit.pins.linediff import line_diff
 from promptkit.pins.lockfile import PartPin, Pin
 
 PartChangeKind = Literal["changed", "added", "removed", "renamed", "reordered"]
@@ -84,12 +87,56 @@ def compare_variables(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
         yield f"variables: [{', '.join(old)}] -> [{', '.join(new)}]"
 
 
+def compare_pinned_tools(old: Pin, new: Pin) -> list[str]:
+    if old.identity.tools_sha256 == new.identity.tools_sha256:
+        return []
+    if old.identity.tools_sha256 and not old.tools:
+        return ["the tools changed"]
+    return list(compare_tools(old.tools, new.tools)) or ["the tools are written in another form"]
+
+
+def diff_tools(old: ToolFile, new: ToolFile) -> str:
+    """A line diff of the fields that differ, in the tools that both sides have."""
+    before, after = old.fields(), new.fields()
+    shown: tuple[list[str], list[str]] = [], []
+    for name in (name for name in before if name in after):
+        for field in sorted(before[name] | after[name]):
+            values = [
+                f"{name}: {field}: {json.dumps(side[name][field], ensure_ascii=False)}\n"
+                if field in side[name]
+                else ""
+                for side in (before, after)
+            ]
+            if values[0] != values[1]:
+                shown[0].append(values[0].replace("\\n", "\\n\n"))
+                shown[1].append(values[1].replace("\\n", "\\n\n"))
+    # The line numbers would be those of no file.
+    return re.sub(r"(?m)^@@.*\n", "", line_diff("".join(shown[0]), "".join(shown[1])))
+
+
+def compare_optional(old: Pin, new: Pin) -> Iterator[str]:
+    for pack in old.optional | new.optional:
+        if pack not in old.optional:
+            yield f"{pack} became optional"
+        elif pack not in new.optional:
+            yield f"{pack} is no longer optional"
+        elif (
+            old.identity.sha256 == new.identity.sha256 and old.optional[pack] != new.optional[pack]
+        ):
+            yield f"the optional pack {pack} covers other text"
+
+
+def compare_selection(old: Pin, new: Pin) -> Iterator[str]:
+    if old.selection and new.selection:
+        yield from compare_settings(old.selection._asdict(), new.selection._asdict())
+
+
 def summarise(pin: Pin, prompt: Prompt) -> str:
     """The drift in one line, from the pin alone: without git, or any other prompt's files."""
-    clauses = []
+    clauses, current = [], Pin.of(prompt)
     if (pin.identity.sha256, pin.size) != (prompt.sha256, prompt.size):
         texts = {part.name: part.text for part in prompt.parts}
-        for change in compare_parts(pin.parts, Pin.of(prompt).parts):
+        for change in compare_parts(pin.parts, current.parts):
             notes: tuple[str, ...] = ()
             if change.kind == "changed" and change.old:
                 text = texts[change.name]
@@ -99,4 +146,5 @@ def summarise(pin: Pin, prompt: Prompt) -> str:
     if "settings" in pin.identity.differences(prompt.identity):
         clauses.append("its settings changed")
     clauses += compare_variables(pin.identity.variables, prompt.variables)
+    clauses += [*compare_pinned_tools(pin, current), *compare_optional(pin, current)]
     return listing(clauses) or "the pin was edited by hand or merged wrongly"

@@ -1,16 +1,61 @@
-"""Checking one prompt against its pin: the fast path that every agent start takes."""
+"""Checking one prompt, and the way it was chosen, against the lockfile: what `load` does."""
 
-from promptkit.compose.layout import LOCKFILE
-from promptkit.compose.prompt import Prompt
-from promptkit.errors import Problem
+from typing import NamedTuple
+
+from promptkit.compose.assembly import Assembler
+from promptkit.compose.layout import LOCKFILE, PROFILES
+from promptkit.compose.models import choose_default, choose_variant
+from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
+from promptkit.errors import Problem, PromptkitError, UnknownPrompt, listing
 from promptkit.files.tree import Tree
-from promptkit.pins.lockfile import read_lockfile
+from promptkit.pins.lockfile import LockfileReader
+
+_APPROVE = "See the change with `promptkit pin verify`; approve it with `promptkit pin update`."
+
+
+class Checked(NamedTuple):
+    """A prompt, and why it is not the approved answer to the request, if it is not."""
+
+    prompt: Prompt
+    problem: Problem | None
 
 
 def mismatch(tree: Tree, prompt: Prompt) -> Problem | None:
     """Why `prompt` is not the approved one, or None if it is."""
-    lockfile = read_lockfile(tree)
-    pin = lockfile.pins.get(prompt.name) if lockfile else None
+    return _mismatch(tree, LockfileReader.open(tree), prompt)
+
+
+def find_checked(
+    project: Assembler,
+    name: str | None = None,
+    *,
+    variant: str | None = None,
+    model: str | None = None,
+    gated: bool = False,
+    thorough: bool = False,
+) -> Checked:
+    """As `Assembler.find`, checked against the pin of the prompt and of whatever chose it.
+
+    `gated` says that the profile's `opt_in` decided whether it is offered. Unless `thorough`,
+    a pinned default that is still marked as such is taken without reading the other profiles.
+    """
+    lockfile = LockfileReader.open(project.tree)
+    wrong_choice = None
+    if not name and lockfile:
+        name, wrong_choice = _default(project, lockfile, thorough)
+    prompt = project.find(name, variant=variant, model=model)
+    if lockfile and gated:
+        wrong_choice = wrong_choice or _moved_gate(project, lockfile, prompt.profile)
+    if lockfile and model is not None:
+        wrong_choice = wrong_choice or _other_variant(project, lockfile, prompt, model)
+    if wrong_choice:
+        return Checked(prompt, Problem(wrong_choice, _APPROVE, file=project.tree.show(LOCKFILE)))
+    return Checked(prompt, _mismatch(project.tree, lockfile, prompt))
+
+
+def _mismatch(tree: Tree, lockfile: LockfileReader | None, prompt: Prompt) -> Problem | None:
+    prompt = prompt._whole or prompt
+    pin = lockfile.pin(prompt.name) if lockfile else None
     if pin and pin.matches(prompt):
         return None
     file = tree.show(LOCKFILE)
@@ -22,8 +67,80 @@ def mismatch(tree: Tree, prompt: Prompt) -> Problem | None:
 
     from promptkit.pins.changes import summarise
 
-    return Problem(
-        f"{prompt.name} has unpinned changes: {summarise(pin, prompt)}",
-        "See the change with `promptkit pin verify`; approve it with `promptkit pin update`.",
-        file=file,
-    )
+    message = f"{prompt.name} has unpinned changes: {summarise(pin, prompt)}"
+    return Problem(message, _APPROVE, file=file)
+
+
+def _default(
+    project: Assembler, lockfile: LockfileReader, thorough: bool
+) -> tuple[str, str | None]:
+    """The default profile, and why it is not the pinned default, if it is not."""
+    profiles = [name for name in lockfile.entries if "@" not in name]
+    present = set(project.profile_names)
+    if lockfile.version == 1:
+        # It does not say which was the default, so any profile that is gone may have been.
+        name = project.default_profile()
+        gone = [] if project.marked_default() else [p for p in profiles if p not in present]
+        return name, _missing(gone) if gone else None
+
+    selections = lockfile.selections(profiles)
+    pinned = choose_default(selections)
+    if pinned in present and not thorough and present <= selections.keys():
+        now = project.as_written(pinned).selection
+        if (
+            now._replace(recommended_models=selections[pinned].recommended_models)
+            == selections[pinned]
+        ):
+            return pinned, None
+    try:
+        name = project.default_profile()
+    except UnknownPrompt:
+        if pinned is None or pinned in present:
+            raise
+        message = f"the pinned default, {pinned}, is missing"
+        remedy = f"Restore {PROFILES}/{pinned}.yaml, or name a profile."
+        raise UnknownPrompt(Problem(message, remedy, file=project.tree.show(LOCKFILE))) from None
+    if name == pinned or not selections:
+        return name, None
+    if pinned and pinned not in present:
+        return name, _missing([pinned])
+    return name, f"{name} is the default now, but {pinned or 'no profile'} is pinned as the default"
+
+
+def _moved_gate(project: Assembler, lockfile: LockfileReader, profile: str) -> str | None:
+    pin = lockfile.pin(profile)
+    switch = pin.selection.opt_in if pin and pin.selection else None
+    if switch in (None, project.as_written(profile).opt_in):
+        return None
+    return f"{profile} is pinned as opt-in through {switch}, and no longer is"
+
+
+def _other_variant(
+    project: Assembler, lockfile: LockfileReader, prompt: Prompt, model: str
+) -> str | None:
+    """Why `prompt` is not the variant that the lockfile gives to `model`, if it is not."""
+    profile = prompt.profile
+    family = {
+        name: name.partition("@")[2] or DEFAULT_VARIANT
+        for name in lockfile.entries
+        if name.partition("@")[0] == profile
+    }
+    present = {DEFAULT_VARIANT, *project.variant_paths(profile)}
+    if lockfile.version == 1:
+        gone = [name for name, variant in family.items() if variant not in present]
+        return _missing(gone) if gone else None
+    selections = {family[name]: s for name, s in lockfile.selections([*family]).items()}
+    try:
+        pinned = choose_variant(model, selections, "").variant
+    except PromptkitError:
+        return f"{model} picks {prompt.name} now, but the pinned variants tie for it"
+    if pinned == prompt.variant or prompt.name not in family:
+        return None
+    name = prompt_name(profile, pinned)
+    if pinned not in present:
+        return _missing([name])
+    return f"{model} picks {prompt.name} now, but is pinned to pick {name}"
+
+
+def _missing(names: list[str]) -> str:
+    return f"the file of {listing(names)} is missing, so another prompt would take its place"

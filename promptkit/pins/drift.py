@@ -19,6 +19,9 @@ class Drift:
     sha256: str | None
     size: int | None
     settings_changed: bool
+    """Or the variables did."""
+    aspects: tuple[str, ...] = ()
+    """Which of text, settings, variables, tools, optional packs and selection changed."""
 
     def summary(self) -> str:
         if self.state == "unpinned":
@@ -31,13 +34,15 @@ class Drift:
                 f"{self.pinned_sha256:.12} -> {self.sha256:.12}, "
                 f"{self.pinned_size:,} -> {self.size:,} bytes"
             )
-        return ", ".join(clauses + ["settings changed"] * self.settings_changed)
+        clauses += [f"{aspect} changed" for aspect in self.aspects if aspect != "text"]
+        return ", ".join(clauses)
 
 
 def find_drift(pinned: dict[str, Pin], current: dict[str, Pin]) -> Iterator[Drift]:
     for name in sorted(pinned | current):
         old, new = pinned.get(name), current.get(name)
-        if not (old and new and old.matches(new)):
+        aspects = old.differences(new) if old and new else ()
+        if aspects or not (old and new):
             yield Drift(
                 prompt=name,
                 state="changed" if old and new else "orphaned" if old else "unpinned",
@@ -45,7 +50,6 @@ def find_drift(pinned: dict[str, Pin], current: dict[str, Pin]) -> Iterator[Drif
                 pinned_size=old.size if old else None,
                 sha256=new.identity.sha256 if new else None,
                 size=new.size if new else None,
-                settings_changed=bool(
-                    old and new and {*old.identity.differences(new.identity)} - {"text"}
-                ),
+                settings_changed="settings" in aspects or "variables" in aspects,
+                aspects=aspects,
             )

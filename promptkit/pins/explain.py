@@ -1,6 +1,6 @@
 """Tracing drift back to its causes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +9,16 @@ import attrs
 from promptkit.compose.prompt import Part, Prompt
 from promptkit.errors import PromptkitError, listing, plural
 from promptkit.files.text import split_lines
-from promptkit.pins.changes import PartChange, compare_parts, compare_settings, compare_variables
+from promptkit.pins.changes import (
+    PartChange,
+    compare_optional,
+    compare_parts,
+    compare_pinned_tools,
+    compare_selection,
+    compare_settings,
+    compare_variables,
+    diff_tools,
+)
 from promptkit.pins.history import Found, search_history
 from promptkit.pins.invisible import describe_invisible, guess_original
 from promptkit.pins.linediff import line_diff
@@ -22,9 +31,19 @@ _SHOWN_DIFF_LINES = 60
 class Cause:
     """One cause of drift, told once for all the prompts that it reaches."""
 
-    kind: Literal["changed", "added", "removed", "renamed", "reordered", "settings"]
+    kind: Literal[
+        "changed",
+        "added",
+        "removed",
+        "renamed",
+        "reordered",
+        "settings",
+        "tools",
+        "optional",
+        "selection",
+    ]
     part: str | None
-    """The part's name; None for settings."""
+    """The part's name; None for any other cause."""
     summary: str
     prompts: tuple[str, ...]
     notes: tuple[str, ...] = ()
@@ -48,7 +67,9 @@ def explain(
     """Each edit behind these prompts' drift, once, with what git can add to it."""
     reach: dict[PartChange, list[str]] = {}
     parts: dict[str, Part] = {}
-    resettled = [p for p in moved if {*pins[p.name].identity.differences(p.identity)} - {"text"}]
+    aspects = {p.name: pins[p.name].differences(Pin.of(p)) for p in moved}
+    resettled = [p for p in moved if {"settings", "variables"}.intersection(aspects[p.name])]
+    retooled = [p for p in moved if "tools" in aspects[p.name]]
     for prompt in moved:
         if pins[prompt.name].identity.sha256 != prompt.sha256:
             parts.update((part.name, part) for part in prompt.parts)
@@ -58,10 +79,14 @@ def explain(
         root,
         parts={c.old.sha256: c.old.name for c in reach if c.kind in ("changed", "added") and c.old},
         settings={pins[prompt.name].identity.settings_sha256: prompt.name for prompt in resettled},
+        tools={digest: p.name for p in retooled if (digest := pins[p.name].identity.tools_sha256)},
     )
     return (
         *(_part_change(change, tuple(names), parts, past) for change, names in reach.items()),
         *_settings_changes(resettled, pins, past),
+        *_tool_changes(retooled, pins, past),
+        *_causes("optional", "Optional packs changed", moved, pins, compare_optional),
+        *_causes("selection", "Selection changed", moved, pins, compare_selection),
     )
 
 
@@ -118,3 +143,37 @@ def _settings_changes(
             prompts=tuple(names),
             notes=notes,
         )
+
+
+def _tool_changes(
+    prompts: Sequence[Prompt], pins: Mapping[str, Pin], past: Found
+) -> Iterator[Cause]:
+    reach: dict[tuple[str | None, str | None], list[Prompt]] = {}
+    for prompt in prompts:
+        hashes = pins[prompt.name].identity.tools_sha256, prompt.identity.tools_sha256
+        reach.setdefault(hashes, []).append(prompt)
+    for (digest, _), reached in reach.items():
+        old, prompt = past.tools.get(digest or ""), reached[0]
+        yield Cause(
+            kind="tools",
+            part=None,
+            summary="Tools changed",
+            prompts=tuple(prompt.name for prompt in reached),
+            notes=tuple(compare_pinned_tools(pins[prompt.name], Pin.of(prompt))),
+            diff=diff_tools(old, prompt._tools) if old else "",
+        )
+
+
+def _causes(
+    kind: Literal["optional", "selection"],
+    summary: str,
+    prompts: Sequence[Prompt],
+    pins: Mapping[str, Pin],
+    compare: Callable[[Pin, Pin], Iterator[str]],
+) -> Iterator[Cause]:
+    reach: dict[tuple[str, ...], list[str]] = {}
+    for prompt in prompts:
+        if notes := tuple(compare(pins[prompt.name], Pin.of(prompt))):
+            reach.setdefault(notes, []).append(prompt.name)
+    for notes, names in reach.items():
+        yield Cause(kind=kind, part=None, summary=summary, prompts=tuple(names), notes=notes)

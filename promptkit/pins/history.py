@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Prompt
+from promptkit.compose.tools import ToolFile
 from promptkit.errors import PromptkitError
 from promptkit.files.git import git, snapshot, work_tree
 from promptkit.files.text import sha256
@@ -16,10 +17,11 @@ _LOCKFILE_COMMITS = 10
 
 
 class Found(NamedTuple):
-    """Part texts and settings, each by its pinned hash."""
+    """Part texts, settings and tools, each by its pinned hash."""
 
     texts: dict[str, str]
     settings: dict[str, dict[str, Any]]
+    tools: dict[str, ToolFile]
 
 
 def prompt_at(root: Path, reference: str) -> Prompt:
@@ -31,19 +33,21 @@ def prompt_at(root: Path, reference: str) -> Prompt:
         return Assembler(tree, budgets=False).find(name)
 
 
-def search_history(root: Path | None, parts: dict[str, str], settings: dict[str, str]) -> Found:
-    """Look for parts (hash to part name) and settings (hash to prompt name).
+def search_history(
+    root: Path | None, parts: dict[str, str], settings: dict[str, str], tools: dict[str, str]
+) -> Found:
+    """Look for parts (hash to part name) and for settings and tools (hash to prompt name).
 
     This only enriches a report, so whatever cannot be found or read is left out.
     """
-    found = Found({}, {})
+    found = Found({}, {}, {})
     if root is None:
         return found
     for revision in _likely_revisions(root):
-        if len(found.texts) == len(parts) and len(found.settings) == len(settings):
+        if {*parts, *settings, *tools} <= {*found.texts, *found.settings, *found.tools}:
             break
         with suppress(PromptkitError), snapshot(root, revision) as tree:
-            past = Assembler(tree)
+            past = Assembler(tree, budgets=False)
             for digest in parts.keys() - found.texts:
                 with suppress(PromptkitError):
                     if sha256(text := _part_text(past, parts[digest])) == digest:
@@ -52,6 +56,10 @@ def search_history(root: Path | None, parts: dict[str, str], settings: dict[str,
                 with suppress(PromptkitError):
                     if (prompt := past.find(settings[digest])).settings_sha256 == digest:
                         found.settings[digest] = prompt.settings
+            for digest in tools.keys() - found.tools:
+                with suppress(PromptkitError):
+                    if (file := past.find(tools[digest])._tools).sha256 == digest:
+                        found.tools[digest] = file
     return found
 
 

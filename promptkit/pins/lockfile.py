@@ -1,20 +1,26 @@
 """The lockfile format. It depends on the project's files alone, so it merges and diffs well."""
 
+import functools
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from promptkit.compose.identity import Identity
 from promptkit.compose.layout import LOCKFILE
-from promptkit.compose.prompt import Prompt
+from promptkit.compose.prompt import Prompt, Selection
+from promptkit.compose.tools import Outline, ToolFile
 from promptkit.errors import Problem, PromptkitError
-from promptkit.files.text import BOM, CONFLICT_MARKER, decode, line_at
+from promptkit.files.text import BOM, CONFLICT_MARKER, decode, line_at, sha256, unique_keys
 from promptkit.files.tree import Tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _REBUILD = "Restore it from git, or delete it and pin every prompt with `promptkit pin update`."
+_TOP_KEYS = ("version", "prompts", "exports", "tools")
+_PIN_KEYS = (*Identity._fields, *Selection._fields, "size", "parts", "optional", "tool_schemas")
 
 
 class PartPin(NamedTuple):
@@ -25,20 +31,78 @@ class PartPin(NamedTuple):
     size: int
 
 
+class Span(NamedTuple):
+    """A stretch of a prompt's bytes that belongs to an optional pack."""
+
+    offset: int
+    size: int
+    sha256: str
+
+
 class Pin(NamedTuple):
     """A prompt as it was approved."""
 
     identity: Identity
     size: int
     parts: tuple[PartPin, ...]
+    optional: dict[str, tuple[Span, ...]]
+    """With the text's hash, this fixes the bytes of every combination of optional packs."""
+    selection: Selection | None
+    """None in a lockfile of version 1, which did not pin it."""
+    tool_schemas: str
+    tools: Outline
+    """Like `parts`, this and the file's name only explain drift. Empty if unknown."""
 
     @classmethod
     def of(cls, prompt: Prompt) -> "Pin":
-        parts = tuple(PartPin(part.name, part.sha256, part.size) for part in prompt.parts)
-        return cls(prompt.identity, prompt.size, parts)
+        return cls(
+            identity=prompt.identity,
+            size=prompt.size,
+            parts=tuple(PartPin(part.name, part.sha256, part.size) for part in prompt.parts),
+            optional=_optional_spans(prompt),
+            selection=prompt._selection,
+            tool_schemas=prompt._tools.name,
+            tools=_outline(prompt._tools),
+        )
 
-    def matches(self, other: "Pin | Prompt") -> bool:
-        return (self.identity, self.size) == (other.identity, other.size)
+    def matches(self, prompt: Prompt) -> bool:
+        """Whether this is the approved prompt, however it came to be chosen."""
+        pinned = (self.identity, self.size, self.optional)
+        return pinned == (prompt.identity, prompt.size, _optional_spans(prompt))
+
+    def differences(self, other: "Pin") -> tuple[str, ...]:
+        """Which of text, settings, variables, tools, optional packs and selection differ."""
+        aspects: list[str] = [*self.identity.differences(other.identity)]
+        if self.size != other.size and "text" not in aspects:
+            aspects.insert(0, "text")
+        # An edit of the text moves the spans, and is enough to explain that.
+        if self.optional.keys() != other.optional.keys() or (
+            self.optional != other.optional and "text" not in aspects
+        ):
+            aspects.append("optional packs")
+        if self.selection and other.selection and self.selection != other.selection:
+            aspects.append("selection")
+        return tuple(aspects)
+
+
+_outline = functools.lru_cache(maxsize=64)(ToolFile.outline)
+
+
+def _optional_spans(prompt: Prompt) -> dict[str, tuple[Span, ...]]:
+    """Neighbouring parts make one span, so that splitting a fragment is no drift."""
+    spans = {}
+    for pack, paths in prompt._optional:
+        stretches: list[tuple[int, int]] = []
+        end = 0
+        for part in prompt.parts:
+            start, end = end, end + part.size
+            if part.path in paths:
+                if stretches and stretches[-1][1] == start:
+                    start = stretches.pop()[0]
+                stretches.append((start, end))
+        data = prompt.text.encode()
+        spans[pack] = tuple(Span(i, j - i, sha256(data[i:j])) for i, j in stretches)
+    return spans
 
 
 class Lockfile(NamedTuple):
@@ -46,25 +110,37 @@ class Lockfile(NamedTuple):
 
     pins: dict[str, Pin]
     exports: dict[str, str]
+    version: int = FORMAT_VERSION
+    """The version that it was read from. `dumps` writes the latest."""
 
     def dumps(self) -> str:
         # An export is an object, not a string, so that unchanged lines stand between any two
-        # hashes: git takes changes on adjacent lines for a conflict.
+        # hashes: git takes changes on adjacent lines for a conflict. Tools are listed under their
+        # file's name for the same reason, and once for all the prompts that share them.
+        tools: dict[str, dict[str, object]] = {}
+        for pin in self.pins.values():
+            if pin.tools and pin.identity.tools_sha256:
+                listed = [{"name": name, "fields": fields} for name, fields in pin.tools.items()]
+                tools.setdefault(pin.tool_schemas, {})[pin.identity.tools_sha256] = listed
         document = {
             "version": FORMAT_VERSION,
             "exports": {path: {"sha256": digest} for path, digest in self.exports.items()},
-            "prompts": {
-                name: {
-                    "sha256": pin.identity.sha256,
-                    "settings_sha256": pin.identity.settings_sha256,
-                    "variables": pin.identity.variables,
-                    "size": pin.size,
-                    "parts": [part._asdict() for part in pin.parts],
-                }
-                for name, pin in self.pins.items()
-            },
+            "prompts": {name: _entry(pin) for name, pin in self.pins.items()},
+            "tools": tools,
         }
         return json.dumps(document, indent=2, sort_keys=True) + "\n"
+
+
+def _entry(pin: Pin) -> dict[str, object]:
+    entry = {
+        **pin.identity._asdict(),
+        **(pin.selection or Selection())._asdict(),
+        "size": pin.size,
+        "parts": [part._asdict() for part in pin.parts],
+        "optional": {pack: [s._asdict() for s in spans] for pack, spans in pin.optional.items()},
+        "tool_schemas": pin.tool_schemas,
+    }
+    return {key: value for key, value in entry.items() if value or key in ("size", "variables")}
 
 
 class DamagedLockfile(PromptkitError):
@@ -75,35 +151,124 @@ class ConflictedLockfile(PromptkitError):
     """The lockfile has merge-conflict markers."""
 
 
+class LockfileReader:
+    """A parsed lockfile. An entry is checked when it is asked for, so `load` pays for one."""
+
+    def __init__(self, data: bytes, file: str) -> None:
+        self._file = file
+        with self._reading():
+            self._document = self._parse(data)
+            self.version: int = _value(self._document, "version", int, "the top level")
+            if self.version > FORMAT_VERSION:
+                raise self._too_new(f"has format version {self.version}", "version")
+            if self.version < 1:
+                raise ValueError(f"there is no format version {self.version}")
+            self._refuse_unknown(self._document, _TOP_KEYS, "")
+            self.entries: dict[str, Any] = _value(self._document, "prompts", dict, "the top level")
+
+    @classmethod
+    def open(cls, tree: Tree) -> "LockfileReader | None":
+        data = tree.read(LOCKFILE)
+        return None if data is None else cls(data, tree.show(LOCKFILE))
+
+    def whole(self) -> Lockfile:
+        with self._reading():
+            exports = _value(self._document, "exports", dict, "the top level")
+            return Lockfile(
+                {name: self._pin(name) for name in self.entries},
+                {path: _digest(e, "sha256", f"exports.{path}") for path, e in exports.items()},
+                self.version,
+            )
+
+    def pin(self, name: str) -> Pin | None:
+        with self._reading():
+            return self._pin(name) if name in self.entries else None
+
+    def selections(self, names: list[str]) -> dict[str, Selection]:
+        """Only for version 2 and later."""
+        with self._reading():
+            return {name: _selection(self.entries[name], f"prompts.{name}") for name in names}
+
+    def _parse(self, data: bytes) -> Any:
+        try:
+            text = decode(data, self._file).removeprefix(BOM)
+        except PromptkitError as error:
+            raise self._damaged(error.problems[0].message, error.problems[0].line) from None
+        try:
+            return json.loads(text, object_pairs_hook=unique_keys)
+        except json.JSONDecodeError as error:
+            if not (marker := re.search(CONFLICT_MARKER, text)):
+                raise self._damaged(f"not JSON ({error.msg})", error.lineno) from None
+        remedy = "Resolve any other conflicts, then run `promptkit pin update` to rebuild it."
+        line = line_at(text, marker.start())
+        raise ConflictedLockfile(
+            Problem("has merge-conflict markers", remedy, file=self._file, line=line)
+        )
+
+    def _pin(self, name: str) -> Pin:
+        entry, where = self.entries[name], f"prompts.{name}"
+        parts = tuple(
+            PartPin(
+                _value(part, "name", str, f"{where}.parts"),
+                _digest(part, "sha256", f"{where}.parts"),
+                _value(part, "size", int, f"{where}.parts"),
+            )
+            for part in _value(entry, "parts", list, where)
+        )
+        self._refuse_unknown(entry, _PIN_KEYS, f"{where}.")
+        identity = Identity(
+            _digest(entry, "sha256", where),
+            _digest(entry, "settings_sha256", where),
+            tuple(sorted(map(str, _value(entry, "variables", list, where)))),
+            _digest(entry, "tools_sha256", where) if "tools_sha256" in entry else None,
+        )
+        optional = _value(entry, "optional", dict, where, {})
+        file = _value(entry, "tool_schemas", str, where, "")
+        return Pin(
+            identity=identity,
+            size=_value(entry, "size", int, where),
+            parts=parts,
+            optional={pack: _spans(optional, pack, f"{where}.optional") for pack in optional},
+            selection=_selection(entry, where) if self.version > 1 else None,
+            tool_schemas=file,
+            tools=self._tools(file, identity.tools_sha256) if identity.tools_sha256 else {},
+        )
+
+    def _tools(self, file: str, digest: str) -> Outline:
+        """A clean merge can leave a pin whose tools are no longer listed. That is no damage."""
+        files = _value(self._document, "tools", dict, "the top level", {})
+        where = f"tools.{file}"
+        return {
+            _value(tool, "name", str, where): _value(tool, "fields", dict, where)
+            for tool in _value(_value(files, file, dict, "tools", {}), digest, list, where, [])
+        }
+
+    def _refuse_unknown(self, holder: dict[str, Any], known: tuple[str, ...], prefix: str) -> None:
+        if self.version > 1 and (unknown := holder.keys() - known):
+            raise self._too_new("pins something unknown", prefix + min(unknown))
+
+    def _too_new(self, reason: str, key: str) -> PromptkitError:
+        message = f"{reason}; this promptkit reads up to {FORMAT_VERSION}"
+        remedy = "Upgrade promptkit: a newer release wrote this file."
+        return PromptkitError(Problem(message, remedy, file=self._file, key=key))
+
+    def _damaged(self, reason: str, line: int | None = None) -> DamagedLockfile:
+        return DamagedLockfile(Problem(f"damaged: {reason}", _REBUILD, file=self._file, line=line))
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except RecursionError:
+            raise self._damaged("nested too deeply") from None
+        except ValueError as error:
+            raise self._damaged(str(error)) from None
+
+
 def read_lockfile(tree: Tree) -> Lockfile | None:
     """The project's lockfile, or None if it has none."""
-    data = tree.read(LOCKFILE)
-    return None if data is None else parse_lockfile(data, tree.show(LOCKFILE))
-
-
-def parse_lockfile(data: bytes, file: str) -> Lockfile:
-    def damaged(reason: str, line: int | None = None) -> DamagedLockfile:
-        return DamagedLockfile(Problem(f"damaged: {reason}", _REBUILD, file=file, line=line))
-
-    try:
-        text = decode(data, file).removeprefix(BOM)
-    except PromptkitError as error:
-        raise damaged(error.problems[0].message, error.problems[0].line) from None
-    try:
-        document = json.loads(text, object_pairs_hook=_without_duplicates)
-        _check_version(_value(document, "version", int, "the top level"), file)
-        return _structure(document)
-    except json.JSONDecodeError as error:
-        if marker := re.search(CONFLICT_MARKER, text):
-            remedy = "Resolve any other conflicts, then run `promptkit pin update` to rebuild it."
-            line = line_at(text, marker.start())
-            problem = Problem("has merge-conflict markers", remedy, file=file, line=line)
-            raise ConflictedLockfile(problem) from None
-        raise damaged(f"not JSON ({error.msg})", error.lineno) from None
-    except RecursionError:
-        raise damaged("nested too deeply") from None
-    except ValueError as error:
-        raise damaged(str(error)) from None
+    reader = LockfileReader.open(tree)
+    return reader.whole() if reader else None
 
 
 def conflict_sides(data: bytes, file: str) -> list[Lockfile]:
@@ -119,50 +284,39 @@ def conflict_sides(data: bytes, file: str) -> list[Lockfile]:
                 side.extend(line)
     readable = []
     for side in (ours, theirs):
-        try:
-            readable.append(parse_lockfile(bytes(side), file))
-        except DamagedLockfile:
-            continue
+        with suppress(DamagedLockfile):
+            readable.append(LockfileReader(bytes(side), file).whole())
     return readable
 
 
-def _check_version(version: int, file: str) -> None:
-    if version > FORMAT_VERSION:
-        message = f"has format version {version}; this promptkit reads up to {FORMAT_VERSION}"
-        remedy = "Upgrade promptkit: a newer release wrote this file."
-        raise PromptkitError(Problem(message, remedy, file=file, key="version"))
-    if version < 1:
-        raise ValueError(f"there is no format version {version}")
-
-
-def _structure(document: dict[str, Any]) -> Lockfile:
-    pins = {}
-    for name, entry in _value(document, "prompts", dict, "the top level").items():
-        where = f"prompts.{name}"
-        parts = tuple(
-            PartPin(
-                _value(part, "name", str, f"{where}.parts"),
-                _digest(part, "sha256", f"{where}.parts"),
-                _value(part, "size", int, f"{where}.parts"),
-            )
-            for part in _value(entry, "parts", list, where)
-        )
-        identity = Identity(
-            _digest(entry, "sha256", where),
-            _digest(entry, "settings_sha256", where),
-            tuple(sorted(map(str, _value(entry, "variables", list, where)))),
-        )
-        pins[name] = Pin(identity, _value(entry, "size", int, where), parts)
-    exports = _value(document, "exports", dict, "the top level")
-    return Lockfile(
-        pins, {path: _digest(entry, "sha256", f"exports.{path}") for path, entry in exports.items()}
+def _selection(entry: object, where: str) -> Selection:
+    return Selection(
+        _value(entry, "default", bool, where, False),
+        _value(entry, "never_default", bool, where, False),
+        _value(entry, "opt_in", str, where, None),
+        _value(entry, "model_family", str, where, None),
+        tuple(map(str, _value(entry, "recommended_models", list, where, ()))),
     )
 
 
-def _value(holder: object, key: str, kind: type, where: str) -> Any:
-    if not isinstance(holder, dict) or type(holder.get(key)) is not kind:
-        raise ValueError(f"{where} has no valid {key!r}")
-    return holder[key]
+def _spans(optional: dict[str, Any], pack: str, where: str) -> tuple[Span, ...]:
+    return tuple(
+        Span(
+            _value(span, "offset", int, where),
+            _value(span, "size", int, where),
+            _digest(span, "sha256", where),
+        )
+        for span in _value(optional, pack, list, where)
+    )
+
+
+def _value(holder: object, key: str, kind: type, where: str, absent: object = ...) -> Any:
+    if isinstance(holder, dict):
+        if key not in holder and absent is not ...:
+            return absent
+        if type(holder.get(key)) is kind:
+            return holder[key]
+    raise ValueError(f"{where} has no valid {key!r}")
 
 
 def _digest(holder: object, key: str, where: str) -> str:
@@ -170,12 +324,3 @@ def _digest(holder: object, key: str, where: str) -> str:
     if not _SHA256.fullmatch(digest):
         raise ValueError(f"{where} has no valid {key!r}")
     return digest
-
-
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f"the key {key!r} stands twice")
-        mapping[key] = value
-    return mapping

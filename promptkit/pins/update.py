@@ -26,12 +26,13 @@ from promptkit.pins.exports import ExportFile, inspect_exports
 from promptkit.pins.formats import render
 from promptkit.pins.history import pinned_export
 from promptkit.pins.lockfile import (
+    FORMAT_VERSION,
     ConflictedLockfile,
     DamagedLockfile,
     Lockfile,
+    LockfileReader,
     Pin,
     conflict_sides,
-    parse_lockfile,
 )
 
 _WAIT_SECONDS = 120
@@ -45,6 +46,8 @@ class Update:
     """The drift that was approved."""
     written: tuple[str, ...]
     """The files that changed, from the project's root."""
+    outdated: bool = False
+    """Whether the lockfile was left in an older format, which pins less."""
 
 
 def update_pins(
@@ -52,10 +55,12 @@ def update_pins(
     names: Collection[str] = (),
     *,
     force: bool = False,
+    upgrade: bool = False,
     seen: Mapping[Path, bytes] | None = None,
 ) -> Update:
     """Pin the named prompts, or all. Nothing is written unless everything can be.
 
+    A lockfile in an older format is rewritten only if a pin or export moves, or with `upgrade`.
     `seen` is what the caller read of files that `force` may overwrite. If one of them holds
     anything else by now, `FileChanged` is raised.
     """
@@ -92,10 +97,13 @@ def update_pins(
         )
         # Exports go first. After a kill they match their sources, so the next run takes them.
         written = list(_write_exports(root, {file.path: file.wanted for file in due}, exports))
-        if (content := new.dumps().encode()) != stored:
+        outdated = not upgrade and _is_current_but_older(old, new, stored)
+        if not outdated and (content := _with_selections(new, current).dumps().encode()) != stored:
             write_atomic(root / LOCKFILE, content, was=stored)
             written.append(LOCKFILE)
-        return Update(moved=tuple(find_drift(old.pins, new.pins)), written=tuple(written))
+        return Update(
+            moved=tuple(find_drift(old.pins, new.pins)), written=tuple(written), outdated=outdated
+        )
 
 
 def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) -> tuple[str, ...]:
@@ -144,6 +152,25 @@ def exclusive() -> Iterator[None]:
         mutex.release()
 
 
+def _is_current_but_older(old: Lockfile, new: Lockfile, stored: bytes | None) -> bool:
+    """Whether a rewrite would change the format alone. That would lock older releases out."""
+    unselected = {name: pin._replace(selection=None) for name, pin in new.pins.items()}
+    is_older = old.version < FORMAT_VERSION and not re.search(
+        CONFLICT_MARKER.encode(), stored or b""
+    )
+    return is_older and (old.pins, old.exports) == (unselected, new.exports)
+
+
+def _with_selections(lockfile: Lockfile, current: Mapping[str, Pin]) -> Lockfile:
+    """A pin from version 1 has no selection. It gets the one that is in force."""
+    filled = {
+        name: pin._replace(selection=current[name].selection)
+        for name, pin in lockfile.pins.items()
+        if pin.selection is None and name in current
+    }
+    return lockfile._replace(pins=lockfile.pins | filled)
+
+
 def _before_switch(root: Path, file: ExportFile, lockfiles: list[Lockfile]) -> str:
     """Where the sources have unpinned edits, only git still has what was pinned."""
     digest = lockfiles[0].exports.get(file.path) if lockfiles else None
@@ -159,7 +186,7 @@ def _readable_lockfiles(
     if stored is None:
         return []
     try:
-        return [parse_lockfile(stored, tree.show(LOCKFILE))]
+        return [LockfileReader(stored, tree.show(LOCKFILE)).whole()]
     except ConflictedLockfile:
         if partial:
             raise

@@ -16,7 +16,7 @@ from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import inspect_exports
 from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
 
-_SOURCE_SUFFIXES = (".md", ".txt", ".yaml", ".yml", ".lock")
+_SOURCE_SUFFIXES = (".md", ".txt", ".yaml", ".yml", ".json", ".lock")
 
 
 @attrs.frozen(kw_only=True)
