@@ -58,7 +58,7 @@ def test_a_broken_project_moves_no_pin(project):
         (lambda text: text.encode("utf-16"), "not UTF-8"),
         (lambda text: text.replace('"qa"', '"builder"'), "'builder' stands twice"),
         (lambda text: text.replace('"sha256": "', '"sha256": "x'), "prompts.builder.parts has no"),
-        (lambda text: text.replace('"version": 1', '"version": true'), "no valid 'version'"),
+        (lambda text: text.replace('"version": 2', '"version": true'), "no valid 'version'"),
     ],
 )
 def test_a_damaged_lockfile_is_refused_until_forced(project, damage, reason):
@@ -75,11 +75,11 @@ def test_a_damaged_lockfile_is_refused_until_forced(project, damage, reason):
 
 
 def test_a_newer_lockfile_is_refused_by_name_even_when_forced(project):
-    project.write({LOCK: '{"version": 2, "layout": "unknown"}'})
+    project.write({LOCK: '{"version": 3, "layout": "unknown"}'})
     for command in (["verify"], ["update", "--force"]):
         result = project.cli("pin", *command)
         assert result.code == 2
-        assert "has format version 2; this promptkit reads up to 1" in result.err
+        assert "has format version 3; this promptkit reads up to 2" in result.err
 
 
 def test_a_lockfile_with_crlf_and_a_bom_is_read(project):
