@@ -6,10 +6,10 @@ from pathlib import Path
 import attrs
 
 from promptkit.compose.catalog import Catalog
-from promptkit.compose.layout import EVALS, FRAGMENTS, LOCKFILE, PROFILES, RESULTS, SOURCE_FOLDERS
+from promptkit.compose.layout import EVALS, FRAGMENTS, LOCKFILE, PROFILES, RESULTS
 from promptkit.files.tree import DiskTree
 from promptkit.files.write import write_new
-from promptkit.pins.attributes import PRETTIER_OFF, protect_folder
+from promptkit.pins.attributes import SOURCE_RULES, protect_folder
 
 _MADE_BY_RUNS = (f"{RESULTS}/", f"{EVALS}/generated/")
 
@@ -33,9 +33,7 @@ def init(root: Path, *, bare: bool = False) -> Scaffold:
     own_profiles = {*Catalog(DiskTree(root)).profile_names} - {
         *Catalog(DiskTree(example)).profile_names
     }
-    outcomes = {f"{name}/.gitattributes": protect_folder(root / name) for name in SOURCE_FOLDERS}
-    for path in (f"{FRAGMENTS}/.prettierrc", f"{PROFILES}/.prettierrc"):
-        outcomes[path] = write_new(root / path, PRETTIER_OFF)
+    outcomes = {path: write_new(root / path, text) for path, text in SOURCE_RULES.items()}
     if with_example := not bare and not own_profiles:
         # Results and trials' keys depend on the workspace's bytes too.
         outcomes[f"{EVALS}/.gitattributes"] = protect_folder(root / EVALS)

@@ -6,15 +6,22 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from promptkit.compose.layout import FRAGMENTS, PROFILES, SOURCE_FOLDERS
 from promptkit.files.git import work_tree
 from promptkit.files.tree import read_file, show_path
 from promptkit.files.write import write_new
 
 _GIT_REASON = "# Pinned by promptkit, byte for byte: git must not convert line endings.\n"
 _PRETTIER_REASON = "# Pinned by promptkit, byte for byte: Prettier must not format these.\n"
+_GIT_OFF = f"{_GIT_REASON}* -text\n"
+_PRETTIER_OFF = f"{_PRETTIER_REASON}requirePragma: true\n"
 
-# Unlike a .prettierignore, this holds wherever Prettier is started.
-PRETTIER_OFF = f"{_PRETTIER_REASON}requirePragma: true\n"
+SOURCE_RULES = {
+    **{f"{folder}/.gitattributes": _GIT_OFF for folder in SOURCE_FOLDERS},
+    # Unlike a .prettierignore, these hold wherever Prettier is started.
+    **{f"{folder}/.prettierrc": _PRETTIER_OFF for folder in (FRAGMENTS, PROFILES)},
+}
+"""The files that protect a project's sources, by path from its root."""
 
 
 class RuleFile(NamedTuple):
@@ -26,8 +33,8 @@ class RuleFile(NamedTuple):
 
 
 def protect_folder(folder: Path) -> bool:
-    """Give a source folder a .gitattributes unless it has one, and say whether it got one."""
-    return write_new(folder / ".gitattributes", f"{_GIT_REASON}* -text\n")
+    """Give a folder a .gitattributes unless it has one, and say whether it got one."""
+    return write_new(folder / ".gitattributes", _GIT_OFF)
 
 
 def missing_rules(
