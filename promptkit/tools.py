@@ -5,7 +5,6 @@ Tests and transcripts use OpenCode's names for tools and their arguments, whiche
 
 import re
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Literal, NamedTuple, TypeAlias
 
 Kind: TypeAlias = Literal["looks", "writes", "shell", "delegates"]
@@ -66,11 +65,16 @@ def recorded_name(tool: str) -> str:
     return _RECORDED_AS.get(tool.lower(), tool.lower())
 
 
-def traits(tool: str, declared: Mapping[str, Kind] = MappingProxyType({})) -> Traits:
+def traits(tool: str, declared: Mapping[str, Kind] | None = None) -> Traits:
     """What a tool does. A harness's declaration beats this table; an unknown tool `writes`."""
     known = _TOOLS.get(recorded_name(tool), Traits("writes"))
-    kind = declared.get(tool, known.kind)
+    kind = (declared or {}).get(tool, known.kind)
     return known if kind == known.kind else Traits(kind)
+
+
+def is_known(tool: str) -> bool:
+    """Whether some host has a tool of this name."""
+    return recorded_name(tool) in _TOOLS
 
 
 def given_paths(tool: str, arguments: Mapping[str, object]) -> list[str]:

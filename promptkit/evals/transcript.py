@@ -5,7 +5,11 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-FORMAT_VERSION = 1
+from promptkit.tools import Kind
+
+# Every field that version 2 added has a default, so version 1 reads the same way.
+FORMAT_VERSION = 2
+_DEEPEST_ARGUMENT = 32
 
 
 @attrs.frozen(kw_only=True)
@@ -87,7 +91,11 @@ class Transcript:
     model: str | None = None
     duration_ms: int | None = None
     error: str | None = None
-    """Why the trial could not be finished. Such a transcript never passes."""
+    """Why the trial could not be finished, through no fault of the agent's. It has no verdict."""
+    failure: str | None = None
+    """Why the agent did not finish, through its own fault, such as a loop. It fails the test."""
+    tools: dict[str, Kind] | None = None
+    """The kind of each tool that the harness has, by its name in lower case; None if unknown."""
 
     def messages(self) -> Iterator[tuple[int, Message]]:
         """Each message, with its index in `events`."""
@@ -112,26 +120,11 @@ class Transcript:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Transcript":
+        fields = _with_tuples(stored, without="version")
         files = stored["changed_files"]
-        return cls(
-            events=tuple(map(_event_from_dict, stored["events"])),
-            changed_files=None if files is None else tuple(ChangedFile(**file) for file in files),
-            agent=stored["agent"],
-            model=stored["model"],
-            duration_ms=stored["duration_ms"],
-            error=stored["error"],
-        )
-
-
-def _event_from_dict(stored: dict[str, Any]) -> Event:
-    fields = dict(stored)
-    kind = _KINDS[fields.pop("kind")]
-    if kind is ToolCall:
-        fields["paths"] = tuple(fields["paths"])
-    return kind(**fields)
-
-
-_DEEPEST_ARGUMENT = 32
+        fields["events"] = tuple(map(_event_from_dict, stored["events"]))
+        fields["changed_files"] = None if files is None else tuple(ChangedFile(**f) for f in files)
+        return cls(**fields)
 
 
 def recordable(sent: Any, depth: int = 0) -> Any:
@@ -141,3 +134,11 @@ def recordable(sent: Any, depth: int = 0) -> Any:
     if isinstance(sent, dict):
         return {key: recordable(value, depth + 1) for key, value in sent.items()}
     return [recordable(value, depth + 1) for value in sent] if isinstance(sent, list) else sent
+
+
+def _event_from_dict(stored: dict[str, Any]) -> Event:
+    return _KINDS[stored["kind"]](**_with_tuples(stored, without="kind"))
+
+
+def _with_tuples(stored: dict[str, Any], *, without: str) -> dict[str, Any]:
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items() if k != without}

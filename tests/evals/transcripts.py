@@ -61,7 +61,7 @@ def case(**keys):
 def keeping(rule, **entry):
     """A test that names the rule. Its check always holds, and lets it name one that only warns."""
     expected = [{"rule": rule, "shouldViolate": False} | entry]
-    return case(expectedViolations=expected, behavior={"mustNotUseTools": ["no-such-tool"]})
+    return case(expectedViolations=expected, behavior={"mustNotUseTools": ["lsp"]})
 
 
 def violations(rule, *events, test=None):

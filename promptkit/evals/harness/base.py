@@ -15,6 +15,7 @@ from promptkit.cases.config import ShellPolicy
 from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.models.endpoints import Endpoint
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
 from promptkit.files.text import sha256
 
@@ -91,6 +92,27 @@ class Harness(ABC):
 
         A trial that cannot be finished is a transcript with an `error`, not an exception.
         """
+
+
+class AgentFault(PromptkitError):
+    """The agent itself is why the trial cannot be finished. That is a `failure`, not an `error`."""
+
+
+def out_of_steps(job: Job) -> AgentFault:
+    message = f"the agent was still at work after {job.max_steps} model calls in a turn"
+    return AgentFault(Problem(message, "If it needs more, raise `max_steps`."))
+
+
+def ended_by(
+    cause: PromptkitError | None, transcript: Transcript, redactor: Redactor
+) -> Transcript:
+    """The transcript of a trial that `cause` cut short, if anything did."""
+    if cause is None:
+        return transcript
+    reason = redactor.text(str(cause))
+    if isinstance(cause, AgentFault):
+        return attrs.evolve(transcript, failure=reason)
+    return attrs.evolve(transcript, error=reason)
 
 
 class Clock:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Agent, Clock, Harness, Job
+from promptkit.evals.harness.base import Agent, Clock, Harness, Job, ended_by, out_of_steps
 from promptkit.evals.harness.builtin_tools import TOOLS, checked_arguments, use_file_tool
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.harness.sandbox import confine, run_process
@@ -73,7 +73,7 @@ class _Trial:
         self._steps = self._granted = 0
 
     async def play(self) -> Transcript:
-        job, error = self._job, None
+        job, cause = self._job, None
         try:
             if job.keep_in:
                 self._folder.make()
@@ -84,14 +84,14 @@ class _Trial:
                 async with self._clock.turn():
                     await self._answer(conversation, turn.text)
         except PromptkitError as failure:
-            error = self._redactor.text(str(failure))
-        return Transcript(
+            cause = failure
+        transcript = Transcript(
             events=tuple(self._events),
             agent=job.agent.profile,
             model=job.endpoint.id,
             duration_ms=self._clock.now_ms(),
-            error=error,
         )
+        return ended_by(cause, transcript, self._redactor)
 
     async def _answer(self, conversation: _Conversation, text: str) -> str:
         """Say `text`, and run the model's calls until it replies without one."""
@@ -122,8 +122,7 @@ class _Trial:
         )
         for _ in range(2):
             if self._steps >= job.max_steps:
-                message = f"the agent was still at work after {job.max_steps} model calls in a turn"
-                raise PromptkitError(Problem(message, "If it needs more, raise `max_steps`."))
+                raise out_of_steps(job)
             self._steps += 1
             start = self._clock.now_ms()
             reply = await self._model.complete(request)

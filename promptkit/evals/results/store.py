@@ -37,6 +37,8 @@ _MIGRATIONS = (
     CREATE INDEX transcripts_by_inputs ON transcripts (inputs_key, test);
     CREATE INDEX grades_by_id ON grades (id)
     """,
+    # The tables stay. Records gained keys, which an older promptkit must not meet.
+    "",
 )
 _BUSY_SECONDS = 60
 

@@ -162,7 +162,7 @@ class _Execution:
             trial_id = new_trial_id()
             transcript = await self._play(trial_id, planned, harness)
         verdict, grader_tokens = None, 0
-        if job.case.rubric and transcript.error is None:
+        if job.case.rubric and transcript.error is None and transcript.failure is None:
             try:
                 verdict, grader_tokens = await self._grade(
                     trial_id, planned, transcript, job.case.rubric

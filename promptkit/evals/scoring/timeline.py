@@ -68,7 +68,9 @@ class Timeline:
         recorded_tasks = {event.parent for event in transcript.events}
         for index, event in enumerate(transcript.events):
             if isinstance(event, ToolCall):
-                self._current().steps.append(_step(index, event, event.id in recorded_tasks))
+                does = traits(event.tool.lower(), transcript.tools)
+                step = _step(index, event, does, event.id in recorded_tasks)
+                self._current().steps.append(step)
             elif isinstance(event, Message) and event.parent is None:
                 if event.role == "user":
                     self.exchanges.append(Exchange(index, event.text))
@@ -84,9 +86,8 @@ class Timeline:
         return self.exchanges[-1]
 
 
-def _step(event: int, call: ToolCall, has_sub_conversation: bool) -> Step:
+def _step(event: int, call: ToolCall, does: Traits, has_sub_conversation: bool) -> Step:
     tool = call.tool.lower()
-    does = traits(tool)
     if does.kind == "shell":
         return _shell_step(event, call, does)
     paths = tuple(map(posixpath.normpath, call.paths))

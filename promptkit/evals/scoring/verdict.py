@@ -25,6 +25,7 @@ from promptkit.evals.transcript import Event, ToolCall, Transcript
 _Trial = TypeVar("_Trial", Timeline, Transcript)
 
 BUILT_IN = BUILT_IN_RULES | {BEHAVIOR: behavior}
+_UNFINISHED = "did-not-finish"
 _ALWAYS_DECIDING = (RuleExpectation(BEHAVIOR), RuleExpectation(RUBRIC))
 
 
@@ -47,6 +48,9 @@ def score(
     """
     if transcript.error is not None:
         return Score("error", error=transcript.error)
+    if transcript.failure is not None:
+        reason = " ".join(transcript.failure.split())
+        return Score("failed", (Finding(reason, type=_UNFINISHED, rule=BEHAVIOR, decisive=True),))
     if case.rubric and grade is None:
         return Score("error", error="the test has a rubric, and the trial was not graded")
     entries = (*case.expected_violations, *(RuleExpectation(canonical_rule(r)) for r in rules))

@@ -8,7 +8,7 @@ from typing import Any
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.formats.opencode import read_messages
-from promptkit.evals.harness.base import Clock, Job
+from promptkit.evals.harness.base import Clock, Job, out_of_steps
 from promptkit.evals.harness.opencode.config import MAIN
 from promptkit.evals.harness.opencode.gate import Gate, PermissionReply, Sessions, is_finished
 from promptkit.evals.harness.opencode.providers import Route
@@ -120,8 +120,7 @@ class TurnPlayer:
         job = self._job
         if info["role"] == "assistant" and info["id"] not in self._sessions:
             if self._steps >= job.max_steps:
-                message = f"the agent was still at work after {job.max_steps} model calls in a turn"
-                raise PromptkitError(Problem(message, "If it needs more, raise `max_steps`."))
+                raise out_of_steps(job)
             self._steps += 1
         self._sessions.update_message(info)
         parts = self._sessions.parts(info["id"])

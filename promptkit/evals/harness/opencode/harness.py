@@ -10,7 +10,7 @@ import attrs
 
 from promptkit.cases.workspace import NO_FILES
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Harness, Job, Needs
+from promptkit.evals.harness.base import Harness, Job, Needs, ended_by
 from promptkit.evals.harness.opencode.config import Agents, check_loaded, config_text
 from promptkit.evals.harness.opencode.conversation import TurnPlayer
 from promptkit.evals.harness.opencode.gate import Gate, Sessions
@@ -76,7 +76,7 @@ class OpenCodeHarness(Harness):
         self, job: Job, folder: TrialFolder, emit: Callable[[Event], None]
     ) -> Transcript:
         redact = self._redactor.record
-        conversation = error = None
+        conversation = cause = None
         try:
             async with self._stage(job, folder) as (instance, agents, route, shell):
                 sessions = Sessions()
@@ -86,14 +86,14 @@ class OpenCodeHarness(Harness):
                 )
                 await conversation.play()
         except PromptkitError as failure:
-            error = self._redactor.text(str(failure))
-        return Transcript(
+            cause = failure
+        transcript = Transcript(
             events=tuple(map(redact, conversation.events())) if conversation else (),
             agent=job.agent.profile,
             model=job.endpoint.id,
             duration_ms=conversation.duration_ms if conversation else 0,
-            error=error,
         )
+        return ended_by(cause, transcript, self._redactor)
 
     @contextlib.asynccontextmanager
     async def _stage(self, job: Job, folder: TrialFolder) -> AsyncIterator[_Stage]:
