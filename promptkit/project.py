@@ -10,14 +10,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-import attrs
-
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.catalog import unknown_profile
 from promptkit.compose.layout import FRAGMENTS, PROFILES, NoProject, find_root
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import PinMismatch, Problem, PromptkitError, gather
 from promptkit.files.tree import DiskTree, PackageTree, Tree
+from promptkit.frozen import frozen
 from promptkit.pins.check import find_checked
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ def load(
     return _checked(project, name, variant, model)
 
 
-@attrs.frozen
+@frozen
 class Project:
     """A folder of fragments, profiles and pins. Each call reads the files as they are then."""
 

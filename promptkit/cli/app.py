@@ -4,17 +4,16 @@ import importlib
 import io
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-import typer
-
-import promptkit
-from promptkit.cli import output
-from promptkit.cli.options import Invocation, RootOption, new_app, new_group
+from promptkit.cli import hook, output
 from promptkit.errors import CheckFailed, PromptkitError
 
+if TYPE_CHECKING:
+    import typer
+
 # Each names the module of this package that has the command. Only the one that is asked for
-# is imported and built, which keeps `pin verify` quick enough for a commit hook.
+# is imported and built.
 _COMMANDS = {
     "init": "init",
     "list": "overview",
@@ -45,20 +44,31 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    invocation = Invocation()
+    invocation = output.Invocation()
     try:
+        if plain := hook.plain_verify(arguments):
+            invocation.root, staged = plain
+            sys.exit(hook.verify(invocation.root, staged=staged))
         _build(arguments)(arguments, prog_name="promptkit", obj=invocation)
     except PromptkitError as error:
         output.report(error.problems, invocation.root)
         if invocation.json:
             output.show_json({"ok": False, "problems": error.problems})
         sys.exit(1 if isinstance(error, CheckFailed) else 2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        # Without this, Python would fail again when it flushes the stream on its way out.
+        sys.stdout = io.StringIO()
+        sys.exit(1)
     sys.exit(0)
 
 
-def _build(arguments: list[str]) -> typer.Typer:
+def _build(arguments: list[str]) -> "typer.Typer":
+    from promptkit.cli.options import new_app, new_group, top_level
+
     app = new_app()
-    app.callback()(_top_level)
+    app.callback()(top_level)
     pairs = zip(["", *arguments], arguments, strict=False)
     words = (word for last, word in pairs if last != "--root" and not word.startswith("--root"))
     command, subcommand = next(words, ""), next(words, "")
@@ -71,24 +81,6 @@ def _build(arguments: list[str]) -> typer.Typer:
     return app
 
 
-def _add(app: typer.Typer, modules: dict[str, str], asked: str) -> None:
+def _add(app: "typer.Typer", modules: dict[str, str], asked: str) -> None:
     for module in [modules[asked]] if asked in modules else modules.values():
         app.add_typer(importlib.import_module(f"promptkit.cli.{module}").app)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        output.show(f"promptkit {promptkit.__version__}")
-        raise typer.Exit
-
-
-def _top_level(
-    root: RootOption = None,
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
-    """Compose system prompts from fragments, pin their bytes, and see what a change touched."""

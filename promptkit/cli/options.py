@@ -5,16 +5,11 @@ from typing import Annotated
 
 import typer
 
+import promptkit
+from promptkit.cli import output
 from promptkit.compose.layout import find_root
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.tree import DiskTree
-
-
-class Invocation:
-    """What the error boundary needs to know of the options, wherever they were given."""
-
-    root: Path | None = None
-    json: bool = False
 
 
 def new_app() -> typer.Typer:
@@ -40,7 +35,7 @@ def new_group(parent: typer.Typer, name: str, summary: str) -> typer.Typer:
 
 
 def _inherit_root(context: typer.Context, root: Path | None) -> Path | None:
-    invocation: Invocation = context.obj
+    invocation: output.Invocation = context.obj
     invocation.root = root or invocation.root
     return invocation.root
 
@@ -85,3 +80,21 @@ def parse_values(assignments: list[str] | None) -> dict[str, str]:
         if not equals:
             raise PromptkitError(Problem(f"--set {assignment} has no value", "Write NAME=VALUE."))
     return values
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        output.show(f"promptkit {promptkit.__version__}")
+        raise typer.Exit
+
+
+def top_level(
+    root: RootOption = None,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Compose system prompts from fragments, pin their bytes, and see what a change touched."""

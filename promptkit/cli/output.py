@@ -4,12 +4,10 @@ import json
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
-
-import attrs
-import typer
 
 from promptkit.errors import MAX_PROBLEMS, FileReport, Problem, plural
 from promptkit.files.text import visible
@@ -17,11 +15,22 @@ from promptkit.files.text import visible
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
+class Invocation:
+    """What the error boundary needs to know of the options, wherever they were given."""
+
+    root: Path | None = None
+    json: bool = False
+
+
 def show(text: str = "", *, colour: str | None = None, err: bool = False) -> None:
-    text = visible(text)
-    if colour and not os.environ.get("NO_COLOR"):
-        text = typer.style(text, fg=colour)
-    typer.echo(text, err=err)
+    text, stream = visible(text), sys.stderr if err else sys.stdout
+    if colour and stream.isatty() and not os.environ.get("NO_COLOR"):
+        import typer
+
+        typer.secho(text, fg=colour, err=err)
+    else:
+        stream.write(text + "\n")
+        stream.flush()
 
 
 def say(text: str, root: Path | None = None) -> None:
@@ -40,11 +49,16 @@ def show_report(text: str, root: Path | None = None) -> None:
 
 def show_json(value: object) -> None:
     def plain(other: Any) -> object:
-        if attrs.has(type(other)):
-            return attrs.asdict(other, recurse=False, filter=lambda a, _: a.name[0] != "_")
-        return os.fspath(other)
+        return os.fspath(other) if isinstance(other, os.PathLike) else public_fields(other)
 
-    typer.echo(json.dumps(value, indent=2, default=plain))
+    sys.stdout.write(json.dumps(value, indent=2, default=plain) + "\n")
+    sys.stdout.flush()
+
+
+def public_fields(value: Any) -> dict[str, Any]:
+    import attrs
+
+    return attrs.asdict(value, recurse=False, filter=lambda field, _: field.name[0] != "_")
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> None:
@@ -87,7 +101,7 @@ def show_validation(reports: Sequence[FileReport], noun: str, *, json: bool) -> 
         problems = list(dict.fromkeys(problem for file in reports for problem in file.problems))
         report(problems, err=False)
         show(f"Checked {plural(len(reports), noun)}: {tally(problems)}.")
-    raise typer.Exit(0 if ok else 1)
+    sys.exit(0 if ok else 1)
 
 
 def tally(problems: Sequence[Problem]) -> str:

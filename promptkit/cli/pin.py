@@ -2,13 +2,11 @@
 
 from typing import Annotated
 
-import attrs
 import typer
 
-from promptkit.cli import output
+from promptkit.cli import hook, output
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
 from promptkit.compose.assembly import open_project
-from promptkit.compose.layout import find_root
 from promptkit.pins.drift import Drift
 from promptkit.project import Project
 
@@ -28,16 +26,7 @@ def verify(
     json: JsonOption = False,
 ) -> None:
     """Fail if a prompt or export differs from its pin. Never writes."""
-    result = Project.open(root).verify(staged=staged)
-    if evidence:
-        from promptkit.evidence.gate import with_evidence
-
-        result = with_evidence(result, find_root(root))
-    if json:
-        output.show_json({"ok": result.ok, **attrs.asdict(result, recurse=False)})
-    else:
-        output.show_report(str(result), root)
-    raise typer.Exit(0 if result.ok else 1)
+    raise typer.Exit(hook.verify(root, staged=staged, evidence=evidence, json=json))
 
 
 @pin.command()

@@ -2,15 +2,21 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import NamedTuple
 
-from promptkit.compose.layout import FRAGMENTS, without_suffix
+from promptkit.compose.layout import FRAGMENTS, SUFFIXES, without_suffix
 from promptkit.compose.prompt import Part
 from promptkit.errors import Problem, PromptkitError, nearest
 from promptkit.files.fields import Field
 from promptkit.files.tree import Tree
 
 MAX_FOLDER_DEPTH = 32
+
+# Each suffix in every letter case. Trying these is quicker than indexing a large folder.
+_SPELLINGS = sorted(
+    {"".join(s) for suffix in SUFFIXES for s in product(*zip(suffix, suffix.upper(), strict=True))}
+)
 
 
 class Ref(NamedTuple):
@@ -46,9 +52,8 @@ def read_refs(field: Field) -> tuple[Ref, ...]:
     return tuple(filter(None, map(read_ref, field.items())))
 
 
-class _Folder(NamedTuple):
-    entries: Mapping[str, bool]
-    files_by_stem: dict[str, list[str]]
+def _is_fragment(name: str, entries: Mapping[str, bool]) -> bool:
+    return entries.get(name) is False and name[0] != "." and without_suffix(name) != name
 
 
 class Fragments:
@@ -60,7 +65,7 @@ class Fragments:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._folders: dict[str, _Folder] = {}
+        self._folders: dict[str, Mapping[str, bool]] = {}
         self._parts: dict[str, Part] = {}
         self._reasons: dict[str, tuple[str, str]] = {}
 
@@ -69,12 +74,11 @@ class Fragments:
         parent, _, last = name.rpartition("/")
         if not self._is_folder(parent):
             return []
-        folder = self._folder(parent)
-        found = list(folder.files_by_stem.get(last, ()))
-        if last in folder.files_by_stem.get(without_suffix(last), ()):
-            found = [last]
-        elif folder.entries.get(last):
-            found.append(last + "/")
+        entries = self._folder(parent)
+        if _is_fragment(last, entries):
+            return [posixpath.join(parent, last)]
+        found = [last + suffix for suffix in _SPELLINGS if _is_fragment(last + suffix, entries)]
+        found += [last + "/"] if entries.get(last) else []
         return [posixpath.join(parent, entry) for entry in found]
 
     def files(self, ref: Ref) -> list[str]:
@@ -105,7 +109,7 @@ class Fragments:
     def other_file(self, ref: Ref) -> str:
         """The path of a file that is no fragment, which `ref` names with its extension."""
         parent, _, last = ref.name.rpartition("/")
-        entries = self._folder(parent).entries if self._is_folder(parent) else {}
+        entries = self._folder(parent) if self._is_folder(parent) else {}
         if entries.get(last) is False:
             return f"{FRAGMENTS}/{ref.name}"
         remedy = f"Put the file in {FRAGMENTS}/, and name it from there with its extension."
@@ -116,28 +120,23 @@ class Fragments:
     def walk(self, folder: str = "") -> Iterator[str]:
         """Every fragment file at or below `folder`."""
         yield from self._files_in(folder)
-        for name, is_folder in sorted(self._folder(folder).entries.items()):
+        for name, is_folder in sorted(self._folder(folder).items()):
             if is_folder and not name.startswith(".") and folder.count("/") < MAX_FOLDER_DEPTH:
                 yield from self.walk(posixpath.join(folder, name))
 
     def _files_in(self, folder: str) -> list[str]:
-        groups = self._folder(folder).files_by_stem.values()
-        return sorted(posixpath.join(folder, name) for group in groups for name in group)
+        entries = self._folder(folder)
+        return sorted(posixpath.join(folder, n) for n in entries if _is_fragment(n, entries))
 
-    def _folder(self, folder: str) -> _Folder:
+    def _folder(self, folder: str) -> Mapping[str, bool]:
         if folder not in self._folders:
-            entries = self._tree.entries(f"{FRAGMENTS}/{folder}".rstrip("/"))
-            files_by_stem: dict[str, list[str]] = {}
-            for name, is_folder in sorted(entries.items()):
-                if not is_folder and not name.startswith(".") and without_suffix(name) != name:
-                    files_by_stem.setdefault(without_suffix(name), []).append(name)
-            self._folders[folder] = _Folder(entries, files_by_stem)
+            self._folders[folder] = self._tree.entries(f"{FRAGMENTS}/{folder}".rstrip("/"))
         return self._folders[folder]
 
     def _is_folder(self, folder: str) -> bool:
         parent = ""
         for name in filter(None, folder.split("/")):
-            if not self._folder(parent).entries.get(name):
+            if not self._folder(parent).get(name):
                 return False
             parent = posixpath.join(parent, name)
         return True
@@ -158,7 +157,7 @@ class Fragments:
             how = "letter case" if twin.casefold() == name.casefold() else "how accents are encoded"
             return f"{name!r} differs from the file's name in {how}", f"Write {twin!r}."
         parent, _, last = name.rpartition("/")
-        if self._is_folder(parent) and last in self._folder(parent).entries:
+        if self._is_folder(parent) and last in self._folder(parent):
             return f"{name!r} is not a fragment", "A fragment is a .md or .txt file, not hidden."
         if name.removeprefix(f"{FRAGMENTS}/") in known:
             return missing, f"Leave out {FRAGMENTS}/: names start inside that folder."

@@ -18,11 +18,11 @@ WORKSPACE = f"{EVALS}/workspace"
 RESULTS = f"{EVALS}/results"
 SOURCE_FOLDERS = (FRAGMENTS, PROFILES, PINS)
 
-_SUFFIXES = (".md", ".txt")
+SUFFIXES = (".md", ".txt")
 
 
 def without_suffix(name: str) -> str:
-    return name.rpartition(".")[0] if name.lower().endswith(_SUFFIXES) else name
+    return name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name
 
 
 class NoProject(PromptkitError):

@@ -3,14 +3,13 @@
 import re
 from typing import Any, NamedTuple
 
-import attrs
-
 from promptkit.compose.identity import Identity
 from promptkit.compose.layout import without_suffix
 from promptkit.compose.settings import Settings
 from promptkit.compose.tools import ToolFile, Tools
 from promptkit.errors import Problem, PromptkitError, raise_errors, suggest
 from promptkit.files.text import sha256
+from promptkit.frozen import evolve, field, frozen
 
 DEFAULT_VARIANT = "default"
 
@@ -34,16 +33,16 @@ class Selection(NamedTuple):
     recommended_models: tuple[str, ...] = ()
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Part:
     """One stretch of a prompt: a fragment, or the body of a variant."""
 
     name: str
     """The fragment's name, such as `packs/finish`. A variant's body is named after its prompt."""
-    path: str = attrs.field(repr=False)
+    path: str = field(repr=False)
     """The file that holds it, from the project's root."""
-    text: str = attrs.field(repr=False)
-    sha256: str = attrs.field(repr=False)
+    text: str = field(repr=False)
+    sha256: str = field(repr=False)
     size: int
 
     @classmethod
@@ -52,29 +51,29 @@ class Part:
         return cls(name=name, path=path, text=text, sha256=sha256(data), size=len(data))
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Prompt:
     """The text that a profile or variant assembles to: exactly its parts, joined."""
 
     profile: str
     variant: str
     """`default` for the profile itself."""
-    text: str = attrs.field(repr=False)
+    text: str = field(repr=False)
     """With any variables still in place; see `render`."""
     sha256: str
     size: int
     """In bytes of UTF-8."""
-    parts: tuple[Part, ...] = attrs.field(repr=False)
-    variables: tuple[str, ...] = attrs.field(repr=False)
-    recommended_models: tuple[str, ...] = attrs.field(repr=False)
-    omitted: tuple[str, ...] = attrs.field(default=(), repr=False)
+    parts: tuple[Part, ...] = field(repr=False)
+    variables: tuple[str, ...] = field(repr=False)
+    recommended_models: tuple[str, ...] = field(repr=False)
+    omitted: tuple[str, ...] = field(default=(), repr=False)
     """The optional packs that `without` has left out, sorted."""
-    _settings: Settings = attrs.field(repr=False)
-    _tools: ToolFile = attrs.field(repr=False)
-    _selection: Selection = attrs.field(repr=False)
-    _optional: tuple[tuple[str, frozenset[str]], ...] = attrs.field(repr=False)
+    _settings: Settings = field(repr=False)
+    _tools: ToolFile = field(repr=False)
+    _selection: Selection = field(repr=False)
+    _optional: tuple[tuple[str, frozenset[str]], ...] = field(repr=False)
     """Each optional pack's name, and the paths of its parts."""
-    _whole: "Prompt | None" = attrs.field(default=None, repr=False)
+    _whole: "Prompt | None" = field(default=None, repr=False)
     """The prompt that `without` made this one from."""
 
     @property
@@ -148,7 +147,7 @@ class Prompt:
             raise PromptkitError(Problem(f"{self.name} has no fragment left", "Keep at least one."))
         text = "".join(part.text for part in parts)
         size = sum(part.size for part in parts)
-        return attrs.evolve(
+        return evolve(
             whole,
             text=text,
             sha256=sha256(text),

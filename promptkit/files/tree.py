@@ -57,7 +57,7 @@ class DiskTree(Tree):
     def entries(self, folder: str) -> Mapping[str, bool]:
         try:
             with os.scandir(self._confine(folder)) as found:
-                return {as_utf8(entry.name): os.path.isdir(entry) for entry in found}
+                return {as_utf8(entry.name): _is_folder(entry) for entry in found}
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except OSError as error:
@@ -83,9 +83,14 @@ class DiskTree(Tree):
         return real
 
 
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """Only a link costs a call to the system, and one that leads nowhere is no folder."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
 def as_utf8(name: str) -> str:
     """A name from the system as every tree spells it, whatever the locale."""
-    return os.fsencode(name).decode(errors="surrogateescape")
+    return name if name.isascii() else os.fsencode(name).decode(errors="surrogateescape")
 
 
 class PackageTree(Tree):

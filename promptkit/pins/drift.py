@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import Literal
 
-import attrs
-
+from promptkit.frozen import frozen
 from promptkit.pins.lockfile import Pin
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Drift:
     """A prompt and its pin that disagree. The side that does not exist is None."""
 

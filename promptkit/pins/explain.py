@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-import attrs
-
 from promptkit.compose.prompt import Part, Prompt
 from promptkit.errors import PromptkitError, listing, plural
 from promptkit.files.text import split_lines
+from promptkit.frozen import frozen
 from promptkit.pins.changes import (
     PartChange,
     compare_optional,
@@ -27,7 +26,7 @@ from promptkit.pins.lockfile import Pin
 _SHOWN_DIFF_LINES = 60
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Cause:
     """One cause of drift, told once for all the prompts that it reaches."""
 

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import attrs
-
 from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.layout import LOCKFILE, SOURCE_FOLDERS
 from promptkit.errors import Problem, PromptkitError, listing, plural
 from promptkit.files.git import git_paths, snapshot
 from promptkit.files.tree import DiskTree, Tree
+from promptkit.frozen import evolve, frozen
 from promptkit.pins.drift import Drift, find_drift
 from promptkit.pins.explain import Cause, explain
 from promptkit.pins.export_problems import export_problem
@@ -19,7 +18,7 @@ from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
 _SOURCE_SUFFIXES = (".md", ".txt", ".yaml", ".yml", ".json", ".lock")
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Verification:
     """What `Project.verify` found. `str()` gives the report that `pin verify` prints."""
 
@@ -91,13 +90,13 @@ def verify_staged(root: Path) -> Verification:
     """Check what the next commit would hold. A failure also says what is not staged."""
     with snapshot(root) as index:
         try:
-            result = attrs.evolve(verify(index, root), staged=True)
+            result = evolve(verify(index, root), staged=True)
         except PromptkitError as error:
             raise type(error)(*error.problems, *_unstaged(root, ())) from None
     never_added = not result.prompts and open_project(root).profile_names
     if result.ok and not never_added:
         return result
-    return attrs.evolve(result, problems=(*result.problems, *_unstaged(root, result.exports)))
+    return evolve(result, problems=(*result.problems, *_unstaged(root, result.exports)))
 
 
 def _unstaged(root: Path, exports: tuple[str, ...]) -> Iterator[Problem]:
