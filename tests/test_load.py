@@ -74,7 +74,7 @@ def test_load_reads_only_what_its_prompt_needs(project):
 
 
 def test_verify_reads_each_file_once(example):
-    expected = sorted(name for name in example.snapshot() if ".gitattributes" not in name)
+    expected = sorted(name for name in example.snapshot() if "/." not in name)
     expected = [name for name in expected if not name.startswith("evals")]
     assert reads(example, "assert promptkit.Project.open().verify().ok") == expected
 
