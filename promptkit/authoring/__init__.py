@@ -1,8 +1,9 @@
 """Tools for the people who write and review prompts."""
 
+from promptkit.authoring.absorption.absorb import absorb
 from promptkit.authoring.adoption.adopt import adopt
 from promptkit.authoring.costs import stats
 from promptkit.authoring.diffing import diff, diff_between
 from promptkit.authoring.linting.lint import lint
 
-__all__ = ["adopt", "diff", "diff_between", "lint", "stats"]
+__all__ = ["absorb", "adopt", "diff", "diff_between", "lint", "stats"]

@@ -81,13 +81,19 @@ def amend_frontmatter(block: str, values: dict[str, Any], file: str) -> str:
     text = frontmatter.yaml
     for key, value in values.items():
         entry = yaml.dump({key: value}).replace("\n", newline)
-        old = re.search(rf"(?m)^{re.escape(key)}:(?:\s.*?)??\n", text)
+        old = re.search(rf"(?m)^{re.escape(key)}:(?:\s.*?)??\n(?:[ -].*\n)*", text)
         text = text[: old.start()] + entry + text[old.end() :] if old else text + entry
     node, problems = yaml.parse(text, file)
     # Lines cannot be added to a block that is, say, one {flow: mapping}.
     if problems or node is None or repr(node.data()) != repr(wanted):
         text = yaml.dump(wanted).replace("\n", newline)
     return frontmatter.opening + text + frontmatter.closing.rstrip("\r\n") + newline
+
+
+def with_settings(block: str, old: dict[str, Any], new: dict[str, Any], file: str) -> str:
+    """A variant's frontmatter block, amended so that its settings are `new` instead of `old`."""
+    changed = {key: new.get(key) for key in old | new if repr(old.get(key)) != repr(new.get(key))}
+    return amend_frontmatter(block, changed, file)
 
 
 def _from_template(template: str, name: str, origin: str) -> str:

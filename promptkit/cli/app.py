@@ -19,6 +19,7 @@ _COMMANDS = {
     "list": "overview",
     "assemble": "assemble",
     "adopt": "adopt",
+    "absorb": "absorb",
     "pin": "pin",
     "variant": "variant",
     "diff": "diff",

@@ -57,6 +57,11 @@ def line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
 
 
+def has_conflict(text: str) -> bool:
+    """Whether `text` has the markers that open and close a merge conflict."""
+    return len(re.findall(CONFLICT_MARKER, text)) > 1
+
+
 def visible(text: str) -> str:
     """`text` with every character that hides, or that steers a terminal, spelled out."""
     return re.sub(UNSEEN, lambda m: "<CR>" if m[0] == "\r" else f"<U+{ord(m[0]):04X}>", text)

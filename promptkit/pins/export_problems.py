@@ -12,12 +12,16 @@ from promptkit.pins.formats import read_back
 from promptkit.pins.invisible import as_seen, describe_invisible
 from promptkit.pins.linediff import changed_lines
 
+EDITABLE_FORMATS = ("text", "agent")
+"""Those whose hand edits `absorb` can carry back."""
+
 _UPDATE = "Run `promptkit pin update`."
 
 
 def export_problem(file: ExportFile, project: Assembler, *, command: str = "pin update") -> Problem:
     """Why an export is not current. `command` is the one that takes `--force` to overwrite it."""
     name, overwrite = file.prompt.name, f"`promptkit {command} --force`"
+    shown = project.tree.show(file.path)
     match file.state:
         case "missing":
             message, remedy = f"this export of {name} is missing", _UPDATE
@@ -31,16 +35,24 @@ def export_problem(file: ExportFile, project: Assembler, *, command: str = "pin 
         case "foreign":
             message = f"promptkit did not write this file, and it differs from {name}"
             remedy = f"Move it away or export elsewhere. To overwrite it, run {overwrite}."
+            if file.export.format in EDITABLE_FORMATS:
+                remedy = f"To take its text, run `promptkit absorb {shlex.quote(shown)}`. {remedy}"
         case "edited":
             content = (file.found or b"").decode(errors="replace")
             notes = describe_invisible(file.wanted, content)
             message = "; ".join((f"this export of {name} was edited by hand", *notes))
             remedy = f"To discard the change, run {overwrite}."
-            if homes := _homes_of_edit(file, content, project):
-                remedy = f"Make the edit in {listing(homes)}, then run {overwrite}."
+            homes = listing(_homes_of_edit(file, content, project))
+            if file.export.format in EDITABLE_FORMATS:
+                remedy = (
+                    f"To carry it into {homes or 'the sources'}, run `promptkit absorb`. {remedy}"
+                )
+            elif homes:
+                message += ", and `promptkit absorb` cannot keep the bytes of generated code"
+                remedy = f"Make the edit in {homes}, then run {overwrite}."
         case _:
             message, remedy = f"this export of {name} is out of date", _UPDATE
-    return Problem(message, remedy, file=project.tree.show(file.path))
+    return Problem(message, remedy, file=shown)
 
 
 def _homes_of_edit(file: ExportFile, content: str, project: Assembler) -> list[str]:

@@ -10,6 +10,7 @@ from promptkit.pins.invisible import as_seen, line_endings
 # difflib's time grows with the square of the lines in the worst case.
 MAX_DIFFED_LINES = 5_000
 _CONTEXT = 2
+_SHOWN_LINES = 60
 
 
 def line_diff(old: str, new: str) -> str:
@@ -25,6 +26,14 @@ def line_diff(old: str, new: str) -> str:
         return f"(no line diff: the changes span {longest:,} lines, from line {skipped + 1})\n"
     lines = itertools.islice(difflib.unified_diff(before, after, n=_CONTEXT), 2, None)
     return "".join(_show(line, skipped) for line in lines)
+
+
+def shortened(diff: str) -> str:
+    """As much of a diff as a report has room for, and the number of lines left out."""
+    lines = split_lines(diff)
+    if len(lines) <= _SHOWN_LINES:
+        return diff
+    return "".join(lines[:_SHOWN_LINES]) + f"... and {len(lines) - _SHOWN_LINES:,} more lines\n"
 
 
 def changed_lines(old: str, new: str) -> list[range]:

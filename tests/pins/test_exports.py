@@ -68,7 +68,8 @@ def test_a_hand_edit_is_kept_and_traced_to_its_fragment(exported, path):
     for command in (["pin", "verify"], ["pin", "update"], ["variant", "use", "builder", "llama"]):
         result = exported.cli(*command)
         assert result.code == 1
-        assert "Make the edit in fragments/packs/guard.md, then" in result.out + result.err
+        assert "fragments/packs/guard.md, " in result.out + result.err
+        assert "`promptkit absorb`" in result.out + result.err
     assert exported.snapshot() == before
     exported.ok("pin", "update", "--force")
     assert "twice" not in exported.read(path)
@@ -84,7 +85,7 @@ def test_an_edit_to_the_header_or_the_end_is_traced_too(exported):
     exported.replace(PATHS[1], "primary", "all")
     exported.append(PATHS[1], "PS\n")
     assert (
-        "in fragments/header.md, fragments/packs/finish.txt," in exported.cli("pin", "update").err
+        "into fragments/header.md, fragments/packs/finish.txt," in exported.cli("pin", "update").err
     )
 
 
@@ -191,7 +192,7 @@ def test_use_needs_exports(example):
 def test_a_hand_edit_is_not_blamed_on_a_fragment_that_changed_too(exported):
     exported.replace("fragments/core.md", "careful", "very careful")
     exported.replace("AGENTS.md", "Report.", "Report back.")
-    assert "Make the edit in fragments/packs/finish.txt, then" in exported.cli("pin", "update").err
+    assert "it into fragments/packs/finish.txt, run" in exported.cli("pin", "update").err
 
 
 def test_a_hand_edit_survives_assemble_and_the_repair_of_a_conflict(exported):

@@ -1,0 +1,1 @@
+"""Carrying hand edits of exports back into the files that they were assembled from."""

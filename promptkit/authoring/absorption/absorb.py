@@ -1,0 +1,284 @@
+"""Absorbing edited exports: plan every write, prove the result, and only then write."""
+
+import functools
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import attrs
+
+from promptkit.authoring.absorption.draft import NEW_HEADER, Draft
+from promptkit.authoring.absorption.merging import Overlap, merge
+from promptkit.authoring.absorption.tracing import (
+    Trace,
+    Tracer,
+    conflict,
+    unreproducible,
+)
+from promptkit.authoring.gitignore import ignored_warnings
+from promptkit.compose.layout import find_root
+from promptkit.compose.prompt import DEFAULT_VARIANT
+from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, listing, plural, suggest
+from promptkit.files.transaction import FileEdit, all_or_nothing
+from promptkit.files.write import require_unchanged
+from promptkit.pins.export_problems import export_problem
+from promptkit.pins.exports import ExportFile, inspect_exports
+from promptkit.pins.formats import render
+from promptkit.pins.invisible import describe_invisible
+from promptkit.pins.linediff import line_diff
+from promptkit.pins.lockfile import Lockfile, read_lockfile
+from promptkit.pins.update import exclusive
+
+_NAMED_PROMPTS = 50
+
+
+@attrs.frozen(kw_only=True)
+class Rewrite:
+    """A fragment, header, variant or profile that `absorb` changes or creates."""
+
+    path: str
+    """From the project's root."""
+    copy_of: str | None
+    """For a prompt's own copy, the shared fragment. `diff` is then against that."""
+    notes: tuple[str, ...]
+    """Invisible changes, in words."""
+    diff: str
+
+
+@attrs.frozen(kw_only=True)
+class Absorption:
+    """The result of `absorb`. Paths are from the project's root."""
+
+    exports: tuple[str, ...]
+    """The exports whose edits the sources now hold."""
+    merged: tuple[str, ...]
+    """Those of them that were rewritten, to gain what was edited elsewhere."""
+    rewrites: tuple[Rewrite, ...]
+    prompts: tuple[str, ...]
+    """The prompts that changed. Their pins did not."""
+    written: tuple[str, ...]
+    """Empty after a dry run."""
+    warnings: tuple[Problem, ...]
+    dry_run: bool
+
+
+def absorb(
+    files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+    *,
+    everywhere: bool = False,
+    here: bool = False,
+    dry_run: bool = False,
+    root: str | os.PathLike[str] | None = None,
+) -> Absorption:
+    """Carry the hand edits of these exports, or of all, into their fragments and headers.
+
+    No pin moves. An edit in a fragment that other prompts use needs `everywhere`, which changes
+    those too, or `here`, which gives the edited prompt its own copy. If any edit cannot be
+    carried over byte for byte, `CheckFailed` is raised and nothing is written.
+    """
+    if everywhere and here:
+        raise PromptkitError(Problem("--everywhere and --here contradict each other", "Give one."))
+    named = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
+    with nullcontext() if dry_run else exclusive():
+        plan = _Plan(Draft(find_root(root)))
+        traces = gather(plan.tracer.trace, plan.choose(named))
+        gather(plan.prove_alone, traces)
+        if not here:
+            gather(plan.refuse_repeats, traces)
+        if not everywhere and not here:
+            plan.refuse_shared(traces, shlex.join(["absorb", *map(str, named)]))
+        plan.carry(traces, here=here)
+        return plan.finish(traces, dry_run=dry_run)
+
+
+class _Plan:
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._tree = draft, draft.tree
+        self._lockfile = read_lockfile(draft.tree) or Lockfile({}, {})
+        self.tracer = Tracer(draft, self._lockfile)
+        self._authors: dict[str, set[str]] = {}
+        """For each prompt that is meant to change, the exports whose edits reach it."""
+        self._warnings: list[Problem] = []
+
+    def choose(self, named: Sequence[Path]) -> list[ExportFile]:
+        """The edited exports. A file that promptkit never wrote counts only if it is named."""
+        exports = inspect_exports(
+            self._draft.project, self._tree.root, [self._lockfile], self._draft.prompts
+        )
+        by_path = {self._tree.real_path(file.path): file for file in exports}
+
+        def find(path: Path) -> str:
+            if (real := os.path.realpath(path)) not in by_path:
+                remedy = suggest(str(path), (self._tree.show(file.path) for file in exports))
+                raise PromptkitError(Problem("no profile exports to this", remedy, file=str(path)))
+            return real
+
+        chosen = []
+        for file in map(by_path.__getitem__, dict.fromkeys(gather(find, named)) or by_path):
+            if file.state == "edited" or (file.state == "foreign" and named):
+                chosen.append(file)
+            elif file.state not in ("current", "stale"):
+                problem = export_problem(file, self._draft.project)
+                self._warn(file, f"left out: {problem.message}", problem.remedy)
+        return chosen
+
+    def prove_alone(self, trace: Trace) -> None:
+        """Check that an export's edits, with no other's, reassemble to its bytes."""
+        if NEW_HEADER not in trace.texts and not trace.repeats:
+            prompt = self._draft.with_files(trace.texts).prompt(
+                trace.prompt.profile, trace.prompt.variant
+            )
+            self._require_bytes(trace, render(prompt, trace.file.export.format))
+
+    def refuse_repeats(self, trace: Trace) -> None:
+        if trace.repeats:
+            paths = dict.fromkeys(
+                self._tree.show(trace.prompt.parts[n].path) for n in trace.repeats
+            )
+            raise CheckFailed(
+                Problem(
+                    f"has {listing(paths)} several times, and the edit is not the same in each",
+                    "Make it in each, or pass --here to give the edited places their own copies.",
+                    file=self._tree.show(trace.file.path),
+                )
+            )
+
+    def refuse_shared(self, traces: Sequence[Trace], command: str) -> None:
+        problems = []
+        for trace, path, others in self._edits(traces):
+            if others:
+                count = plural(len(others), "other prompt")
+                names = listing(others, most=_NAMED_PROMPTS)
+                message = f"the edit lies in {self._tree.show(path)}, shared with {count}: {names}"
+                remedy = (
+                    f"To change it for all, run `promptkit {command} --everywhere`. "
+                    f"To give {trace.prompt.name} its own copy, pass --here instead."
+                )
+                problems.append(Problem(message, remedy, file=self._tree.show(trace.file.path)))
+        if problems:
+            raise CheckFailed(*problems)
+
+    def carry(self, traces: Sequence[Trace], *, here: bool) -> None:
+        """Plan the writes: in place, or to a copy for one prompt."""
+        in_place: dict[str, list[tuple[Trace, str]]] = {}
+        copied: dict[str, dict[str, list[tuple[Trace, str]]]] = {}
+        for trace, path, others in self._edits(traces):
+            text, name = trace.texts[path], trace.prompt.name
+            if path == NEW_HEADER or (others and (here or self._was_moved(trace, path))):
+                copied.setdefault(name, {}).setdefault(path, []).append((trace, text))
+                reached = {name}
+            else:
+                in_place.setdefault(min(self._draft.spellings(path)), []).append((trace, text))
+                reached = self._draft.users(path)
+            for prompt in reached:
+                self._authors.setdefault(prompt, set()).add(trace.file.path)
+        self._draft.texts = {path: self._combined(path, edits) for path, edits in in_place.items()}
+        for trace in (trace for trace in traces if trace.repeats):
+            self._authors.setdefault(trace.prompt.name, set()).add(trace.file.path)
+            self._draft.copy_places(trace.prompt, trace.repeats)
+        for name, edits in copied.items():
+            texts = {path: self._combined(path, versions) for path, versions in edits.items()}
+            self._draft.copy_fragments(self._draft.prompts[name], texts)
+
+    def finish(self, traces: Sequence[Trace], *, dry_run: bool) -> Absorption:
+        after = self._draft.prompts
+        if self._draft.texts:
+            project = self._draft.result()
+            after = project.prompts()
+            inspect_exports(project, self._tree.root, [], after)  # Raises if one cannot be written.
+        moved = [
+            name
+            for name, old in self._draft.prompts.items()
+            if after[name].identity != old.identity
+        ]
+        if strays := [name for name in moved if name not in self._authors]:
+            remedy = "Make it in the profile by hand, then run `promptkit absorb` again."
+            raise CheckFailed(Problem(f"this edit would change {listing(strays)} too", remedy))
+        merged = {}
+        for trace in traces:
+            content = render(after[trace.prompt.name], trace.file.export.format)
+            if self._authors.get(trace.prompt.name, set()) <= {trace.file.path}:
+                self._require_bytes(trace, content)
+            if content.encode() != trace.file.found:
+                merged[trace.file.path] = content
+            if trace.prompt is not trace.file.prompt:
+                back = shlex.join(["variant", "use", trace.prompt.profile, DEFAULT_VARIANT])
+                message = f"taken for {trace.prompt.name}, which it resembles most"
+                self._warn(trace.file, message, f"Switch back with `promptkit {back}`.")
+        new = [path for path in self._draft.texts if self._tree.read(path) is None]
+        self._warnings += ignored_warnings(self._tree.root, new)
+        rewrites = tuple(map(self._rewrite, sorted(self._draft.texts)))
+        # New files go first and exports last, so that a kill leaves every edit on disk.
+        writes = dict.fromkeys(new, "") | self._draft.texts | merged
+        if not dry_run:
+            self._write(writes, traces)
+        return Absorption(
+            exports=tuple(trace.file.path for trace in traces),
+            merged=tuple(merged),
+            rewrites=rewrites,
+            prompts=tuple(moved),
+            written=() if dry_run else tuple(writes),
+            warnings=tuple(self._warnings),
+            dry_run=dry_run,
+        )
+
+    def _write(self, writes: Mapping[str, str], traces: Sequence[Trace]) -> None:
+        root, read = self._tree.root, functools.partial(self._tree.read, confined=False)
+        kept = [trace for trace in traces if trace.file.path not in writes]
+        edits = [FileEdit(root / path, read(path), text.encode()) for path, text in writes.items()]
+        with all_or_nothing(edits):
+            for trace in kept:
+                require_unchanged(root / trace.file.path, trace.file.found)
+        for trace in kept:
+            self.tracer.remember(trace)
+
+    def _edits(self, traces: Sequence[Trace]) -> Iterator[tuple[Trace, str, list[str]]]:
+        """Each edited source, with the prompts that use it and did not make the same edit."""
+        agreeing: dict[tuple[str, str], set[str]] = {}
+        for trace in traces:
+            for path, text in trace.texts.items():
+                agreeing.setdefault((path, text), set()).add(trace.prompt.name)
+        for trace in traces:
+            for path, text in trace.texts.items():
+                yield trace, path, sorted(self._draft.users(path) - agreeing[path, text])
+
+    def _was_moved(self, trace: Trace, path: str) -> bool:
+        """Whether a fragment's text only went elsewhere, which must not delete it from others."""
+        text = self._tree.text(path).strip()
+        return text not in trace.texts[path] and any(
+            text in new and text not in self._draft.old_text(at) for at, new in trace.texts.items()
+        )
+
+    def _combined(self, path: str, versions: Sequence[tuple[Trace, str]]) -> str:
+        """One text with what each export did to the file."""
+        base = text = self._draft.old_text(path)
+        for index, (trace, version) in enumerate(versions):
+            try:
+                text = merge(base, text, version)
+            except Overlap as overlap:
+                others = listing(self._tree.show(t.file.path) for t, _ in versions[:index])
+                shown = self._tree.show(trace.file.path)
+                raise CheckFailed(conflict(overlap, others, shown, trace.content)) from None
+        return text
+
+    def _rewrite(self, path: str) -> Rewrite:
+        old, new = (
+            self._draft.old_text(self._draft.originals.get(path, path)),
+            self._draft.texts[path],
+        )
+        return Rewrite(
+            path=path,
+            copy_of=self._draft.originals.get(path) or None,
+            notes=describe_invisible(old, new) if old and new else (),
+            diff=line_diff(old, new),
+        )
+
+    def _require_bytes(self, trace: Trace, rebuilt: str) -> None:
+        if rebuilt != trace.content:
+            raise CheckFailed(unreproducible(trace, rebuilt, self._tree.show(trace.file.path)))
+
+    def _warn(self, file: ExportFile, message: str, remedy: str) -> None:
+        shown = self._tree.show(file.path)
+        self._warnings.append(Problem(message, remedy, file=shown, severity="warning"))

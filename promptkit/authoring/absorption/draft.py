@@ -1,0 +1,148 @@
+"""A project with changes that are not written yet, among them copies for single prompts."""
+
+import functools
+import itertools
+import posixpath
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from promptkit.authoring.relisting import relist
+from promptkit.authoring.variant_files import with_settings
+from promptkit.authoring.yaml_editing import edit_yaml
+from promptkit.compose.assembly import Assembler
+from promptkit.compose.frontmatter import require_frontmatter
+from promptkit.compose.layout import FRAGMENTS, without_suffix
+from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
+from promptkit.errors import CheckFailed, Problem
+from promptkit.files.overlay import OverlayTree
+from promptkit.files.tree import DiskTree
+
+NEW_HEADER = ""
+"""Stands for the path of a header that a prompt does not have yet."""
+
+
+class Draft:
+    """`project` and `prompts` are as on disk. Paths are from the project's root."""
+
+    def __init__(self, root: Path) -> None:
+        self.tree = _SteadyTree(root)
+        self.project = Assembler(self.tree, budgets=False)
+        self.prompts = self.project.prompts()
+        self.texts: dict[str, str] = {}
+        """What is to be written, by path."""
+        self.originals: dict[str, str] = {}
+        """For each new file, the one that it is a copy of."""
+        # By real path, since a link makes two names one fragment.
+        self._users: dict[str, set[str]] = {}
+        self._spellings: dict[str, set[str]] = {}
+        for prompt in self.prompts.values():
+            for path in self._sources(prompt):
+                self._users.setdefault(self.tree.real_path(path), set()).add(prompt.name)
+                self._spellings.setdefault(self.tree.real_path(path), set()).add(path)
+
+    def users(self, path: str) -> set[str]:
+        """The prompts that take text or settings from this file."""
+        return self._users.get(self.tree.real_path(path), set())
+
+    def spellings(self, path: str) -> set[str]:
+        """The paths by which prompts reach this file."""
+        return self._spellings.get(self.tree.real_path(path), {path})
+
+    def old_text(self, path: str) -> str:
+        return "" if path == NEW_HEADER else self.tree.text(path)
+
+    def with_files(self, texts: Mapping[str, str]) -> Assembler:
+        spelled = {name: text for path, text in texts.items() for name in self.spellings(path)}
+        return Assembler(OverlayTree(self.tree, spelled), budgets=False)
+
+    def result(self) -> Assembler:
+        return self.with_files(self.texts)
+
+    def copy_fragments(self, prompt: Prompt, texts: Mapping[str, str]) -> None:
+        """Swap fragments for copies with these texts, in this prompt alone.
+
+        Where the text is empty, the fragment only leaves the prompt's list.
+        """
+        before = self.result()
+        swaps = {
+            path: [self._copy(prompt, path, text)] if text else [] for path, text in texts.items()
+        }
+        header = swaps.pop(NEW_HEADER, None)
+        self.texts |= relist(before, self.result().tree, swaps, prompts=[prompt.name])
+        if header:
+            self._edit_profile(prompt, lambda values: values.update(header=_name(header[0])))
+        # A variant cannot have a header of its own, so it spells out the settings that it had.
+        after = self.result()
+        for variant, path in before.variant_paths(prompt.profile).items():
+            old, new = (each.prompt(prompt.profile, variant) for each in (before, after))
+            if old.settings_sha256 != new.settings_sha256:
+                shown = self.tree.show(path)
+                file = require_frontmatter(after.tree.text(path), shown)
+                block = with_settings(file.block, new.settings, old.settings, shown)
+                self.texts[path] = block + file.body
+
+    def copy_places(self, prompt: Prompt, texts: Mapping[int, str]) -> None:
+        """As `copy_fragments`, for single positions of a fragment that the prompt repeats."""
+
+        def swap(values: dict[str, Any]) -> None:
+            names = values.get("fragments") or ()
+            if prompt.variant != DEFAULT_VARIANT or len(names) != len(prompt.parts):
+                message = f"{prompt.name} does not list its fragments one by one"
+                raise CheckFailed(Problem(message, "List them so, or make the edit in each place."))
+            for at, text in sorted(texts.items(), reverse=True):
+                copies = [self._copy(prompt, prompt.parts[at].path, text)] if text else []
+                values["fragments"][at : at + 1] = map(_name, copies)
+
+        self._edit_profile(prompt, swap)
+
+    def _sources(self, prompt: Prompt) -> list[str]:
+        header = self.project.header_part(self.project.profile(prompt.profile))
+        paths = [part.path for part in (header, *prompt.parts) if part]
+        if prompt.variant != DEFAULT_VARIANT:
+            paths.append(self.project.variant_paths(prompt.profile)[prompt.variant])
+        return paths
+
+    def _edit_profile(self, prompt: Prompt, change: Callable[[dict[str, Any]], None]) -> None:
+        path = self.project.profile_path(prompt.profile)
+        self.texts[path] = edit_yaml(self.result().tree.text(path), self.tree.show(path), change)
+
+    def _copy(self, prompt: Prompt, original: str, text: str) -> str:
+        """Add a file to the folder named after the profile, unless a fragment has that name."""
+        project, file = self.result(), posixpath.basename(original) or "header.md"
+        stem = without_suffix(file)
+        is_taken = any(not found.endswith("/") for found in project.fragments.find(prompt.profile))
+        own = prompt_name(stem, prompt.variant).replace("@", "-")
+        folder, name = posixpath.split(
+            f"{FRAGMENTS}/{prompt.profile}{'-' if is_taken else '/'}{own}"
+        )
+        taken = {without_suffix(entry).casefold() for entry in project.tree.entries(folder)}
+        names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
+        path = f"{folder}/{next(n for n in names if n.casefold() not in taken)}{file[len(stem) :]}"
+        self.texts[path], self.originals[path] = text, original
+        return path
+
+
+class _SteadyTree(DiskTree):
+    """Reads each file once, so that the plan, its proof and the writes rest on the same bytes."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._files: dict[str, bytes | None] = {}
+        self._entries = functools.cache(super().entries)
+        self._real_path = functools.cache(super().real_path)
+
+    def entries(self, folder: str) -> Mapping[str, bool]:
+        return self._entries(folder)
+
+    def real_path(self, path: str) -> str:
+        return self._real_path(path)
+
+    def read(self, path: str, *, confined: bool = True) -> bytes | None:
+        if path not in self._files:
+            self._files[path] = super().read(path, confined=confined)
+        return self._files[path]
+
+
+def _name(path: str) -> str:
+    return without_suffix(path.removeprefix(f"{FRAGMENTS}/"))

@@ -1,0 +1,224 @@
+"""Tracing one edited export back to new texts for the files that it was assembled from."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from promptkit.authoring.absorption.draft import NEW_HEADER, Draft
+from promptkit.authoring.absorption.merging import Overlap, blends, merge
+from promptkit.authoring.absorption.placing import place
+from promptkit.authoring.variant_files import with_settings
+from promptkit.compose.frontmatter import find_frontmatter, require_frontmatter
+from promptkit.compose.layout import LOCKFILE
+from promptkit.compose.prompt import Prompt, prompt_name
+from promptkit.compose.settings import read_header
+from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
+from promptkit.files.text import decode, has_conflict, line_at, sha256, split_lines
+from promptkit.pins.export_problems import EDITABLE_FORMATS, export_problem
+from promptkit.pins.exports import ExportFile
+from promptkit.pins.formats import render
+from promptkit.pins.history import pinned_export, prompt_at
+from promptkit.pins.invisible import describe_invisible
+from promptkit.pins.linediff import line_diff, shortened
+from promptkit.pins.lockfile import Lockfile
+
+_DISCARD = "`promptkit pin update --force`"
+
+
+class Trace(NamedTuple):
+    """An edited export, and what its edit means for the sources."""
+
+    file: ExportFile
+    prompt: Prompt
+    """The export's own, or the variant that was switched in."""
+    content: str
+    """The edited export, merged with what the sources gained since it was written."""
+    texts: dict[str, str]
+    """The new text of each source file that changes, by path."""
+    repeats: dict[int, str]
+    """Where a fragment stands several times and they now differ, the edited ones by position."""
+
+
+class Tracer:
+    """Traces the edited exports of one project. It raises `CheckFailed` for what it cannot."""
+
+    def __init__(self, draft: Draft, lockfile: Lockfile) -> None:
+        self._draft, self._project, self._root = draft, draft.project, draft.tree.root
+        self._lockfile = lockfile
+
+    def trace(self, file: ExportFile) -> Trace:
+        shown, style = self._project.tree.show(file.path), file.export.format
+        if style not in EDITABLE_FORMATS:
+            raise CheckFailed(export_problem(file, self._project))
+        found = decode(file.found or b"", shown)
+        if has_conflict(found) and not has_conflict(file.wanted):
+            raise CheckFailed(Problem("has a merge conflict", "Resolve it first.", file=shown))
+        prompt = self._nearest_prompt(file, found)
+        current = render(prompt, style)
+        base = next(self._bases(file, prompt, current, found), None)
+        if base is None:
+            raise CheckFailed(_no_base(prompt, current, found, shown))
+        try:
+            content = merge(base, current, found)
+        except Overlap as overlap:
+            homes = [part.path for part in prompt.parts if overlap.first in part.text]
+            other = self._project.tree.show(homes[0]) if len(homes) == 1 else prompt.name
+            problem = conflict(overlap, other, shown, found, describe_invisible(base, found))
+            raise CheckFailed(problem) from None
+        return Trace(file, prompt, content, *self._texts(prompt, style, content, shown))
+
+    def remember(self, trace: Trace) -> None:
+        """Note that the sources hold this export, so that its next edit starts from there."""
+        with suppress(OSError):  # Without the note, that edit is merged like any other.
+            self._note(trace.file, trace.content).touch(mode=0o600, exist_ok=False)
+
+    def _note(self, file: ExportFile, content: str) -> Path:
+        """An empty file whose name says it all. Any write of the lockfile outdates it."""
+        written = os.stat(self._root / LOCKFILE).st_mtime_ns
+        key = sha256(repr((self._root, file.path, written, content)))
+        return Path(tempfile.gettempdir(), f"promptkit-{key[:32]}.absorbed")
+
+    def _nearest_prompt(self, file: ExportFile, found: str) -> Prompt:
+        """The export's prompt, unless `variant use` wrote another that was then edited."""
+        words = Counter(found.split())
+
+        def distance(prompt: Prompt) -> float:
+            try:
+                own = Counter(render(prompt, file.export.format).split())
+            except PromptkitError:
+                return float("inf")
+            return (own - words).total() + (words - own).total()
+
+        profile = file.export.profile
+        variants = self._project.variant_paths(profile)
+        others = [self._draft.prompts[prompt_name(profile, variant)] for variant in variants]
+        return min((file.prompt, *others), key=distance) if others else file.prompt
+
+    def _bases(self, file: ExportFile, prompt: Prompt, current: str, found: str) -> Iterator[str]:
+        """What the export held before it was edited, if that can be known for certain."""
+        digest, pin = self._lockfile.exports.get(file.path), self._lockfile.pins.get(prompt.name)
+        if pin is None:
+            return
+        if self._note(file, current).exists():
+            yield current
+        if digest is None or prompt is not file.prompt:
+            if pin.matches(prompt):
+                yield current
+            return
+
+        def candidates() -> Iterator[str]:
+            yield current
+            yield pinned_export(self._root, file.path, digest) or ""
+            with suppress(PromptkitError):  # Git may have the fragments without the export.
+                yield render(prompt_at(self._root, f"HEAD:{prompt.name}"), file.export.format)
+            yield from blends(current, found)
+
+        yield from (text for text in candidates() if sha256(text) == digest)
+
+    def _texts(
+        self, prompt: Prompt, style: str, content: str, shown: str
+    ) -> tuple[dict[str, str], dict[int, str]]:
+        header, body = prompt.header, content
+        # Without a header, a block that opens the prompt's own text stays part of that.
+        if style == "agent" and (prompt.header or not find_frontmatter(prompt.text)):
+            block = find_frontmatter(content)
+            header, body = (block.block, block.body) if block else ("", content)
+        own = self._project.variant_paths(prompt.profile).get(prompt.variant)
+        texts, repeats = self._place(prompt, own, body)
+        if own and (own in texts or header != prompt.header):
+            body = texts.get(own, self._project.variant(prompt.profile, prompt.variant).body)
+            texts[own] = self._variant_text(prompt, own, header, body, shown)
+        elif header != prompt.header:
+            texts |= self._header_text(prompt, header, content, shown)
+        return texts, repeats
+
+    def _place(
+        self, prompt: Prompt, variant_path: str | None, body: str
+    ) -> tuple[dict[str, str], dict[int, str]]:
+        """The edited parts, as `Trace` has them. An empty fragment stays empty if it can."""
+        slots = [(at, part.path, part.text) for at, part in enumerate(prompt.parts) if part.text]
+        if variant_path and prompt.parts[-1].path != variant_path:
+            slots.append((len(prompt.parts), variant_path, ""))
+        positions, paths, old = zip(*slots or [(0, prompt.parts[0].path, "")], strict=True)
+        uses = Counter(paths)
+        new = place(
+            old, [uses[path] > 1 or len(self._draft.users(path)) > 1 for path in paths], body
+        )
+        versions = Counter(zip(paths, new, strict=True))
+        texts, repeats = {}, {}
+        for position, path, before, after in zip(positions, paths, old, new, strict=True):
+            if after != before and versions[path, after] == uses[path]:
+                texts[path] = after
+            elif after != before:
+                repeats[position] = after
+        return texts, repeats
+
+    def _variant_text(self, prompt: Prompt, path: str, header: str, body: str, shown: str) -> str:
+        tree = self._project.tree
+        block = require_frontmatter(tree.text(path), tree.show(path)).block
+        if header != prompt.header:
+            settings = read_header(header, shown).values() if header else {}
+            block = with_settings(block, prompt.settings, settings, tree.show(path))
+        return block + "\n" * (not block.endswith("\n")) + body
+
+    def _header_text(self, prompt: Prompt, header: str, content: str, shown: str) -> dict[str, str]:
+        part = self._project.header_part(self._project.profile(prompt.profile))
+        if part is None:
+            return {NEW_HEADER: header}
+        if not header:
+            try:
+                require_frontmatter(content, shown)
+            except PromptkitError as error:
+                remedy = f"To do without, take `header` out of the profile {prompt.profile}."
+                lost = Problem("the header was removed or broken", remedy, file=shown)
+                raise CheckFailed(lost, *error.problems) from None
+        padding = require_frontmatter(part.text, shown).body if header.endswith("\n") else ""
+        return {part.path: header + padding}
+
+
+def conflict(
+    overlap: Overlap, other: str, shown: str, found: str, notes: tuple[str, ...] = ()
+) -> Problem:
+    """`overlap.first` is from `other`, and `overlap.second` from the export `shown`."""
+    lines = [
+        f"{sign}{line.rstrip()}\n"
+        for sign, text in (("-", overlap.first), ("+", overlap.second))
+        for line in split_lines(shortened(text))
+    ]
+    return Problem(
+        f"{other} (-) and this export (+) change the same lines"
+        + f"; here, {listing(notes)}" * bool(notes),
+        _below("Make both say the same there, then run `promptkit absorb` again.", "".join(lines)),
+        file=shown,
+        line=line_at(found, at)
+        if overlap.second and (at := found.find(overlap.second)) >= 0
+        else None,
+    )
+
+
+def unreproducible(trace: Trace, rebuilt: str, shown: str) -> Problem:
+    """For an edit that no source can hold, such as a comment among a variant's settings."""
+    remedy = "Write it as on the + lines, then run `promptkit absorb` again."
+    return Problem(
+        f"the sources of {trace.prompt.name} cannot give these exact bytes",
+        _below(remedy, shortened(line_diff(trace.content, rebuilt))),
+        file=shown,
+    )
+
+
+def _no_base(prompt: Prompt, current: str, found: str, shown: str) -> Problem:
+    remedy = f"Copy what you want to keep of the + lines into its fragments, then run {_DISCARD}."
+    return Problem(
+        f"{prompt.name} has changes of its own that are not pinned, and no copy of "
+        "the pinned text tells them from this export's",
+        _below(remedy, shortened(line_diff(current, found))),
+        file=shown,
+    )
+
+
+def _below(sentence: str, diff: str) -> str:
+    return "    ".join((f"{sentence}\n", *split_lines(diff))).rstrip("\n")
