@@ -11,6 +11,7 @@ Kind: TypeAlias = Literal["looks", "writes", "shell", "delegates"]
 """`looks` changes nothing. `writes` may change a file or anything else."""
 
 READ, WRITE, EDIT, BASH, TASK = "read", "write", "edit", "bash", "task"
+QUESTION, PLAN = "question", "plan"
 
 
 class Traits(NamedTuple):
@@ -38,15 +39,19 @@ COMMON_TOOLS = {
     "glob": Traits("looks", _FOLDER, "names"),
     "grep": Traits("looks", _FOLDER, "matches"),
     "list": Traits("looks", _FOLDER, "names", aliases=("ls",)),
-    BASH: Traits("shell", "command"),
-    TASK: Traits("delegates", "subagent_type", aliases=("agent",)),
+    BASH: Traits("shell", "command", related=("powershell", "exec_command", "shell_command")),
+    TASK: Traits("delegates", "subagent_type", aliases=("agent",), related=("spawn_agent",)),
 }
 """The tools that every coding agent has, and that the builtin harness offers."""
 
 _TOOLS = COMMON_TOOLS | {
-    "todowrite": Traits("looks", related=("taskcreate", "taskupdate")),
+    "todowrite": Traits("looks", related=("taskcreate", "taskupdate", "update_plan")),
     "todoread": Traits("looks", related=("taskget", "tasklist")),
-    "question": Traits("looks", related=("askuserquestion", "enterplanmode", "exitplanmode")),
+    QUESTION: Traits("looks", related=("askuserquestion", "request_user_input")),
+    # The agent puts a plan to the user, who accepts it or not.
+    PLAN: Traits("looks", related=("exitplanmode", "plan_exit")),
+    **dict.fromkeys(("enterplanmode", "plan_enter", "view_image", "tool_search"), Traits("looks")),
+    **dict.fromkeys(("wait_agent", "list_agents", "close_agent"), Traits("looks")),
     **dict.fromkeys(("webfetch", "websearch", "codesearch", "toolsearch"), Traits("looks")),
     **dict.fromkeys(("lsp", "skill", "invalid", "bashoutput", "taskoutput"), Traits("looks")),
 }

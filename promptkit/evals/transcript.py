@@ -25,6 +25,22 @@ class Message:
     """Since the trial began; None if not recorded."""
     parent: str | None = None
     """The id of the `task` call in whose sub-conversation this happened."""
+    answers: str | None = None
+    """The id of the call in whose dialog the user typed or chose this."""
+    accepts_plan: bool = False
+    """Whether the host wrote this for a user who accepted a plan. The text holds the plan."""
+    attached: tuple[str, ...] = ()
+    """The files whose text the host sent along, as it does for `@path`."""
+
+
+@attrs.frozen(kw_only=True)
+class Answer:
+    """What the user answered to one question of a `question` call."""
+
+    question: str
+    answer: str
+    meaning: str = ""
+    """How the agent described the options that were chosen; empty for the user's own words."""
 
 
 @attrs.frozen(kw_only=True)
@@ -44,10 +60,16 @@ class ToolCall:
     paths: tuple[str, ...] = ()
     """The files or folders that a file tool was given; relative, if inside the workspace."""
     permission: Literal["none", "granted", "denied", "unknown"] = "none"
-    """How the harness answered a permission prompt. This is not the user's approval."""
+    """How a permission prompt was answered. Only for a `plan` is this the user's approval."""
     at_ms: int | None = None
     duration_ms: int | None = None
     parent: str | None = None
+    shell: Literal["posix", "powershell"] = "posix"
+    """The language of a `bash` call's command."""
+    read_only: bool | None = None
+    """What an MCP tool declares of itself; None if not recorded."""
+    answers: tuple[Answer, ...] = ()
+    """Of a `question` call. Each also follows the call as a message of the user's."""
 
 
 @attrs.frozen(kw_only=True)
@@ -112,8 +134,7 @@ class Transcript:
         return attrs.asdict(self, recurse=False) | {
             "version": FORMAT_VERSION,
             "events": [
-                {"kind": kinds[type(event)], **attrs.asdict(event, recurse=False)}
-                for event in self.events
+                {"kind": kinds[type(event)], **_event_to_dict(event)} for event in self.events
             ],
             "changed_files": None if files is None else [attrs.asdict(file) for file in files],
         }
@@ -136,8 +157,18 @@ def recordable(sent: Any, depth: int = 0) -> Any:
     return [recordable(value, depth + 1) for value in sent] if isinstance(sent, list) else sent
 
 
+def _event_to_dict(event: Event) -> dict[str, Any]:
+    fields = attrs.asdict(event, recurse=False)
+    if isinstance(event, ToolCall):
+        fields["answers"] = [attrs.asdict(answer) for answer in event.answers]
+    return fields
+
+
 def _event_from_dict(stored: dict[str, Any]) -> Event:
-    return _KINDS[stored["kind"]](**_with_tuples(stored, without="kind"))
+    kind, fields = _KINDS[stored["kind"]], _with_tuples(stored, without="kind")
+    if kind is ToolCall:
+        fields["answers"] = tuple(Answer(**answer) for answer in fields.get("answers", ()))
+    return kind(**fields)
 
 
 def _with_tuples(stored: dict[str, Any], *, without: str) -> dict[str, Any]:
