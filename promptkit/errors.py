@@ -126,5 +126,19 @@ def listing(names: Iterable[str], *, most: int = 8) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def first_of_each(
+    items: Iterable[_Item], kind: Callable[[_Item], str], *, most: int
+) -> tuple[list[_Item], dict[str, int]]:
+    """Up to `most` items of each kind, in order, and how many of each kind were left out."""
+    counts: dict[str, int] = {}
+    kept = []
+    for item in items:
+        key = kind(item)
+        counts[key] = counts.get(key, 0) + 1
+        if counts[key] <= most:
+            kept.append(item)
+    return kept, {key: count - most for key, count in counts.items() if count > most}
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,6 +1,5 @@
 """`promptkit absorb`."""
 
-import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -51,8 +50,7 @@ def _show(result: Absorption, tree: DiskTree) -> None:
         return
     for rewrite in result.rewrites:
         origin = f", a copy of {tree.show(rewrite.copy_of)}" if rewrite.copy_of else ""
-        details = "".join(f"{note}\n" for note in rewrite.notes) + rewrite.diff
-        output.show_report(f"{tree.show(rewrite.path)}{origin}\n{textwrap.indent(details, '  ')}")
+        output.show_diff(f"{tree.show(rewrite.path)}{origin}", rewrite.notes, rewrite.diff)
     verb = "Would absorb" if result.dry_run else "Absorbed"
     if exact := [tree.show(path) for path in result.exports if path not in result.merged]:
         output.show(f"{verb} {listing(exact)}: the sources reassemble to the edited bytes.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from promptkit.errors import MAX_PROBLEMS, FileReport, Problem, plural
-from promptkit.files.text import visible
+from promptkit.files.text import split_lines, visible
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -45,6 +45,12 @@ def show_report(text: str, root: Path | None = None) -> None:
             show(line, colour=_DIFF_COLOURS[diff[1]])
         else:
             show(line if line.startswith("   ") else _with_root(line, root))
+
+
+def show_diff(title: str, notes: Iterable[str], diff: str) -> None:
+    """A title, with notes and a line diff indented below it."""
+    lines = (*(f"{note}\n" for note in notes), *split_lines(diff))
+    show_report("  ".join((f"{title}\n", *lines)))
 
 
 def show_json(value: object) -> None:

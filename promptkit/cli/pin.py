@@ -7,7 +7,9 @@ import typer
 from promptkit.cli import hook, output
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
 from promptkit.compose.assembly import open_project
+from promptkit.files.tree import Tree
 from promptkit.pins.drift import Drift
+from promptkit.pins.update import Update
 from promptkit.project import Project
 
 app = new_app()
@@ -38,7 +40,8 @@ def update(
     force: Annotated[
         bool,
         typer.Option(
-            "--force", help="Overwrite edited or switched exports, or a damaged lockfile."
+            "--force",
+            help="Overwrite switched exports, a damaged lockfile, or edits that `absorb` keeps.",
         ),
     ] = False,
     upgrade: Annotated[
@@ -55,8 +58,7 @@ def update(
         return
     for drift in result.moved:
         output.show(_describe(drift))
-    for path in result.written:
-        output.show(f"Wrote {tree.show(path)}")
+    show_writes(result, tree)
     if not result.written:
         output.show("Nothing to update.")
     if result.outdated:
@@ -64,6 +66,17 @@ def update(
             "This lockfile does not pin the default, the opt-ins or each model's variant. To add "
             "them, run `promptkit pin update --upgrade`. Older releases will then refuse it.",
             root,
+        )
+
+
+def show_writes(result: Update, tree: Tree) -> None:
+    for lost in result.discarded:
+        output.show_diff(f"Discarded from {tree.show(lost.path)}:", lost.notes, lost.diff)
+    for path in result.written:
+        output.show(f"Wrote {tree.show(path)}")
+    for path in result.left_behind:
+        output.say(
+            f"{tree.show(path)} is no longer an export. Delete it if nothing should read it."
         )
 
 

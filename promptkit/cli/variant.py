@@ -10,6 +10,7 @@ from promptkit.authoring.overview import overview
 from promptkit.authoring.variant_files import new_variant, validate_paths, validate_project
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group, project_tree
+from promptkit.cli.pin import show_writes
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.prompt import DEFAULT_VARIANT
@@ -62,15 +63,16 @@ def new(profile: ProfileArgument, name: NameArgument, root: RootOption = None) -
 def use(
     profile: ProfileArgument,
     name: NameArgument,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite edited exports.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Discard edits that `absorb` would keep.")
+    ] = False,
     root: RootOption = None,
 ) -> None:
     """Write a variant into the profile's exports; `default` switches back."""
     tree = project_tree(root)
-    written = use_variant(tree.root, profile, name, force=force)
-    for path in written:
-        output.show(f"Wrote {tree.show(path)}")
-    if not written:
+    result = use_variant(tree.root, profile, name, force=force)
+    show_writes(result, tree)
+    if not result.written:
         output.say("The exports hold those bytes already.")
     elif name != DEFAULT_VARIANT:
         back = f"promptkit variant use {shlex.quote(profile)} default"

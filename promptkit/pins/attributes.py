@@ -59,6 +59,15 @@ def missing_rules(
         yield from _lacking(top / ".prettierignore", _PRETTIER_REASON, rules)
 
 
+def protected_files(attributes: Path) -> Iterator[Path]:
+    """The files that `missing_rules` gave a rule in this .gitattributes."""
+    text = os.fsdecode(read_file(attributes, show_path(attributes)) or b"")
+    ours = text.partition(_GIT_REASON.strip())[2]
+    for pattern in re.findall(r"(?m)^/([^/\s]+) -text\r?$", ours):
+        name = re.sub(r"\[([*?\[])\]", r"\1", pattern.replace("[[:space:]]", " "))
+        yield attributes.with_name(name)
+
+
 def _lacking(path: Path, reason: str, rules: list[str]) -> Iterator[RuleFile]:
     found = read_file(path, show_path(path))
     existing = found or b""

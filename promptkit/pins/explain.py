@@ -20,10 +20,8 @@ from promptkit.pins.changes import (
 )
 from promptkit.pins.history import Found, search_history
 from promptkit.pins.invisible import describe_invisible, guess_original
-from promptkit.pins.linediff import line_diff
+from promptkit.pins.linediff import line_diff, shortened
 from promptkit.pins.lockfile import Pin
-
-_SHOWN_DIFF_LINES = 60
 
 
 @frozen(kw_only=True)
@@ -53,10 +51,7 @@ class Cause:
     def __str__(self) -> str:
         lines = [f"{self.summary}, in {listing(self.prompts)}\n"]
         lines += [f"  {note}\n" for note in self.notes]
-        diff = split_lines(self.diff)
-        lines += [f"  {line}" for line in diff[:_SHOWN_DIFF_LINES]]
-        if len(diff) > _SHOWN_DIFF_LINES:
-            lines.append(f"  ... and {len(diff) - _SHOWN_DIFF_LINES:,} more lines")
+        lines += [f"  {line}" for line in split_lines(shortened(self.diff))]
         return "".join(lines).removesuffix("\n")
 
 

@@ -16,7 +16,7 @@ from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError
-from promptkit.files.text import CONFLICT_MARKER, sha256
+from promptkit.files.text import CONFLICT_MARKER, has_conflict, sha256
 from promptkit.files.tree import Tree
 from promptkit.files.write import require_unchanged, unwritable, write_atomic
 from promptkit.pins.attributes import missing_rules
@@ -25,6 +25,8 @@ from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import ExportFile, inspect_exports
 from promptkit.pins.formats import render
 from promptkit.pins.history import pinned_export
+from promptkit.pins.invisible import describe_invisible
+from promptkit.pins.linediff import line_diff
 from promptkit.pins.lockfile import (
     FORMAT_VERSION,
     ConflictedLockfile,
@@ -39,6 +41,17 @@ _WAIT_SECONDS = 120
 
 
 @attrs.frozen(kw_only=True)
+class Discarded:
+    """Text that promptkit did not write, and overwrote because it was forced to."""
+
+    path: str
+    notes: tuple[str, ...]
+    """Invisible differences, in words."""
+    diff: str
+    """From what the file held to what it holds now."""
+
+
+@attrs.frozen(kw_only=True)
 class Update:
     """What `Project.update_pins` did."""
 
@@ -48,6 +61,9 @@ class Update:
     """The files that changed, from the project's root."""
     outdated: bool = False
     """Whether the lockfile was left in an older format, which pins less."""
+    discarded: tuple[Discarded, ...] = ()
+    left_behind: tuple[str, ...] = ()
+    """Files that were exports until now. They stay, and are no longer kept current."""
 
 
 def update_pins(
@@ -96,17 +112,24 @@ def update_pins(
             | {file.path: sha256(file.wanted) for file in due},
         )
         # Exports go first. After a kill they match their sources, so the next run takes them.
-        written = list(_write_exports(root, {file.path: file.wanted for file in due}, exports))
+        contents = {file.path: file.wanted for file in due}
+        written = list(_write_exports(root, contents, exports))
         outdated = not upgrade and _is_current_but_older(old, new, stored)
         if not outdated and (content := _with_selections(new, current).dumps().encode()) != stored:
             write_atomic(root / LOCKFILE, content, was=stored)
             written.append(LOCKFILE)
         return Update(
-            moved=tuple(find_drift(old.pins, new.pins)), written=tuple(written), outdated=outdated
+            moved=tuple(find_drift(old.pins, new.pins)),
+            written=tuple(written),
+            outdated=outdated,
+            discarded=tuple(_discarded(due, contents)),
+            left_behind=tuple(
+                path for path in old.exports if path not in new.exports and (root / path).is_file()
+            ),
         )
 
 
-def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) -> tuple[str, ...]:
+def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) -> Update:
     """Write a variant into the profile's exports, or with `default`, what each held before."""
     with exclusive():
         project = open_project(root)
@@ -131,7 +154,8 @@ def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) 
             else render(prompt, file.export.format)
             for file in exports
         }
-        return tuple(_write_exports(root, contents, exports))
+        written = tuple(_write_exports(root, contents, exports))
+        return Update(moved=(), written=written, discarded=tuple(_discarded(exports, contents)))
 
 
 @contextmanager
@@ -202,13 +226,21 @@ def _conflicts(prompt: Prompt, pin: Pin | None, project: Assembler) -> Iterator[
     header = project.header_part(project.profile(prompt.profile))
     approved = {part.sha256 for part in pin.parts} if pin else set()
     for part in (*prompt.parts, *filter(None, [header])):
-        if part.sha256 not in approved and len(re.findall(CONFLICT_MARKER, part.text)) > 1:
+        if part.sha256 not in approved and has_conflict(part.text):
             remedy = "Resolve it. If the markers are meant for the model, pass --force."
             yield Problem("has a merge conflict", remedy, file=project.tree.show(part.path))
 
 
 def _hand_written(exports: list[ExportFile]) -> list[ExportFile]:
     return [file for file in exports if file.state in ("edited", "foreign")]
+
+
+def _discarded(exports: list[ExportFile], contents: Mapping[str, str]) -> Iterator[Discarded]:
+    for file in _hand_written(exports):
+        old, new = (file.found or b"").decode(errors="replace"), contents[file.path]
+        yield Discarded(
+            path=file.path, notes=describe_invisible(old, new), diff=line_diff(old, new)
+        )
 
 
 def _refuse(exports: list[ExportFile], project: Assembler, command: str) -> None:

@@ -1,11 +1,11 @@
 """Checking every prompt and export against the lockfile. Nothing here writes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 
 from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.layout import LOCKFILE, SOURCE_FOLDERS
-from promptkit.errors import Problem, PromptkitError, listing, plural
+from promptkit.errors import Problem, PromptkitError, first_of_each, listing, plural
 from promptkit.files.git import git_paths, snapshot
 from promptkit.files.tree import DiskTree, Tree
 from promptkit.frozen import evolve, frozen
@@ -15,6 +15,8 @@ from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import inspect_exports
 from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
 
+_SHOWN = 30
+_SHOWN_ALIKE = 10
 _SOURCE_SUFFIXES = (".md", ".txt", ".yaml", ".yml", ".json", ".lock")
 
 
@@ -46,7 +48,13 @@ class Verification:
             where = " in git's index" if self.staged else ""
             evidence = f", with evidence for {listing(self.evidence)}" if self.evidence else ""
             return f"Verified {plural(len(self.prompts), 'prompt')}{exports}{where}{evidence}."
-        sections = [*self._drift_table(), *map(str, self.changes), *map(str, self.problems)]
+        # Taken by remedy, so that hundreds of stale exports cannot hide one that was edited.
+        problems = first_of_each(self.problems, lambda p: p.remedy, most=_SHOWN_ALIKE)[0]
+        sections = [
+            *self._drift_table(),
+            *_abridged(self.changes[:_SHOWN_ALIKE], self.changes, "change"),
+            *_abridged(problems[:_SHOWN], self.problems, "problem"),
+        ]
         if self.drift:
             then = ", then `git add` what it writes" if self.staged else ""
             sections.append(f"To approve this, run `promptkit pin update`{then}.")
@@ -54,12 +62,19 @@ class Verification:
 
     def _drift_table(self) -> Iterator[str]:
         if self.drift:
-            width = max(len(drift.prompt) for drift in self.drift)
-            rows = (f"  {drift.prompt:{width}}  {drift.summary()}" for drift in self.drift)
+            width = max(len(drift.prompt) for drift in self.drift[:_SHOWN])
+            shown = [f"{drift.prompt:{width}}  {drift.summary()}" for drift in self.drift[:_SHOWN]]
+            rows = (f"  {row}" for row in _abridged(shown, self.drift, "prompt"))
             verb = "does" if len(self.drift) == 1 else "do"
             where = ", as staged" if self.staged else ""
             title = f"{plural(len(self.drift), 'prompt')} {verb} not match the lockfile{where}:"
             yield "\n".join((title, *rows))
+
+
+def _abridged(shown: Sequence[object], whole: Sized, noun: str) -> Iterator[str]:
+    yield from map(str, shown)
+    if left_out := len(whole) - len(shown):
+        yield f"... and {plural(left_out, f'more {noun}')}; --json lists all."
 
 
 def verify(tree: Tree, root: Path | None) -> Verification:

@@ -1,5 +1,6 @@
 """Exports are written with the pins, never over a hand edit, and can be switched to a variant."""
 
+import re
 import runpy
 import tempfile
 
@@ -71,8 +72,34 @@ def test_a_hand_edit_is_kept_and_traced_to_its_fragment(exported, path):
         assert "fragments/packs/guard.md, " in result.out + result.err
         assert "`promptkit absorb`" in result.out + result.err
     assert exported.snapshot() == before
-    exported.ok("pin", "update", "--force")
+    shown = exported.ok("pin", "update", "--force").out
+    assert shown.startswith(f"Discarded from {path}:\n")
+    assert re.search(r"(?m)^  -.*Then ask twice", shown)
     assert "twice" not in exported.read(path)
+
+
+def test_forcing_a_variant_in_shows_what_it_discards(exported):
+    exported.append("AGENTS.md", "Mine.\n")
+    assert "  -Mine.\n" in exported.ok("variant", "use", "builder", "llama", "--force").out
+    assert exported.ok("pin", "update", "--force", "--json").json["discarded"] == []
+
+
+def test_an_export_that_is_left_behind_is_named(exported):
+    exported.replace("profiles/builder.yaml", "AGENTS.md", "NEW.md")
+    assert "AGENTS.md is no longer an export" in exported.ok("pin", "update").err
+
+
+def test_hundreds_of_stale_exports_do_not_bury_an_edited_one(project):
+    profile = "fragments: [core]\nexports: [{{path: out/{}.md}}]\n"
+    project.write({f"profiles/p{n:03}.yaml": profile.format(n) for n in range(100)})
+    project.ok("pin", "update")
+    project.append("fragments/core.md", "More.\n").append("out/99.md", "Mine.\n")
+    report = project.cli("pin", "verify").out
+    assert "out/99.md: this export of p099 was edited by hand" in report
+    assert "... and 72 more prompts" in report
+    assert "... and 89 more problems" in report
+    assert report.count("\n") < 90
+    assert len(project.cli("pin", "verify", "--json").json["problems"]) == 100
 
 
 def test_a_hand_edit_that_was_moved_to_its_fragment_needs_no_force(exported):

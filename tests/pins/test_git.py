@@ -72,6 +72,7 @@ def test_pre_commit_blocks_drift_and_deletions(repository, tmp_path, monkeypatch
     shutil.copy(CHECKOUT / ".pre-commit-hooks.yaml", hooks.path)
     revision = hooks.commit().git("rev-parse", "HEAD").strip()
     listed = [
+        {"id": "promptkit-absorb", "args": ["--root", "agent"]},
         {"id": "promptkit-pin-verify", "args": ["--root", "agent"]},
         {"id": "promptkit-lint", "args": ["--root", "agent", "--strict"]},
     ]
@@ -84,6 +85,13 @@ def test_pre_commit_blocks_drift_and_deletions(repository, tmp_path, monkeypatch
     assert (blocked.code, "packs/guard was changed" in blocked.err) == (1, True)
     repository.ok("pin", "update", "--root", "agent")
     repository.git("commit", "-am", "Approved")
+
+    repository.append("agent/profiles/builder.yaml", "exports: [{path: HAND.md}]\n")
+    repository.ok("pin", "update", "--root", "agent")
+    repository.commit().replace("agent/HAND.md", "Then ask.", "Then ask twice.")
+    assert "Absorbed agent/HAND.md" in repository.run("git", "commit", "-am", "By hand").err
+    repository.ok("pin", "update", "--root", "agent")
+    repository.git("commit", "-am", "Absorbed")
 
     repository.write({"agent/fragments/spare.md": "Unused.\n"}).git("add", "-A")
     assert "[unused-fragment]" in repository.run("git", "commit", "-m", "Lint").err
