@@ -5,5 +5,6 @@ from promptkit.authoring.adoption.adopt import adopt
 from promptkit.authoring.costs import stats
 from promptkit.authoring.diffing import diff, diff_between
 from promptkit.authoring.linting.lint import lint
+from promptkit.authoring.rearranging import mv, split
 
-__all__ = ["absorb", "adopt", "diff", "diff_between", "lint", "stats"]
+__all__ = ["absorb", "adopt", "diff", "diff_between", "lint", "mv", "split", "stats"]

@@ -1,6 +1,7 @@
 """Putting fragments in place of others, in the profiles and variants that list them."""
 
 import difflib
+import posixpath
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -216,6 +217,11 @@ class _Relisting:
         with suppress(PromptkitError):
             if self._after.files(ref) == wanted:
                 return [name]
+        folder = posixpath.dirname(wanted[0]) if wanted else ""
+        with suppress(PromptkitError):
+            was_folder = self._before.fragments.find(ref.name)[0].endswith("/")
+            if was_folder and folder and self._after.files(ref._replace(name=folder)) == wanted:
+                return [folder]
         return wanted if [name] == old else [*map(self._name, wanted)]
 
     def _swapped(self, prompt: str, files: list[str]) -> list[str]:

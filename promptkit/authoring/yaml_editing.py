@@ -15,6 +15,7 @@ def edit_yaml(text: str, file: str, change: Callable[[Any], None]) -> str:
     """`text` with what `change` does to its values, and every other character as it was.
 
     `change` gets dicts, lists and text: a scalar is what was typed, and an empty one is "".
+    It may add a boolean.
     """
     try:
         root = _parse(text)
@@ -23,7 +24,7 @@ def edit_yaml(text: str, file: str, change: Callable[[Any], None]) -> str:
         edited = text
         for start, end, new in reversed(list(_Editor(text).splices(root, wanted))):
             edited = edited[:start] + new + edited[end:]
-        if edited == text or _values(_parse(edited)) == wanted:
+        if edited == text or _inline(_values(_parse(edited))) == _inline(wanted):
             return edited
     except yaml.YAMLError:
         pass
@@ -137,6 +138,8 @@ def _inline(value: Any) -> str:
         return "{" + ", ".join(f"{_inline(k)}: {_inline(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_inline, value)) + "]"
+    if str(value).lower() in ("true", "false"):
+        return str(value).lower()
     text = dump([value]).removeprefix("- ").rstrip("\n")
     is_safe = text != value or not re.search(r"[][{},:?]", text)
     return text if is_safe else "'" + text.replace("'", "''") + "'"

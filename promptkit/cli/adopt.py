@@ -1,38 +1,122 @@
 """`promptkit adopt`."""
 
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from promptkit import authoring
-from promptkit.authoring.adoption.report import Adoption
+from promptkit.authoring.adoption.report import Adoption, NearCopy
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.errors import listing, plural
 
 app = new_app()
 
+_MOST_ROWS = 10
+_MOST_NEAR_COPIES = 5
+_MOST_WORDINGS = 4
+_MOST_PROBLEMS = 20
+
 
 @app.command()
 def adopt(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE", help="The prompt, then any variants of it.")
+        list[Path],
+        typer.Argument(
+            metavar="PATH...",
+            help="Folders of prompts. With --name: a file or FILE.py:CONSTANT, then any variants.",
+        ),
     ],
-    name: Annotated[str, typer.Option("--name", metavar="PROFILE", help="The new profile.")],
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="PROFILE", help="Make one profile of this name.")
+    ] = None,
+    each: Annotated[bool, typer.Option("--each", help="Make a profile of each file.")] = False,
     at: Annotated[
         list[int] | None,
         typer.Option("--at", metavar="LINE", help="Start a fragment here, not at headings."),
     ] = None,
+    format_string: Annotated[
+        bool, typer.Option("--format-string", help="Make variables of str.format's {fields}.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing.")] = False,
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Split existing prompts into fragments, keeping every byte."""
-    result = authoring.adopt(*files, name=name, at=at or (), root=root, dry_run=dry_run)
+    """Bring in existing prompts, or whole folders of them, keeping every byte."""
+    result = authoring.adopt(
+        *files,
+        name=name,
+        each=each,
+        at=at or (),
+        format_string=format_string,
+        root=root,
+        dry_run=dry_run,
+    )
     if json:
         output.show_json(result)
         return
+    if name is None:
+        _show_repository(result)
+    else:
+        _show_profile(result)
+    for note in result.notes:
+        output.say(f"note: {note}", root)
+    output.report(result.warnings[:_MOST_PROBLEMS], root)
+    _show_rest(len(result.warnings) - _MOST_PROBLEMS)
+    written = plural(len(result.files), "file")
+    if not result.prompts:
+        output.say("Nothing new to adopt.")
+    elif dry_run:
+        output.say(f"A dry run: {written} would be written.")
+    else:
+        output.say(f"Wrote {written}, and pinned {plural(len(result.prompts), 'prompt')}.")
+
+
+def _show_repository(result: Adoption) -> None:
+    if result.prompts:
+        rows = ((prompt.name, prompt.source) for prompt in result.prompts[:_MOST_ROWS])
+        output.show_table(("PROFILE", "REASSEMBLES EXACTLY TO"), rows)
+        _show_rest(len(result.prompts) - _MOST_ROWS)
+        output.show()
+    if shared := [fragment for fragment in result.fragments if len(fragment.prompts) > 1]:
+        output.show_table(
+            ("SHARED, AND STORED ONCE", ">BYTES", ">FILES"),
+            ((f.name, f.size, len(f.prompts)) for f in shared[:_MOST_ROWS]),
+        )
+        _show_rest(len(shared) - _MOST_ROWS)
+        output.show()
+    if result.near_copies:
+        _show_near_copies(result.near_copies)
+    for problem in result.skipped[:_MOST_PROBLEMS]:
+        output.show(f"Skipped {problem}")
+    _show_rest(len(result.skipped) - _MOST_PROBLEMS)
+    if result.already_adopted:
+        output.show(f"{plural(len(result.already_adopted), 'file')} had been adopted before.")
+    if result.prompts:
+        output.show("No original was changed. Go on editing them, then run `promptkit absorb`.")
+
+
+def _show_near_copies(copies: Sequence[NearCopy]) -> None:
+    output.show("NEAR-COPIES THAT HAVE DRIFTED APART")
+    for copy in copies[:_MOST_NEAR_COPIES]:
+        output.show(textwrap.shorten(copy.wordings[0].text, 96, placeholder="..."))
+        for wording in copy.wordings[:_MOST_WORDINGS]:
+            output.show(f"  {listing(wording.places, most=1)}\n      {wording.excerpt}")
+        if (hidden := len(copy.wordings) - _MOST_WORDINGS) > 0:
+            output.show(f"  and {plural(hidden, 'other wording')}")
+    _show_rest(len(copies) - _MOST_NEAR_COPIES)
+    output.show()
+
+
+def _show_rest(count: int) -> None:
+    if count > 0:
+        output.show(f"... and {count:,} more, which --json lists")
+
+
+def _show_profile(result: Adoption) -> None:
     is_family = len(result.prompts) > 1
     output.show_table(
         ("FRAGMENT", ">BYTES", "USED BY" if is_family else ""),
@@ -53,14 +137,6 @@ def adopt(
         output.show(f"{result.export} is unchanged, and is now an export: edit the fragments.")
     if result.redundant:
         output.show(f"Now redundant, and yours to delete: {', '.join(result.redundant)}")
-    for note in result.notes:
-        output.say(f"note: {note}")
-    files_written = plural(len(result.files), "file")
-    output.say(
-        f"A dry run: {files_written} would be written."
-        if dry_run
-        else f"Wrote {files_written}, and pinned {plural(len(result.prompts), 'prompt')}."
-    )
 
 
 def _show_family(result: Adoption) -> None:

@@ -20,6 +20,8 @@ _COMMANDS = {
     "assemble": "assemble",
     "adopt": "adopt",
     "absorb": "absorb",
+    "split": "rearrange",
+    "mv": "rearrange",
     "pin": "pin",
     "variant": "variant",
     "diff": "diff",
@@ -83,5 +85,5 @@ def _build(arguments: list[str]) -> "typer.Typer":
 
 
 def _add(app: "typer.Typer", modules: dict[str, str], asked: str) -> None:
-    for module in [modules[asked]] if asked in modules else modules.values():
+    for module in [modules[asked]] if asked in modules else dict.fromkeys(modules.values()):
         app.add_typer(importlib.import_module(f"promptkit.cli.{module}").app)

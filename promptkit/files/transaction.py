@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from promptkit.errors import PromptkitError
+from promptkit.files.tree import DiskTree
 from promptkit.files.write import remove_file, require_unchanged, write_atomic
 
 
@@ -17,6 +18,28 @@ class FileEdit(NamedTuple):
     path: Path
     found: bytes | None
     wanted: bytes | None
+
+
+class RememberingTree(DiskTree):
+    """A folder whose files are read once, so that an edit is checked against that reading."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._read: dict[str, bytes | None] = {}
+
+    def read(self, path: str, *, confined: bool = True) -> bytes | None:
+        if not confined:
+            return super().read(path, confined=False)
+        if path not in self._read:
+            self._read[path] = super().read(path)
+        return self._read[path]
+
+    def edit(self, path: str, wanted: str | None) -> FileEdit:
+        """A file that was never read must not exist."""
+        file = Path(self._native(path))
+        if path not in self._read:
+            self._confine(path)
+        return FileEdit(file, self._read.get(path), None if wanted is None else wanted.encode())
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Taking existing prompts apart into a profile and its variants, without changing a byte."""
+"""Taking existing prompts apart into profiles and fragments, without changing a byte."""

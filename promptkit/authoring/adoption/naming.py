@@ -1,60 +1,92 @@
-"""File names for pieces, from their headings, tags or first words."""
+"""Names for new profiles and fragments, from their paths, headings, tags or first words."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-
-from promptkit.authoring.adoption.sharing import Piece
+from collections.abc import Iterable
+from pathlib import PurePosixPath
 
 HEADER = "header"
+BODY = "body"
+SHARED = "shared"
 
 _LONGEST = 40
-_SHARED = "shared"
-_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
+_LONGEST_PROFILE = 90
+# Windows takes the first for devices. Agent hosts read the others as instructions of their own.
+_SPECIAL = re.compile(r"con|prn|aux|nul|com\d|lpt\d|agents|claude|gemini|skill")
+_FILLER = re.compile(
+    r"(?m)^\s*(?:```|~~~).*|https?://\S+|\b(?:a|an|the|of|to|in|on|is|are|and|this|you|your)\b",
+    re.IGNORECASE,
+)
 
 
-def name_pieces(texts: Sequence[Sequence[Piece]], variants: Sequence[str]) -> dict[Piece, str]:
-    """A distinct name for each piece.
+class Names:
+    """Hands out names that differ from each other in more than letter case."""
 
-    The first text is the profile's, whose pieces lie at the top. Any other piece lies in a
-    folder named after its variant, or in shared/ if several variants have it.
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = {name.casefold() for name in taken}
+        self._repeats: Counter[str] = Counter()
+
+    def claim(self, wanted: str) -> str:
+        """`wanted`, or if that is taken, the same with a number."""
+        name = wanted
+        while name.casefold() in self._taken:
+            self._repeats[wanted] += 1
+            name = f"{wanted}-{self._repeats[wanted] + 1}"
+        self._taken.add(name.casefold())
+        return name
+
+
+def profile_name(path: str) -> str:
+    """`claude-agents-reviewer` for `.claude/agents/reviewer.md`. A long path loses its start."""
+    words = _words(str(PurePosixPath(path).with_suffix("")))
+    name = "-".join(words).encode()[-_LONGEST_PROFILE:].decode(errors="ignore").lstrip("-")
+    return (
+        f"{name}-prompt" if re.fullmatch(r"con|prn|aux|nul|com\d|lpt\d", name) else name or "prompt"
+    )
+
+
+def section_name(text: str, title: str | None, *, is_first: bool, within: str | None = None) -> str:
+    """The name of a stretch of a prompt, which may start `within` the section of that title."""
+    if title:
+        return _usable(_slug(title))
+    if is_first:
+        return "intro"
+    context = _slug(within or "", words=2)
+    return _usable(_slug(f"{context} {_slug(text, words=3 if context else 4)}"))
+
+
+def shared_name(text: str) -> str:
+    """A name that has to speak for itself, far from the prompts that use it.
+
+    A heading such as "Notes" says too little, so the words below it are added.
     """
-    taken = {name.casefold() for name in (HEADER, _SHARED, *variants)}
-    repeats: Counter[str] = Counter()
-    names: dict[Piece, str] = {}
-    for pieces in texts:
-        for index, piece in enumerate(pieces):
-            if piece in names:
-                continue
-            first, *others = piece.members
-            folder = "" if first == 0 else f"{_SHARED if others else variants[first - 1]}/"
-            name = wanted = folder + _stem(piece, is_first=index == 0)
-            while name.casefold() in taken:
-                repeats[wanted] += 1
-                name = f"{wanted}-{repeats[wanted] + 1}"
-            taken.add(name.casefold())
-            names[piece] = name
-    return names
+    heading = re.match(r"\s*#+ (.*)", text)
+    if heading and len(_words(heading[1])) > 2:
+        return _usable(_slug(heading[1]))
+    words = dict.fromkeys(_words(_FILLER.sub(" ", text[:500])))
+    return _usable(_slug(" ".join(words), words=6))
 
 
-def _stem(piece: Piece, *, is_first: bool) -> str:
-    opening = piece.blocks[0]
-    if opening.title:
-        stem = _slug(opening.title)
-    elif is_first:
-        stem = "intro"
-    else:
-        context = "" if opening.starts_section else _slug(piece.section or "", words=2)
-        stem = _slug(f"{context} {_slug(opening.text[:500], words=3 if context else 4)}")
-    return f"{stem}-section" if _WINDOWS_DEVICE.fullmatch(stem) else stem or "section"
+def title_of(text: str) -> str | None:
+    """The heading or tag that `text` starts with."""
+    found = re.match(r"\ufeff?\s*(?:#{1,6} (.*)|<([A-Za-z_][\w.:-]*))", text)
+    return found[1] or found[2] if found else None
+
+
+def _usable(stem: str) -> str:
+    return f"{stem}-section" if _SPECIAL.fullmatch(stem) else stem or "section"
 
 
 def _slug(text: str, *, words: int = 7) -> str:
-    """Lower-case words joined by dashes. Latin letters lose their accents; other scripts stay."""
-    text = re.sub(r"\]\([^)]*\)|['\u2019]|^\W*\d+[.)]\s", "", text[:500].lower())
-    text = re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFKD", text))
-    found = re.findall(r"[^\W_]+", unicodedata.normalize("NFC", text))[:words]
+    found = _words(re.sub(r"\]\([^)]*\)|^\W*\d+[.)]\s", "", text[:500]))[:words]
     while len(found) > 1 and len("-".join(found)) > _LONGEST:
         found.pop()
     return "-".join(found)[:_LONGEST]
+
+
+def _words(text: str) -> list[str]:
+    """In lower case. Latin letters lose their accents; other scripts stay."""
+    text = unicodedata.normalize("NFKD", re.sub(r"['\u2019]", "", text.lower()))
+    text = re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", text)
+    return re.findall(r"[^\W_]+", unicodedata.normalize("NFC", text))

@@ -1,0 +1,207 @@
+"""Cutting unrelated texts only where they share a paragraph, so that it is stored once.
+
+A rule that stands alone in one file often touches a tag or a list in the next. So paragraphs
+nest: a run of lines between blank ones holds runs between tags and headings, those hold list
+items, and those hold lines. The largest that is the same wherever it stands is cut out.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from promptkit.files.text import split_lines
+
+SHORTEST = 200
+"""In bytes. Less than this is not worth a file of its own."""
+
+_FRAME = r"[ \t]*(?:\#{1,6}[ \t].*|<[^<>\n]*>|(?:```|~~~).*|-{3,})[ \t]*\r?$"
+_ITEM = r"[ \t]*(?:[-*+]|\d+[.)])[ \t]"
+_LINE = r"[^\S\n]*+\S.*"
+_NESTING = [
+    re.compile(rf"(?m)(?:^|(?<=\A\ufeff))(?!\A\ufeff){first}{_LINE}{rest}")
+    for first, rest in (
+        ("", rf"(?:\n{_LINE})*+"),
+        (rf"(?!{_FRAME})", rf"(?:\n(?!{_FRAME}){_LINE})*+"),
+        ("", rf"(?:\n(?!{_ITEM}){_LINE})*+"),
+        ("", ""),
+    )
+]
+# A rule of box-drawing characters is long in bytes, and says nothing.
+_HAS_WORDS = re.compile(r"(?:\W*+\w){30}")
+
+_Span = tuple[int, int]
+
+
+class Stretch:
+    """A future fragment. One that several texts share is the same object in each."""
+
+    def __init__(self, text: str, *, shared: bool = False) -> None:
+        self.text = text
+        self.shared = shared
+
+
+class Occurrence(NamedTuple):
+    """Where a paragraph starts: in which of the texts, and at which character."""
+
+    text: int
+    offset: int
+
+
+class Paragraphs:
+    """The long paragraphs of some texts, of which the first `settled` were adopted before."""
+
+    def __init__(self, texts: Sequence[str], *, settled: int = 0) -> None:
+        self._texts = texts
+        self._settled = settled
+        self._places: dict[str, list[Occurrence]] = {}
+        self._inner: dict[str, list[_Span]] = {}
+        self._outer = [list(_long_runs(text, 0)) for text in texts]
+        for index, spans in enumerate(self._outer):
+            for start, end in spans:
+                self._note(texts[index][start:end], Occurrence(index, start))
+
+    def innermost(self) -> dict[str, list[Occurrence]]:
+        """Each paragraph that holds no other long one, with its places."""
+        return {text: places for text, places in self._places.items() if not self._inner[text]}
+
+    def cut(self) -> list[list[Stretch]]:
+        """Each text as stretches that join to it. Settled texts are cut only for a new one."""
+        shared: dict[str, Stretch] = {}
+        rows = []
+        for text, outer in zip(self._texts, self._outer, strict=True):
+            row, done = [], 0
+            for start, end in self._shared_within(text, outer):
+                found = shared.setdefault(text[start:end], Stretch(text[start:end], shared=True))
+                row += [Stretch(text[done:start]), found]
+                done = end
+            rows.append([*row, Stretch(text[done:])])
+        _grow(rows)
+        return [[stretch for stretch in row if stretch.text] or row[:1] for row in rows]
+
+    def _note(self, paragraph: str, place: Occurrence) -> None:
+        if paragraph not in self._inner:
+            self._inner[paragraph] = _inner_runs(paragraph)
+        self._places.setdefault(paragraph, []).append(place)
+        for start, end in self._inner[paragraph]:
+            self._note(paragraph[start:end], Occurrence(place.text, place.offset + start))
+
+    def _shared_within(self, text: str, spans: Sequence[_Span]) -> list[_Span]:
+        return [
+            (offset + start, offset + end)
+            for offset, limit in spans
+            for start, end in self._shared_spans(text[offset:limit])
+        ]
+
+    def _shared_spans(self, paragraph: str) -> list[_Span]:
+        """What is cut out of a paragraph. That is the same wherever it stands."""
+        inner = self._shared_within(paragraph, self._inner[paragraph])
+        first, last = self._places[paragraph][0].text, self._places[paragraph][-1].text
+        if first == last or last < self._settled or not _HAS_WORDS.match(paragraph):
+            return inner
+        # A part that also stands elsewhere is cut out first. What is left is shared too.
+        count = len(self._places[paragraph])
+        wider = [(i, j) for i, j in inner if len(self._places.get(paragraph[i:j], ())) > count]
+        bounds = [0, *itertools.chain(*wider), len(paragraph)]
+        rest = (
+            (offset + start, offset + end)
+            for offset, limit in zip(bounds[::2], bounds[1::2], strict=True)
+            for start, end in _long_runs(paragraph[offset:limit], 0)
+        )
+        return sorted([*wider, *rest])
+
+
+def _long_runs(text: str, level: int) -> Iterator[_Span]:
+    """Whole lines, without the last one's line ending."""
+    for run in _NESTING[level].finditer(text):
+        found = run[0].removesuffix("\r")
+        if len(found.encode()) >= SHORTEST:
+            yield run.start(), run.start() + len(found)
+
+
+def _inner_runs(paragraph: str) -> list[_Span]:
+    for level in range(1, len(_NESTING)) if "\n" in paragraph else ():
+        if (runs := list(_long_runs(paragraph, level))) != [(0, len(paragraph))]:
+            return runs
+    return []
+
+
+def _grow(rows: list[list[Stretch]]) -> None:
+    """Let each shared stretch take in what surrounds it in every one of its places.
+
+    In a row, a text's own stretches and shared ones alternate. What is taken in is left empty.
+    """
+    places: dict[Stretch, list[tuple[list[Stretch], int]]] = {}
+    for row in rows:
+        for index in range(1, len(row), 2):
+            places.setdefault(row[index], []).append((row, index))
+    above = {stretch: [row[i - 1] for row, i in at] for stretch, at in places.items()}
+    below = {stretch: [row[i + 1] for row, i in at] for stretch, at in places.items()}
+    for stretch in places:
+        for ending in ("\n", "\r\n"):
+            if all(own.text.startswith(ending) for own in below[stretch]):
+                _append(stretch, below[stretch], ending)
+                break
+    for stretch in places:
+        _prepend(stretch, above[stretch], _common_lead([own.text for own in above[stretch]]))
+    # Text that is the same in every place would otherwise be a small file in each prompt.
+    for stretch in places:
+        if len(texts := {own.text for own in below[stretch]}) == 1:
+            _append(stretch, below[stretch], texts.pop())
+    for stretch in places:
+        if len(texts := {own.text for own in above[stretch]}) == 1:
+            _prepend(stretch, above[stretch], texts.pop())
+    _join(places)
+
+
+def _join(places: dict[Stretch, list[tuple[list[Stretch], int]]]) -> None:
+    """Make one of shared stretches that only ever stand together."""
+    following: dict[Stretch, Stretch] = {}
+    for stretch, at in places.items():
+        others = {
+            row[i + 2] if row[i + 2 : i + 3] and not row[i + 1].text else None for row, i in at
+        }
+        if len(others) == 1 and (other := others.pop()) and len(places[other]) == len(at):
+            following[stretch] = other
+    for first in following.keys() - following.values():
+        chain = [first]
+        while chain[-1] in following:
+            chain.append(following[chain[-1]])
+        first.text = "".join(stretch.text for stretch in chain)
+        for stretch in chain[1:]:
+            stretch.text = ""
+
+
+def _common_lead(texts: list[str]) -> str:
+    """The blank lines that all of `texts` end in, and a heading if they have that in common too.
+
+    Blank lines go to the start of a fragment: at its end, editors remove them.
+    """
+    blanks = [_blank_end(text) for text in texts]
+    headed = set()
+    for text, blank in zip(texts, blanks, strict=True):
+        before, newline, line = text[: len(text) - len(blank)].removesuffix("\n").rpartition("\n")
+        is_heading = re.match(r"#{1,6} ", line)
+        headed.add(f"{_blank_end(before + newline)}{line}\n{blank}" if is_heading else "")
+    if len(headed) == 1 and (lead := headed.pop()):
+        return lead
+    upwards = zip(*(split_lines(blank)[::-1] for blank in blanks), strict=False)
+    common = itertools.takewhile(lambda lines: len({*lines}) == 1, upwards)
+    return "".join(lines[0] for lines in reversed([*common]))
+
+
+def _blank_end(text: str) -> str:
+    content = text.rstrip()
+    return text[len(content) :].partition("\n")[2] if content else text
+
+
+def _append(stretch: Stretch, owners: list[Stretch], text: str) -> None:
+    stretch.text += text
+    for own in owners:
+        own.text = own.text.removeprefix(text)
+
+
+def _prepend(stretch: Stretch, owners: list[Stretch], text: str) -> None:
+    stretch.text = text + stretch.text
+    for own in owners:
+        own.text = own.text.removesuffix(text)

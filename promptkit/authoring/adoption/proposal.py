@@ -1,0 +1,194 @@
+"""The files that an adoption would write: proving them against the originals, then writing."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from promptkit.authoring.adoption.report import AdoptedFragment, AdoptedPrompt, Adoption
+from promptkit.authoring.adoption.sources import PromptSource
+from promptkit.authoring.gitignore import ignored_warnings
+from promptkit.authoring.same_bytes import EditableProject
+from promptkit.compose.assembly import Assembler
+from promptkit.compose.layout import NoProject, find_root, named_root
+from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
+from promptkit.compose.settings import VARIANT_KEYS
+from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
+from promptkit.files.git import git_paths, work_tree
+from promptkit.files.overlay import OverlayTree
+from promptkit.files.transaction import FileEdit, all_or_nothing
+from promptkit.files.tree import as_utf8
+from promptkit.pins.attributes import SOURCE_RULES, missing_rules
+from promptkit.pins.exports import inspect_exports
+from promptkit.pins.lockfile import read_lockfile
+from promptkit.pins.update import update_pins
+
+MAX_FRAGMENTS = 100_000
+
+
+def open_or_start(root: str | os.PathLike[str] | None) -> EditableProject:
+    """The project, or if there is none, the folder in which one would be started."""
+    try:
+        return EditableProject(find_root(root))
+    except NoProject:
+        return EditableProject(named_root(root) or Path.cwd())
+
+
+def export_entry(source: PromptSource, path: str) -> list[dict[str, str]]:
+    return [{"path": path, "format": "agent" if source.block else "text"}]
+
+
+def refuse_fragment_count(count: int, remedy: str) -> None:
+    if count > MAX_FRAGMENTS:
+        message = f"this would make {count:,} fragments; the limit is {MAX_FRAGMENTS:,}"
+        raise PromptkitError(Problem(message, remedy))
+
+
+class Proposal(NamedTuple):
+    """New prompts for `project`. All paths are from its root."""
+
+    project: EditableProject
+    sources: Mapping[str, PromptSource]
+    """By the name of the prompt that each becomes."""
+    files: Mapping[str, str]
+    """The profiles come last: until those are written, the others mean nothing."""
+    exports: Sequence[str]
+    removed: Sequence[str] = ()
+
+    def carry_out(self, *, dry_run: bool) -> Adoption:
+        """Assemble the project as it would be, and write it if every prompt is its original."""
+        disk, root = self.project.tree, self.project.root
+        after = Assembler(OverlayTree(disk, self.files, self.removed))
+        everything = after.prompts()
+        lockfile = read_lockfile(disk)
+        inspect_exports(after, root, [lockfile] if lockfile else [], everything)
+        prompts = [everything[name] for name in self.sources]
+        raise_errors(
+            Problem(
+                "would not reassemble exactly, so nothing was written",
+                "This is a fault in promptkit: please report it, with the file.",
+                file=source.label,
+            )
+            for source, prompt in zip(self.sources.values(), prompts, strict=True)
+            if not _is_exact(source, prompt)
+        )
+        edits = [
+            *(
+                FileEdit(root / path, None, text.encode())
+                for path, text in SOURCE_RULES.items()
+                if not os.path.lexists(root / path)
+            ),
+            *(FileEdit(*r) for r in missing_rules(root, self.exports, start_prettierignore=True)),
+            *self.project.edits(everything, self.files, self.removed),
+        ]
+        result = self._describe(prompts, everything.values())
+        if not dry_run:
+            seen = {source.path: source.data for source in self.sources.values()}
+            with all_or_nothing(edits):
+                # Conflict markers in an original are part of what was asked to be kept.
+                update_pins(root, list(self.sources), force=True, seen=seen)
+        return result
+
+    def _describe(self, prompts: Sequence[Prompt], everything: Iterable[Prompt]) -> Adoption:
+        parts = {part.path: part for prompt in prompts for part in prompt.parts}
+        users: dict[str, dict[str, None]] = {}
+        for prompt in everything:
+            for part in prompt.parts:
+                users.setdefault(part.path, {})[prompt.name] = None
+        by_hash: dict[str, list[str]] = {}
+        for prompt in prompts:
+            by_hash.setdefault(prompt.sha256, []).append(prompt.name)
+        order = {name: index for index, name in enumerate(self.sources)}
+        sources = self.sources.values()
+        fragments = {path: part for path, part in parts.items() if "@" not in part.name}
+        return Adoption(
+            prompts=tuple(
+                AdoptedPrompt(name=p.name, source=source.label, sha256=p.sha256, size=p.size)
+                for p, source in zip(prompts, sources, strict=True)
+            ),
+            fragments=tuple(
+                AdoptedFragment(
+                    name=part.name,
+                    size=part.size,
+                    prompts=tuple(sorted(users[path], key=lambda name: order.get(name, -1))),
+                )
+                for path, part in fragments.items()
+            ),
+            files=tuple(self.files),
+            original_bytes=sum(len((source.block + source.body).encode()) for source in sources),
+            stored_bytes=sum(len(text.encode()) for text in self.files.values()),
+            identical=tuple(tuple(group) for group in by_hash.values() if len(group) > 1),
+            notes=(
+                *self._header_notes(prompts),
+                *_fragile_notes({part.name: part.text for part in fragments.values()}),
+                *self._line_ending_notes(),
+            ),
+            warnings=(
+                *(warning for source in sources for warning in source.uncovered()),
+                *ignored_warnings(self.project.root, self.files),
+            ),
+        )
+
+    def _header_notes(self, prompts: Sequence[Prompt]) -> Iterator[str]:
+        unreadable, unclosed = [], []
+        for source, prompt in zip(self.sources.values(), prompts, strict=True):
+            try:
+                _ = prompt.settings
+            except PromptkitError:
+                unreadable.append(source)
+            if not source.block and not source.constant and source.body.startswith("---"):
+                unclosed.append(source.label)
+        for source in unreadable[:1]:
+            others = listing((other.label for other in unreadable[1:]), most=3)
+            try:
+                source.frontmatter()
+            except PromptkitError as error:
+                yield (
+                    "The header is kept as bytes, and its settings cannot be read until this is "
+                    f"fixed: {error.problems[0]}" + f"\n  So is that of {others}." * bool(others)
+                )
+        if unclosed:
+            yield f"No frontmatter is closed after the `---` of {listing(unclosed)}: all is prompt."
+
+    def _line_ending_notes(self) -> Iterator[str]:
+        root = self.project.root
+        crlf = any(b"\r\n" in source.data for source in self.sources.values())
+        if not crlf or not (top := work_tree(root)):
+            return
+        exports = {os.path.relpath(root / path, top) for path in self.exports}
+        records = (as_utf8(line).partition("\t") for line in git_paths(top, "ls-files", "--eol"))
+        if converted := [
+            path
+            for endings, _, path in records
+            if path in exports and endings.split()[:2] == ["i/lf", "w/crlf"]
+        ]:
+            yield (
+                f"git stores {listing(converted, most=3)} with LF and checked that out as CRLF, "
+                "which is what gets pinned. To pin LF, adopt in a checkout with "
+                "core.autocrlf=false."
+            )
+
+
+def _is_exact(source: PromptSource, prompt: Prompt) -> bool:
+    if prompt.variant == DEFAULT_VARIANT:
+        return (prompt.header, prompt.text) == (source.block, source.body)
+    return prompt.text == source.body and _same(prompt.settings, source.frontmatter())
+
+
+def _same(settings: dict[str, Any], frontmatter: dict[str, Any]) -> bool:
+    """Compared by `repr`, for which the order of permissions counts and NaN equals itself."""
+    wanted = {k: v for k, v in frontmatter.items() if v is not None and k not in VARIANT_KEYS}
+    return {k: repr(v) for k, v in settings.items()} == {k: repr(v) for k, v in wanted.items()}
+
+
+def _fragile_notes(fragments: Mapping[str, str]) -> Iterator[str]:
+    if fragile := [
+        name
+        for name, text in fragments.items()
+        if text and not (text[-1] == "\n" and text[:-1].rpartition("\n")[2].strip())
+    ]:
+        count = fragile[0] if len(fragile) == 1 else plural(len(fragile), "fragment")
+        yield (
+            f"To keep every byte, {count} must end in a blank line or without a newline. "
+            "An editor that tidies that changes the prompt, and the pin will say so."
+        )

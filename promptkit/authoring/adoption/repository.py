@@ -1,0 +1,252 @@
+"""Adopting many files at once: a profile for each, and what they share stored once."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from promptkit.authoring.adoption import naming
+from promptkit.authoring.adoption.near_copies import excerpt, group_alike
+from promptkit.authoring.adoption.originals import find_files
+from promptkit.authoring.adoption.paragraphs import Occurrence, Paragraphs, Stretch
+from promptkit.authoring.adoption.proposal import Proposal, export_entry, refuse_fragment_count
+from promptkit.authoring.adoption.report import Adoption, NearCopy, Wording
+from promptkit.authoring.adoption.sources import PromptSource
+from promptkit.authoring.gitignore import ignoring_rules
+from promptkit.authoring.linting.prompt_rules import Text, check_characters, check_text
+from promptkit.authoring.relisting import relist
+from promptkit.authoring.same_bytes import EditableProject
+from promptkit.authoring.yaml_editing import edit_yaml
+from promptkit.compose.layout import FRAGMENTS, PROFILES, without_suffix
+from promptkit.compose.prompt import Part
+from promptkit.errors import Problem, PromptkitError
+from promptkit.files import yaml
+from promptkit.files.overlay import OverlayTree
+from promptkit.files.text import line_at
+from promptkit.pins.exports import export_targets
+
+# Lint warns of these, and here they come from where the cuts had to fall.
+_CAUSED_BY_CUTS = ("trailing-blank-lines", "empty-fragment")
+
+
+def adopt_each(project: EditableProject, paths: Sequence[Path], *, dry_run: bool) -> Adoption:
+    found = find_files(paths, project.root, export_targets(project, project.root))
+    if not found.new and not found.already_adopted:
+        nothing = Problem("found no Markdown file to adopt", "Name a folder of .md or .mdc files.")
+        raise PromptkitError(*found.skipped, nothing)
+    layout = _Layout(project, found.new)
+    result = layout.proposal().carry_out(dry_run=dry_run)
+    return attrs.evolve(
+        result,
+        fragments=tuple(sorted(result.fragments, key=lambda f: (-len(f.prompts), -f.size))),
+        near_copies=layout.near_copies(),
+        skipped=tuple(found.skipped),
+        already_adopted=tuple(found.already_adopted),
+        notes=(*layout.notes, *result.notes),
+        warnings=(*layout.warnings, *result.warnings),
+    )
+
+
+class _Layout:
+    """Which files hold which text. The fragments of earlier adoptions take part in the sharing."""
+
+    def __init__(self, project: EditableProject, sources: Mapping[str, PromptSource]) -> None:
+        self.notes: list[str] = []
+        self.warnings: list[Problem] = []
+        self._project = project
+        self._exports = list(sources)
+        profiles = naming.Names((*project.profile_names, naming.SHARED))
+        self._sources = {profiles.claim(naming.profile_name(p)): s for p, s in sources.items()}
+        self._earlier = _adopted_fragments(project) if sources else []
+        texts = [*(part.text for part in self._earlier), *(s.body for s in sources.values())]
+        self._paragraphs = Paragraphs(texts, settled=len(self._earlier))
+
+        rows = self._paragraphs.cut()
+        self._old_rows = dict(zip(self._earlier, rows, strict=False))
+        self._new_rows = dict(zip(self._sources, rows[len(self._earlier) :], strict=True))
+        self._headers = {name: Stretch(s.block) for name, s in self._sources.items() if s.block}
+        self._names = self._name_stretches()
+        refuse_fragment_count(len(self._names), "Adopt fewer folders.")
+
+    def proposal(self) -> Proposal:
+        tree = self._project.tree
+        files = {_path(name): stretch.text for stretch, name in self._names.items()}
+        swaps = {
+            part.path: [_path(self._names[stretch]) for stretch in row]
+            for part, row in self._old_rows.items()
+        }
+        removed = [path for path in swaps if path not in files]
+        for part in self._earlier:
+            if files.get(part.path) == part.text:
+                del files[part.path], swaps[part.path]
+        if self._sources:
+            files |= relist(self._project, OverlayTree(tree, files, removed), swaps)
+        for name, rows in self._recut_profiles(swaps).items():
+            path = self._project.profile_path(name)
+            text = files.get(path) or tree.text(path)
+            files[path] = edit_yaml(text, tree.show(path), partial(_allow, rows))
+        never_default = self._would_change_the_default()
+        for name, export in zip(self._sources, self._exports, strict=True):
+            files[f"{PROFILES}/{name}.yaml"] = self._profile(name, export, never_default)
+        return Proposal(self._project, self._sources, files, self._exports, removed)
+
+    def near_copies(self) -> tuple[NearCopy, ...]:
+        """Those that a new file has a part in, the most widespread first."""
+        places = self._paragraphs.innermost()
+        found = []
+        for first, *others in group_alike(sorted(places, key=lambda text: -len(places[text]))):
+            holders = {place.text for text in (first, *others) for place in places[text]}
+            if len(holders) > 1 and max(holders) >= len(self._earlier):
+                found.append((len(holders), [first, *others]))
+        sources = list(self._sources.values())
+
+        def show(place: Occurrence) -> str:
+            if place.text < len(self._earlier):
+                part = self._earlier[place.text]
+                return f"{self._project.tree.show(part.path)}:{line_at(part.text, place.offset)}"
+            source = sources[place.text - len(self._earlier)]
+            return f"{source.label}:{source.line_at(place.offset)}"
+
+        return tuple(
+            NearCopy(
+                wordings=tuple(
+                    Wording(
+                        text=text,
+                        excerpt=excerpt(text, group[text is group[0]]),
+                        places=tuple(map(show, places[text])),
+                    )
+                    for text in group
+                )
+            )
+            for _, group in sorted(found, key=lambda entry: -entry[0])
+        )
+
+    def _name_stretches(self) -> dict[Stretch, str]:
+        """A name for each. Where an earlier fragment is cut, its longest stretch keeps its name."""
+        names: dict[Stretch, str] = {}
+        for part, row in self._old_rows.items():
+            is_shared = posixpath.dirname(part.name) == naming.SHARED
+            heirs = [s for s in row if s not in names and (is_shared or not s.shared)]
+            if heirs:
+                names[max(heirs, key=lambda stretch: (stretch.shared, len(stretch.text)))] = (
+                    part.name
+                )
+        wanted = {stretch: f"{name}/{naming.HEADER}" for name, stretch in self._headers.items()}
+        folders = [posixpath.dirname(part.name) for part in self._old_rows]
+        rows = [*self._old_rows.values(), *self._new_rows.values()]
+        for folder, row in zip([*folders, *self._new_rows], rows, strict=True):
+            for stretch in row:
+                if stretch not in names and stretch not in wanted:
+                    wanted[stretch] = _wanted_name(stretch, row, folder)
+        return self._free_names(wanted) | names
+
+    def _free_names(self, wanted: Mapping[Stretch, str]) -> dict[Stretch, str]:
+        fragments, tree = self._project.fragments, self._project.tree
+        folders = {posixpath.dirname(name) for name in wanted.values()}
+        taken = {
+            f"{folder}/{without_suffix(entry)}"
+            for folder in folders
+            for entry in tree.entries(f"{FRAGMENTS}/{folder}")
+        }
+        # What a run that was killed has left behind is used again.
+        used = {part.path for prompt in self._project.prompts().values() for part in prompt.parts}
+        taken -= {
+            name
+            for stretch, name in wanted.items()
+            if name in taken and fragments.find(name) == [f"{name}.md"]
+            if _path(name) not in used and tree.read(_path(name)) == stretch.text.encode()
+        }
+        free = naming.Names(taken)
+        names = {stretch: free.claim(name) for stretch, name in wanted.items()}
+        ignored = ignoring_rules(self._project.root, [*map(_path, names.values())])
+        others = {
+            s: free.claim(f"{name}-text") for s, name in names.items() if _path(name) in ignored
+        }
+        also_ignored = ignoring_rules(self._project.root, [*map(_path, others.values())])
+        for stretch, other in others.items():
+            if _path(other) not in also_ignored:
+                path = _path(names[stretch])
+                self.notes.append(
+                    f"git ignores {path}, because of {ignored[path]}, so it is {other} instead."
+                )
+                names[stretch] = other
+        return names
+
+    def _profile(self, name: str, export: str, never_default: bool) -> str:
+        source, row = self._sources[name], self._new_rows[name]
+        profile: dict[str, Any] = {"default": "never"} if never_default else {}
+        if name in self._headers:
+            profile["header"] = self._names[self._headers[name]]
+        profile["fragments"] = [self._names[stretch] for stretch in row]
+        profile["exports"] = export_entry(source, export)
+        _allow([row], profile)
+        # An error that the file had all along must not block the commit that adopts it.
+        for found in check_characters(Text(source.block + source.body, source.label)):
+            if found.severity == "error" and found.code not in profile.get("lint_ignore", ()):
+                profile.setdefault("lint_ignore", []).append(found.code)
+                remedy = f"{found.remedy} Then take {found.code} out of {name}'s lint_ignore."
+                self.warnings.append(
+                    Problem(
+                        found.message, remedy, file=found.file, line=found.line, severity="warning"
+                    )
+                )
+        return yaml.dump(profile)
+
+    def _recut_profiles(self, swaps: Mapping[str, list[str]]) -> dict[str, list[list[Stretch]]]:
+        """The earlier profiles that get other fragments, each with the stretches of its prompts."""
+        rows: dict[str, list[list[Stretch]]] = {}
+        for prompt in self._project.prompts().values() if swaps else ():
+            if any(part.path in swaps for part in prompt.parts):
+                row = [stretch for part in prompt.parts for stretch in self._old_rows.get(part, ())]
+                rows.setdefault(prompt.profile, []).append(row)
+        return rows
+
+    def _would_change_the_default(self) -> bool:
+        """A profile that stands alone is the default, and stops being so when others arrive."""
+        profiles = map(self._project.as_written, self._project.profile_names)
+        candidates = sum(not (profile.opt_in or profile.never_default) for profile in profiles)
+        is_marked = self._project.marked_default() is not None
+        return not is_marked and 1 in (candidates, candidates + len(self._sources))
+
+
+def _adopted_fragments(project: EditableProject) -> list[Part]:
+    """Those that lie where `adopt` puts them. Fragments that people arranged are never cut."""
+    prompts = project.prompts().values()
+    optional = {part for prompt in prompts if prompt.optional for part in prompt.parts}
+    return list(
+        dict.fromkeys(
+            part
+            for prompt in prompts
+            if project.as_written(prompt.profile).exports and not prompt.variables
+            for part in prompt.parts
+            if posixpath.dirname(part.name) in (naming.SHARED, prompt.profile)
+            if part.path == _path(part.name) and part not in optional
+        )
+    )
+
+
+def _wanted_name(stretch: Stretch, row: Sequence[Stretch], folder: str) -> str:
+    if stretch.shared:
+        return f"{naming.SHARED}/{naming.shared_name(stretch.text)}"
+    if len(row) == 1:
+        return f"{folder}/{naming.BODY}"
+    is_first = stretch is row[0]
+    title = None if is_first else naming.title_of(stretch.text)
+    return f"{folder}/{naming.section_name(stretch.text, title, is_first=is_first)}"
+
+
+def _allow(rows: Sequence[Sequence[Stretch]], profile: dict[str, Any]) -> None:
+    """Add the keys without which a profile of these stretches is refused, or warned of."""
+    if any(len({*row}) < len(row) for row in rows) and not profile.get("allow_repeats"):
+        profile["allow_repeats"] = True
+    codes = {f.code for row in rows for stretch in row for f in check_text(Text(stretch.text, ""))}
+    ignored = list(profile.get("lint_ignore") or ())
+    if added := [code for code in _CAUSED_BY_CUTS if code in codes and code not in ignored]:
+        profile["lint_ignore"] = ignored + added
+
+
+def _path(name: str) -> str:
+    return f"{FRAGMENTS}/{name}.md"

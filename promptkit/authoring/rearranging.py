@@ -1,0 +1,200 @@
+"""`split` and `mv`: other files for the same bytes."""
+
+import bisect
+import itertools
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+import attrs
+
+from promptkit.authoring.adoption import naming
+from promptkit.authoring.adoption.outline import outline
+from promptkit.authoring.gitignore import ignored_warnings
+from promptkit.authoring.relisting import relist
+from promptkit.authoring.same_bytes import EditableProject
+from promptkit.compose.assembly import Assembler
+from promptkit.compose.fragments import Ref
+from promptkit.compose.layout import FRAGMENTS, find_root, without_suffix
+from promptkit.compose.prompt import Part, Prompt
+from promptkit.errors import Problem, PromptkitError
+from promptkit.files.overlay import OverlayTree
+from promptkit.files.text import BOM
+from promptkit.files.transaction import all_or_nothing
+
+
+@attrs.frozen(kw_only=True)
+class Rearrangement:
+    """The result of `split` or `mv`. Every prompt has the bytes that it had."""
+
+    fragments: dict[str, tuple[str, ...]]
+    """The name of each fragment that was cut or renamed, with those that hold its text now."""
+    prompts: tuple[str, ...]
+    """The prompts that use them."""
+    written: tuple[str, ...]
+    """The fragments, profiles and variants, from the project's root."""
+    removed: tuple[str, ...]
+    warnings: tuple[Problem, ...]
+
+
+def split(
+    profile: str, *, root: str | os.PathLike[str] | None = None, dry_run: bool = False
+) -> Rearrangement:
+    """Cut a profile's fragments at headings and tags, in every profile that lists them."""
+    project = EditableProject(find_root(root))
+    prompt = project.find(profile)
+    optional = {
+        f"{FRAGMENTS}/{file}"
+        for name in project.profile_names
+        for ref in project.profile(name).optional
+        if project.fragments.find(ref.name)
+        for file in project.fragments.files(ref)
+    }
+    free = naming.Names(
+        name
+        for file in project.fragments.walk()
+        for name in (without_suffix(file), posixpath.dirname(file))
+    )
+    files: dict[str, str] = {}
+    swaps: dict[str, list[str]] = {}
+    warnings = []
+    for part, sections in _sections(prompt).items():
+        if len(sections) == 1 or not part.path.startswith(f"{FRAGMENTS}/"):
+            continue
+        if part.path in optional:
+            message = f"{part.name} stays whole: it is optional, so code leaves it out by that name"
+            warnings.append(Problem(message, "To cut it, make it a folder.", severity="warning"))
+            continue
+        swaps[part.path] = list(_section_paths(part, sections, prompt.profile, free))
+        files.update(zip(swaps[part.path], (text for text, _ in sections), strict=True))
+    return _rearrange(project, files, swaps, warnings, dry_run=dry_run)
+
+
+def mv(
+    old: str, new: str, *, root: str | os.PathLike[str] | None = None, dry_run: bool = False
+) -> Rearrangement:
+    """Rename a fragment, or a folder of them, in every profile and variant.
+
+    Both are names as a profile spells them, or paths that start with `fragments/`.
+    """
+    project = EditableProject(find_root(root))
+    fragments = project.fragments
+    name = posixpath.normpath(old)
+    name = name if fragments.find(name) else name.removeprefix(f"{FRAGMENTS}/")
+    target = _new_name(new)
+    if fragments.find(name) == [f"{name}/"]:
+        moves = {file: target + file.removeprefix(name) for file in fragments.walk(name)}
+    else:
+        (file,) = fragments.files(Ref(name, "", 0, ""))
+        if new.endswith("/"):
+            target = f"{target}/{posixpath.basename(file)}"
+        suffix = file.removeprefix(without_suffix(file)) if without_suffix(target) == target else ""
+        moves = {file: target + suffix}
+    _refuse_occupied(project, without_suffix(target), moves)
+    files = {f"{FRAGMENTS}/{to}": fragments.read(file).text for file, to in moves.items()}
+    swaps = {f"{FRAGMENTS}/{file}": [f"{FRAGMENTS}/{to}"] for file, to in moves.items()}
+    return _rearrange(project, files, swaps, [], dry_run=dry_run)
+
+
+def _sections(prompt: Prompt) -> dict[Part, list[tuple[str, str | None]]]:
+    """Each part as sections with their titles. The whole prompt is read: a fence may span parts."""
+    blocks = outline(prompt.text)
+    offsets = itertools.accumulate((len(block.text) for block in blocks), initial=0)
+    titles = {at: b.title for at, b in zip(offsets, blocks, strict=False) if b.starts_section}
+    cuts = list(titles)
+    sections: dict[Part, list[tuple[str, str | None]]] = {}
+    end = 0
+    for part in prompt.parts:
+        start, end = end, end + len(part.text)
+        # No section is white space alone.
+        first = end - len(part.text.lstrip(BOM).lstrip())
+        last = start + len(part.text.rstrip())
+        inside = cuts[bisect.bisect_right(cuts, first) : bisect.bisect_left(cuts, last)]
+        inside = [at for at in inside if prompt.text[at:end].strip()]
+        spans = itertools.pairwise([start, *inside, end])
+        sections.setdefault(part, [(prompt.text[i:j], titles.get(i)) for i, j in spans])
+    return sections
+
+
+def _section_paths(
+    part: Part, sections: Sequence[tuple[str, str | None]], profile: str, free: naming.Names
+) -> Iterator[str]:
+    """Beside the part in the profile's own folder, and elsewhere in a folder of the part's name."""
+    stem = without_suffix(part.path).removeprefix(f"{FRAGMENTS}/")
+    suffix = part.path.removeprefix(without_suffix(part.path))
+    is_own = posixpath.dirname(stem) == profile
+    for index, (text, title) in enumerate(sections):
+        if index == 0 and is_own and stem != f"{profile}/{naming.BODY}":
+            yield part.path
+        else:
+            name = naming.section_name(text, title, is_first=index == 0)
+            yield f"{FRAGMENTS}/{free.claim(f'{profile if is_own else stem}/{name}')}{suffix}"
+
+
+def _new_name(new: str) -> str:
+    name = posixpath.normpath(new).removeprefix(f"{FRAGMENTS}/")
+    if name != name.strip() or re.search(r'^/|(?:^|/)\.|[\\:*?"<>|\x00-\x1f\ud800-\udfff]', name):
+        remedy = (
+            f"Give a path below {FRAGMENTS}/ that is not hidden, and that any system can store."
+        )
+        raise PromptkitError(Problem(f"{new!r} cannot name a fragment", remedy))
+    return name
+
+
+def _refuse_occupied(project: EditableProject, target: str, moves: Mapping[str, str]) -> None:
+    """Names that differ only in letter case or extension count as one."""
+    if not moves:
+        raise PromptkitError(Problem("that folder holds no fragment", "Name one that does."))
+    wanted = {without_suffix(to).casefold() for to in moves.values()}
+    for file in project.fragments.walk():
+        stem = without_suffix(file).casefold()
+        stays = file not in moves or file in moves.values()
+        in_folder = stem.startswith(f"{target.casefold()}/")
+        if stays and (stem in wanted or in_folder or stem == target.casefold()):
+            message = f"is in the way of the name {target!r}"
+            remedy = "Choose another name. To move a fragment into a folder, end its name with /."
+            raise project.tree.error(f"{FRAGMENTS}/{file}", message, remedy)
+
+
+def _rearrange(
+    project: EditableProject,
+    files: dict[str, str],
+    swaps: Mapping[str, Sequence[str]],
+    warnings: list[Problem],
+    *,
+    dry_run: bool,
+) -> Rearrangement:
+    before = project.prompts()
+    removed = [path for path in swaps if path not in files]
+    warnings += ignored_warnings(project.root, files)
+    files = files | relist(project, OverlayTree(project.tree, files, removed), swaps)
+    after = Assembler(OverlayTree(project.tree, files, removed), budgets=False).prompts()
+    edits = project.edits(after, files, removed)
+    if any(after[name].optional != prompt.optional for name, prompt in before.items()):
+        message = "an optional pack has a new name, and the pin holds that name"
+        remedy = "Change it in calls of `without`, then run `promptkit pin update`."
+        warnings.append(Problem(message, remedy, severity="warning"))
+    headers = {name: project.header_part(project.profile(name)) for name in project.profile_names}
+    users = [
+        name
+        for name, prompt in before.items()
+        if any(part and part.path in swaps for part in (headers[prompt.profile], *prompt.parts))
+    ]
+    if not dry_run:
+        with all_or_nothing(edits):
+            for path in removed:
+                with suppress(OSError):  # Only an empty folder goes.
+                    os.removedirs((project.root / path).parent)
+    return Rearrangement(
+        fragments={_name(old): tuple(map(_name, new)) for old, new in swaps.items()},
+        prompts=tuple(users),
+        written=tuple(files),
+        removed=tuple(removed),
+        warnings=tuple(warnings),
+    )
+
+
+def _name(path: str) -> str:
+    return without_suffix(path).removeprefix(f"{FRAGMENTS}/")

@@ -1,0 +1,62 @@
+"""`promptkit split` and `promptkit mv`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from promptkit import authoring
+from promptkit.authoring.rearranging import Rearrangement
+from promptkit.cli import output
+from promptkit.cli.options import JsonOption, RootOption, new_app
+from promptkit.errors import plural
+
+app = new_app()
+
+_DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Write nothing.")]
+
+
+@app.command()
+def split(
+    profile: Annotated[str, typer.Argument(metavar="PROFILE")],
+    dry_run: _DryRunOption = False,
+    root: RootOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Cut a profile's fragments at their headings, keeping every byte."""
+    _show(authoring.split(profile, root=root, dry_run=dry_run), root, json=json, dry_run=dry_run)
+
+
+@app.command()
+def mv(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="A fragment, or a folder of them.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="Its new name, or a folder with /.")],
+    dry_run: _DryRunOption = False,
+    root: RootOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Rename a fragment in every profile, keeping every byte."""
+    _show(authoring.mv(old, new, root=root, dry_run=dry_run), root, json=json, dry_run=dry_run)
+
+
+def _show(result: Rearrangement, root: Path | None, *, json: bool, dry_run: bool) -> None:
+    if json:
+        output.show_json(result)
+        return
+    if result.fragments:
+        output.show_table(
+            ("FRAGMENT", "BECOMES"),
+            (
+                ("" if index else old, new)
+                for old, names in result.fragments.items()
+                for index, new in enumerate(names)
+            ),
+        )
+    output.report(result.warnings, root)
+    files, prompts = plural(len(result.written), "file"), plural(len(result.prompts), "prompt")
+    if not result.fragments:
+        output.say("Nothing to cut: no fragment has a heading or tag after its start.")
+    elif dry_run:
+        output.say(f"A dry run: {files} would be written.")
+    else:
+        output.say(f"Wrote {files}. No byte moved in the {prompts} concerned.")
