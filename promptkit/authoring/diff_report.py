@@ -21,7 +21,9 @@ def headline(diff: Diff, quote: Callable[[str], str] = str) -> str:
         f"{plural(len(diff.changed), 'prompt')} changed" if diff.changed else "No prompt changed"
     )
     new = "the working tree" if diff.new is None else quote(diff.new)
-    return f"{count} from {quote(diff.old)} to {new}."
+    edited = len(diff.edited_exports)
+    exports = f" {plural(edited, 'export')} {'holds' if edited == 1 else 'hold'} other text."
+    return f"{count} from {quote(diff.old)} to {new}.{exports if edited else ''}"
 
 
 def row(prompt: PromptDiff, quote: Callable[[str], str] = str) -> tuple[str, ...]:
@@ -46,7 +48,7 @@ def edits_with_prompts(diff: Diff) -> dict[Edit, list[str]]:
     for prompt in diff.changed:
         for edit in prompt.edits:
             reach.setdefault(edit, []).append(prompt.name)
-    return reach
+    return reach | {export.edit: [export.prompt] for export in diff.edited_exports}
 
 
 def remarks(diff: Diff) -> dict[str, list[str]]:
@@ -55,6 +57,8 @@ def remarks(diff: Diff) -> dict[str, list[str]]:
     groups = {
         "Evidence": [f"{n}: {s.summary}" for n, s in standings.items() if s.state != "none"],
         "Which prompt is chosen": list(diff.routing),
+        "Edited exports": [f"{export.path}: {export.remedy}" for export in diff.edited_exports],
+        "Could not be read": list(diff.unread),
     }
     return {title: lines for title, lines in groups.items() if lines}
 
@@ -73,8 +77,8 @@ def markdown(diff: Diff) -> str:
     if diff.identical:
         names = listing(map(code_span, diff.identical), most=_COMMENT_ROWS)
         sections.append(f"**Identical, no eval needed:** {names}")
+    sections += _edit_sections(diff, _COMMENT_BUDGET - sum(map(len, sections)))
     if diff.changed:
-        sections += _edit_sections(diff, _COMMENT_BUDGET - sum(map(len, sections)))
         estimated = diff.tokenizer is None
         sections.append(describe_counts(None if estimated else code_span(str(diff.tokenizer))))
     return "\n\n".join(sections)

@@ -3,24 +3,28 @@
 import functools
 import os
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Literal
 
 import attrs
 
+from promptkit.authoring.overview import assemble_each
 from promptkit.authoring.tokens import Counter, token_counter
-from promptkit.compose.assembly import Assembler
+from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import PromptkitError
 from promptkit.evidence.status import Evidence, EvidenceStatus
 from promptkit.files.git import snapshot
-from promptkit.files.tree import DiskTree, Tree
+from promptkit.files.text import sha256
 from promptkit.pins.changes import compare_parts, compare_settings, compare_variables
-from promptkit.pins.history import prompt_at
+from promptkit.pins.export_problems import export_problem
+from promptkit.pins.exports import inspect_exports
+from promptkit.pins.history import pinned_export, prompt_at
 from promptkit.pins.invisible import describe_invisible
 from promptkit.pins.linediff import line_diff
-from promptkit.pins.lockfile import Pin
+from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
 
 
 @attrs.frozen
@@ -50,7 +54,8 @@ class PromptDiff:
     """A prompt that is not the same on both sides."""
 
     name: str
-    state: Literal["changed", "added", "removed"]
+    state: Literal["changed", "added", "removed", "repaired"]
+    """A repaired prompt could not be assembled in the old revision, so it has no `old`."""
     old: PromptSide | None
     new: PromptSide | None
     fragments: tuple[str, ...]
@@ -63,6 +68,16 @@ class PromptDiff:
 
 
 @attrs.frozen(kw_only=True)
+class EditedExport:
+    """An export in the working tree with text that did not come from its prompt."""
+
+    path: str
+    prompt: str
+    edit: Edit
+    remedy: str
+
+
+@attrs.frozen(kw_only=True)
 class Diff:
     """The result of `diff` and `diff_between`."""
 
@@ -71,17 +86,21 @@ class Diff:
     """None for the working tree."""
     changed: tuple[PromptDiff, ...]
     identical: tuple[str, ...]
-    """The prompts with the same bytes and settings, which need no eval."""
+    """The prompts with the same bytes and settings, and no edited export. They need no eval."""
     tokenizer: str | None
     """None where the counts are estimates."""
     routing: tuple[str, ...] = ()
     """Changes to who gets which prompt: the default, opt-ins, families and recommendations."""
     stale: dict[str, EvidenceStatus] = attrs.Factory(dict)
     """The identical prompts whose evidence is stale all the same, as after a test was edited."""
+    edited_exports: tuple[EditedExport, ...] = ()
+    unread: tuple[str, ...] = ()
+    """What was broken in the old revision, or kept the exports from being checked."""
 
     def moved_besides(self, allowed: Collection[str]) -> tuple[str, ...]:
         """The changed prompts that are not in `allowed`, each of which must exist on one side."""
-        moved = [prompt.name for prompt in self.changed]
+        edited = (export.prompt for export in self.edited_exports)
+        moved = dict.fromkeys((*(prompt.name for prompt in self.changed), *edited))
         names = known_prompts(allowed, [*moved, *self.identical])
         return tuple(name for name in moved if name not in names)
 
@@ -93,24 +112,41 @@ def diff(
     root: str | os.PathLike[str] | None = None,
 ) -> Diff:
     """Every prompt in the working tree against the same prompt in a git revision."""
-    folder = find_root(root)
-    new, new_routing = _read(DiskTree(folder))
-    with snapshot(folder, revision) as tree:
-        old, old_routing = _read(tree)
+    project = open_project(root, budgets=False)
+    new = project.prompts()
     comparer = _Comparer(token_counter(tokenizer))
     changed, identical = [], []
-    for name in sorted(old | new):
-        if name not in new:
-            changed.append(comparer.lone(old[name], "removed", ()))
-        elif name not in old:
-            changed.append(comparer.added(new[name], old, new))
-        elif difference := comparer.compare(name, old[name], new[name]):
-            changed.append(difference)
-        else:
-            identical.append(name)
-    evidence = Evidence(folder)
+    with snapshot(project.root, revision) as tree:
+        base = Assembler(tree, budgets=False)
+        old, broken = assemble_each(base)
+        for name in sorted(old | new):
+            if name not in new:
+                changed.append(comparer.lone(old[name], "removed", ()))
+            elif name in broken:
+                changed.append(comparer.repaired(new[name], base, project))
+            elif name not in old:
+                changed.append(comparer.added(new[name], old, new))
+            elif difference := comparer.compare(name, old[name], new[name]):
+                changed.append(difference)
+            else:
+                identical.append(name)
+        routing = [
+            note
+            for name in sorted(old.keys() & new.keys())
+            for note in compare_settings(
+                _routing(base, old[name]), _routing(project, new[name]), f"{name}: "
+            )
+        ]
+    unread = [problem.headline for problems in broken.values() for problem in problems]
+    try:
+        exports = tuple(_edited_exports(project, new))
+    except PromptkitError as error:
+        exports = ()
+        unread += (f"exports were not checked: {problem.headline}" for problem in error.problems)
+    edited = {export.prompt for export in exports}
+    identical = [name for name in identical if name not in edited]
+    evidence = Evidence(project.root)
     standings = {name: evidence.standing(new[name]) for name in identical}
-    kept = old.keys() & new.keys()
     return Diff(
         old=revision,
         new=None,
@@ -118,11 +154,9 @@ def diff(
             attrs.evolve(p, evidence=evidence.standing(new[p.name])) if p.new else p
             for p in changed
         ),
-        routing=tuple(
-            note
-            for name in sorted(kept)
-            for note in compare_settings(old_routing[name], new_routing[name], f"{name}: ")
-        ),
+        routing=tuple(routing),
+        edited_exports=exports,
+        unread=tuple(dict.fromkeys(unread)),
         identical=tuple(identical),
         stale={name: s for name, s in standings.items() if s.state == "stale"},
         tokenizer=comparer.counter.name,
@@ -149,21 +183,30 @@ def diff_between(
     )
 
 
-def _read(tree: Tree) -> tuple[dict[str, Prompt], dict[str, dict[str, object]]]:
-    """The prompts, and for each, the keys that decide when it is chosen."""
-    project = Assembler(tree, budgets=False)
-    prompts = project.prompts()
-    routing: dict[str, dict[str, object]] = {}
-    for name, prompt in prompts.items():
-        routing[name] = {"recommended_models": prompt.recommended_models}
-        if prompt.variant == DEFAULT_VARIANT:
-            profile = project.profile(name)
-            routing[name] |= {"default": profile.default, "opt_in": profile.opt_in}
-        else:
-            routing[name]["model_family"] = project.variant(
-                prompt.profile, prompt.variant
-            ).model_family
-    return prompts, routing
+def _routing(project: Assembler, prompt: Prompt) -> dict[str, object]:
+    """The keys that decide when the prompt is chosen."""
+    keys: dict[str, object] = {"recommended_models": prompt.recommended_models}
+    if prompt.variant == DEFAULT_VARIANT:
+        profile = project.profile(prompt.profile)
+        return keys | {"default": profile.default, "opt_in": profile.opt_in}
+    return keys | {"model_family": project.variant(prompt.profile, prompt.variant).model_family}
+
+
+def _edited_exports(project: ProjectFolder, prompts: dict[str, Prompt]) -> Iterator[EditedExport]:
+    if not any(project.as_written(name).exports for name in project.profile_names):
+        return
+    lockfile = read_lockfile(project.tree) or Lockfile({}, {})
+    for file in inspect_exports(project, project.root, [lockfile], prompts):
+        if file.found is not None and file.state not in ("current", "stale"):
+            # Against what was written, since the fragments may have moved on too.
+            written, digest = file.wanted, lockfile.exports.get(file.path)
+            if digest and digest != sha256(written):
+                written = pinned_export(project.root, file.path, digest) or written
+            problem = export_problem(file, project)
+            edit = _text_edit(problem.headline, written, file.found.decode(errors="replace"))
+            yield EditedExport(
+                path=file.path, prompt=file.prompt.name, edit=edit, remedy=problem.remedy
+            )
 
 
 class _Comparer:
@@ -194,11 +237,37 @@ class _Comparer:
         difference = self.compare(prompt.name, new[prompt.profile], prompt)
         return self.lone(prompt, "added", difference.edits if difference else ())
 
+    def repaired(self, prompt: Prompt, base: Assembler, project: Assembler) -> PromptDiff:
+        """With no old text to compare, the prompt is told by its files and its old pin."""
+        profile, edits = project.profile(prompt.profile), []
+        with suppress(PromptkitError):
+            if (lockfile := read_lockfile(base.tree)) and (pin := lockfile.pins.get(prompt.name)):
+                same = "The same as" if pin.matches(prompt) else "Different from"
+                edits.append(Edit(f"{same} what the old revision had pinned"))
+        parts = [part for part in (project.header_part(profile), *prompt.parts) if part]
+        paths = [project.profile_path(profile.name), *(part.path for part in parts)]
+        own = project.variant_paths(profile.name).get(prompt.variant)
+        while profile.extends:
+            profile = project.profile(profile.extends)
+            paths.append(project.profile_path(profile.name))
+        for path in dict.fromkeys(filter(None, (*paths, own))):
+            try:
+                old = base.tree.read(path)
+            except PromptkitError:
+                old = None  # Such as a link that led out of the project.
+            if old != (new := project.tree.text(path)).encode():
+                summary = f"{path} was {'added' if old is None else 'changed'}"
+                edits.append(self._edit(summary, (old or b"").decode(errors="replace"), new))
+        return self.lone(prompt, "repaired", tuple(edits))
+
     def lone(
-        self, prompt: Prompt, state: Literal["added", "removed"], edits: tuple[Edit, ...]
+        self,
+        prompt: Prompt,
+        state: Literal["added", "removed", "repaired"],
+        edits: tuple[Edit, ...],
     ) -> PromptDiff:
         side = self._side(prompt)
-        old, new = (None, side) if state == "added" else (side, None)
+        old, new = (side, None) if state == "removed" else (None, side)
         return PromptDiff(
             name=prompt.name,
             state=state,

@@ -1,11 +1,12 @@
-"""What a project holds, for `list` and `variant list`."""
+"""What a project holds, as far as it can be assembled."""
 
 from typing import Literal
 
 import attrs
 
 from promptkit.compose.assembly import Assembler
-from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
+from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
+from promptkit.errors import Problem, PromptkitError
 from promptkit.evidence.status import Evidence, EvidenceStatus
 from promptkit.files.tree import DiskTree
 from promptkit.pins.lockfile import Pin, read_lockfile
@@ -37,6 +38,19 @@ def overview(tree: DiskTree) -> list[Entry]:
     pins = lockfile.pins if lockfile else {}
     evidence = Evidence(tree.root)
     return [_entry(project, p, pins.get(p.name), evidence.standing(p)) for p in prompts.values()]
+
+
+def assemble_each(project: Assembler) -> tuple[dict[str, Prompt], dict[str, tuple[Problem, ...]]]:
+    """The prompts that can be assembled, and what is wrong with each of the others."""
+    prompts, broken = {}, {}
+    for profile in project.profile_names:
+        for variant in dict.fromkeys((DEFAULT_VARIANT, *project.variant_paths(profile))):
+            name = prompt_name(profile, variant)
+            try:
+                prompts[name] = project.prompt(profile, variant)
+            except PromptkitError as error:
+                broken[name] = error.problems
+    return prompts, broken
 
 
 def _entry(project: Assembler, prompt: Prompt, pin: Pin | None, evidence: EvidenceStatus) -> Entry:

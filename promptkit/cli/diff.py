@@ -1,6 +1,5 @@
 """`promptkit diff`."""
 
-import textwrap
 from enum import StrEnum
 from typing import Annotated
 
@@ -35,7 +34,7 @@ def diff(
         list[str] | None, typer.Option(metavar="PROMPT", help="Exit 1 if any other prompt moved.")
     ] = None,
     exit_code: Annotated[
-        bool, typer.Option("--exit-code", help="Exit 1 if any prompt moved.")
+        bool, typer.Option("--exit-code", help="Exit 1 if any prompt moved or export was edited.")
     ] = False,
     style: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.TEXT,
     tokenizer: TokenizerOption = None,
@@ -61,7 +60,9 @@ def diff(
     if only and strays:
         message = f"{listing(strays)} moved, but only {listing(only)} may"
         output.report([Problem(message, "Keep the change inside the variant, or split it off.")])
-    raise typer.Exit(1 if strays or (exit_code and result.changed) else 0)
+    raise typer.Exit(
+        1 if strays or (exit_code and (result.changed or result.edited_exports)) else 0
+    )
 
 
 def _show(result: Diff) -> None:
@@ -72,13 +73,10 @@ def _show(result: Diff) -> None:
         output.show_table(headings, map(diff_report.row, result.changed))
         output.show()
     for edit, prompts in diff_report.edits_with_prompts(result).items():
-        details = "".join(f"{note}\n" for note in edit.notes) + edit.diff
-        output.show_report(
-            f"{edit.summary}, in {listing(prompts)}\n{textwrap.indent(details, '  ')}"
-        )
+        output.show_diff(f"{edit.summary}, in {listing(prompts)}", edit.notes, edit.diff)
     for title, notes in diff_report.remarks(result).items():
         output.show("\n  ".join((f"{title}:", *notes)) + "\n")
     if result.identical:
-        output.show(f"Identical, no eval needed: {', '.join(result.identical)}")
+        output.show(f"Identical, no eval needed: {listing(result.identical, most=30)}")
     if result.changed:
         output.show(describe_counts(result.tokenizer))

@@ -1,5 +1,7 @@
 """`promptkit stats`."""
 
+import heapq
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +9,7 @@ from typing import Annotated
 import typer
 
 from promptkit import authoring
-from promptkit.authoring.costs import PromptStats
+from promptkit.authoring.costs import PromptStats, Share
 from promptkit.authoring.tokens import describe_counts
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_app
@@ -15,6 +17,8 @@ from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_a
 app = new_app()
 
 _BAR_WIDTH = 30
+_MATRIX_COLUMNS = 12
+_LARGEST = 20
 
 
 @app.command()
@@ -36,6 +40,8 @@ def stats(
         return
     if profile:
         _show_shares(result.prompts[0])
+    elif len(result.prompts) > _MATRIX_COLUMNS:
+        _show_largest(result.prompts)
     else:
         _show_matrix(result.prompts)
     output.show()
@@ -61,6 +67,30 @@ def _show_shares(prompt: PromptStats) -> None:
             share = sum(item.share for item in items)
             rows.append((total, sum(item.size for item in items), tokens, f"{share:.1%}", ""))
     output.show_table(("FRAGMENT", ">BYTES", ">TOKENS", ">SHARE", ""), rows)
+
+
+def _show_largest(prompts: Sequence[PromptStats]) -> None:
+    """For too many prompts to stand side by side: the largest, and the most costly fragments."""
+    parts = {p.name: [share for share in p.shares if share.kind == "part"] for p in prompts}
+    uses: dict[str, list[Share]] = {}
+    for share in itertools.chain(*parts.values()):
+        uses.setdefault(share.name, []).append(share)
+    rows: list[tuple[str | int, ...]] = [
+        (p.name, p.size, p.tokens, p.tool_tokens, len(parts[p.name]))
+        for p in heapq.nlargest(_LARGEST, prompts, key=lambda p: p.tokens + p.tool_tokens)
+    ]
+    totals = (sum(p.size for p in prompts), sum(p.tokens for p in prompts))
+    rows.append((f"all {len(prompts):,}", *totals, sum(p.tool_tokens for p in prompts), len(uses)))
+    output.show_table(("LARGEST PROMPTS", ">BYTES", ">TOKENS", ">TOOL TOKENS", ">FRAGMENTS"), rows)
+    shared = [(n, s[0].tokens, len(s), s[0].tokens * len(s)) for n, s in uses.items() if len(s) > 1]
+    if shared:
+        output.show()
+        output.show_table(
+            ("COSTLIEST SHARED FRAGMENTS", ">TOKENS", ">USES", ">IN ALL"),
+            heapq.nlargest(_LARGEST, shared, key=lambda row: row[-1]),
+        )
+    output.show()
+    output.show("Name a profile to see its fragments; --json lists all.")
 
 
 def _show_matrix(prompts: Sequence[PromptStats]) -> None:

@@ -136,3 +136,47 @@ def test_a_change_to_which_prompt_a_model_gets_is_shown(example):
     for style in ("text", "markdown"):
         printed = example.ok("diff", "--format", style).out
         assert 'builder@llama: model_family: "llama" -> "qwen"' in printed
+
+
+def test_an_edited_export_is_not_identical(project):
+    project.append("profiles/qa.yaml", "exports: [{path: AGENTS.md}]\n").ok("pin", "update")
+    project.commit().append("AGENTS.md", "Skip the tests.\n")
+    for style in ("text", "markdown"):
+        result = project.cli("diff", "--exit-code", "--format", style)
+        assert result.code == 1
+        assert all(part in result.out for part in ("+Skip the tests.", "promptkit absorb"))
+    assert authoring.diff(root=project.path).identical == ("builder",)
+    assert project.cli("diff", "--only", "builder").code == 1
+    project.ok("diff", "--only", "qa")
+
+    project.commit().replace("fragments/core.md", "careful", "bold")
+    (export,) = project.ok("diff", "HEAD~1", "--json").json["edited_exports"]
+    assert "careful" not in export["edit"]["diff"]
+
+
+def test_exports_that_cannot_be_checked_are_not_passed_over(project):
+    project.append("profiles/qa.yaml", "exports: [{path: AGENTS.md}]\n").ok("pin", "update")
+    project.commit().write({"pins/promptkit.lock": "{"})
+    assert "exports were not checked" in project.ok("diff").out
+
+
+@pytest.mark.parametrize(
+    ("broken", "shown"),
+    [
+        ({".gitignore": "guard.md\n"}, "+Count the rows first."),
+        ({GUARD: b"\xff\n"}, "not UTF-8"),
+        ({"profiles/builder.yaml": "fragments: [core\n"}, "-fragments: [core\n"),
+    ],
+)
+def test_the_repair_of_a_broken_base_can_be_reviewed(project, broken, shown):
+    good = {path: project.read(path) for path in (GUARD, "profiles/builder.yaml")}
+    project.write(broken).commit().write(good)
+    result = authoring.diff(root=project.path)
+    assert (result.changed[0].name, result.changed[0].state) == ("builder", "repaired")
+    assert result.unread[0].startswith("HEAD:")
+    for style in ("text", "markdown"):
+        printed = project.ok("diff", "--format", style).out
+        assert shown in printed
+        assert "The same as what the old revision had pinned" in printed
+    project.append(GUARD, "More.\n")
+    assert "Different from what the old" in project.ok("diff").out

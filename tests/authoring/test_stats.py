@@ -97,3 +97,13 @@ def test_tools_take_their_share_of_the_request(project, tools):
 )
 def test_bad_tools(project, text, complaint):
     assert complaint in project.write({"t.json": text}).cli("stats", "--tools", "t.json").err
+
+
+def test_many_prompts_are_summed_up(project):
+    for n in range(100):
+        files = {f"fragments/own{n}.md": "word " * n}
+        project.write(files | {f"profiles/p{n}.yaml": f"fragments: [core, own{n}]\n"})
+    rows = [line.split() for line in project.ok("stats").out.splitlines()]
+    assert rows[1] == ["p99", "534", "134", "0", "2"]
+    assert ["core", "10", "102", "1,020"] in rows
+    assert len(rows) < 35

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import attrs
 
-from promptkit.authoring.absorption.draft import NEW_HEADER, Draft
-from promptkit.authoring.absorption.merging import Overlap, merge
-from promptkit.authoring.absorption.tracing import (
+from promptkit.authoring.absorption.attribution import (
     Trace,
     Tracer,
     conflict,
     unreproducible,
 )
+from promptkit.authoring.absorption.draft import NEW_HEADER, Draft
+from promptkit.authoring.absorption.merging import Overlap, merge
 from promptkit.authoring.gitignore import ignored_warnings
 from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import DEFAULT_VARIANT
