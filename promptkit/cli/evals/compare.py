@@ -146,8 +146,6 @@ def _show(result: Comparison, plan: Plan) -> None:
         output.show(f"Left out: {plural(plan.left_out, 'test')} for other profiles.")
     if reused := result.baseline.reused + result.candidate.reused:
         output.show(f"Reused {plural(reused, 'trial')}, whose times are from when they ran.")
-    if result.complete and not result.baseline.passed:
-        output.show("The baseline passed no trial, so no loss could be seen.", colour="yellow")
     colour = "green" if result.ok else "red" if result.verdict == "worse" else "yellow"
     output.show(f"{result.verdict}: {_reason(result)}", colour=colour)
 
@@ -181,6 +179,8 @@ def _reason(result: Comparison) -> str:
         return f"on {tests}, the interval excludes a loss of {margin}."
     if not result.complete:
         return "some trials gave no result. They count as ties, and widen the interval."
+    if not result.baseline.passed:
+        return "the baseline passed no trial, so no loss could be seen."
     needed = result.tests_needed
     remedy = f"About {needed:,} like these would settle it." if needed else "Widen --margin."
     return f"{tests} cannot rule out a loss of {margin}. {remedy}"

@@ -1,6 +1,7 @@
 """`evals.ablate`: leaving out each pack in turn, and then the droppable ones together."""
 
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from typing import Literal, NamedTuple, Unpack
 
 import attrs
@@ -255,7 +256,7 @@ def _conditions(plan: Plan) -> object:
 
 
 def _too_few_tests(plan: Plan, margin: float, confidence: float) -> Iterator[Problem]:
-    unmoved = Sample(tests=len(plan.cases), mean=0, mean_square=0)
+    unmoved = Sample.of([Fraction(0)] * len(plan.cases))
     needed = tests_to_settle(unmoved, margin, confidence)
     if needed != unmoved.tests:
         enough = f"That takes at least {needed:,} tests, however often they are repeated. "

@@ -1,7 +1,9 @@
 """From paired outcomes and costs to intervals and a verdict. Nothing is drawn at random."""
 
+import itertools
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple, TypeAlias
@@ -34,17 +36,20 @@ class Interval(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Differences in pass rate, as far as their interval depends on them."""
+    """Differences in pass rate. Replacing `tests` gives a larger suite that behaves the same."""
 
     tests: int
     mean: float
     mean_square: float
+    shares: tuple[tuple[float, float], ...]
+    """Each distinct difference, and the share of the tests that have it."""
 
     @classmethod
     def of(cls, differences: Sequence[Fraction]) -> "Sample":
         tests = len(differences)
         squares = math.fsum(float(difference) ** 2 for difference in differences)
-        return cls(tests, float(sum(differences) / tests), squares / tests)
+        shares = sorted((float(value), n / tests) for value, n in Counter(differences).items())
+        return cls(tests, float(sum(differences) / tests), squares / tests, tuple(shares))
 
     def interval(self, confidence: float) -> Interval:
         """A t interval, after adding one test that gained everything and one that lost it.
@@ -57,6 +62,39 @@ class Sample(NamedTuple):
         variance = (self.mean_square * self.tests + 2 - padded * mean**2) / (padded - 1)
         reach = _t_quantile(padded - 1, confidence) * math.sqrt(variance / padded)
         return Interval(max(mean - reach, -1.0), min(mean + reach, 1.0))
+
+    def rules_out(self, loss: float, confidence: float) -> bool:
+        """Gaffke's test that the true mean is above `-loss`, whatever the distribution.
+
+        A t interval misses a loss that comes from rare tasks which break outright. This test adds
+        one such task, gives every task an exponential weight, and asks how likely the weighted
+        mean is to be `-loss` or less. For differences of 0 and -1, it is the exact binomial test.
+        """
+        terms = [(value + loss, share * self.tests) for value, share in self.shares]
+        return _chance_below_zero([*terms, (loss - 1, 1)]) <= 1 - confidence
+
+
+def _chance_below_zero(terms: Sequence[tuple[float, float]]) -> float:
+    """For a sum of gamma variables, given as (scale, shape). The error is below 1e-6.
+
+    It inverts the characteristic function by the midpoint rule, in standard deviations.
+    """
+    require_scipy()
+    import numpy as np
+
+    scales, shapes = np.array(terms).T
+    scales = scales / math.sqrt(shapes @ scales**2)
+    if abs(mean := shapes @ scales) > 15:
+        return float(mean < 0)
+    step, area = 0.2, 0.0
+    for start in itertools.count(0, 128):
+        points = (np.arange(start, start + 128) + 0.5) * step
+        scaled = np.outer(points, scales)
+        heights = np.exp(-np.log1p(scaled**2) @ shapes / 2) / points
+        area += step * heights @ np.sin(np.arctan(scaled) @ shapes)
+        if heights[-1] < 1e-9:
+            break
+    return 0.5 - area / math.pi
 
 
 def ratio_interval(
@@ -142,9 +180,18 @@ def compare_outcomes(
     """Compare two sides, each a mapping of the same test ids to whether each trial passed.
 
     The verdict is `better` or `worse` if the 95% interval excludes zero, `no-worse` if it lies
-    above `-margin`, and else `inconclusive`. The number of trials may vary by test and side.
+    above `-margin`, and else `inconclusive`. A pass also needs an exact test to rule out a loss
+    of `margin`, and `no-worse` needs a baseline that passed a trial. The number of trials may
+    vary by test and side.
     """
     check_margin(margin)
+    check_outcomes(baseline, candidate)
+    return judge([(baseline[test], candidate[test]) for test in baseline], margin, CONFIDENCE)
+
+
+def check_outcomes(
+    baseline: Mapping[str, Sequence[bool]], candidate: Mapping[str, Sequence[bool]]
+) -> None:
     if not (isinstance(baseline, Mapping) and isinstance(candidate, Mapping)):
         remedy = 'Give each side as {"test": [True, False]}.'
         raise PromptkitError(Problem("the sides must be mappings by test id", remedy))
@@ -152,7 +199,6 @@ def compare_outcomes(
     raise_errors(_unusable("candidate", candidate, baseline))
     if not baseline:
         raise PromptkitError(Problem("there are no tests to compare", "Give at least one."))
-    return judge([(baseline[test], candidate[test]) for test in baseline], margin, CONFIDENCE)
 
 
 def judge(
@@ -174,8 +220,13 @@ def judge(
             min(interval.low, worst.interval(confidence).low),
             max(interval.high, best.interval(confidence).high),
         )
-    verdict = _verdict(interval, margin)
-    open_question = complete and verdict == "inconclusive"
+    verdict = verdict_of(interval, margin)
+    could_lose = any(any(baseline) for baseline, _ in tests)
+    if verdict == "no-worse" and not could_lose:
+        verdict = "inconclusive"
+    if verdict in ("better", "no-worse") and not sample.rules_out(margin, confidence):
+        verdict = "inconclusive"
+    open_question = complete and could_lose and verdict == "inconclusive"
     return Difference(
         verdict=verdict if complete or verdict == "worse" else "inconclusive",
         difference=sample.mean,
@@ -190,11 +241,18 @@ def judge(
 def tests_to_settle(sample: Sample, margin: float, confidence: float) -> int | None:
     """The fewest tests like the sample's, and no fewer, that give a verdict. None if none do."""
 
-    def settles(tests: int) -> bool:
-        interval = sample._replace(tests=tests).interval(confidence)
-        return _verdict(interval, margin) != "inconclusive"
+    def verdict(tests: int) -> Verdict:
+        return verdict_of(sample._replace(tests=tests).interval(confidence), margin)
 
-    fewest = bisect_left(range(_MOST_TESTS), True, lo=sample.tests, key=settles)
+    def settles(tests: int) -> bool:
+        larger = sample._replace(tests=tests)
+        return verdict(tests) == "worse" or larger.rules_out(margin, confidence)
+
+    counts = range(_MOST_TESTS)
+    fewest = bisect_left(counts, True, lo=sample.tests, key=lambda n: verdict(n) != "inconclusive")
+    # The exact test is slower, and seldom asks for more.
+    if fewest < _MOST_TESTS and not settles(fewest):
+        fewest = bisect_left(counts, True, lo=fewest, key=settles)
     return fewest if fewest < _MOST_TESTS else None
 
 
@@ -204,7 +262,7 @@ def check_margin(margin: float) -> None:
         raise PromptkitError(Problem(f"the margin is {margin!r}", remedy))
 
 
-def _verdict(interval: Interval, margin: float) -> Verdict:
+def verdict_of(interval: Interval, margin: float) -> Verdict:
     if interval.low > 0:
         return "better"
     if interval.high < 0:

@@ -74,11 +74,11 @@ def test_a_small_suite_is_warned_of_before_it_costs_anything(lab, server):
     before = lab.snapshot()
     result = lab.ok("eval", "ablate", "--dry-run", "--repeat", "2", "--json")
     assert "12 tests cannot show `drop`" in result.err
-    assert "at least 68 tests" in result.err
+    assert "at least 80 tests" in result.err
     assert (result.json["trials"], result.json["most_trials"]) == (96, 168)
     assert (lab.snapshot(), server.requests) == (before, [])
 
-    for tests, warned in ((67, True), (68, False)):
+    for tests, warned in ((79, True), (80, False)):
         assert ("cannot show" in build(lab, tests).ok("eval", "ablate", "--dry-run").err) == warned
 
 

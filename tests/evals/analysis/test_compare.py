@@ -37,7 +37,7 @@ def test_the_verdict_sets_the_exit_code(lab, server, decide, margin, verdict, co
     result = compare(lab, "main", "lean", "--margin", margin)
     assert result.code == code
     assert result.out.splitlines()[-1].startswith(f"{verdict}: ")
-    assert ("About 56 like these would settle it" in result.out) == (verdict == "inconclusive")
+    assert ("About 59 like these would settle it" in result.out) == (verdict == "inconclusive")
 
 
 def test_the_sides_take_turns_on_the_same_tests(lab, server):

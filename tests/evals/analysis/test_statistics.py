@@ -1,3 +1,4 @@
+from fractions import Fraction
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import stats
 
 from promptkit import PromptkitError
 from promptkit.evals import compare_outcomes
+from promptkit.evals.analysis.statistics import Sample, judge
 
 trials = st.lists(st.booleans(), min_size=1, max_size=5)
 suites = st.lists(st.tuples(trials, trials), min_size=2, max_size=8)
@@ -31,7 +33,8 @@ def differences(baseline, candidate):
     ("counts", "verdict"),
     [
         ({"same": 7, "repeats": 5}, "inconclusive"),
-        ({"same": 56}, "no-worse"),
+        ({"same": 58}, "inconclusive"),
+        ({"same": 59}, "no-worse"),
         ({"same": 55, "lost": 1}, "inconclusive"),
         ({"same": 20, "lost": 10}, "worse"),
         ({"same": 20, "gained": 10}, "better"),
@@ -43,6 +46,46 @@ def test_verdicts(counts, verdict):
     result = compare_outcomes(*suite(**counts))
     assert result.verdict == verdict
     assert result.ok == (verdict in ("better", "no-worse"))
+
+
+@pytest.mark.parametrize("confidence", [0.8, 0.95, 1 - 0.05 / 8])
+@pytest.mark.parametrize("margin", [0.01, 0.05, 0.1, 0.3])
+def test_agreement_passes_only_once_a_loss_at_the_margin_would_have_shown(margin, confidence):
+    needed = judge([([True], [True])], margin, confidence).tests_needed
+    assert (1 - margin) ** needed <= 1 - confidence
+    assert judge([([True], [True])] * needed, margin, confidence).verdict == "no-worse"
+    assert judge([([True], [True])] * (needed - 1), margin, confidence).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("margin", "gain"), [(0.05, 0), (0.02, 0), (0.2, 0), (0.05, 0.1), (0.1, 0.2), (0, 0.1)]
+)
+def test_rare_breakage_at_the_margin_passes_at_most_one_time_in_twenty(margin, gain):
+    """Summed exactly. The tests that do not break gain a little, which hides those that do."""
+    breaks = (margin + gain) / (1 + gain)
+    lost = [True], [False]
+    kept = [index >= gain * 10 for index in range(10)], [True]
+    for tests in range(2, 170, 3):
+        count = 0
+        while judge([lost] * count + [kept] * (tests - count), margin, 0.95).ok:
+            count += 1
+        assert stats.binom.cdf(count - 1, tests, breaks) <= 0.05, tests
+
+
+@pytest.mark.parametrize(
+    ("tests", "lost", "loss"), [(1, 0, 0.9), (59, 0, 0.05), (200, 4, 0.05), (50_000, 1, 1e-4)]
+)
+def test_the_exact_test_is_the_binomial_one_for_whole_losses(tests, lost, loss):
+    sample = Sample.of([Fraction(-1)] * lost + [Fraction(0)] * (tests - lost))
+    chance = stats.binom.cdf(lost, tests, loss)
+    assert sample.rules_out(loss, 1 - chance - 1e-6)
+    assert not sample.rules_out(loss, 1 - chance + 1e-6)
+
+
+def test_a_baseline_that_passes_nothing_shows_no_loss():
+    nothing = compare_outcomes(*sides([([False], [False])] * 200))
+    assert (nothing.verdict, nothing.tests_needed) == ("inconclusive", None)
+    assert compare_outcomes(*suite(gained=20)).verdict == "better"
 
 
 def test_repeats_are_not_more_tests():
