@@ -13,17 +13,18 @@ from promptkit.cli.options import (
     JsonOption,
     RootOption,
     SetOption,
+    WithoutOption,
     new_app,
     parse_values,
 )
-from promptkit.compose.assembly import ProjectFolder, open_project
+from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.layout import SOURCE_FOLDERS
 from promptkit.compose.prompt import Prompt
-from promptkit.errors import Problem, PromptkitError
-from promptkit.files.tree import DiskTree
+from promptkit.errors import PinMismatch, Problem, PromptkitError
 from promptkit.files.write import write_atomic
-from promptkit.pins.check import mismatch
+from promptkit.pins.check import find_checked
 from promptkit.pins.exports import export_targets
+from promptkit.pins.history import project_at
 
 app = new_app()
 
@@ -31,7 +32,8 @@ app = new_app()
 @app.command()
 def assemble(
     profile: Annotated[
-        str | None, typer.Argument(help="A profile, or PROFILE@VARIANT. By default, the default.")
+        str | None,
+        typer.Argument(help="A profile, PROFILE@VARIANT, or REV:NAME from git. Else the default."),
     ] = None,
     variant: Annotated[str | None, typer.Option(metavar="NAME", help="A variant.")] = None,
     model: Annotated[
@@ -39,6 +41,10 @@ def assemble(
     ] = None,
     with_header: Annotated[
         bool, typer.Option("--with-header", help="Put the agent settings in front.")
+    ] = False,
+    without: WithoutOption = None,
+    locked: Annotated[
+        bool, typer.Option("--locked", help="On drift, print nothing and exit 1.")
     ] = False,
     values: SetOption = None,
     file: Annotated[
@@ -49,15 +55,17 @@ def assemble(
 ) -> None:
     """Print a prompt's exact bytes."""
     project = open_project(root)
-    prompt = project.find(profile, variant=variant, model=model)
+    with project_at(project.root, profile or "", budgets=True) as (source, name):
+        prompt, drift = _find(source, name, variant, model, locked=locked)
+        if model is not None:
+            reason = source.choose(prompt.profile, model).reason
+            output.say(f"Using {prompt.name} for {model}: {reason}.")
+    prompt = prompt.without(*without or ())
     text = prompt.render(**parse_values(values)) if values else prompt.text
     if with_header:
         text = prompt.header + text
-    if model is not None:
-        output.say(
-            f"Using {prompt.name} for {model}: {project.choose(prompt.profile, model).reason}."
-        )
-    pinned = _warn_unless_pinned(project.tree, prompt, root)
+    if drift:
+        output.report([attrs.evolve(drift, severity="warning")], root)
 
     # Values come from the command line, which may hold bytes that are not UTF-8.
     data = text.encode(errors="surrogateescape")
@@ -66,21 +74,27 @@ def assemble(
         _refuse_project_file(file, project)
         write_atomic(file, data)
     if json:
-        described = attrs.asdict(prompt, recurse=False, filter=lambda a, _: a.name[0] != "_")
-        output.show_json({"name": prompt.name, **described, "text": text, "pinned": pinned})
+        ids = {"fingerprint": prompt.fingerprint, "pinned": drift is None}
+        described = output.public_fields(prompt) | {"text": text, "optional": prompt.optional}
+        output.show_json({"name": prompt.name, **described, "tools": prompt.tools, **ids})
     elif not file:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
 
-def _warn_unless_pinned(tree: DiskTree, prompt: Prompt, root: Path | None) -> bool:
+def _find(
+    project: Assembler, name: str, variant: str | None, model: str | None, *, locked: bool
+) -> tuple[Prompt, Problem | None]:
+    """The prompt and its drift. Unless `locked`, a broken lockfile only counts as drift."""
     try:
-        problem = mismatch(tree, prompt)
+        prompt, drift = find_checked(project, name, variant=variant, model=model, thorough=True)
     except PromptkitError as error:
-        problem = error.problems[0]
-    if problem:
-        output.report([attrs.evolve(problem, severity="warning")], root)
-    return problem is None
+        if locked:
+            raise
+        return project.find(name, variant=variant, model=model), error.problems[0]
+    if locked and drift:
+        raise PinMismatch(drift)
+    return prompt, drift
 
 
 def _refuse_project_file(file: Path, project: ProjectFolder) -> None:

@@ -59,6 +59,10 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="A value for a declared variable."),
 ]
+WithoutOption = Annotated[
+    list[str] | None,
+    typer.Option("--without", metavar="PACK", help="Leave out an optional pack. Repeatable."),
+]
 TokenizerOption = Annotated[
     str | None,
     typer.Option(

@@ -1,5 +1,6 @@
-"""`promptkit pin verify` and `promptkit pin update`."""
+"""`promptkit pin verify`, `update` and `which`."""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ from promptkit.cli import hook, output
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
 from promptkit.compose.assembly import open_project
 from promptkit.files.tree import Tree
+from promptkit.pins import tracing
 from promptkit.pins.drift import Drift
 from promptkit.pins.update import Update
 from promptkit.project import Project
@@ -86,3 +88,35 @@ def _describe(drift: Drift) -> str:
     if drift.state == "unpinned":
         return f"Pinned {drift.prompt}: {drift.sha256:.12}, {drift.size:,} bytes"
     return f"Moved {drift.prompt}: {drift.summary()}"
+
+
+@pin.command()
+def which(
+    prefix: Annotated[
+        str, typer.Argument(metavar="HASH", help="The start of a fingerprint or a sha256.")
+    ],
+    root: RootOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Name the prompt that has a hash, and the commits that pinned it."""
+    sightings = tracing.which(open_project(root).root, prefix)
+    if json:
+        output.show_json({"ok": True, "matches": sightings})
+    else:
+        output.show_report("\n\n".join(map(_describe_sighting, sightings)), root)
+
+
+def _describe_sighting(found: tracing.Sighting) -> str:
+    title = found.prompt + (f" without {', '.join(found.without)}" if found.without else "")
+    lines = [
+        f"{title}: {'pinned now' if found.current else 'not pinned now'}",
+        f"  fingerprint  {found.fingerprint}",
+        f"  sha256       {found.sha256}",
+    ]
+    for label, commits in (("pinned by  ", found.pinned_by), ("replaced by", found.replaced_by)):
+        lines += (f"  {label}  {c.id:.12}  {c.date}  {c.subject}" for c in commits)
+    if not found.pinned_by:
+        return "\n".join((*lines, "  No commit has this pin yet."))
+    words = [f"{found.pinned_by[0].id:.12}:{found.prompt}"]
+    words += (word for pack in found.without for word in ("--without", pack))
+    return "\n".join((*lines, f"  To print it, run `promptkit assemble {shlex.join(words)}`."))

@@ -1,9 +1,8 @@
 """What makes two prompts the same prompt."""
 
-import json
 from typing import Literal, NamedTuple
 
-from promptkit.files.text import sha256
+from promptkit.files.text import compact_json, sha256
 
 Aspect = Literal["text", "settings", "variables", "tools"]
 
@@ -23,7 +22,7 @@ class Identity(NamedTuple):
     def fingerprint(self) -> str:
         """One hash of all four. Users log it, so the way it is computed must never change."""
         hashed = [self.sha256, self.settings_sha256, self.variables, self.tools_sha256]
-        return sha256(json.dumps(hashed, separators=(",", ":")))
+        return sha256(compact_json(hashed))
 
     def differences(self, other: "Identity") -> tuple[Aspect, ...]:
         """The aspects in which the two are not the same."""

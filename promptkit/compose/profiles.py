@@ -10,9 +10,9 @@ from promptkit.compose.prompt import DEFAULT_VARIANT, Selection
 from promptkit.errors import Problem, raise_errors
 from promptkit.files.fields import Field
 
-ExportFormat = Literal["text", "agent", "python"]
+ExportFormat = Literal["text", "agent", "python", "json", "typescript"]
 
-_FORMATS: tuple[ExportFormat, ...] = ("text", "agent", "python")
+_FORMATS: tuple[ExportFormat, ...] = ("text", "agent", "python", "json", "typescript")
 _IDENTIFIER = r"[^\W\d]\w*"
 _KEYS = (
     "description",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from promptkit.compose.frontmatter import require_frontmatter
 from promptkit.errors import Problem, PromptkitError, raise_errors
 from promptkit.files import yaml
-from promptkit.files.text import line_at, sha256
+from promptkit.files.text import compact_json, line_at, sha256
 
 VARIANT_KEYS = (
     "model_family",
@@ -44,10 +44,10 @@ class Settings(NamedTuple):
     def overlaid(self, overrides: dict[str, Any]) -> "Settings":
         """With top-level keys replaced whole, null ones removed, and promptkit's own left out."""
         if self.unreadable:
-            return Settings(self.canonical + _to_json(overrides), None, self.unreadable)
+            return Settings(self.canonical + compact_json(overrides), None, self.unreadable)
         removed = {key for key, value in overrides.items() if value is None}.union(VARIANT_KEYS)
         merged = self.values() | overrides
-        return Settings(_to_json({k: v for k, v in merged.items() if k not in removed}), None)
+        return Settings(compact_json({k: v for k, v in merged.items() if k not in removed}), None)
 
 
 def read_header(text: str, file: str) -> Settings:
@@ -67,12 +67,8 @@ def read_header(text: str, file: str) -> Settings:
         raise_errors(document.problems)
     except PromptkitError as error:
         return Settings(frontmatter.block, frontmatter.block, error.problems)
-    return Settings(_to_json(document.data() or {}), frontmatter.block)
+    return Settings(compact_json(document.data() or {}), frontmatter.block)
 
 
 def settings_block(values: dict[str, Any]) -> str:
     return f"---\n{yaml.dump(values)}---\n" if values else ""
-
-
-def _to_json(values: dict[str, Any]) -> str:
-    return json.dumps(values, separators=(",", ":"))

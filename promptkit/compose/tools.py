@@ -1,11 +1,12 @@
 """The tool definitions that are sent with a prompt: reading, comparing and converting them."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.files.text import BOM, sha256, unique_keys
+from promptkit.files.text import BOM, compact_json, sha256, unique_keys
 from promptkit.files.yaml import MAX_DEPTH
 
 Tool = dict[str, Any]
@@ -64,7 +65,7 @@ class ToolFile(NamedTuple):
     def parse(cls, text: str, file: str, name: str = "") -> "ToolFile":
         tools = read_tools(text, file, exact=True)
         try:
-            canonical = json.dumps(_normalised(tools, 0), separators=(",", ":"), allow_nan=False)
+            canonical = compact_json(_normalised(tools, 0))
         except ValueError as error:
             raise PromptkitError(Problem(str(error), _REMEDY, file=file)) from None
         names: set[str] = set()
@@ -155,6 +156,8 @@ def _normalised(value: Any, depth: int) -> Any:
         raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, list):
         return [_normalised(item, depth + 1) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} is no number that JSON can hold")
     if not isinstance(value, dict):
         return int(value) if isinstance(value, float) and value.is_integer() else value
     result = {key: _normalised(value[key], depth + 1) for key in sorted(value)}

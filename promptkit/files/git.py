@@ -3,7 +3,7 @@
 import os
 import posixpath
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple, cast
@@ -47,6 +47,25 @@ def snapshot(root: Path, revision: str | None = None) -> Iterator[Tree]:
     commit = None if revision is None else _commit(root, revision)
     with _start(root, "cat-file", "--batch") as objects:
         yield _GitTree(root, revision, commit, objects)
+
+
+def file_versions(
+    root: Path, path: str, commits: Iterable[str]
+) -> Iterator[tuple[str, bytes | None]]:
+    """Each commit, with the bytes that it has at `path`, or None if it has no such file."""
+    with _start(root, "cat-file", "--batch") as objects:
+        for commit in commits:
+            yield commit, _read_blob(objects, f"{commit}:./{path}")
+
+
+def _read_blob(objects: "subprocess.Popen[bytes]", name: str) -> bytes | None:
+    requests, replies = cast(IO[bytes], objects.stdin), cast(IO[bytes], objects.stdout)
+    requests.write(f"{name}\n".encode())
+    requests.flush()
+    header = replies.readline().split()
+    # The reply is consumed even if refused, or the next one would be read out of step.
+    content = replies.read(int(header[2]) + 1)[:-1] if len(header) == 3 else None
+    return content if header[1:2] == [b"blob"] else None
 
 
 def _commit(root: Path, revision: str) -> str:
@@ -94,8 +113,7 @@ class _GitTree(Tree):
         self._disk = DiskTree(root)
         self._revision = revision
         self._commit = commit
-        self._requests = cast(IO[bytes], objects.stdin)
-        self._replies = cast(IO[bytes], objects.stdout)
+        self._objects = objects
         self._listed: set[str] = set()
         self._blobs: dict[str, _Blob] = {}
         self._folders: dict[str, set[str]] = {}
@@ -162,12 +180,7 @@ class _GitTree(Tree):
     def _content(self, blob: _Blob, path: str) -> bytes:
         if blob.unmerged:
             raise self.error(path, "has a merge conflict", "Resolve it, then `git add` the file.")
-        self._requests.write(f"{blob.id}\n".encode())
-        self._requests.flush()
-        header = self._replies.readline().split()
-        if header[1:2] != [b"blob"]:
+        if (content := _read_blob(self._objects, blob.id)) is None:
             raise self.error(path, "git lacks this file's content", "Run `git fetch`.")
-        # The reply is consumed even if refused, or the next one would be read out of step.
-        content = self._replies.read(int(header[2]) + 1)[:-1]
         refuse_oversized(len(content), self.show(path))
         return content

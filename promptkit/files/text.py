@@ -1,6 +1,7 @@
 """Exact text: decoding, hashing and showing it without changing a byte."""
 
 import hashlib
+import json
 import re
 from typing import Any
 
@@ -36,6 +37,11 @@ def decode(data: bytes, file: str) -> str:
 
 def sha256(content: str | bytes) -> str:
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
+
+
+def compact_json(value: object) -> str:
+    """The form in which values are hashed: ASCII, with no spaces, and keys in their order."""
+    return json.dumps(value, separators=(",", ":"))
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

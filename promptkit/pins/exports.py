@@ -104,11 +104,11 @@ def _exported_prompt(project: Assembler, export: Export, prompts: Mapping[str, P
         remedy = suggest(export.variant, [DEFAULT_VARIANT, *project.variant_paths(export.profile)])
         message = f"{export.profile} has no variant {export.variant!r}"
         raise PromptkitError(export.source["variant"].problem(message, remedy))
-    if prompt.variables and export.format != "python":
+    if prompt.variables and export.format in ("text", "agent"):
         raise PromptkitError(
             export.problem(
                 f"{prompt.name} has variables, which a {export.format} export would leave unfilled",
-                "Use `format: python`, or call render() on the loaded prompt.",
+                "Use the format python, json or typescript, or render() the loaded prompt.",
             )
         )
     return prompt

@@ -1,7 +1,7 @@
 """Prompts as git has them: a named revision's, and the pinned text behind a hash."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,13 +24,29 @@ class Found(NamedTuple):
     tools: dict[str, ToolFile]
 
 
+@contextmanager
+def project_at(
+    root: Path, reference: str, *, budgets: bool = False
+) -> Iterator[tuple[Assembler, str]]:
+    """The project and the prompt's name for `builder@llama`, or for `HEAD~2:builder@llama`.
+
+    `budgets` holds for the working tree only: the past cannot be shortened.
+    """
+    project = open_project(root, budgets=budgets)
+    revision, _, name = reference.rpartition(":")
+    if ":" in (profile := reference.partition("@")[0]) and profile in project.profile_names:
+        yield project, reference
+    elif not revision:
+        yield project, name
+    else:
+        with snapshot(root, revision) as tree:
+            yield Assembler(tree, budgets=False), name
+
+
 def prompt_at(root: Path, reference: str) -> Prompt:
     """`builder@llama` from the working tree, or `HEAD~2:builder@llama` from a git revision."""
-    revision, _, name = reference.rpartition(":")
-    if not revision:
-        return open_project(root, budgets=False).find(name)
-    with snapshot(root, revision) as tree:
-        return Assembler(tree, budgets=False).find(name)
+    with project_at(root, reference) as (project, name):
+        return project.find(name)
 
 
 def search_history(

@@ -184,6 +184,14 @@ class LockfileReader:
         with self._reading():
             return self._pin(name) if name in self.entries else None
 
+    def identities(self) -> list[tuple[str, Identity, tuple[str, ...]]]:
+        """Each prompt's name, identity and optional packs."""
+        with self._reading():
+            return [
+                (name, _identity(entry, name), tuple(_value(entry, "optional", dict, name, {})))
+                for name, entry in self.entries.items()
+            ]
+
     def selections(self, names: list[str]) -> dict[str, Selection]:
         """Only for version 2 and later."""
         with self._reading():
@@ -216,12 +224,7 @@ class LockfileReader:
             for part in _value(entry, "parts", list, where)
         )
         self._refuse_unknown(entry, _PIN_KEYS, f"{where}.")
-        identity = Identity(
-            _digest(entry, "sha256", where),
-            _digest(entry, "settings_sha256", where),
-            tuple(sorted(map(str, _value(entry, "variables", list, where)))),
-            _digest(entry, "tools_sha256", where) if "tools_sha256" in entry else None,
-        )
+        identity = _identity(entry, where)
         optional = _value(entry, "optional", dict, where, {})
         file = _value(entry, "tool_schemas", str, where, "")
         return Pin(
@@ -287,6 +290,15 @@ def conflict_sides(data: bytes, file: str) -> list[Lockfile]:
         with suppress(DamagedLockfile):
             readable.append(LockfileReader(bytes(side), file).whole())
     return readable
+
+
+def _identity(entry: Any, where: str) -> Identity:
+    return Identity(
+        _digest(entry, "sha256", where),
+        _digest(entry, "settings_sha256", where),
+        tuple(sorted(map(str, _value(entry, "variables", list, where)))),
+        _digest(entry, "tools_sha256", where) if "tools_sha256" in entry else None,
+    )
 
 
 def _selection(entry: object, where: str) -> Selection:
