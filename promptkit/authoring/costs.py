@@ -6,12 +6,11 @@ from typing import Literal
 
 import attrs
 
-from promptkit.authoring.tokens import token_counter
-from promptkit.authoring.tool_schemas import read_tool_schemas
-from promptkit.compose.assembly import Assembler
-from promptkit.compose.layout import find_root
+from promptkit.authoring.tokens import as_counted, token_counter
+from promptkit.compose.assembly import open_project
 from promptkit.compose.prompt import Prompt
-from promptkit.files.tree import DiskTree
+from promptkit.compose.tools import read_tools, tool_name
+from promptkit.files.tree import read_text
 
 
 @attrs.frozen(kw_only=True)
@@ -56,17 +55,18 @@ def stats(
 ) -> Stats:
     """The cost of each part of the named prompt, or of every prompt.
 
-    `tools` is a JSON file of the tool schemas that are sent with it.
+    `tools` is a JSON file of the tool schemas to count in place of its pinned ones.
     """
-    project = Assembler(DiskTree(find_root(root)), budgets=False)
+    project = open_project(root, budgets=False)
     prompts = [project.find(name)] if name else list(project.prompts().values())
-    schemas = read_tool_schemas(Path(tools)) if tools else []
+    given = read_tools(read_text(Path(tools)), os.fspath(tools)) if tools else None
     counter = token_counter(tokenizer)
 
     def measure(prompt: Prompt) -> PromptStats:
+        sent = prompt.tools if given is None else given
         texts: list[tuple[Literal["part", "tool"], str, str]] = [
             *(("part", part.name, part.text) for part in prompt.parts),
-            *(("tool", tool, schema) for tool, schema in schemas),
+            *(("tool", tool_name(tool), as_counted(tool)) for tool in sent),
         ]
         counts = [counter.count(text) for _, _, text in texts]
         total = sum(counts) or 1

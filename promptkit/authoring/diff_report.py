@@ -30,14 +30,16 @@ def row(prompt: PromptDiff, quote: Callable[[str], str] = str) -> tuple[str, ...
     """The cells under `HEADINGS`. `quote` is applied to whatever the user named."""
     old, new = prompt.old, prompt.new
     if not (old and new):
-        size, tokens = next((side.size, side.tokens) for side in (old, new) if side)
+        size, tokens = next(
+            (side.size, side.tokens + side.tool_tokens) for side in (old, new) if side
+        )
         return quote(prompt.name), f"{prompt.state}, {size:,}", f"{tokens:,}", "-", "-"
     change = f" ({(new.size - old.size) / old.size:+.1%})" if old.size else ""
     percent = 100 * prompt.prefix_kept // old.static_size if old.static_size else 100
     return (
         quote(prompt.name),
         f"{old.size:,} -> {new.size:,}{change}",
-        f"{new.tokens - old.tokens:+,}",
+        f"{new.tokens + new.tool_tokens - old.tokens - old.tool_tokens:+,}",
         f"{percent}% ({prompt.prefix_kept:,} bytes)",
         listing(map(quote, prompt.fragments), most=3) or "none",
     )

@@ -9,16 +9,23 @@ from typing import Literal
 import attrs
 
 from promptkit.authoring.overview import assemble_each
-from promptkit.authoring.tokens import Counter, token_counter
+from promptkit.authoring.tokens import Counter, as_counted, token_counter
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import find_root
-from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
+from promptkit.compose.prompt import Prompt
 from promptkit.errors import PromptkitError
 from promptkit.evidence.status import Evidence, EvidenceStatus
 from promptkit.files.git import snapshot
 from promptkit.files.text import sha256
-from promptkit.pins.changes import compare_parts, compare_settings, compare_variables
+from promptkit.pins.changes import (
+    compare_optional,
+    compare_parts,
+    compare_pinned_tools,
+    compare_settings,
+    compare_variables,
+    diff_tools,
+)
 from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import inspect_exports
 from promptkit.pins.history import pinned_export, prompt_at
@@ -47,6 +54,8 @@ class PromptSide:
     tokens: int
     static_size: int
     """The bytes before the first variable."""
+    tool_tokens: int
+    fingerprint: str
 
 
 @attrs.frozen(kw_only=True)
@@ -86,7 +95,7 @@ class Diff:
     """None for the working tree."""
     changed: tuple[PromptDiff, ...]
     identical: tuple[str, ...]
-    """The prompts with the same bytes and settings, and no edited export. They need no eval."""
+    """The prompts with the same fingerprint and no edited export. They need no eval."""
     tokenizer: str | None
     """None where the counts are estimates."""
     routing: tuple[str, ...] = ()
@@ -133,9 +142,7 @@ def diff(
         routing = [
             note
             for name in sorted(old.keys() & new.keys())
-            for note in compare_settings(
-                _routing(base, old[name]), _routing(project, new[name]), f"{name}: "
-            )
+            for note in compare_settings(_routing(old[name]), _routing(new[name]), f"{name}: ")
         ]
     unread = [problem.headline for problems in broken.values() for problem in problems]
     try:
@@ -183,13 +190,9 @@ def diff_between(
     )
 
 
-def _routing(project: Assembler, prompt: Prompt) -> dict[str, object]:
+def _routing(prompt: Prompt) -> dict[str, object]:
     """The keys that decide when the prompt is chosen."""
-    keys: dict[str, object] = {"recommended_models": prompt.recommended_models}
-    if prompt.variant == DEFAULT_VARIANT:
-        profile = project.profile(prompt.profile)
-        return keys | {"default": profile.default, "opt_in": profile.opt_in}
-    return keys | {"model_family": project.variant(prompt.profile, prompt.variant).model_family}
+    return prompt._selection._asdict()
 
 
 def _edited_exports(project: ProjectFolder, prompts: dict[str, Prompt]) -> Iterator[EditedExport]:
@@ -216,9 +219,11 @@ class _Comparer:
 
     def compare(self, name: str, old: Prompt, new: Prompt) -> PromptDiff | None:
         fragments, edits = self._text_edits(old, new)
-        if not (edits := (*edits, *_settings_edits(old, new))):
+        if not (edits := (*edits, *_settings_edits(old, new), *_pinned_edits(old, new))):
             return None
         prefixes = [old.static_prefix.encode(), new.static_prefix.encode()]
+        if "tools" in old.identity.differences(new.identity):
+            prefixes = []  # Providers put the tools ahead of the prompt.
         return PromptDiff(
             name=name,
             state="changed",
@@ -301,6 +306,8 @@ class _Comparer:
             size=prompt.size,
             tokens=self.counter.count(prompt.text),
             static_size=len(prompt.static_prefix.encode()),
+            tool_tokens=sum(self.counter.count(as_counted(tool)) for tool in prompt.tools),
+            fingerprint=prompt.fingerprint,
         )
 
 
@@ -321,3 +328,11 @@ def _settings_edits(old: Prompt, new: Prompt) -> Iterator[Edit]:
         except PromptkitError:
             notes = ("the header is not valid YAML, so only its bytes can be compared",)
         yield Edit("Settings changed", notes)
+
+
+def _pinned_edits(old: Prompt, new: Prompt) -> Iterator[Edit]:
+    before, after = Pin.of(old), Pin.of(new)
+    if notes := tuple(compare_pinned_tools(before, after)):
+        yield Edit("Tools changed", notes, diff_tools(old._tools, new._tools))
+    if notes := tuple(compare_optional(before, after)):
+        yield Edit("Optional packs changed", notes)

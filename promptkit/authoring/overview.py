@@ -69,6 +69,10 @@ def _entry(project: Assembler, prompt: Prompt, pin: Pin | None, evidence: Eviden
         recommended_models=prompt.recommended_models,
         size=prompt.size,
         sha256=prompt.sha256,
-        pin="unpinned" if pin is None else "pinned" if pin.matches(prompt) else "changed",
+        pin="unpinned"
+        if pin is None
+        else "changed"
+        if pin.differences(Pin.of(prompt))
+        else "pinned",
         evidence=evidence,
     )

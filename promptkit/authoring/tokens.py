@@ -1,9 +1,10 @@
 """Counting tokens: exactly, with a named tokenizer, or as an estimate that says that it is one."""
 
 import functools
+import json
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from promptkit.errors import Problem, PromptkitError, missing_extra, nearest
 
@@ -61,3 +62,9 @@ def describe_counts(tokenizer: str | None) -> str:
     if tokenizer is None:
         return f"Tokens are estimates (bytes / {_BYTES_PER_TOKEN}); --tokenizer gives exact counts."
     return f"Tokens are counted by {tokenizer}."
+
+
+def as_counted(tool: dict[str, Any]) -> str:
+    """A tool's definition as compact JSON, which stands in for each provider's own wording."""
+    compact = json.dumps(tool, ensure_ascii=False, separators=(",", ":"))
+    return compact.encode(errors="replace").decode()

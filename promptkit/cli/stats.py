@@ -28,7 +28,7 @@ def stats(
     ] = None,
     tokenizer: TokenizerOption = None,
     tools: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="OpenAI, Anthropic or MCP tool schemas.")
+        Path | None, typer.Option(metavar="FILE", help="Tools to count instead of pinned ones.")
     ] = None,
     root: RootOption = None,
     json: JsonOption = False,
@@ -48,7 +48,7 @@ def stats(
     output.show(describe_counts(result.tokenizer))
     if result.tokenizer:
         output.show("The total counts the whole text, in which a token can span two fragments.")
-    if tools:
+    if any(prompt.tool_tokens for prompt in result.prompts):
         output.show("Tools are counted as compact JSON; each provider words them its own way.")
 
 
