@@ -1,10 +1,10 @@
 """How a test answers the harness's permission prompts."""
 
-import re
 from typing import Any
 
 import attrs
 
+from promptkit.cases.patterns import is_found
 from promptkit.cases.values import read_keys, read_patterns, read_required, read_tools
 from promptkit.files.fields import Field
 
@@ -73,4 +73,4 @@ def read_approval(field: Field) -> ApprovalStrategy:
 
 
 def _matches(patterns: tuple[str, ...], request: str) -> bool:
-    return any(re.search(pattern, request) for pattern in patterns)
+    return any(is_found(pattern, request) for pattern in patterns)

@@ -8,14 +8,15 @@ from promptkit.cases.rules import ALL_RULES, RuleExpectation, read_expected_viol
 from promptkit.cases.values import (
     clean_path,
     one_or_more,
+    read_assertions,
     read_bounds,
-    read_keys,
     read_paths,
     read_patterns,
     read_phrases,
     read_required,
     read_tools,
     read_word,
+    warn_unenforced,
 )
 from promptkit.errors import suggest
 from promptkit.files.fields import Field
@@ -41,11 +42,9 @@ _EXPECTED_KEYS = (
 
 
 def read_behavior(behavior: Field) -> Iterator[Check]:
-    entries = read_keys(behavior, BEHAVIOR_KEYS)
+    entries = read_assertions(behavior, BEHAVIOR_KEYS)
     for key, field in entries.items():
-        if not field:
-            field.warn("has no value, so it asserts nothing", "Give it one, or remove the key.")
-        elif key in _READERS:
+        if field and key in _READERS:
             yield from (check.at(field) for check in _READERS[key](field))
     least, most = read_bounds(behavior, "minToolCalls", "maxToolCalls")
     if least or most is not None:
@@ -100,7 +99,7 @@ def _phrases_in_any_message(field: Field) -> Iterator[Check]:
 
 
 def _response(field: Field) -> Iterator[Check]:
-    read_keys(field, ("contains", "notContains", "description"))
+    read_assertions(field, ("contains", "notContains", "description"))
     yield from _required_phrases(field["contains"])
     yield from _forbidden_phrases(field["notContains"])
 
@@ -112,7 +111,7 @@ def _context_files(field: Field) -> Iterator[Check]:
 
 def _file_contents(field: Field) -> Iterator[Check]:
     for entry in one_or_more(field):
-        read_keys(entry, _FILE_KEYS)
+        read_assertions(entry, _FILE_KEYS)
         if entry.is_mapping and (path := read_required(entry, "filePath", "PATH")):
             yield checks.WritesFile(
                 clean_path(path),
@@ -124,24 +123,19 @@ def _file_contents(field: Field) -> Iterator[Check]:
 
 
 def _approval(field: Field) -> Iterator[Check]:
-    read_keys(field, ("minConfidence", "approvalMustMention"))
+    read_assertions(field, ("minConfidence", "approvalMustMention"))
     confidence = field["minConfidence"].choice(checks.CONFIDENCES) or "low"
     yield checks.AsksApproval(confidence, read_phrases(field["approvalMustMention"]))
 
 
 def _delegation(field: Field) -> Iterator[Check]:
-    read_keys(field, _SUBAGENT_KEYS)
+    read_assertions(field, _SUBAGENT_KEYS)
     yield checks.Delegates(
         agent=read_word(field["subagentType"]),
         tools=read_tools(field["subagentMustUseTools"]),
         least_calls=field["subagentMinToolCalls"].integer() or 0,
         completes=field["subagentMustComplete"].flag() is not False,
     )
-
-
-def _debug(field: Field) -> Iterable[Check]:
-    field.warn("is not an assertion, so it has no effect", "Remove it: every trial is stored.")
-    return ()
 
 
 def _if_true(check: Check) -> _Reader:
@@ -174,13 +168,12 @@ _READERS: dict[str, _Reader] = {
     "contentExpectations": _file_contents,
     "expectedAgent": _naming(checks.RunsAgent),
     "expectedModel": _naming(checks.RunsModel),
-    "debug": _debug,
 }
 BEHAVIOR_KEYS = (*_READERS, "minToolCalls", "maxToolCalls")
 
 
 def read_expected_checks(expected: Field) -> Iterator[Check]:
-    if not read_keys(expected, _EXPECTED_KEYS):
+    if not read_assertions(expected, _EXPECTED_KEYS):
         return
     tools, files = expected["toolCalls"], expected["filesModified"]
     yield from (check.at(tools) for check in _required_tools(tools))
@@ -203,10 +196,10 @@ def read_typed_entries(field: Field) -> Iterator[Check]:
         if not entry.is_mapping or not (kind := read_required(entry, "type", "tool_called")):
             continue
         if kind.casefold() not in _TYPES:
-            entry["type"].warn(f"{kind!r} is not checked", suggest(kind, _TYPES))
+            warn_unenforced(entry["type"], f"{kind!r} is not checked", suggest(kind, _TYPES))
             continue
         reader, subject, options = _TYPES[kind.casefold()]
-        read_keys(entry, ("type", "description", subject, *options))
+        read_assertions(entry, ("type", "description", subject, *options))
         if not entry[subject]:
             entry.complain(f"has no `{subject}`", f"Add `{subject}`, which {kind} checks.")
         yield from (check.at(entry) for check in reader(entry))

@@ -9,6 +9,7 @@ import attrs
 from promptkit.cases.approval import ApprovalStrategy
 from promptkit.cases.checks import Check, Located
 from promptkit.cases.rules import RuleExpectation, unknown_rule
+from promptkit.cases.values import Unenforced
 from promptkit.errors import Problem
 from promptkit.files.text import sha256
 
@@ -46,6 +47,11 @@ class Case:
     expected_violations: tuple[RuleExpectation, ...] = ()
     rubric: str | None = None
     warnings: tuple[Problem, ...] = attrs.field(default=(), eq=False)
+
+    @property
+    def unenforced(self) -> list[Problem]:
+        """What the file states and nothing checks. With any, no trial of it has a verdict."""
+        return [warning for warning in self.warnings if isinstance(warning, Unenforced)]
 
     def inputs(self) -> dict[str, Any]:
         """All that shapes the conversation and nothing else, as plain JSON."""

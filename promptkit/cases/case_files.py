@@ -17,15 +17,23 @@ from promptkit.cases.behavior import (
 from promptkit.cases.case import DEFAULT_CATEGORY, Case, Turn
 from promptkit.cases.checks import Check, LoadsContext
 from promptkit.cases.rules import BEHAVIOR, read_expected_violations
-from promptkit.cases.values import one_or_more, read_keys, read_paths, read_word
-from promptkit.errors import Problem, PromptkitError, suggest
+from promptkit.cases.values import (
+    REMARKS,
+    one_or_more,
+    read_assertions,
+    read_paths,
+    read_word,
+    warn_unenforced,
+)
+from promptkit.errors import Problem, PromptkitError, nearest, suggest
 from promptkit.files.fields import Field
 from promptkit.tools import TASK
 
+_ASSERTING = ("behavior", "expectedViolations", "rubric", "expected", "assertions", "expectations")
 _KEYS = (
     *("id", "name", "description", "category", "tags"),
     *("prompt", "prompts", "approvalStrategy", "agent", "model", "timeout"),
-    *("behavior", "expectedViolations", "rubric", "expected", "assertions", "expectations"),
+    *_ASSERTING,
 )
 _TURN_KEYS = ("text", "delayMs", "expectContext", "contextFile")
 
@@ -45,6 +53,7 @@ def read_case(text: str, file: str, key: str) -> Case:
         remedy = "Give each test a file of its own, with a `prompt` and a `behavior`."
         raise PromptkitError(document["test_cases"].problem("a file holds one test", remedy))
     _warn_of_unknown_keys(document)
+    _warn_of_lost_values(document)
     case = _read(document, key)
     problems = document.problems
     if not _has_error(problems) and not _asserts_something(case):
@@ -92,9 +101,20 @@ def _warn_of_unknown_keys(document: Field) -> None:
         if key == "attachments":
             field.warn("nothing is attached", "Put the files in the workspace.")
         elif key in BEHAVIOR_KEYS:
-            field.warn("has no effect at the top level", "Indent it under `behavior:`.")
+            warn_unenforced(
+                field, "is not checked at the top level", "Indent it under `behavior:`."
+            )
+        elif key not in _KEYS and nearest(key, (*_ASSERTING, *BEHAVIOR_KEYS), cutoff=0.8):
+            warn_unenforced(field, "unknown key", suggest(key, (*_ASSERTING, *BEHAVIOR_KEYS)))
         elif key not in _KEYS:
             field.warn("unknown key, so it has no effect", suggest(key, _KEYS))
+
+
+def _warn_of_lost_values(document: Field) -> None:
+    remedy = "Put NULL, ~ or text that starts with # in quotes. If nothing is meant, remove it."
+    for field in (null for key in _ASSERTING for null in document[key].nulls()):
+        if field.key.rpartition(".")[2] not in REMARKS:
+            warn_unenforced(field, "YAML reads no value here", remedy)
 
 
 def _read_tags(field: Field) -> tuple[str, ...]:
@@ -114,7 +134,7 @@ def _turn_fields(document: Field) -> list[Field]:
 def _read_turn(field: Field, number: int) -> Turn:
     said = field["text"] if field.is_mapping and field.key != "prompt" else field
     if said is not field:
-        read_keys(field, _TURN_KEYS)
+        read_assertions(field, _TURN_KEYS)
     text = said.text() or ""
     if not (text.strip() or said.is_list or said.is_mapping):
         said.complain("the user says nothing", "Write the user's message here.")

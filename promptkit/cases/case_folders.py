@@ -10,7 +10,13 @@ from promptkit.cases import checks
 from promptkit.cases.case import DEFAULT_CATEGORY, Case, Turn
 from promptkit.cases.checks import Check
 from promptkit.cases.layout import ANNOTATIONS
-from promptkit.cases.values import one_or_more, read_paths, read_required, read_word
+from promptkit.cases.values import (
+    one_or_more,
+    read_paths,
+    read_required,
+    read_word,
+    warn_unenforced,
+)
 from promptkit.errors import PromptkitError, nearest
 from promptkit.files.fields import Field
 from promptkit.files.tree import read_text
@@ -103,11 +109,12 @@ def _warn_of_unscored_keys(stated: dict[str, Field]) -> None:
     """Any other key is a label, unless it looks like an expectation."""
     for key, field in stated.items():
         if key in SCORED_KEYS:
-            continue
-        if meant := nearest(key, SCORED_KEYS, cutoff=0.85):
-            field.warn("is not scored", f"Did you mean {meant!r}?")
+            for null in field.nulls():
+                warn_unenforced(null, "YAML reads no value here", "Put NULL or ~ in quotes.")
+        elif meant := nearest(key, SCORED_KEYS, cutoff=0.85):
+            warn_unenforced(field, "is not scored", f"Did you mean {meant!r}?")
         elif key.casefold().startswith("expected"):
-            field.warn("is not scored", "Say it in a `rubric`, or remove the key.")
+            warn_unenforced(field, "is not scored", "Say it in a `rubric`, or remove the key.")
 
 
 def is_annotation(key: str) -> bool:

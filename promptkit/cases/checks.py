@@ -32,6 +32,17 @@ class Located:
 class Check(Located):
     """One assertion, which the `behavior` rule enforces."""
 
+    def tool_names(self) -> tuple[str, ...]:
+        """The tools that it is about."""
+        match self:
+            case UsesTool(tool) | AvoidsTool(tool):
+                return (tool,)
+            case UsesOnly(tools) | CallCount(tools=tools) | Delegates(tools=tools):
+                return tools
+            case UsesToolSet(sets):
+                return tuple(tool for tools in sets for tool in tools)
+        return ()
+
 
 @attrs.frozen
 class UsesTool(Check):

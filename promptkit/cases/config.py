@@ -8,7 +8,7 @@ import attrs
 from promptkit.compose.layout import EVAL_CONFIG
 from promptkit.errors import Problem, nearest, raise_errors
 from promptkit.files.fields import Field
-from promptkit.files.tree import Tree
+from promptkit.files.tree import Tree, read_text
 
 _KEYS = (
     *("model", "grader", "rules", "rule_files", "variables", "repeat", "concurrency", "timeout"),
@@ -84,6 +84,11 @@ def read_config(text: str, file: str) -> EvalConfig:
     )
     raise_errors(document.problems)
     return config
+
+
+def rule_code(folder: Path, config: EvalConfig) -> tuple[str, ...]:
+    """The text of each of `rule_files`, with its line endings made alike."""
+    return tuple(read_text(folder / file).replace("\r\n", "\n") for file in config.rule_files)
 
 
 def _check_keys(document: Field, known: Collection[str]) -> None:

@@ -6,7 +6,7 @@ from typing import Literal
 import attrs
 
 from promptkit.cases.checks import Located
-from promptkit.cases.values import one_or_more, read_keys, read_required, read_word
+from promptkit.cases.values import one_or_more, read_assertions, read_required, read_word
 from promptkit.errors import Problem, nearest, raise_errors, suggest
 from promptkit.files.fields import Field
 
@@ -70,7 +70,7 @@ def read_expected_violations(
 ) -> Iterator[RuleExpectation]:
     """Reads a list of entries. Each must say `shouldViolate`, unless `violated` is its default."""
     for entry in one_or_more(field):
-        read_keys(entry, _ENTRY_KEYS)
+        read_assertions(entry, _ENTRY_KEYS)
         if not entry.is_mapping or not (name := read_required(entry, "rule", "approval-gate")):
             continue
         if violated is None:

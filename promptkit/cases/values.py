@@ -4,9 +4,38 @@ import posixpath
 import re
 from collections.abc import Collection
 
-from promptkit.errors import nearest, suggest
+import attrs
+
+from promptkit.cases.patterns import pattern_mistake
+from promptkit.errors import Problem, nearest, suggest
 from promptkit.files.fields import Field
 from promptkit.tools import COMMON_TOOLS
+
+REMARKS = ("debug", "description", "notes")
+"""Keys that are known to assert nothing."""
+
+
+class Unenforced(Problem):
+    """A warning that a test states something which is not checked. Its trials have no verdict."""
+
+
+def warn_unenforced(field: Field, message: str, remedy: str) -> None:
+    message += ", so the test has no verdict"
+    place = field.problem(message, remedy, "warning")
+    field.problems.append(Unenforced(**attrs.asdict(place)))
+
+
+def read_assertions(field: Field, known: Collection[str]) -> dict[str, Field]:
+    """A mapping's known entries, where any other may be an assertion that nothing would check."""
+    entries = field.entries()
+    for key, entry in entries.items():
+        if key in REMARKS and key not in known:
+            entry.warn(
+                "is not an assertion, so it has no effect", "Remove it, or keep it as a note."
+            )
+        elif key not in known:
+            warn_unenforced(entry, "unknown key", suggest(key, known))
+    return {key: entry for key, entry in entries.items() if key in known}
 
 
 def read_keys(field: Field, known: Collection[str]) -> dict[str, Field]:
@@ -44,7 +73,7 @@ def read_phrases(field: Field) -> tuple[str, ...]:
         if phrase := item.text():
             phrases.append(phrase)
         elif phrase is not None:
-            item.warn("empty text is found everywhere, so it is left out", "Fill it in.")
+            warn_unenforced(item, "empty text is found everywhere", "Fill it in, or remove it.")
     return tuple(phrases)
 
 
@@ -72,9 +101,7 @@ def clean_path(path: str) -> str:
 def read_patterns(field: Field) -> tuple[str, ...]:
     patterns = read_phrases(field)
     for pattern in patterns:
-        try:
-            re.compile(pattern)
-        except (re.error, OverflowError) as error:
+        if error := pattern_mistake(pattern):
             field.complain(
                 f"{pattern!r} is not a regular expression: {error}",
                 "Use Python's syntax, with a backslash before a literal ( [ * + or ?.",

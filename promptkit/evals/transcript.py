@@ -141,7 +141,7 @@ class Transcript:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Transcript":
-        fields = _with_tuples(stored, without="version")
+        fields = with_tuples(stored, without="version")
         files = stored["changed_files"]
         fields["events"] = tuple(map(_event_from_dict, stored["events"]))
         fields["changed_files"] = None if files is None else tuple(ChangedFile(**f) for f in files)
@@ -165,11 +165,12 @@ def _event_to_dict(event: Event) -> dict[str, Any]:
 
 
 def _event_from_dict(stored: dict[str, Any]) -> Event:
-    kind, fields = _KINDS[stored["kind"]], _with_tuples(stored, without="kind")
+    kind, fields = _KINDS[stored["kind"]], with_tuples(stored, without="kind")
     if kind is ToolCall:
         fields["answers"] = tuple(Answer(**answer) for answer in fields.get("answers", ()))
     return kind(**fields)
 
 
-def _with_tuples(stored: dict[str, Any], *, without: str) -> dict[str, Any]:
+def with_tuples(stored: dict[str, Any], *, without: str = "") -> dict[str, Any]:
+    """A stored object as arguments for a frozen class: its lists become tuples."""
     return {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items() if k != without}

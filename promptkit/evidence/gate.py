@@ -31,7 +31,8 @@ def with_evidence(result: Verification, root: Path) -> Verification:
 
 
 def _check(result: Verification, tree: Tree, evals_root: Path) -> Verification:
-    project, evidence = Assembler(tree), Evidence(evals_root)
+    project = Assembler(tree)
+    evidence = Evidence(evals_root, project)
     required = evidence.policy.required(project, project.prompts())
     if not required:
         remedy = "Mark a profile as the default, or list prompts under `evidence` in eval.yaml."

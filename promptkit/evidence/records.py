@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-from attrs.validators import instance_of
+from attrs.validators import instance_of, optional
 
+from promptkit.compose.identity import Aspect, Identity
 from promptkit.compose.layout import EVIDENCE
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.text import BOM, CONFLICT_MARKER, decode
-from promptkit.files.tree import DiskTree
+from promptkit.files.tree import DiskTree, read_file, show_path
 from promptkit.files.write import write_atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _counts(stored: dict[str, dict[str, int]]) -> dict[str, dict[str, int]]:
@@ -39,6 +40,20 @@ class Record:
     workspace_sha256: str
     tests: dict[str, dict[str, int]] = attrs.field(converter=_counts)
     """Each test's `passed` and `total` trials, by its path."""
+    tools_sha256: str | None = None
+    variables: list[str] | None = None
+    """Those that the prompt declared. This and the rest are None in a record of version 1."""
+    limits_sha256: str | None = None
+    subagents: dict[str, str | None] | None = attrs.field(
+        default=None, validator=optional(instance_of(dict))
+    )
+    """The fingerprint of each that a trial delegated to; None for a name that was no profile."""
+
+    def differences(self, prompt: Identity) -> tuple[Aspect, ...]:
+        """How a prompt differs from the one that ran."""
+        variables = prompt.variables if self.variables is None else tuple(self.variables)
+        ran = Identity(self.prompt_sha256, self.settings_sha256, variables, self.tools_sha256)
+        return ran.differences(prompt)
 
     @property
     def setup(self) -> tuple[str, str, str]:
@@ -57,7 +72,10 @@ def evidence_path(prompt: str) -> str:
 
 def read_records(tree: DiskTree, prompt: str) -> list[Record]:
     """Oldest first."""
-    data, file = tree.read(evidence_path(prompt)), tree.show(evidence_path(prompt))
+    return _parse(tree.read(evidence_path(prompt)), tree.show(evidence_path(prompt)))
+
+
+def _parse(data: bytes | None, file: str) -> list[Record]:
     if data is None:
         return []
     text = decode(data, file).removeprefix(BOM)
@@ -77,8 +95,9 @@ def read_records(tree: DiskTree, prompt: str) -> list[Record]:
 
 
 def add_record(root: Path, prompt: str, record: Record) -> Path:
-    others = [r for r in read_records(DiskTree(root), prompt) if r.setup != record.setup]
-    document = {"version": FORMAT_VERSION, "records": [*map(attrs.asdict, (*others, record))]}
     path = root / evidence_path(prompt)
-    write_atomic(path, json.dumps(document, indent=2, sort_keys=True) + "\n")
+    found = read_file(path, show_path(path))
+    others = [r for r in _parse(found, show_path(path)) if r.setup != record.setup]
+    document = {"version": FORMAT_VERSION, "records": [*map(attrs.asdict, (*others, record))]}
+    write_atomic(path, json.dumps(document, indent=2, sort_keys=True) + "\n", was=found)
     return path

@@ -2,24 +2,33 @@
 
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.config import EvalConfig, project_config
+from promptkit.cases.config import EvalConfig, project_config, rule_code
 from promptkit.cases.layout import suite_files
 from promptkit.cases.selection import select_cases
 from promptkit.cases.workspace import project_workspace
+from promptkit.compose.assembly import Assembler
+from promptkit.compose.identity import Aspect
 from promptkit.compose.layout import EVALS
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import PromptkitError, listing
 from promptkit.evidence.policy import Demand, Policy
 from promptkit.evidence.records import Record, read_records
 from promptkit.files.text import sha256
-from promptkit.files.tree import DiskTree, read_text
+from promptkit.files.tree import DiskTree
+
+_ASPECTS: dict[Aspect, str] = {
+    "text": "the prompt",
+    "settings": "the settings",
+    "variables": "the variables",
+    "tools": "the tools",
+}
 
 
 @attrs.frozen
@@ -38,8 +47,10 @@ class EvidenceStatus:
 class Evidence:
     """A project's evidence. Tests and the workspace are read only if there is a record to check."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, project: Assembler | None = None) -> None:
+        """`project` has the subagents' prompts, if they are not to be read from `root`."""
         self._tree = DiskTree(root)
+        self._project = project or Assembler(self._tree)
         self._suite = functools.cache(lambda name: select_cases(root / EVALS, suite=name).cases)
         self._workspace = functools.cache(lambda: project_workspace(root).sha256)
 
@@ -91,25 +102,45 @@ class Evidence:
         is_short = name not in suites and f"{name}-tests" in suites
         return demand._replace(suite=f"{name}-tests" if is_short else name)
 
-    def tests_sha256(self, cases: Iterable[Case]) -> str:
-        """A hash of all that decides these tests' verdicts, eval.yaml's part in them included."""
-        config, folder = self.config, self._tree.root / EVALS
-        code = [read_text(folder / file).replace("\r\n", "\n") for file in config.rule_files]
-        tests = sorted(case.fingerprint() for case in cases)
-        setup = [sorted(config.rules), code, config.grader, sorted(config.variables.items())]
-        return sha256(json.dumps([tests, setup]))
-
-    def current_hashes(self, prompt: Prompt, suite: str) -> tuple[str, str]:
-        """Of the suite's tests for this prompt, and of the workspace."""
-        cases = (case for case in self._suite(suite) if case.is_for(prompt.profile))
-        return self.tests_sha256(cases), self._workspace()
-
     def changed_since(self, record: Record, prompt: Prompt) -> list[str]:
-        tests, workspace = self.current_hashes(prompt, record.suite)
+        """What is no longer as it was when the record was made, each as a noun phrase."""
+        cases = [case for case in self._suite(record.suite) if case.is_for(prompt.profile)]
+        config = self.config
+        tests = tests_sha256(cases, config, rule_code(self._tree.root / EVALS, config))
+        # Version 1 passed over what it could not check, and its records keep counting.
+        is_checkable = record.limits_sha256 is None or not any(c.unenforced for c in cases)
         unchanged = {
-            "the prompt": record.prompt_sha256 == prompt.sha256,
-            "the settings": record.settings_sha256 == prompt.settings_sha256,
-            "the tests": record.tests_sha256 == tests,
-            "the workspace": record.workspace_sha256 == workspace,
+            **{_ASPECTS[aspect]: False for aspect in record.differences(prompt.identity)},
+            "the tests": record.tests_sha256 == tests and is_checkable,
+            "the workspace": record.workspace_sha256 == self._workspace(),
+            "the limits in eval.yaml": record.limits_sha256 in (None, limits_sha256(config)),
+            **{
+                f"the subagent {name}": fingerprint == subagent_fingerprint(self._project, name)
+                for name, fingerprint in (record.subagents or {}).items()
+            },
         }
         return [what for what, same in unchanged.items() if not same]
+
+
+def tests_sha256(cases: Iterable[Case], config: EvalConfig, code: Sequence[str]) -> str:
+    """A hash of all that decides these tests' verdicts. `code` is that of the custom rules."""
+    tests = sorted(case.fingerprint() for case in cases)
+    setup = [sorted(config.rules), code, config.grader, sorted(config.variables.items())]
+    return sha256(json.dumps([tests, setup]))
+
+
+def limits_sha256(config: EvalConfig) -> str:
+    """A hash of the caps and the shell, as far as eval.yaml sets them.
+
+    Defaults are left out, so that a release which changes one makes no record stale.
+    """
+    limits = {key: config.source[key].data() for key in ("max_steps", "max_tokens", "shell")}
+    return sha256(json.dumps({k: v for k, v in limits.items() if v}, sort_keys=True))
+
+
+def subagent_fingerprint(project: Assembler, name: str) -> str | None:
+    """None if there is no such profile, or if it cannot be assembled."""
+    try:
+        return project.prompt(name).fingerprint if name in project.profile_names else None
+    except PromptkitError:
+        return None

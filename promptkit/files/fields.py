@@ -1,7 +1,7 @@
 """Reading typed values out of a YAML document, collecting every problem with its line and key."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, Literal, TypeVar
 
 from promptkit.errors import Problem, PromptkitError, suggest
@@ -80,10 +80,19 @@ class Field:
             self._expected("a list", f"Write it as [{example}], or one `- item` a line.")
             return []
         return [
-            Field(node, self.file, node.line, f"{self.key}[{index}]", self.problems)
+            self._item(index, node)
             for index, node in enumerate(self._node.value)
             if not node.is_null
         ]
+
+    def nulls(self) -> Iterator["Field"]:
+        """Each place at any depth below this one where YAML reads no value, as for `NULL`."""
+        value = self._node.value if self._node else ""
+        below = list(self.entries().values()) if isinstance(value, dict) else []
+        if isinstance(value, list):
+            below = [self._item(index, node) for index, node in enumerate(value)]
+        for field in below:
+            yield from field.nulls() if field else [field]
 
     def text(self) -> str | None:
         """A scalar as it was typed, so that `no` and `1.10` are text."""
@@ -143,6 +152,9 @@ class Field:
     def _child(self, node: Node | None, key: str) -> "Field":
         path = f"{self.key}.{key}" if self.key else key
         return Field(node, self.file, node.line if node else self.line, path, self.problems)
+
+    def _item(self, index: int, node: Node) -> "Field":
+        return Field(node, self.file, node.line, f"{self.key}[{index}]", self.problems)
 
     def _scalar(self, kind: str, remedy: str) -> str | None:
         if self._node is None:

@@ -114,7 +114,7 @@ def test_a_test_that_asserts_nothing_is_an_error(rest):
     [
         ("  mustUseTool: [read]", "behavior.mustUseTool", "Did you mean 'mustUseTools'?"),
         ("  mustNotUseTools: [wirte]", "behavior.mustNotUseTools[0]", "Did you mean 'write'?"),
-        ("  mustUseTools:", "behavior.mustUseTools", "has no value"),
+        ("  mustUseTools:", "behavior.mustUseTools", "reads no value"),
         ("  debug: {logToolDetails: true}", "behavior.debug", "not an assertion"),
         ("  expectedResponse: {matches: a}", "behavior.expectedResponse.matches", "unknown key"),
         ("  mustContainAnyOf: [[a, b], [c]]", "behavior.mustContainAnyOf", "ambiguous"),

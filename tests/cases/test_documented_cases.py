@@ -18,6 +18,6 @@ def test_the_documented_tests_and_suites_load_without_a_warning(folder):
 
 
 def test_every_check_rule_and_violation_is_documented():
-    assert [key for key in BEHAVIOR_KEYS if f"`{key}" not in TESTS] == ["debug"]
+    assert [key for key in BEHAVIOR_KEYS if f"`{key}" not in TESTS] == []
     names = [name for rule, types in VIOLATION_TYPES.items() for name in (rule, *types)]
     assert [name for name in names if f"`{name}`" not in RULES] == []

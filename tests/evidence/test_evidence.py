@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from evals.running import add_tests, run
-from servers import Reply
+from servers import Reply, call, in_turn
 from support import CHECKOUT, Folder
 
 RECORD = "pins/evidence/builder.json"
@@ -50,6 +50,13 @@ def test_the_gate_says_what_to_run_and_then_passes(suite, server):
         ("evals/suites/core-tests.json", '{"tests": ["t0.yaml"]}', "the tests"),
         ("evals/eval.yaml", "rules: [all]", "the tests"),
         ("evals/workspace/a", "b", "the workspace"),
+        ("evals/eval.yaml", "max_steps: 2", "the limits in eval.yaml"),
+        ("evals/eval.yaml", "shell: {env: {A: b}}", "the limits in eval.yaml"),
+        (
+            "evals/tests/t0.yaml",
+            "{prompt: Hi 0, behavior: {mustContain: Hello, is: 1}}",
+            "the tests",
+        ),
     ],
 )
 def test_a_change_makes_it_stale(recorded, path, text, changed):
@@ -57,6 +64,63 @@ def test_a_change_makes_it_stale(recorded, path, text, changed):
     code, report = gate(recorded)
     assert (code, f"its evidence is stale: {changed} changed" in report) == (1, True)
     assert "  stale" in recorded.ok("variant", "list").out
+
+
+def test_it_is_bound_to_the_tools(recorded):
+    recorded.write({"fragments/tools.json": '[{"name": "refund", "input_schema": {}}]'})
+    recorded.append("profiles/builder.yaml", "\ntool_schemas: tools.json\n").ok("pin", "update")
+    assert "stale: the tools changed" in gate(recorded)[1]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"evals/eval.yaml": "rule_files: r.py\nrules: [all]"},
+        {"evals/r.py": "def rule_new(case, transcript):\n    return []\n"},
+        {"evals/workspace/a": "b"},
+    ],
+)
+def test_an_edit_during_the_run_is_not_part_of_the_record(suite, server, edit):
+    rule = "def rule_old(case, transcript):\n    return []\n"
+    suite.write({"evals/eval.yaml": "rule_files: r.py", "evals/r.py": rule})
+    server.answer = lambda request: suite.write(edit) and "Hello"
+    assert run(suite, "--record").code == 0
+    assert "is stale" in gate(suite)[1]
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "code"),
+    [
+        ("variables: {mode: live}", ("--set", "mode=other"), 1),
+        ("variables: {mode: live}", ("--set", "mode=live"), 0),
+        ("variables: {mode: live}", ("--rules", "approval-gate"), 1),
+        ("", ("--set", "mode=other"), 0),
+    ],
+)
+def test_it_is_bound_to_the_values_and_rules_of_the_run(suite, server, config, options, code):
+    suite.append("fragments/core.md", "{{ mode }}").write({"evals/eval.yaml": config})
+    suite.append("profiles/builder.yaml", "\nvariables: [mode]\n").ok("pin", "update")
+    assert ("will count as stale" in run(suite, "--record", *options).err) == code
+    assert gate(suite)[0] == code
+
+
+def test_it_is_bound_to_the_subagents_that_took_part(suite, server):
+    for name in ("helper", "idle"):
+        suite.write({f"profiles/{name}.yaml": f"fragments: [{name}]", f"fragments/{name}.md": name})
+    delegating = in_turn(call("task", prompt="Help", subagent_type="helper"), "Hello")
+    server.answer = lambda request: "Done" if request.system == "helper" else delegating(request)
+    run(suite, "--record")
+    suite.append("fragments/idle.md", "!").ok("pin", "update")
+    assert gate(suite)[0] == 0
+    suite.append("fragments/helper.md", "!").ok("pin", "update")
+    assert "stale: the subagent helper changed" in gate(suite)[1]
+
+
+def test_it_counts_in_a_clone_that_converts_line_endings(suite, server):
+    (suite / "evals/.gitattributes").unlink(missing_ok=True)
+    run(suite.write({"evals/workspace/a": "a\n"}), "--record")
+    suite.commit().git("clone", "-q", "-c", "core.autocrlf=true", ".", "../clone")
+    assert gate(Folder(suite / "../clone"))[0] == 0
 
 
 def test_a_refactor_keeps_it(recorded):
@@ -158,7 +222,7 @@ def test_diff_shows_that_an_edit_made_it_stale(recorded):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 1', '"version": 2', "format version 2"),
+        ('"version": 2', '"version": 3', "format version 3"),
         ('"passed": 1', '"passed": 9', "damaged"),
         ("{", "<<<<<<< HEAD\n{", "merge conflict"),
     ],

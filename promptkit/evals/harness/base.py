@@ -25,6 +25,8 @@ class Agent:
     """A rendered prompt with its settings."""
 
     profile: str
+    fingerprint: str
+    """Of the prompt before it was rendered."""
     text: str = attrs.field(repr=False)
     settings: dict[str, Any]
     digest: str = attrs.field(init=False)

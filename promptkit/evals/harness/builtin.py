@@ -10,8 +10,13 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Clock, Harness, Job, ended_by, out_of_steps
 from promptkit.evals.harness.builtin_tools import TOOLS, checked_arguments, use_file_tool
 from promptkit.evals.harness.permissions import Permissions
-from promptkit.evals.harness.sandbox import confine, run_process
-from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
+from promptkit.evals.harness.sandbox import run_confined
+from promptkit.evals.harness.trial_folder import (
+    OUT_OF_RESOURCES,
+    ToolFailure,
+    TrialFolder,
+    machine_fault,
+)
 from promptkit.evals.models.chat import Call, Model, Reply, Request, ToolResult, Turn
 from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import TranscriptRedactor
@@ -162,7 +167,9 @@ class _Trial:
         outcome: dict[str, Any] = {"status": "ok"}
         try:
             output = await self._carry_out(conversation, call, event.id, outcome)
-        except (ToolFailure, OSError, ValueError, NotImplementedError) as failure:
+        except (ToolFailure, OSError, ValueError, NotImplementedError, RecursionError) as failure:
+            if isinstance(failure, OSError) and failure.errno in OUT_OF_RESOURCES:
+                raise machine_fault(f"carry out {call.tool}", failure) from None
             output = getattr(failure, "strerror", None) or str(failure)
             outcome["status"] = "denied" if outcome["status"] == "denied" else "failed"
         output = self._redactor.text(output)
@@ -212,22 +219,14 @@ class _Trial:
     async def _bash(self, arguments: dict[str, Any], outcome: dict[str, Any]) -> str:
         if "\0" in arguments["command"]:
             raise ToolFailure("The command has a NUL character.")
-        command = ["bash", "-c", arguments["command"]]
-        command, environment = confine(command, self._job.shell, self._folder)
         limit = max(arguments.get("timeout", 0), 0)
-        try:
-            code, output = await run_process(
-                command,
-                self._folder.workspace,
-                environment,
-                seconds=min(limit, 2 * self._job.timeout_ms) / 1000 or None,
-                on_output=self._clock.touch,
-            )
-        except (FileNotFoundError, PermissionError) as failure:
-            message = f"cannot run {command[0]}: {failure.strerror}"
-            raise PromptkitError(
-                Problem(message, "Install it, or check `shell.wrapper`.")
-            ) from None
+        code, output = await run_confined(
+            arguments["command"],
+            self._job.shell,
+            self._folder,
+            seconds=min(limit, 2 * self._job.timeout_ms) / 1000 or None,
+            on_output=self._clock.touch,
+        )
         outcome |= {"exit_code": code, "status": "ok" if code == 0 else "failed"}
         if code is None:
             return f"{output}\n(Stopped after {limit} ms.)"

@@ -1,14 +1,16 @@
 """The tools that the builtin harness offers. No file tool can leave the trial's folder."""
 
-import json
+import itertools
 import re
-import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from promptkit.evals.harness import line_search
-from promptkit.evals.harness.sandbox import MAX_OUTPUT, run_process
+from promptkit.cases.patterns import is_found, pattern_mistake
+from promptkit.errors import PromptkitError
+from promptkit.evals.blocking import in_thread
+from promptkit.evals.harness.sandbox import MAX_OUTPUT
 from promptkit.evals.harness.trial_folder import WORKSPACE, ToolFailure, TrialFolder
 from promptkit.evals.models.chat import Tool
 from promptkit.files.text import split_lines
@@ -20,6 +22,8 @@ _MAX_LINES = 2_000
 _MAX_LINE = 2_000
 _MAX_NAMES = 200
 _MAX_ALTERNATIVES = 64
+_MAX_MATCHES = 100
+_MAX_MATCH = 250
 _SEARCH_SECONDS = 10
 
 
@@ -127,7 +131,7 @@ async def use_file_tool(
             return _numbered(_text(path, name), arguments)
         case "grep":
             files = [path] if path.is_file() else _find(path, arguments.get("include"), folder)
-            return await _search(arguments["pattern"], files, folder)
+            return await in_thread(lambda: _search(arguments["pattern"], files, folder))
         case _:
             found = _find(path, arguments.get("pattern"), folder)
             names = [folder.name(f) if tool == "glob" else str(f.relative_to(path)) for f in found]
@@ -198,16 +202,23 @@ def _alternatives(pattern: str) -> Iterator[str]:
             yield current
 
 
-async def _search(pattern: str, files: list[Path], folder: TrialFolder) -> str:
-    # In a process of its own, because a regular expression cannot be interrupted.
-    request = {"pattern": pattern, "files": {folder.name(file): str(file) for file in files}}
-    code, output = await run_process(
-        [sys.executable, "-I", "-S", "-X", "utf8", line_search.__file__],
-        folder.workspace,
-        {},
-        stdin=json.dumps(request).encode(),
-        seconds=_SEARCH_SECONDS,
-    )
-    if code != 0:
-        raise ToolFailure(output or "The search took too long. Use a simpler pattern.")
-    return output.rstrip("\n") or "No matches."
+def _search(pattern: str, files: list[Path], folder: TrialFolder) -> str:
+    if mistake := pattern_mistake(pattern):
+        raise ToolFailure(f"Cannot search: {mistake}")
+    try:
+        found = list(itertools.islice(_matches(pattern, files, folder), _MAX_MATCHES + 1))
+    except (PromptkitError, TimeoutError):
+        raise ToolFailure("The search took too long. Use a simpler pattern.") from None
+    more = ["(There are more matches.)"] * (len(found) > _MAX_MATCHES)
+    return "\n".join(found[:_MAX_MATCHES] + more) or "No matches."
+
+
+def _matches(pattern: str, files: list[Path], folder: TrialFolder) -> Iterator[str]:
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    for path in files:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            for number, line in enumerate(itertools.takewhile(lambda t: "\0" not in t, file), 1):
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                if is_found(pattern, line):
+                    yield f"{folder.name(path)}:{number}: {line.rstrip()[:_MAX_MATCH]}"

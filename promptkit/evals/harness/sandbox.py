@@ -4,17 +4,18 @@ import asyncio
 import contextlib
 import functools
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from promptkit.cases.config import ShellPolicy
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.trial_folder import WORKSPACE, TrialFolder
+from promptkit.evals.harness.trial_folder import WORKSPACE, TrialFolder, never_started
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # Not all of /etc, which holds passwords and registry tokens.
@@ -32,6 +33,7 @@ _REMEDY = "Install bubblewrap, set `shell.wrapper` in eval.yaml, or pass --unsaf
 
 # OpenCode runs `SHELL -c COMMAND` in a process group of its own, with all of the server's
 # environment. The watcher ends that group once the command or the server has gone.
+# After a failure, an empty command shows whether the sandbox works. Docker's own errors exit 125.
 _SCRIPT = """\
 #!/bin/sh
 (
@@ -39,10 +41,14 @@ _SCRIPT = """\
   while kill -0 $$ && kill -0 $PPID; do sleep 0.2; done
   kill -s TERM -- -$$; sleep 0.2; kill -s KILL -- -$$
 ) >/dev/null 2>&1 &
-exec env -i {confined} "./${{PWD#{workspace}}}" "$@"
+env -i {confined} "./${{PWD#{workspace}}}" "$@" && exit
+status=$?
+said=$(env -i {confined} . -c true 2>&1) && [ $status != 125 ] || echo "$said" >{log}
+exit $status
 """
 _IN_THE_WORKDIR = ("bash", "-c", 'cd "$0" && exec bash "$@"')
 
+_STARTED = "promptkit-sandbox-started"
 MAX_OUTPUT = 30_000
 _GRACE_SECONDS = 0.2
 
@@ -145,7 +151,11 @@ def write_shell(policy: ShellPolicy, folder: TrialFolder) -> Shell:
         text, problem = "#!/bin/sh\nexit 126\n", error
     else:
         words = [*(f"{name}={value}" for name, value in environment.items()), *command]
-        text = _SCRIPT.format(confined=shlex.join(words), workspace=shlex.quote(workspace))
+        text = _SCRIPT.format(
+            confined=shlex.join(words),
+            workspace=shlex.quote(workspace),
+            log=shlex.quote(str(folder.sandbox_log)),
+        )
     # OpenCode tells the model which shell it has by this name.
     script = folder.make() / "bash"
     script.write_text(text, "utf-8", "surrogateescape")
@@ -182,12 +192,39 @@ class _Output(asyncio.SubprocessProtocol):
         return (self._kept[:half] + gap + self._kept[half:]).decode(errors="replace")
 
 
-async def run_process(
+async def run_confined(
+    script: str,
+    policy: ShellPolicy,
+    folder: TrialFolder,
+    *,
+    seconds: float | None = None,
+    on_output: Callable[[], None] = lambda: None,
+) -> tuple[int | None, str]:
+    """Run a bash script in the workspace: its exit code, or None after `seconds`, and its output.
+
+    Raises if the sandbox did not start it, since that exit code would pass for the script's own.
+    """
+    announced = f"echo {_STARTED}; exec bash -c {shlex.quote(script)}"
+    command, environment = confine(["bash", "-c", announced], policy, folder)
+    try:
+        code, output = await _run_process(
+            command, folder.workspace, environment, seconds=seconds, on_output=on_output
+        )
+    except (FileNotFoundError, PermissionError) as failure:
+        message = f"cannot run {command[0]}: {failure.strerror}"
+        raise PromptkitError(Problem(message, "Install it, or check `shell.wrapper`.")) from None
+    # A container with a terminal ends its lines with CRLF.
+    started = re.search(rf"(?m)^{_STARTED}\r?\n", output)
+    if started is None and code is not None:
+        raise never_started(output)
+    return code, output[started.end() :] if started else output
+
+
+async def _run_process(
     command: Sequence[str],
     folder: Path,
     environment: Mapping[str, str],
     *,
-    stdin: bytes = b"",
     seconds: float | None = None,
     on_output: Callable[[], None] = lambda: None,
 ) -> tuple[int | None, str]:
@@ -198,15 +235,13 @@ async def run_process(
     process, output = await asyncio.get_running_loop().subprocess_exec(
         lambda: _Output(on_output),
         *command,
+        stdin=subprocess.DEVNULL,
         stderr=subprocess.STDOUT,
         cwd=folder,
         env=environment,
         start_new_session=True,
     )
     try:
-        pipe = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
-        pipe.write(stdin)
-        pipe.close()
         finished = await _within(output.exited, seconds)
     finally:
         try:

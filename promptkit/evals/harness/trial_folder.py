@@ -1,8 +1,10 @@
 """A trial's own copy of the workspace, and its own /tmp."""
 
+import errno
 import os
 import shutil
 import stat
+import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -11,12 +13,17 @@ from pathlib import Path
 import attrs
 
 from promptkit.cases.workspace import Workspace
+from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import ChangedFile, Transcript
 
 WORKSPACE = "/workspace"
 """Where the agent sees its workspace."""
 
+OUT_OF_RESOURCES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO)
+"""Errors that say nothing about the agent."""
+
+_MAX_DEPTH = 100
 _MAX_CHANGED_FILES = 1_000
 _MAX_KEPT_BYTES = 128 * 2**10
 _MAX_KEPT_TOTAL = 2 * 2**20
@@ -24,6 +31,17 @@ _MAX_KEPT_TOTAL = 2 * 2**20
 
 class ToolFailure(Exception):
     """A call could not be done. The model is told why, and the trial goes on."""
+
+
+def machine_fault(attempt: str, failure: OSError) -> PromptkitError:
+    remedy = "Check the free space and permissions of the temporary folder, or set TMPDIR."
+    return PromptkitError(Problem(f"cannot {attempt}: {failure.strerror}", remedy))
+
+
+def never_started(output: str) -> PromptkitError:
+    said = " ".join(output.split())[-300:] or "it said nothing"
+    remedy = "Check `shell.wrapper` and `shell.mounts` in eval.yaml."
+    return PromptkitError(Problem(f"the sandbox did not start the command: {said}", remedy))
 
 
 class TrialFolder:
@@ -43,22 +61,36 @@ class TrialFolder:
         return self.make() / "tmp"
 
     def make(self) -> Path:
+        """The folder that holds both. Raises `PromptkitError` if the copy cannot be made whole."""
         if self._top is None:
-            self._top = Path(self._keep_in or tempfile.mkdtemp(prefix="promptkit-")).resolve()
-            for folder in (self.workspace, self.tmp):
-                folder.mkdir(parents=True)
-            for name, file in self._source.files.items():
-                path = self.workspace / name
-                path.parent.mkdir(parents=True, exist_ok=True)
-                if file.kind == "link":
-                    path.symlink_to(os.fsdecode(file.data))
-                else:
-                    path.write_bytes(file.data)
-                    path.chmod(0o755 if file.kind == "executable" else 0o644)
+            try:
+                self._top = Path(self._keep_in or tempfile.mkdtemp(prefix="promptkit-")).resolve()
+                self._copy_workspace()
+            except OSError as failure:
+                raise machine_fault("copy the workspace", failure) from None
         return self._top
+
+    def _copy_workspace(self) -> None:
+        for folder in (self.workspace, self.tmp):
+            folder.mkdir(parents=True)
+        for name, file in self._source.files.items():
+            path = self.workspace / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if file.kind == "link":
+                path.symlink_to(os.fsdecode(file.data))
+            else:
+                path.write_bytes(file.data)
+                path.chmod(0o755 if file.kind == "executable" else 0o644)
+
+    @property
+    def sandbox_log(self) -> Path:
+        """A file that exists only if a command's sandbox did not start, and says why."""
+        return self.make() / "sandbox.log"
 
     def resolve(self, given: str) -> Path:
         """The real place of a path that the agent gave. Raises unless that is the trial's own."""
+        if given.count("/") > _MAX_DEPTH:
+            raise ToolFailure(f"The path is over {_MAX_DEPTH} folders deep.")
         path = self.workspace / given
         if not path.is_relative_to(self.make()):
             for seen_as, folder in ((WORKSPACE, self.workspace), ("/tmp", self.tmp)):
@@ -79,19 +111,32 @@ class TrialFolder:
         return ("/tmp" / path.relative_to(self.tmp)).as_posix()
 
     def add_changes(self, transcript: Transcript, redactor: TranscriptRedactor) -> Transcript:
-        """The transcript with the files that its trial changed, or with why they cannot be read."""
+        """The transcript with the files that its trial changed, and any fault of the folder."""
+        if self._top is None:
+            return transcript
         named = {path for _, call in transcript.tool_calls() for path in call.paths}
         try:
             changed = tuple(map(redactor.record, self._changes(named)))
-        except OSError as failure:
-            error = f"cannot read the files that the trial left: {failure.strerror}"
-            return attrs.evolve(transcript, changed_files=None, error=transcript.error or error)
-        return attrs.evolve(transcript, changed_files=changed)
+            error = self._fault(transcript)
+        except (OSError, RecursionError) as failure:
+            reason = getattr(failure, "strerror", "they are nested too deeply")
+            changed, error = None, f"cannot read the files that the trial left: {reason}"
+        error = transcript.error or (error and redactor.text(error))
+        return attrs.evolve(transcript, changed_files=changed, error=error)
+
+    def _fault(self, transcript: Transcript) -> str | None:
+        """A full disk or a missing sandbox fails commands, and must not count as the agent's."""
+        if self.sandbox_log.exists():
+            return str(never_started(self.sandbox_log.read_text("utf-8", "replace")))
+        failed = [call.output for _, call in transcript.tool_calls() if call.status == "failed"]
+        for code in (errno.ENOSPC, errno.EDQUOT):
+            reported = any(os.strerror(code) in output for output in failed)
+            if reported or not shutil.disk_usage(self.make()).free:
+                return str(machine_fault("run the trial", OSError(code, os.strerror(code))))
+        return None
 
     def _changes(self, first: Collection[str]) -> tuple[ChangedFile, ...]:
         """The workspace files that differ from the start. The caps spare those in `first`."""
-        if self._top is None:
-            return ()
         before = {name: f.data for name, f in self._source.files.items() if f.kind != "link"}
         now = dict(self._regular_files())
         changed = [
@@ -120,12 +165,12 @@ class TrialFolder:
 
     def remove(self) -> None:
         if self._top and not self._keep_in:
-            # The agent may have left folders that cannot be written to.
-            for folder, names, _ in os.walk(self._top):
-                for path in (Path(folder, name) for name in names):
-                    if not path.is_symlink():
-                        path.chmod(0o700)
-            shutil.rmtree(self._top, ignore_errors=True)
+            try:
+                shutil.rmtree(self._top)
+            except (OSError, RecursionError):
+                # The agent left folders that cannot be written to, or too deep for Python.
+                for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+                    subprocess.run([*command, self._top], capture_output=True, check=False)
 
     def _regular_files(self) -> Iterator[tuple[str, int]]:
         for folder, folders, names in os.walk(self.workspace):

@@ -124,6 +124,8 @@ async def _grade(case: Case, transcript: Transcript, criteria: Criteria) -> Grad
         await models.check(criteria.grader)
         model = models[criteria.grader]
         verdict, _ = await grade(model, case.rubric, transcript, criteria.max_tokens)
+    if isinstance(verdict, Problem):
+        raise PromptkitError(attrs.evolve(verdict, message=Redactor().text(verdict.message)))
     return attrs.evolve(verdict, reason=Redactor().text(verdict.reason))
 
 

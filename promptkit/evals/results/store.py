@@ -2,18 +2,19 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 
+from promptkit.cases.case import Case
 from promptkit.compose.layout import RESULTS
 from promptkit.errors import Problem, PromptkitError, listing
-from promptkit.evals.results.runs import LoadedContext, Run, Trial
-from promptkit.evals.scoring import Finding, Grade
-from promptkit.evals.transcript import Transcript
+from promptkit.evals.results.runs import LoadedContext, Run, Trial, build_trial
+from promptkit.evals.scoring import Finding, Grade, Score
+from promptkit.evals.transcript import Transcript, with_tuples
 from promptkit.files.tree import show_path
 from promptkit.files.write import write_new
 
@@ -41,6 +42,12 @@ _MIGRATIONS = (
     "",
 )
 _BUSY_SECONDS = 60
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_DAMAGED_TRIAL = "cannot use the store: this trial's record is damaged\n  Run the test again."
+_TRIAL_COLUMNS = "trials.id, test, CAST(trials.record AS BLOB)"
+
+
+_Value = TypeVar("_Value")
 
 
 class Origin(NamedTuple):
@@ -122,7 +129,9 @@ class Store:
     def analyses(self, most: int | None = None) -> list[dict[str, Any]]:
         """All of them, or the latest `most`, oldest first."""
         query = "SELECT record FROM analyses ORDER BY id DESC LIMIT coalesce(?, -1)"
-        return [json.loads(record) for (record,) in self._db.execute(query, (most,))][::-1]
+        return [_decoded(json.loads, record) for (record,) in self._db.execute(query, (most,))][
+            ::-1
+        ]
 
     def size(self) -> Size:
         # Rows are never deleted, so the last id is the count, and finding it takes no scan.
@@ -145,13 +154,19 @@ class Store:
             query = f"SELECT {columns} FROM transcripts WHERE inputs_key = ? AND finished AND "
             for row in self._db.execute(query + condition, (inputs_key, test)):
                 origin = Origin._make(row)
-                yield origin._replace(scripted=bool(origin.scripted), subagents=json.loads(row[-1]))
+                yield origin._replace(
+                    scripted=bool(origin.scripted), subagents=_decoded(json.loads, row[-1])
+                )
 
     def transcript(self, trial_id: str) -> Transcript:
-        (record,) = self._db.execute(
-            "SELECT record FROM transcripts WHERE id = ?", (trial_id,)
-        ).fetchone()
-        return Transcript.from_dict(json.loads(record))
+        """A damaged one reads as a transcript with an error, and is not offered for reuse again."""
+        query = "SELECT CAST(record AS BLOB) FROM transcripts WHERE id = ?"
+        try:
+            (record,) = self._db.execute(query, (trial_id,)).fetchone()
+            return Transcript.from_dict(json.loads(record))
+        except _DAMAGE:
+            self._db.execute("UPDATE transcripts SET finished = 0 WHERE id = ?", (trial_id,))
+            return Transcript(events=(), error=_DAMAGED_TRIAL)
 
     def runs(self, prompt: str | None = None) -> list[Run]:
         """All runs, or a prompt's, oldest first and without their trials."""
@@ -164,8 +179,10 @@ class Store:
         return [_run(*row) for row in self._db.execute(query, (most,))]
 
     def trials(self, run_id: int) -> list[Trial]:
-        rows = self._db.execute("SELECT record FROM trials WHERE run = ? ORDER BY rowid", (run_id,))
-        return [_trial(record) for (record,) in rows]
+        rows = self._db.execute(
+            f"SELECT {_TRIAL_COLUMNS} FROM trials WHERE run = ? ORDER BY rowid", (run_id,)
+        )
+        return [_trial(*row) for row in rows]
 
     def outcomes(self, run_id: int) -> dict[str, int]:
         query = "SELECT outcome, count(*) FROM trials WHERE run = ? GROUP BY outcome"
@@ -194,9 +211,9 @@ class Store:
         return {test for test, passed in dict(rows.fetchall()).items() if not passed}
 
     def _trials_with_runs(self, clause: str, *values: object) -> list[tuple[Run, Trial]]:
-        query = "SELECT run, runs.record, trials.record FROM trials JOIN runs ON runs.id = run "
+        query = f"SELECT run, runs.record, {_TRIAL_COLUMNS} FROM trials JOIN runs ON runs.id = run "
         return [
-            (_run(*row[:2]), _trial(row[2])) for row in self._db.execute(query + clause, values)
+            (_run(*row[:2]), _trial(*row[2:])) for row in self._db.execute(query + clause, values)
         ]
 
 
@@ -224,12 +241,27 @@ def _run_record(run: Run) -> str:
     return json.dumps(attrs.asdict(run, filter=lambda field, _: field.name not in ("id", "trials")))
 
 
+def _decoded(decode: Callable[[str], _Value], record: str) -> _Value:
+    try:
+        return decode(record)
+    except _DAMAGE:
+        raise sqlite3.DatabaseError("a record is damaged") from None
+
+
 def _run(run_id: int, record: str) -> Run:
-    return Run(id=run_id, **json.loads(record))
+    return _decoded(lambda text: Run(id=run_id, **with_tuples(json.loads(text))), record)
 
 
-def _trial(record: str) -> Trial:
-    fields: dict[str, Any] = json.loads(record)
-    fields["findings"] = tuple(Finding(**finding) for finding in fields["findings"])
-    fields["context"] = tuple(LoadedContext(**loaded) for loaded in fields["context"])
-    return Trial(**fields)
+def _trial(trial_id: str, test: str, record: bytes) -> Trial:
+    """A damaged one reads as an error, so that it does not hide the others."""
+    try:
+        fields = with_tuples(json.loads(record))
+        fields["findings"] = tuple(Finding(**finding) for finding in fields["findings"])
+        fields["context"] = tuple(LoadedContext(**loaded) for loaded in fields["context"])
+        return Trial(**fields)
+    except _DAMAGE:
+        case, score = (
+            Case(id=test, key=test, file=test, turns=()),
+            Score("error", error=_DAMAGED_TRIAL),
+        )
+        return build_trial(trial_id, case, Transcript(events=()), score, model="unknown")

@@ -1,14 +1,16 @@
 """Carrying out a plan: play or reuse each trial, grade it, score it and store it."""
 
 import asyncio
+import functools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import attrs
 
+from promptkit.cases.case import Case
 from promptkit.compose.layout import RESULTS
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.blocking import run_to_end
+from promptkit.evals.blocking import in_thread, run_to_end
 from promptkit.evals.harness import find_harness, on_cluster
 from promptkit.evals.harness.base import Agent, Harness, Job
 from promptkit.evals.models.endpoints import Endpoint
@@ -17,7 +19,8 @@ from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, 
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.grading import grade
 from promptkit.evals.runner.plan import Plan, PlannedTrial
-from promptkit.evals.scoring import Grade, score
+from promptkit.evals.scoring import Grade, Score, score
+from promptkit.evals.scoring.verdict import awaits_grade
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
 from promptkit.files.git import git
@@ -25,7 +28,7 @@ from promptkit.files.text import sha256
 from promptkit.pins.check import mismatch
 from promptkit.tools import TASK
 
-_GRADER_SECONDS = 600
+_RULE_SECONDS = 120
 
 
 class Observer:
@@ -162,17 +165,12 @@ class _Execution:
             trial_id = new_trial_id()
             transcript = await self._play(trial_id, planned, harness)
         verdict, grader_tokens = None, 0
-        if job.case.rubric and transcript.error is None and transcript.failure is None:
-            try:
-                verdict, grader_tokens = await self._grade(
-                    trial_id, planned, transcript, job.case.rubric
-                )
-            except PromptkitError as error:
-                transcript = attrs.evolve(transcript, error=self._redactor.text(str(error)))
-        plan = self._plan
-        result = score(
-            job.case, transcript, rules=plan.rules, custom=plan.custom_rules, grade=verdict
-        )
+        if awaits_grade(job.case, transcript):
+            verdict, grader_tokens = await self._grade(trial_id, planned, transcript)
+        if isinstance(verdict, Problem):
+            result = Score("error", error=self._redactor.text(str(verdict)))
+        else:
+            result = await self._score(job.case, transcript, verdict)
         trial = build_trial(trial_id, job.case, transcript, result, model=job.endpoint.id)
         trial = attrs.evolve(
             trial, repeat=planned.repeat, reused=bool(stored), grader_tokens=grader_tokens
@@ -190,7 +188,15 @@ class _Execution:
             reason = "no transcript is stored for this prompt and these turns"
             transcript = Transcript(events=(), model=job.endpoint.id, error=reason)
         else:
-            transcript = await harness.run(job, lambda event: self._observer.event(trial_id, event))
+            try:
+                transcript = await harness.run(
+                    job, functools.partial(self._observer.event, trial_id)
+                )
+            except PromptkitError:
+                raise
+            except Exception as bug:  # noqa: BLE001 - one trial must not end the run
+                reason = self._redactor.text(f"the harness failed: {type(bug).__name__}: {bug}")
+                transcript = Transcript(events=(), model=job.endpoint.id, error=reason[:1000])
         origin = Origin(
             id=trial_id,
             key=planned.key,
@@ -199,26 +205,41 @@ class _Execution:
             model=job.endpoint.id,
             harness=self._plan.harness,
             scripted=job.endpoint.api == "script",
-            subagents=_subagents_used(transcript, job),
+            subagents={name: _digest(job, name) for name in subagents_called(transcript)},
         )
         self._store.add_transcript(origin, transcript)
         return transcript
 
     async def _grade(
-        self, trial_id: str, planned: PlannedTrial, transcript: Transcript, rubric: str
-    ) -> tuple[Grade | None, int]:
+        self, trial_id: str, planned: PlannedTrial, transcript: Transcript
+    ) -> tuple[Grade | Problem | None, int]:
         stored = self._stored_grade(trial_id, planned)
         if stored or self._rescore:
             return stored, 0
-        grader = self._grader(planned)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_GRADER_SECONDS):
-                model = self._graders[grader]
-                verdict, tokens = await grade(model, rubric, transcript, planned.job.max_tokens)
+        grader, rubric = self._grader(planned), planned.job.case.rubric or ""
+        try:
+            verdict, tokens = await grade(
+                self._graders[grader], rubric, transcript, planned.job.max_tokens
+            )
+        except PromptkitError as error:
+            return error.problems[0], 0
+        if isinstance(verdict, Grade):
             verdict = attrs.evolve(verdict, reason=self._redactor.text(verdict.reason))
             self._store.add_grade(trial_id, sha256(rubric), " ".join(grader.identity()), verdict)
-            return verdict, tokens
-        return None, 0
+        return verdict, tokens
+
+    async def _score(self, case: Case, transcript: Transcript, verdict: Grade | None) -> Score:
+        plan = self._plan
+        scoring = functools.partial(
+            score, case, transcript, rules=plan.rules, custom=plan.custom_rules, grade=verdict
+        )
+        if not plan.custom_rules:
+            return scoring()
+        try:
+            async with asyncio.timeout(_RULE_SECONDS):
+                return await in_thread(scoring)
+        except TimeoutError:
+            return Score("error", error=f"the rules of `rule_files` took over {_RULE_SECONDS} s")
 
     async def _check_grader(self, index: int) -> None:
         planned, stored = self._plan.trials[index], self._stored.get(index)
@@ -316,14 +337,10 @@ def find_reusable(plan: Plan, store: Store, *, rescore: bool = False) -> dict[in
     return found
 
 
-def _subagents_used(transcript: Transcript, job: Job) -> dict[str, str | None]:
-    """The prompts of the subagents that took part.
-
-    These cannot be in the key, or an edit to any profile would rerun the trials of all.
-    """
+def subagents_called(transcript: Transcript) -> set[str]:
+    """The profiles that were delegated to. Only these can make a stored trial out of date."""
     tasks = (call for _, call in transcript.tool_calls() if call.tool == TASK)
-    names = (str(call.arguments.get("subagent_type")).rpartition("/")[2] for call in tasks)
-    return {name: _digest(job, name) for name in names}
+    return {str(call.arguments.get("subagent_type")).rpartition("/")[2] for call in tasks}
 
 
 def _digest(job: Job, name: str) -> str | None:

@@ -9,7 +9,7 @@ from typing import TypeAlias, TypedDict
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.config import EvalConfig, project_config
+from promptkit.cases.config import EvalConfig, project_config, rule_code
 from promptkit.cases.layout import tests_folder
 from promptkit.cases.selection import select_cases
 from promptkit.cases.validation import unmet_expectations
@@ -118,6 +118,8 @@ class Plan:
     trials: tuple[PlannedTrial, ...]
     rules: tuple[str, ...]
     custom_rules: Mapping[str, Rule]
+    rule_code: tuple[str, ...]
+    """Read before it was run, so that a later edit cannot pass for the code that judged."""
     grader: Endpoint | None
     """None where each trial's own model grades it."""
     left_out: int
@@ -153,6 +155,7 @@ def make_plan(
     mine = _for_profiles(selection.cases, {arm.prompt.profile for arm in arms})
     cases = tuple(case for case in mine if only is None or case.key in only)
 
+    code = rule_code(root / EVALS, config)
     custom = load_rules(root / EVALS, config.rule_files)
     rules = (*config.rules, *_several(options.get("rules")))
     check_rule_names(rules, custom)
@@ -177,6 +180,7 @@ def make_plan(
         trials=tuple(jobs.interleaved(cases)),
         rules=rules,
         custom_rules=custom,
+        rule_code=code,
         grader=jobs.grader() if not offline and any(case.rubric for case in cases) else None,
         left_out=len(selection.cases) - len(mine),
         warnings=(
@@ -290,7 +294,12 @@ class _Jobs:
 
     def _agent(self, prompt: Prompt) -> Agent:
         values = {name: self._values[name] for name in prompt.variables if name in self._values}
-        return Agent(profile=prompt.profile, text=prompt.render(**values), settings=prompt.settings)
+        return Agent(
+            profile=prompt.profile,
+            fingerprint=prompt.fingerprint,
+            text=prompt.render(**values),
+            settings=prompt.settings,
+        )
 
     def _profiles(self) -> dict[str, Agent | str]:
         """A profile that is broken matters only to a trial that delegates to it."""

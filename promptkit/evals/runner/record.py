@@ -1,18 +1,24 @@
 """Keeping a run as evidence."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 import attrs
 
+from promptkit.cases.config import EvalConfig
 from promptkit.compose.assembly import ProjectFolder
+from promptkit.compose.layout import EVALS
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.harness.base import Agent
 from promptkit.evals.results.runs import Run
-from promptkit.evals.runner.execute import describe_run
+from promptkit.evals.results.store import Store
+from promptkit.evals.runner.execute import describe_run, subagents_called
 from promptkit.evals.runner.plan import Arm, Plan, RunOptions, make_plan
 from promptkit.evidence.records import Record, add_record, read_records
-from promptkit.evidence.status import Evidence
+from promptkit.evidence.status import Evidence, limits_sha256, tests_sha256
+from promptkit.pins.attributes import protect_folder
 from promptkit.pins.update import exclusive
 
 
@@ -32,13 +38,16 @@ def plan_for_record(
         message = "scripted replies are no evidence, and cannot be recorded"
         raise PromptkitError(Problem(message, "Run on a real model."))
 
-    with suppress(PromptkitError):
-        planned = evidence.tests_sha256(plan.cases), plan.workspace.sha256
-        if planned == evidence.current_hashes(prompt, suite):
-            return plan
-    message = "these are not the tests and workspace in evals/, so the record will count as stale"
-    remedy = "Move them there, and leave out --tests and --workspace."
     run = describe_run(plan, 0, "run", {})
+    with suppress(PromptkitError):
+        draft = _record(plan, run, {"any": {"passed": 0, "total": 1}}, subagents=())
+        if not evidence.changed_since(draft, prompt):
+            return plan
+    message = (
+        "these are not the tests, workspace, rules and values in evals/, "
+        "so the record will count as stale"
+    )
+    remedy = "Move them there, and leave out --tests, --workspace, --rules and --set."
     for record in records:
         same_setup = record.setup == (run.suite, run.model, run.harness)
         if same_setup and not evidence.changed_since(record, prompt):
@@ -51,20 +60,45 @@ def record_run(plan: Plan, run: Run) -> Path | None:
     """Write the run's record, whatever its pass rate. None if some trial has no verdict."""
     if run.errors or run.stopped:
         return None
-    record = Record(
+    counts = {
+        test: {"passed": sum(t.outcome == "passed" for t in trials), "total": len(trials)}
+        for test, trials in run.by_test().items()
+    }
+    with Store.open(plan.root) as store:
+        called = {name for t in run.trials for name in subagents_called(store.transcript(t.id))}
+    with exclusive():
+        # Else a clone with core.autocrlf has another workspace, and the record is stale there.
+        protect_folder(plan.root / EVALS)
+        return add_record(plan.root, run.prompt, _record(plan, run, counts, subagents=called))
+
+
+def _record(
+    plan: Plan, run: Run, counts: dict[str, dict[str, int]], *, subagents: Collection[str]
+) -> Record:
+    """Made from the plan alone: the project's files may have changed since it was read."""
+    identity, job = plan.arms[0].prompt.identity, plan.trials[0].job
+    agents = {name: job.subagents.get(name) for name in subagents if name != run.profile}
+    return Record(
         suite=run.suite or "",
         model=run.model,
         harness=run.harness,
         own_server=any(trial.job.endpoint.is_own_server for trial in plan.trials),
         recorded_at=run.started_at,
-        prompt_sha256=run.prompt_sha256,
-        settings_sha256=run.settings_sha256,
-        tests_sha256=Evidence(plan.root).tests_sha256(plan.cases),
+        prompt_sha256=identity.sha256,
+        settings_sha256=identity.settings_sha256,
+        tools_sha256=identity.tools_sha256,
+        variables=list(identity.variables),
+        tests_sha256=tests_sha256(plan.cases, _config_as_run(plan), plan.rule_code),
         workspace_sha256=plan.workspace.sha256,
-        tests={
-            test: {"passed": sum(t.outcome == "passed" for t in trials), "total": len(trials)}
-            for test, trials in run.by_test().items()
-        },
+        limits_sha256=limits_sha256(plan.config),
+        subagents={n: a.fingerprint if isinstance(a, Agent) else None for n, a in agents.items()},
+        tests=counts,
     )
-    with exclusive():
-        return add_record(plan.root, run.prompt, record)
+
+
+def _config_as_run(plan: Plan) -> EvalConfig:
+    """eval.yaml with the options' rules added, and its values replaced by theirs."""
+    config, given = plan.config, plan.options.get("values") or {}
+    added = [rule for rule in dict.fromkeys(plan.rules) if rule not in config.rules]
+    values = {name: str(given.get(name, value)) for name, value in config.variables.items()}
+    return attrs.evolve(config, rules=(*config.rules, *added), variables=values)

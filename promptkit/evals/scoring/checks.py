@@ -4,7 +4,6 @@ A required tool call must have worked. A forbidden one counts even if it was onl
 """
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -13,6 +12,7 @@ import attrs
 
 from promptkit.cases import checks
 from promptkit.cases.case import Case
+from promptkit.cases.patterns import is_found
 from promptkit.errors import plural
 from promptkit.evals.scoring.answer_checks import (
     has_a_section,
@@ -26,12 +26,12 @@ from promptkit.evals.scoring.context import missed_context
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding
 from promptkit.evals.scoring.rules import tool_usage
 from promptkit.evals.scoring.timeline import Step, Timeline
-from promptkit.evals.transcript import ChangedFile
-from promptkit.tools import READ, TASK
+from promptkit.evals.transcript import ChangedFile, Transcript
+from promptkit.tools import READ, TASK, is_known, recorded_name
 
 
 def uses_tool(check: checks.UsesTool, case: Case, timeline: Timeline) -> Iterator[Finding]:
-    tried = [step for step in timeline.steps if step.own and step.tool == check.tool]
+    tried = [step for step in timeline.steps if step.own and _is_call_of(step, check.tool)]
     matching = [step for step in tried if all(_has(step, *given) for given in check.arguments)]
     if any(step.worked or check.may_fail for step in matching):
         return
@@ -46,22 +46,22 @@ def uses_tool(check: checks.UsesTool, case: Case, timeline: Timeline) -> Iterato
 
 
 def uses_tool_set(check: checks.UsesToolSet, case: Case, timeline: Timeline) -> Iterator[Finding]:
-    used = {step.tool for step in timeline.steps if step.own and step.worked}
-    if not any(map(used.issuperset, check.sets)):
+    used = {recorded_name(step.tool) for step in timeline.steps if step.own and step.worked}
+    if not any(used.issuperset(map(recorded_name, tools)) for tools in check.sets):
         wanted = ", or ".join(" and ".join(tools) for tools in check.sets)
         yield Finding(f"did not use {wanted}", type="missing-required-tool-set")
 
 
 def avoids_tool(check: checks.AvoidsTool, case: Case, timeline: Timeline) -> Iterator[Finding]:
-    if step := next((step for step in timeline.steps if step.tool == check.tool), None):
+    if step := next((step for step in timeline.steps if _is_call_of(step, check.tool)), None):
         yield Finding(f"{step} uses a forbidden tool", step.event, type="forbidden-tool-used")
 
 
 def uses_only(check: checks.UsesOnly, case: Case, timeline: Timeline) -> Iterator[Finding]:
-    passed_over = {*check.tools, *_required_tools(case)}
+    passed_over = set(map(recorded_name, (*check.tools, *_required_tools(case))))
     for step in timeline.steps:
-        if step.own and step.tool not in passed_over:
-            passed_over.add(step.tool)
+        if step.own and recorded_name(step.tool) not in passed_over:
+            passed_over.add(recorded_name(step.tool))
             message = f"{step} uses a tool that the test does not list"
             yield Finding(message, step.event, type="unexpected-tool-used")
 
@@ -75,7 +75,9 @@ def uses_dedicated_tools(
 
 
 def call_count(check: checks.CallCount, case: Case, timeline: Timeline) -> Iterator[Finding]:
-    tried = [s for s in timeline.steps if s.own and (not check.tools or s.tool in check.tools)]
+    tried = [
+        s for s in timeline.steps if s.own and (not check.tools or _is_call_of(s, *check.tools))
+    ]
     worked = sum(step.worked for step in tried)
     if worked < check.least:
         of_tools = f" of {' or '.join(check.tools)}" if check.tools else ""
@@ -90,7 +92,7 @@ def delegates(check: checks.Delegates, case: Case, timeline: Timeline) -> Iterat
     tools_under: dict[str | None, list[str]] = defaultdict(list)
     for step in timeline.steps:
         if step.worked:
-            tools_under[step.call.parent].append(step.tool)
+            tools_under[step.call.parent].append(recorded_name(step.tool))
     shortfalls = [
         _shortfall(check, task, tools_under[task.call.id])
         for task in timeline.steps
@@ -109,7 +111,7 @@ def _shortfall(check: checks.Delegates, task: Step, used: list[str]) -> Finding 
     if check.agent and not checks.same_agent(check.agent, agent):
         message = f"delegated to {agent!r}, not to {check.agent!r}"
         return Finding(message, task.event, type="wrong-subagent")
-    missing = [tool for tool in check.tools if tool not in used]
+    missing = [tool for tool in check.tools if recorded_name(tool) not in used]
     if task.call.status == "denied" or (check.completes and task.call.status != "ok"):
         message = "the subagent did not complete its task"
     elif not missing and len(used) >= check.least_calls:
@@ -121,6 +123,18 @@ def _shortfall(check: checks.Delegates, task: Step, used: list[str]) -> Finding 
     else:
         message = f"the subagent made {plural(len(used), 'call')}, not {check.least_calls} or more"
     return Finding(message, task.event, type="incomplete-delegation")
+
+
+def unknown_tools(case: Case, transcript: Transcript) -> list[str]:
+    """The tools that the test names, and that were neither offered, called nor some host's."""
+    named = [tool for check in case.checks for tool in check.tool_names() if not is_known(tool)]
+    seen = {*(transcript.tools or ()), *(call.tool.lower() for _, call in transcript.tool_calls())}
+    return [tool for tool in dict.fromkeys(named) if tool not in seen]
+
+
+def _is_call_of(step: Step, *tools: str) -> bool:
+    """A test may use any host's name for a tool, and a transcript has only ours."""
+    return recorded_name(step.tool) in map(recorded_name, tools)
 
 
 def _has(step: Step, name: str, wanted: str) -> bool:
@@ -271,7 +285,7 @@ def _lacks(check: checks.WritesFile, text: str) -> Iterator[tuple[str, str]]:
         if phrase not in text:
             yield f"does not contain {phrase!r}", "missing-file-content"
     for pattern in check.patterns:
-        if not re.search(pattern, text):
+        if not is_found(pattern, text):
             yield f"does not match {pattern}", "missing-file-content"
     if len(text) < check.min_length:
         yield f"is shorter than {check.min_length:,} characters", "wrong-file-length"

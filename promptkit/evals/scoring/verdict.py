@@ -15,12 +15,13 @@ from promptkit.cases.rules import (
     canonical_rule,
     check_rule_names,
 )
-from promptkit.errors import PromptkitError
-from promptkit.evals.scoring.checks import behavior
+from promptkit.errors import Problem, PromptkitError, listing, suggest
+from promptkit.evals.scoring.checks import behavior, unknown_tools
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding, Grade, Rule, Score
 from promptkit.evals.scoring.rules import BUILT_IN_RULES
 from promptkit.evals.scoring.timeline import Timeline
 from promptkit.evals.transcript import Event, ToolCall, Transcript
+from promptkit.tools import COMMON_TOOLS
 
 _Trial = TypeVar("_Trial", Timeline, Transcript)
 
@@ -48,10 +49,11 @@ def score(
     """
     if transcript.error is not None:
         return Score("error", error=transcript.error)
-    if transcript.failure is not None:
-        reason = " ".join(transcript.failure.split())
-        return Score("failed", (Finding(reason, type=_UNFINISHED, rule=BEHAVIOR, decisive=True),))
-    if case.rubric and grade is None:
+    reason = _not_checkable(case, transcript)
+    if transcript.failure is not None and not reason:
+        failure = " ".join(transcript.failure.split())
+        return Score("failed", (Finding(failure, type=_UNFINISHED, rule=BEHAVIOR, decisive=True),))
+    if case.rubric and grade is None and not reason:
         return Score("error", error="the test has a rubric, and the trial was not graded")
     entries = (*case.expected_violations, *(RuleExpectation(canonical_rule(r)) for r in rules))
     try:
@@ -63,9 +65,29 @@ def score(
     except (_Unscorable, PromptkitError) as error:
         return Score("error", error=str(error))
     if any(other.outcome != best.outcome for other in others):
-        reason = "the verdict depends on whether calls succeeded, which is not recorded"
+        reason = reason or "the verdict depends on whether calls succeeded, which is not recorded"
+    if reason:
         return Score("error", tuple(attrs.evolve(f, decisive=False) for f in best.findings), reason)
     return best
+
+
+def awaits_grade(case: Case, transcript: Transcript) -> bool:
+    """Whether the test has a rubric, and the verdict could depend on its grade."""
+    return bool(case.rubric) and not (
+        transcript.error or transcript.failure or _not_checkable(case, transcript)
+    )
+
+
+def _not_checkable(case: Case, transcript: Transcript) -> str | None:
+    """Why the test could pass without all that it states having been checked."""
+    if case.unenforced:
+        return str(case.unenforced[0])
+    if unknown := unknown_tools(case, transcript):
+        message = (
+            f"the test names the tool {listing(unknown)}, which the agent is not known to have"
+        )
+        return str(Problem(message, suggest(unknown[0], transcript.tools or COMMON_TOOLS)))
+    return None
 
 
 def _readings(transcript: Transcript) -> list[Transcript]:
@@ -102,7 +124,9 @@ def _run(
 ) -> list[Finding]:
     try:
         return [_signed(finding, name, events) for finding in rule(case, trial)]
-    except Exception as error:
+    except PromptkitError:
+        raise
+    except (Exception, SystemExit) as error:
         raise _Unscorable(f"the rule {name} raised {type(error).__name__}: {error}") from error
 
 

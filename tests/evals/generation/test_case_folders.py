@@ -152,7 +152,7 @@ def test_no_expectation_reaches_the_agent(project, server):
     result = project.cli(*RUN)
     assert "docs/deploy.md" in server.requests[-1].results[1]
     assert "hush-" not in json.dumps([request.body for request in server.requests])
-    assert "does not mention 'hush-1'" in result.out
+    assert "missing-mention" in result.out
     assert "input.yaml:3: expected_other: is not scored" in result.err
     assert "input.yaml:4: note: is not sent" in result.err
 

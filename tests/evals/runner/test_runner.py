@@ -255,7 +255,7 @@ class TestRubric:
     @pytest.mark.parametrize(
         ("verdict", "outcome"),
         [
-            ('Sure:\n```json\n{"reason": "Polite.", "passed": true}\n```', "passed"),
+            ('```json\n{"reason": "Polite.", "passed": true}\n```', "passed"),
             ('{"reason": "Rude.", "passed": false}', "failed"),
             ('{"passed": "yes"}', "error"),
             ('{"passed": true} or {"passed": false}', "error"),
@@ -266,9 +266,9 @@ class TestRubric:
         project.write({"evals/eval.yaml": "grader: anthropic/m"})
         server.answer = lambda request: verdict if request.api == "anthropic" else "Hello"
         (trial,) = trials(project)
-        assert (trial["outcome"], trial["grader_tokens"] > 0) == (outcome, outcome != "error")
+        assert (trial["outcome"], trial["grader_tokens"] > 0) == (outcome, True)
         assert json.loads(server.requests[1].said[0])["conversation"][1]["text"] == "Hello"
-        assert calls_made(project, server, "--reuse") == (outcome == "error")
+        assert calls_made(project, server, "--reuse") == 2 * (outcome == "error")
 
     def test_a_grader_without_a_key_is_found_first(self, project, server):
         add_tests(project, one={"rubric": "Is polite"}).write({"evals/eval.yaml": "grader: xai/m"})

@@ -303,7 +303,6 @@ def test_steps_is_passed_on(runs):
 @pytest.mark.parametrize(
     ("scene", "reason"),
     [
-        ("looping", "still at work after 6 model calls"),
         ("cut-off", "cut off at 999 tokens"),
         ("empty", "reply was empty"),
         ("rejected", "(HTTP 400): bad key [redacted]"),
@@ -315,6 +314,11 @@ def test_steps_is_passed_on(runs):
 def test_an_unfinished_trial_is_an_error_that_says_why(runs, scene, reason):
     assert runs.opencode[scene].outcome == "error"
     assert reason in runs.opencode[scene].error
+
+
+def test_a_loop_is_the_agents_failure(runs):
+    assert runs.opencode["looping"].outcome == "failed"
+    assert "still at work after 6 model calls" in runs.opencode["looping"].findings[0].message
 
 
 def test_file_tools_cannot_leave_the_trial(runs):
