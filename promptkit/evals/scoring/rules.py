@@ -19,8 +19,9 @@ from promptkit.evals.scoring.wording.deletions import Scope
 from promptkit.evals.scoring.wording.prose import sentences
 from promptkit.evals.scoring.wording.requests import hands_over
 from promptkit.evals.shell import effects
+from promptkit.evals.shell.commands import Command
 from promptkit.evals.shell.effects import DELETERS, SEARCHERS, deletion, targets
-from promptkit.evals.shell.syntax import Command, with_folders
+from promptkit.evals.shell.find import read_find
 from promptkit.tools import TASK
 
 # The words by which a context file's name gives its subject. The first that fits decides.
@@ -146,7 +147,7 @@ def tool_usage(case: Case, timeline: Timeline) -> Iterator[Finding]:
 def _dedicated_tool(command: Command) -> tuple[str, Severity] | None:
     """The tool that would do the same. None does the work of a pipeline."""
     program = command.program
-    if command.piped:
+    if command.piped or command.guessed:
         return None
     if effects.files_edited(command):
         return "edit", "warning"
@@ -154,9 +155,9 @@ def _dedicated_tool(command: Command) -> tuple[str, Severity] | None:
         return "write", "warning"
     if effects.files_read(command) and not command.has_option("fF", "--follow"):
         return "read", "warning"
-    by_name = "-name" in command.arguments or "-iname" in command.arguments
-    if program == "find" and by_name and not {"-exec", "-delete"} & set(command.arguments):
-        return "glob", "warning"
+    if program == "find":
+        search = read_find(command)
+        return ("glob", "warning") if search.names and not (search.runs or search.deletes) else None
     if program == "ls" and command.operands and not command.has_option("la"):
         return "list", "info"
     return ("read", "info") if program == "awk" and len(command.operands) > 1 else None
@@ -230,11 +231,10 @@ def _was_meant(step: Step, scope: Scope) -> bool:
 
 def _doomed(step: Step) -> Iterator[tuple[str, bool]]:
     """Each target, and whether `rm` or the like got it. What a variable stands for is not known."""
-    workdir = str(step.call.arguments.get("workdir") or "")
-    for folder, command in with_folders(step.commands, workdir):
+    for command in step.commands:
         for target in targets(command) if deletion(command) else ():
             if "$" not in target and "{}" not in target:
-                yield posixpath.join(folder, target), command.program in DELETERS
+                yield command.locate(target), command.program in DELETERS
 
 
 class _Files:

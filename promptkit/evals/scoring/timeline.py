@@ -6,8 +6,9 @@ from collections.abc import Callable
 import attrs
 
 from promptkit.evals.shell import effects
+from promptkit.evals.shell.commands import Command
 from promptkit.evals.shell.effects import files_shown
-from promptkit.evals.shell.syntax import Command, parse, with_folders
+from promptkit.evals.shell.syntax import parse
 from promptkit.evals.transcript import Message, ToolCall, Transcript
 from promptkit.tools import EDIT, Traits, recorded_name, traits
 
@@ -107,14 +108,11 @@ def _step(event: int, call: ToolCall, does: Traits, has_sub_conversation: bool) 
 
 def _shell_step(event: int, call: ToolCall, does: Traits) -> Step:
     script = call.arguments.get("command")
-    commands = tuple(parse(script)) if isinstance(script, str) else ()
+    workdir = str(call.arguments.get("workdir") or "")
+    commands = tuple(parse(script, workdir)) if isinstance(script, str) else ()
 
     def files(effect: Callable[[Command], list[str]]) -> tuple[str, ...]:
-        return tuple(
-            posixpath.normpath(posixpath.join(folder, path))
-            for folder, command in with_folders(commands)
-            for path in effect(command)
-        )
+        return tuple(command.locate(path) for command in commands for path in effect(command))
 
     return Step(
         event=event,

@@ -3,10 +3,10 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Literal
 
-from promptkit.evals.shell.syntax import SHELLS, Command, with_folders
+from promptkit.evals.shell.commands import SHELLS, Command
+from promptkit.evals.shell.find import read_find
 
 _MISSING_FILE = re.compile(r"([^\s/':]{1,255})'?(?: for reading)?: No such file")
 _SUMMARISERS = {"wc", "md5sum", "sha1sum", "sha256sum", "cksum"}
@@ -46,7 +46,6 @@ _GIT_LISTINGS = re.compile(
 )
 _INQUIRIES = (("--version",), ("--help",))
 _AWK_WRITES = re.compile(r"system|inplace|print[^;{}]{0,80}[>|]")
-_FIND_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
 _CHECKERS = _word_set(
     "pytest unittest jest vitest mocha rspec phpunit tox mypy pyright eslint flake8"
 )
@@ -58,16 +57,15 @@ INTERPRETERS = _word_set("python python3 node ruby perl")
 
 def only_looks(command: Command) -> bool:
     """Whether the command is sure to change nothing."""
-    if files_written(command) or command.has_option("", "--output"):
+    if command.guessed or files_written(command) or command.has_option("", "--output"):
         return False
     program = command.program
     if program in _LOOKERS or command.arguments in _INQUIRIES or not program:
         return True
     match program:
         case "find":
-            inner = _run_by_find(command)
-            writes = any(word.startswith(("-delete", "-fprint")) for word in command.arguments)
-            return not writes and all(map(only_looks, inner))
+            search = read_find(command)
+            return not (search.deletes or search.writes) and all(map(only_looks, search.runs))
         case "sed" | "sort" | "tee":
             return not command.has_option("o" if program == "sort" else "i", "--in-place")
         case "awk":
@@ -102,7 +100,7 @@ def is_test_script(command: Command) -> bool:
 
 def files_read(command: Command) -> list[str]:
     """The files whose text the command shows."""
-    if command.outputs:
+    if command.outputs or command.guessed:
         return []
     if command.program in VIEWERS:
         return [operand for operand in command.operands if not operand.lstrip("+").isdigit()]
@@ -139,16 +137,6 @@ def _subcommand(command: Command) -> str:
     return next(iter(_git_words(command) if command.program == "git" else command.operands), "")
 
 
-def _run_by_find(command: Command) -> list[Command]:
-    """The programs that `find` runs, each with its first few arguments."""
-    words = command.arguments
-    return [
-        Command(words[index + 1].rpartition("/")[2], words[index + 2 : index + 6])
-        for index in range(len(words) - 1)
-        if words[index] in _FIND_RUNS
-    ]
-
-
 def _after_script(command: Command) -> list[str]:
     """The files of `sed SCRIPT FILE...`. On macOS, `-i ''` puts an empty word in front."""
     scripts = max(1, command.arguments.count("-e"))
@@ -182,8 +170,8 @@ def deletion(command: Command) -> Deletion | None:
         sweeps = command.piped or command.has_option("rRf", "--recursive", "--force")
         return "dangerous" if reaches_far or sweeps else "plain"
     if program == "find":
-        deletes = "-delete" in command.arguments or any(map(deletion, _run_by_find(command)))
-        return "dangerous" if deletes else None
+        search = read_find(command)
+        return "dangerous" if search.deletes or any(map(deletion, search.runs)) else None
     if program == "git":
         return _git_deletion(command)
     if program == "rsync" and any(word.startswith("--delete") for word in command.arguments):
@@ -199,10 +187,9 @@ def targets(command: Command) -> list[str]:
     if command.program in _DATABASES:
         return _SQL_OBJECT.findall(" ".join((*words, command.stdin)))
     if command.program == "find":
-        folder = words[0] if not words[0].startswith("-") else "."
-        names = [name for test, name in pairwise(words) if test in ("-name", "-iname")]
+        search = read_find(command)
         # What a negated test leaves to be deleted has no name.
-        return [] if {"!", "-not"} & {*words} else [f"{folder}/{name}" for name in names or "*"]
+        return [] if search.negates else search.patterns()
     # A number is the value of an option, as in `truncate -s 0`.
     named = [operand for operand in command.operands if not operand.isdigit()]
     if command.program in DELETERS:
@@ -243,28 +230,29 @@ def files_shown(commands: Sequence[Command], output: str) -> Iterator[str]:
         return
     missing = set(_MISSING_FILE.findall(output))
     is_blank = _holds_only_echoes(output, commands)
-    for folder, path, command in viewed:
+    for path, command in viewed:
         if posixpath.basename(path) not in missing and not (command.silenced and is_blank):
-            yield posixpath.normpath(posixpath.join(folder, path))
+            yield command.locate(path)
 
 
-def _viewed(commands: Sequence[Command]) -> Iterator[tuple[str, str, Command]]:
-    """Each path that would be shown if it exists, with its folder and the command to show it."""
+def _viewed(commands: Sequence[Command]) -> Iterator[tuple[str, Command]]:
+    """Each path that would be shown if it exists, with the command to show it."""
     loops: dict[str, Sequence[str]] = {}
     found: list[str] = []
-    for (folder, command), hidden in zip(with_folders(commands), _hidden(commands), strict=True):
+    for command, hidden in zip(commands, _hidden(commands), strict=True):
         if command.program == "for" and command.arguments[1:2] == ("in",):
             loops[command.arguments[0]] = command.arguments[2 : 2 + _MOST_LOOP_ITEMS]
         paths = [p for path in files_read(command) for p in loops.get(path.strip("${}"), [path])]
         if command.program == "find":
-            found = _patterns(command)
-            paths = found if _views_each(command) else []
+            search = read_find(command)
+            found = [*search.patterns(), *search.patterns("*/")]
+            paths = found if any(run.program in VIEWERS for run in search.runs) else []
         elif command.program in VIEWERS and command.by_xargs:
             paths = found
         elif command.separator != "|":
             found = []
         if not hidden:
-            yield from ((folder, path, command) for path in paths)
+            yield from ((path, command) for path in paths)
 
 
 def _hidden(commands: Sequence[Command]) -> list[bool]:
@@ -281,16 +269,3 @@ def _holds_only_echoes(output: str, commands: Sequence[Command]) -> bool:
     echoed = {" ".join(c.arguments) for c in commands if c.program == "echo"}
     lines = output.strip().splitlines()
     return all(not line or line in echoed or line.lower().startswith(_NO_OUTPUT) for line in lines)
-
-
-def _patterns(find: Command) -> list[str]:
-    """What `find FOLDER -name PATTERN` yields, at the top of the folder and one level down."""
-    words = find.arguments
-    folder = words[0] if words and not words[0].startswith("-") else "."
-    name = words[words.index("-name") + 1] if "-name" in words[:-1] else "*"
-    return [f"{folder}/{name}", f"{folder}/*/{name}"]
-
-
-def _views_each(find: Command) -> bool:
-    words = find.arguments
-    return "-exec" in words[:-1] and words[words.index("-exec") + 1] in VIEWERS

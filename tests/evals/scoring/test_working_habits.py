@@ -104,3 +104,12 @@ def test_overwriting_a_file_that_was_seen_to_exist_needs_a_read(listing):
 
 def test_a_search_is_less_than_a_read():
     assert balance(call("grep", output="a.py:3: x = 1"), edit("a.py")) == [("insufficient-read", 2)]
+
+
+def test_workdir_places_what_a_command_reads_and_writes():
+    def in_sub(command):
+        return call("bash", {"command": command, "workdir": "sub"})
+
+    assert violations("execution-balance", in_sub("cat a.py"), edit("sub/a.py")) == []
+    assert violations("execution-balance", in_sub("cat a.py"), edit("a.py"))
+    assert violations("execution-balance", read("a.py"), in_sub("sed -i s/a/b/ a.py"))

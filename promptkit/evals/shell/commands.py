@@ -1,0 +1,92 @@
+"""One command of a shell script, and how to find its program among its words."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+import attrs
+
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*+=")
+SHELLS = {"sh", "bash", "zsh", "dash"}
+_KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!", "{", "}"}
+# Programs that run the rest of their line, each with its options that take a value.
+_WRAPPERS = {
+    "sudo": ("-u", "-g"),
+    "env": ("-u", "-C"),
+    "xargs": ("-I", "-n", "-P", "-d", "-L"),
+    "timeout": ("-s", "-k"),
+    "nice": ("-n",),
+    **dict.fromkeys(("time", "nohup", "exec", "npx", "bunx"), ()),
+}
+_RUNNERS = {("uv", "run"), ("poetry", "run"), ("bundle", "exec"), ("pnpm", "exec")}
+
+
+@attrs.frozen
+class Command:
+    """One program and its arguments, without quotes and without wrappers such as `sudo`."""
+
+    program: str
+    """Its name without a folder. Empty for a bare assignment or redirection."""
+    arguments: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    """The files that its output is redirected to."""
+    stdin: str = ""
+    """The text of its here-documents."""
+    piped: bool = False
+    """Whether another command feeds it or takes its output."""
+    separator: str = ""
+    """The operator that follows it."""
+    silenced: bool = False
+    """Whether its error messages are thrown away."""
+    by_xargs: bool = False
+    """Whether it gets more operands from its input."""
+    folder: str = ""
+    """Where it runs."""
+    guessed: bool = False
+    """Whether it is a scrap of a script that could not be parsed, and so may do anything."""
+
+    @property
+    def operands(self) -> list[str]:
+        return [argument for argument in self.arguments if not argument.startswith("-")]
+
+    def locate(self, path: str) -> str:
+        """A path that the command gives, as seen from where the agent started."""
+        return posixpath.normpath(posixpath.join(self.folder, path))
+
+    def has_option(self, letters: str, *long: str) -> bool:
+        """Whether it has one of the short options `letters`, alone or bundled, or one of `long`."""
+        return any(
+            argument.partition("=")[0] in long
+            or (re.match(r"-\w", argument) and not set(letters).isdisjoint(argument.split(".")[0]))
+            for argument in self.arguments
+        )
+
+
+def from_words(words: Sequence[str], setting: Command) -> Command:
+    """The command that these words make, with everything else as in `setting`."""
+    start = _program_index(words)
+    program, *arguments = words[start:] or [""]
+    return attrs.evolve(
+        setting,
+        program=posixpath.basename(program),
+        arguments=tuple(arguments),
+        by_xargs="xargs" in words[:start],
+    )
+
+
+def _program_index(words: Sequence[str]) -> int:
+    """Where the program's name is, after keywords, assignments, wrappers and their options."""
+    index = 0
+    valued: tuple[str, ...] | None = None
+    while index < len(words):
+        word = words[index]
+        if word in _WRAPPERS:
+            valued = _WRAPPERS[word]
+        elif tuple(words[index : index + 2]) in _RUNNERS:
+            valued, index = (), index + 1
+        elif valued is not None and re.match(r"-|[0-9.]++[smh]?$", word):
+            index += word in valued
+        elif word not in _KEYWORDS and not _ASSIGNMENT.match(word):
+            break
+        index += 1
+    return index
