@@ -152,14 +152,15 @@ def _show(result: Comparison, plan: Plan) -> None:
 
 def _rows(result: Comparison) -> Iterator[tuple[str | int, ...]]:
     before, after = result.baseline, result.candidate
-    p_value = f"p = {result.p_value:.3f}" if result.p_value >= 0.001 else "p < 0.001"
+    p = result.p_value
+    p_value = "" if p is None else f", p = {p:.3f}" if p >= 0.001 else ", p < 0.001"
     passed = (
         f"{s.passed:,} of {s.trials - s.not_run:,} run"
         if s.not_run
         else f"{s.passed:,}/{s.trials:,} ({s.passed / s.trials:.1%})"
         for s in (before, after)
     )
-    yield "passed", *passed, f"{describe_points(result)} points, {p_value}"
+    yield "passed", *passed, f"{describe_points(result)} points{p_value}"
     if time := result.time_ms:
         seconds = (f"{ms / 1000:,.2f} s" for ms in (time.baseline, time.candidate))
         yield "time a trial", *seconds, describe_change(time)

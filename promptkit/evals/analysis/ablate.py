@@ -8,6 +8,7 @@ import attrs
 
 from promptkit.compose.assembly import open_project
 from promptkit.errors import Problem, PromptkitError, listing, plural
+from promptkit.evals.analysis.archive import Row, comparison_row, store_analysis
 from promptkit.evals.analysis.experiment import (
     Comparison,
     Labelled,
@@ -16,7 +17,6 @@ from promptkit.evals.analysis.experiment import (
     count_fresh,
     keep_apart,
     plan_arms,
-    store_analysis,
 )
 from promptkit.evals.analysis.packs import Pack, Packs, Slimmer, changed_meanwhile
 from promptkit.evals.analysis.statistics import (
@@ -160,20 +160,31 @@ class _Experiment:
         }
         droppable = [pack for pack, omission in alone.items() if omission.verdict == "drop"]
         dropped = self._drop_most(droppable) if baseline.passed and self._complete else []
-        slimmer = self._packs.slimmer(dropped) if dropped and self._complete else None
-        if slimmer:
+        slimmer = None
+        if dropped and self._complete:
+            tested = self._together[frozenset(dropped)] if dropped[1:] else alone[dropped[0]]
+            slimmer = self._packs.slimmer(dropped, tested.comparison.tokens)
             self._problems += self._packs.check_budget(slimmer)
-
-        rows = [(o.comparison, o.verdict) for o in (*alone.values(), *self._together.values())]
-        store_analysis(self._planned.plan.root, "ablate", baseline, rows)
-        return Ablation(
-            baseline=rows[0][0].baseline,
+        result = Ablation(
+            baseline=next(iter(alone.values())).comparison.baseline,
             packs=tuple(alone.values()),
             together=tuple(self._together.values()),
             untested=self._packs.untested,
             slimmer=slimmer,
             problems=tuple(dict.fromkeys(self._problems)),
         )
+        store_analysis(
+            self._planned.plan.root,
+            "ablate",
+            baseline,
+            [result.baseline, *(o.comparison.candidate for o in result.packs + result.together)],
+            [_row(o, "screen") for o in result.packs] + [_row(o, "joint") for o in result.together],
+            margin=self._planned.margin,
+            tests=len(self._planned.plan.cases),
+            problems=result.problems,
+            slimmer=slimmer,
+        )
+        return result
 
     @property
     def _complete(self) -> bool:
@@ -247,6 +258,11 @@ class _Experiment:
             verdict="drop" if comparison.ok else "keep" if lost else "inconclusive",
             comparison=comparison,
         )
+
+
+def _row(omission: Omission, role: Literal["screen", "joint"]) -> Row:
+    own = {"role": role, "verdict": omission.verdict, "packs": omission.packs}
+    return comparison_row(omission.comparison) | own | {"bytes": omission.size}
 
 
 def _conditions(plan: Plan) -> object:

@@ -6,6 +6,7 @@ import attrs
 
 from promptkit.compose.assembly import open_project
 from promptkit.errors import Problem, PromptkitError, gather
+from promptkit.evals.analysis.archive import comparison_row, store_analysis
 from promptkit.evals.analysis.experiment import (
     Comparison,
     Labelled,
@@ -15,7 +16,6 @@ from promptkit.evals.analysis.experiment import (
     keep_apart,
     models_differ,
     plan_arms,
-    store_analysis,
 )
 from promptkit.evals.analysis.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
 from promptkit.evals.runner.execute import Observer, execute
@@ -88,8 +88,18 @@ def run_comparison(
     runs = execute(plan, observer, purpose="compare", keep_workspaces=debug)
     baseline, candidate = map(Labelled, (side.label for side in planned.sides), runs)
     result = compare_runs(plan, baseline, candidate, margin=planned.margin, confidence=CONFIDENCE)
-    store_analysis(plan.root, "compare", baseline.run, [(result, result.verdict)])
-    return attrs.evolve(result, problems=(*plan.warnings, *result.problems))
+    result = attrs.evolve(result, problems=(*plan.warnings, *result.problems))
+    store_analysis(
+        plan.root,
+        "compare",
+        baseline.run,
+        [result.baseline, result.candidate],
+        [comparison_row(result)],
+        margin=result.margin,
+        tests=result.tests,
+        problems=result.problems,
+    )
+    return result
 
 
 def _planned_side(plan: Plan, arm: int, name: str) -> Side:

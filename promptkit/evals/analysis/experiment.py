@@ -1,8 +1,7 @@
-"""What comparing and ablating share: planning arms, pairing their runs, storing the result."""
+"""What comparing and ablating share: planning arms, and pairing their runs."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -10,15 +9,12 @@ import attrs
 
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.errors import Problem, plural
-from promptkit.evals.analysis.statistics import Difference, judge, ratio_interval
-from promptkit.evals.report import write_report
+from promptkit.evals.analysis.statistics import Difference, Interval, judge, ratio_interval
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.execute import find_reusable
 from promptkit.evals.runner.plan import Arm, Plan, PlannedTrial, RunOptions, make_plan
 from promptkit.files.text import sha256
-
-FORMAT_VERSION = 1
 
 
 @attrs.frozen(kw_only=True)
@@ -65,6 +61,9 @@ class Flip:
     """The passes are out of this many, the repeats that gave a result on both sides."""
     failed_trial: str
     """One that failed where the other side passed, for `promptkit eval show`."""
+    baseline_trial: str
+    candidate_trial: str
+    """That trial and its partner, by side."""
 
 
 @attrs.frozen(kw_only=True)
@@ -87,6 +86,45 @@ class Comparison(Difference):
     def complete(self) -> bool:
         """Whether every trial passed or failed."""
         return not any(side.errors or side.not_run for side in (self.baseline, self.candidate))
+
+
+@attrs.frozen(kw_only=True)
+class StoredTrials:
+    """The baseline trials that were taken from earlier runs. Times are in UTC, as ISO 8601."""
+
+    trials: int
+    oldest: str
+    newest: str
+
+
+@attrs.frozen(kw_only=True)
+class Decided(Comparison):
+    """A comparison that was run in rounds. Its verdict and interval are about these tests."""
+
+    scope: Literal["suite"] = "suite"
+    rounds: int
+    intervals: tuple[Interval, ...] = attrs.field(repr=False)
+    """After each round."""
+    broken: tuple[str, ...]
+    """Tests that the candidate was shown to break, whatever the mean says."""
+    suspects: tuple[str, ...]
+    """Tests that look broken, for which the trials ran out before that could be settled."""
+    stopped: Literal["max-trials", "token-budget", "errors"] | None
+    """Why it is unfinished. The same call then resumes it."""
+    stored: StoredTrials | None
+    independent: bool
+    """False if the trials look scripted or replayed. The verdict then has no guarantee."""
+    unseen: Difference | None
+    """The usual comparison of the same trials, which is about tasks that have no test."""
+
+    @property
+    def ok(self) -> bool:
+        return super().ok and not (self.broken or self.suspects)
+
+    @property
+    def complete(self) -> bool:
+        """Whether neither errors nor the token budget stopped it."""
+        return self.stopped in (None, "max-trials")
 
 
 class Labelled(NamedTuple):
@@ -154,17 +192,19 @@ def _side(label: str, run: Run) -> Side:
 
 
 def _flip(pairs: _Pairs) -> Flip | None:
-    lost = [after for before, after in pairs if _passed(before) and not _passed(after)]
-    gained = [before for before, after in pairs if _passed(after) and not _passed(before)]
+    lost = [pair for pair in pairs if _passed(pair[0]) > _passed(pair[1])]
+    gained = [pair for pair in pairs if _passed(pair[0]) < _passed(pair[1])]
     if len(lost) == len(gained):
         return None
-    example = max(lost, gained, key=len)[0]
+    before, after = max(lost, gained, key=len)[0]
     return Flip(
-        test=example.test,
+        test=before.test,
         baseline=sum(_passed(before) for before, _ in pairs),
         candidate=sum(_passed(after) for _, after in pairs),
         trials=len(pairs),
-        failed_trial=example.id,
+        failed_trial=(after if _passed(before) else before).id,
+        baseline_trial=before.id,
+        candidate_trial=after.id,
     )
 
 
@@ -250,42 +290,3 @@ def _one_sided_tests(plan: Plan) -> Iterator[Problem]:
                 "If that is unfair to the other side, narrow --suite, --tag or --pattern.",
                 severity="warning",
             )
-
-
-def store_analysis(
-    root: Path,
-    kind: Literal["compare", "ablate"],
-    baseline: Run,
-    rows: Sequence[tuple[Comparison, str]],
-) -> None:
-    """`rows` are comparisons against `baseline`, each with the verdict to show for it."""
-    first = rows[0][0]
-    sides = [first.baseline, *(comparison.candidate for comparison, _ in rows)]
-    analysis = {
-        "version": FORMAT_VERSION,
-        "kind": kind,
-        "started_at": baseline.started_at,
-        "profile": baseline.profile,
-        "variant": baseline.variant,
-        "baseline": first.baseline.label,
-        "model": ", ".join(dict.fromkeys(side.model for side in sides)),
-        "scripted": any(side.scripted for side in sides),
-        "margin": first.margin,
-        "confidence": first.confidence,
-        "tests": first.tests,
-        "runs": [side.run for side in sides],
-        "rows": [
-            {
-                "label": comparison.candidate.label,
-                "difference": comparison.difference,
-                "low": comparison.low,
-                "high": comparison.high,
-                "verdict": verdict,
-                "complete": comparison.complete,
-            }
-            for comparison, verdict in rows
-        ],
-    }
-    with Store.open(root) as store:
-        store.add_analysis(analysis)
-    write_report(root)

@@ -14,6 +14,7 @@ from promptkit.compose.frontmatter import require_frontmatter
 from promptkit.compose.layout import PROFILES
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.analysis.experiment import CostChange
 from promptkit.files import yaml
 from promptkit.files.overlay import OverlayTree
 
@@ -40,6 +41,14 @@ class Slimmer:
     """The whole profile, or the `compose` block that replaces the variant's."""
     sha256: str
     size: int
+    saved_bytes: int
+    """Of the text and the tool schemas, in each request."""
+    saved_tokens: int | None
+    """In a mean trial, as the model counted them. None if it gave no counts."""
+    omitted_tools: tuple[str, ...] = ()
+    tools_path: str | None = None
+    tools_json: str | None = None
+    """If tools are omitted: the file of the remaining ones, which `yaml` names."""
 
 
 class Packs:
@@ -67,10 +76,17 @@ class Packs:
             self.prompt, text=slim.text, sha256=slim.sha256, size=slim.size, parts=slim.parts
         )
 
-    def slimmer(self, packs: Collection[Pack]) -> Slimmer:
+    def slimmer(self, packs: Collection[Pack], tokens: CostChange | None) -> Slimmer:
         slim, path, text = self._assemble(packs)
-        omitted = tuple(pack.name for pack in self._all if pack in packs)
-        return Slimmer(omitted=omitted, path=path, yaml=text, sha256=slim.sha256, size=slim.size)
+        return Slimmer(
+            omitted=tuple(pack.name for pack in self._all if pack in packs),
+            path=path,
+            yaml=text,
+            sha256=slim.sha256,
+            size=slim.size,
+            saved_bytes=sum(pack.size for pack in packs),
+            saved_tokens=round(tokens.baseline - tokens.candidate) if tokens else None,
+        )
 
     def check_budget(self, slimmer: Slimmer) -> Iterator[Problem]:
         if (budget := self._profile.max_bytes) and slimmer.size > budget:

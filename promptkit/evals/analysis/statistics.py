@@ -160,8 +160,9 @@ class Difference:
     difference: float
     low: float
     high: float
-    p_value: float
-    """Two-sided, from a paired permutation test. It has no say in the verdict."""
+    p_value: float | None
+    """Two-sided, from a paired permutation test. It has no say in the verdict. None after rounds,
+    since it does not survive stopping early."""
     tests: int
     tests_needed: int | None
     """If inconclusive: about how many tests in all, behaving like these, would give a verdict."""

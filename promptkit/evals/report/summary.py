@@ -21,6 +21,7 @@ from promptkit.evals.report.standings import (
     rank_variants,
 )
 from promptkit.evals.report.window import read_window
+from promptkit.evals.results.analyses import upgraded
 from promptkit.evals.results.runs import Run
 from promptkit.evals.results.store import Size, Store
 
@@ -93,7 +94,7 @@ def summarise(store: Store) -> Report:
         rankings=[ranking for group in results for ranking in rank_variants(group, measures)],
         regressions=[found for standing in standings for found in find_regressions(standing)],
         flaky=find_flaky(runs),
-        analyses=analyses,
+        analyses=[upgraded(analysis) for analysis in analyses],
         left_out=Size(runs=size.runs - len(runs), analyses=size.analyses - len(analyses)),
     )
 

@@ -2,7 +2,7 @@
 
 import json
 
-from promptkit.evals.results.store import Store
+from promptkit.evals.report import read_report
 
 PACKS = {"a": "[a] Short.\n", "b": "[b] A little longer.\n", "c": "[c] The longest of them all.\n"}
 
@@ -37,5 +37,4 @@ def answering(decide):
 
 
 def analyses(folder):
-    with Store.open(folder.path, create=False) as store:
-        return store.analyses()
+    return read_report(folder.path).analyses

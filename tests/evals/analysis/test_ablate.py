@@ -41,6 +41,10 @@ def test_the_planted_pack_is_kept_and_the_inert_ones_are_dropped(folder, server)
         ("without a, c", "drop", 0),
     ]
     assert (stored["kind"], len(stored["runs"])) == ("ablate", 5)
+    assert [row["role"] for row in stored["rows"]] == ["screen"] * 3 + ["joint"]
+    proposal = stored["proposal"]
+    assert (proposal["omitted"], proposal["row"]) == (["a", "c"], 3)
+    assert proposal["saved_bytes"] == len(PACKS["a"] + PACKS["c"])
     assert sum(all(f"[{name}]" in r.system for name in PACKS) for r in server.requests) == 150
 
     lab.write({"profiles/main-slim.yaml": result.out[result.out.index("# Save as") :]})

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import promptkit.evals
+from promptkit.evals.results.store import Store
 
 from evals.analysis.experiments import analyses, answering, build, question
 from servers import Reply
@@ -66,10 +67,20 @@ def test_flips_and_costs_are_reported_and_stored(lab, server):
     assert (lab / "evals/results/index.html").exists()
     (stored,) = analyses(lab)
     row = {"difference": 0, "low": result.low, "high": result.high, "verdict": "inconclusive"}
-    assert stored.pop("rows") == [{"label": "lean", "complete": True} | row]
+    (kept,) = stored.pop("rows")
+    assert kept.items() >= ({"label": "lean", "complete": True, "role": "comparison"} | row).items()
+    assert kept["tokens"]["candidate"] == 100
+    for flip, outcomes in zip(kept["flipped"], ["passed failed", "failed passed"], strict=True):
+        with Store.open(lab.path) as store:
+            found = [store.find_trial(flip[f"{side}_trial"]) for side in ("baseline", "candidate")]
+        assert [run.prompt for run, _ in found] == ["main", "lean"]
+        assert [trial.outcome for _, trial in found] == outcomes.split()
     assert stored.pop("started_at").endswith("Z")
     assert stored == {
-        "version": 1,
+        "version": 2,
+        "scope": "tasks",
+        "proposal": None,
+        "problems": [],
         "kind": "compare",
         "profile": "main",
         "variant": "default",

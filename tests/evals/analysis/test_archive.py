@@ -1,0 +1,43 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import promptkit.evals
+from promptkit.evals.results.store import Store
+
+from evals.analysis.experiments import analyses, answering, build
+from servers import Reply
+
+FIXTURES = Path(__file__).parents[2] / "fixtures/analyses"
+
+
+def test_the_proposal_is_stored_with_its_saving(folder, server):
+    lab = build(folder, tests=12)
+    server.answer = answering(
+        lambda packs, n: Reply("yes" if {"a", "b"} <= packs else "no", input_tokens=40 * len(packs))
+    )
+    slimmer = promptkit.evals.ablate(root=lab.path, margin=0.4).slimmer
+    (stored,) = analyses(lab)
+    assert (slimmer.saved_bytes, slimmer.saved_tokens) == (29, 40)
+    assert (stored["proposal"]["yaml"], stored["proposal"]["saved_tokens"]) == (slimmer.yaml, 40)
+    assert stored["rows"][stored["proposal"]["row"]]["packs"] == ["c"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_version_opens_whole_with_the_keys_of_a_new_one(folder, server, version):
+    lab = build(folder, tests=1)
+    server.answer = lambda request: "yes"
+    records = json.loads((FIXTURES / f"v{version}.json").read_text())
+    with Store.open(lab.path) as store:
+        for record in records:
+            store.add_analysis(record)
+    promptkit.evals.compare("main", "lean", root=lab.path)
+    *opened, new = analyses(lab)
+    for record, found in zip(records, opened, strict=True):
+        assert found.keys() == new.keys()
+        assert found.items() >= (record | {"rows": found["rows"]}).items()
+        for row, found_row in zip(record["rows"], found["rows"], strict=True):
+            assert found_row.keys() == new["rows"][0].keys()
+            assert found_row.items() >= row.items()
+    assert [row["role"] for row in opened[1]["rows"]] == ["screen"] * 4 + ["joint"]
