@@ -1,5 +1,6 @@
 """Finding the files that git would leave out of a commit."""
 
+import posixpath
 from collections.abc import Collection
 from pathlib import Path
 
@@ -25,6 +26,15 @@ def ignoring_rules(root: Path, paths: Collection[str]) -> dict[str, str]:
         asked[as_utf8(path)]: f"{show_path(top / file)}:{line} ({pattern})"
         for file, line, pattern, path in zip(fields, fields, fields, fields, strict=False)
         if not pattern.startswith("!")
+    }
+
+
+def paths_not_ignored(root: Path, paths: Collection[str]) -> dict[str, str]:
+    """For each new file that git would ignore for its name, a free path that it would not."""
+    others = {path: "-text".join(posixpath.splitext(path)) for path in ignoring_rules(root, paths)}
+    unfit = {*paths, *ignoring_rules(root, others.values())}
+    return {
+        p: other for p, other in others.items() if not (other in unfit or (root / other).exists())
     }
 
 

@@ -12,7 +12,7 @@ import attrs
 
 from promptkit.authoring.adoption import naming
 from promptkit.authoring.adoption.outline import outline
-from promptkit.authoring.gitignore import ignored_warnings
+from promptkit.authoring.gitignore import ignored_warnings, paths_not_ignored
 from promptkit.authoring.relisting import relist
 from promptkit.authoring.same_bytes import EditableProject
 from promptkit.compose.assembly import Assembler
@@ -69,6 +69,9 @@ def split(
             continue
         swaps[part.path] = list(_section_paths(part, sections, prompt.profile, free))
         files.update(zip(swaps[part.path], (text for text, _ in sections), strict=True))
+    others = paths_not_ignored(project.root, files.keys() - swaps.keys())
+    files = {others.get(path, path): text for path, text in files.items()}
+    swaps = {old: [others.get(path, path) for path in new] for old, new in swaps.items()}
     return _rearrange(project, files, swaps, warnings, dry_run=dry_run)
 
 

@@ -72,7 +72,7 @@ class _Relisting:
                 edited = edit_yaml(text, shown, both)
                 return edited, read_profile(name, edited, shown).edits
 
-            others = [*profile.require, *filter(None, [profile.header])]
+            others = [*profile.require, *profile.optional, *filter(None, [profile.header])]
             self._packs[name] = self._settle(
                 name, path, profile.edits, (profile.packs, base), others, attempt
             )
@@ -146,7 +146,7 @@ class _Relisting:
 
     def _rename(self, values: dict[str, Any]) -> None:
         """Put its successors wherever a swapped fragment is named."""
-        for key in ("fragments", "omit", "require"):
+        for key in ("fragments", "omit", "require", "optional"):
             if values.get(key):
                 values[key] = [new for name in values[key] for new in self._successors(name)]
         inserted = [new for entry in values.get("insert") or () for new in self._inserted(entry)]

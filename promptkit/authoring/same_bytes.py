@@ -19,6 +19,12 @@ class EditableProject(ProjectFolder):
 
     def __init__(self, root: Path) -> None:
         super().__init__(RememberingTree(root), budgets=False)
+        self._prompts: dict[str, Prompt] | None = None
+
+    def prompts(self) -> dict[str, Prompt]:
+        if self._prompts is None:
+            self._prompts = super().prompts()
+        return self._prompts
 
     def edits(
         self, after: Mapping[str, Prompt], files: Mapping[str, str], removed: Collection[str]

@@ -222,3 +222,12 @@ def test_a_file_that_an_agent_may_still_read_is_not_called_redundant(folder):
 def test_line_endings_that_git_made_are_pointed_out(folder):
     folder.write({"a.md": "# A\n"}).commit().write({"a.md": "# A\r\n"})
     assert "core.autocrlf=false" in folder.ok("adopt", "a.md", "--name", "a").err
+
+
+def test_no_file_that_a_host_or_another_file_reads_is_called_redundant(folder):
+    live = ["agents/b.md", ".cursor/x/c.md", "x/CLAUDE.md", "x/d.mdc", "x/imported.md"]
+    folder.write({name: f"Text of {n}.\n" for n, name in enumerate(["a.md", "spare.md", *live])})
+    folder.write({"named.md": "---\nname: n\n---\nN\n", "notes.txt": "@x/imported.md"}).commit()
+    result = folder.ok("adopt", "a.md", "spare.md", "named.md", *live, "--name", "p")
+    assert "yours to delete: spare.md\n" in result.out
+    assert "adopt them with --each" in result.err

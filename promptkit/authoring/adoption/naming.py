@@ -12,8 +12,9 @@ SHARED = "shared"
 
 _LONGEST = 40
 _LONGEST_PROFILE = 90
-# Windows takes the first for devices. Agent hosts read the others as instructions of their own.
-_SPECIAL = re.compile(r"con|prn|aux|nul|com\d|lpt\d|agents|claude|gemini|skill")
+_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
+# Windows cannot store the first. Agent hosts would read the others as instructions of their own.
+_SPECIAL = re.compile(rf"{_DEVICES}|agents|claude|gemini|skill")
 _FILLER = re.compile(
     r"(?m)^\s*(?:```|~~~).*|https?://\S+|\b(?:a|an|the|of|to|in|on|is|are|and|this|you|your)\b",
     re.IGNORECASE,
@@ -41,9 +42,7 @@ def profile_name(path: str) -> str:
     """`claude-agents-reviewer` for `.claude/agents/reviewer.md`. A long path loses its start."""
     words = _words(str(PurePosixPath(path).with_suffix("")))
     name = "-".join(words).encode()[-_LONGEST_PROFILE:].decode(errors="ignore").lstrip("-")
-    return (
-        f"{name}-prompt" if re.fullmatch(r"con|prn|aux|nul|com\d|lpt\d", name) else name or "prompt"
-    )
+    return f"{name}-prompt" if re.fullmatch(_DEVICES, name) else name or "prompt"
 
 
 def section_name(text: str, title: str | None, *, is_first: bool, within: str | None = None) -> str:
@@ -64,7 +63,7 @@ def shared_name(text: str) -> str:
     heading = re.match(r"\s*#+ (.*)", text)
     if heading and len(_words(heading[1])) > 2:
         return _usable(_slug(heading[1]))
-    words = dict.fromkeys(_words(_FILLER.sub(" ", text[:500])))
+    words = {word: None for word in _words(_FILLER.sub(" ", text[:500])) if not word.isdigit()}
     return _usable(_slug(" ".join(words), words=6))
 
 

@@ -1,6 +1,7 @@
 """Finding paragraphs that were copied between files, and then changed in only some."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -12,6 +13,9 @@ _PHRASES = 8
 _PER_PHRASE = 8
 _CONTEXT = 3
 _LONGEST_EXCERPT = 70
+# In Thai, Japanese and Chinese, which have no spaces, each character counts as a word.
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 
 
 def group_alike(paragraphs: Iterable[str]) -> list[list[str]]:
@@ -40,20 +44,25 @@ def group_alike(paragraphs: Iterable[str]) -> list[list[str]]:
     return list(groups.values())
 
 
+def has_same_words(paragraph: str, other: str) -> bool:
+    return paragraph.split() == other.split()
+
+
 def excerpt(paragraph: str, other: str) -> str:
     """The words of `paragraph` from just before it first differs from `other`."""
-    words = _words(paragraph)
-    pairs = enumerate(zip(words, _words(other), strict=False))
-    same = next((at for at, (a, b) in pairs if a != b), min(len(words), len(_words(other))))
+    if has_same_words(paragraph, other):
+        return "(the same words, with other indentation or line breaks)"
+    words, others = _words(paragraph), _words(other)
+    pairs = enumerate(zip(words, others, strict=False))
+    same = next((at for at, (a, b) in pairs if a != b), min(len(words), len(others)))
     start = max(same - _CONTEXT, 0)
-    text = ("" if len(words) > len(paragraph.split()) else " ").join(words[start:])
+    offset = [word.start() for word in _WORD.finditer(paragraph)][start]
+    text = " ".join(paragraph[offset:].split())
     return "..." * bool(start) + text[:_LONGEST_EXCERPT] + "..." * (len(text) > _LONGEST_EXCERPT)
 
 
 def _words(paragraph: str) -> list[str]:
-    """In a script that is written without spaces, each character counts as a word."""
-    words = paragraph.split()
-    return words if paragraph.isascii() or len(words) * 20 > len(paragraph) else [*"".join(words)]
+    return paragraph.split() if paragraph.isascii() else _WORD.findall(paragraph)
 
 
 def _alike(words: Sequence[int], others: Sequence[int]) -> bool:

@@ -28,7 +28,7 @@ _NESTING = [
     )
 ]
 # A rule of box-drawing characters is long in bytes, and says nothing.
-_HAS_WORDS = re.compile(r"(?:\W*+\w){30}")
+_HAS_WORDS = re.compile(r"(?:\W*+\w){40}")
 
 _Span = tuple[int, int]
 
@@ -63,7 +63,11 @@ class Paragraphs:
 
     def innermost(self) -> dict[str, list[Occurrence]]:
         """Each paragraph that holds no other long one, with its places."""
-        return {text: places for text, places in self._places.items() if not self._inner[text]}
+        return {
+            text: places
+            for text, places in self._places.items()
+            if not self._inner[text] and _HAS_WORDS.match(text)
+        }
 
     def cut(self) -> list[list[Stretch]]:
         """Each text as stretches that join to it. Settled texts are cut only for a new one."""

@@ -10,7 +10,7 @@ from promptkit.authoring.adoption.sources import PromptSource
 from promptkit.authoring.gitignore import ignored_warnings
 from promptkit.authoring.same_bytes import EditableProject
 from promptkit.compose.assembly import Assembler
-from promptkit.compose.layout import NoProject, find_root, named_root
+from promptkit.compose.layout import LOCKFILE, NoProject, find_root, named_root
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.compose.settings import VARIANT_KEYS
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
@@ -125,7 +125,7 @@ class Proposal(NamedTuple):
             ),
             warnings=(
                 *(warning for source in sources for warning in source.uncovered()),
-                *ignored_warnings(self.project.root, self.files),
+                *ignored_warnings(self.project.root, [*self.files, LOCKFILE]),
             ),
         )
 
@@ -190,5 +190,5 @@ def _fragile_notes(fragments: Mapping[str, str]) -> Iterator[str]:
         count = fragile[0] if len(fragile) == 1 else plural(len(fragile), "fragment")
         yield (
             f"To keep every byte, {count} must end in a blank line or without a newline. "
-            "An editor that tidies that changes the prompt, and the pin will say so."
+            "Tidying that changes the prompt, so keep end-of-file-fixer off fragments/."
         )

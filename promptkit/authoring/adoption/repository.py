@@ -9,20 +9,20 @@ from typing import Any
 import attrs
 
 from promptkit.authoring.adoption import naming
-from promptkit.authoring.adoption.near_copies import excerpt, group_alike
+from promptkit.authoring.adoption.near_copies import excerpt, group_alike, has_same_words
 from promptkit.authoring.adoption.originals import find_files
 from promptkit.authoring.adoption.paragraphs import Occurrence, Paragraphs, Stretch
 from promptkit.authoring.adoption.proposal import Proposal, export_entry, refuse_fragment_count
 from promptkit.authoring.adoption.report import Adoption, NearCopy, Wording
 from promptkit.authoring.adoption.sources import PromptSource
-from promptkit.authoring.gitignore import ignoring_rules
+from promptkit.authoring.gitignore import paths_not_ignored
 from promptkit.authoring.linting.prompt_rules import Text, check_characters, check_text
 from promptkit.authoring.relisting import relist
 from promptkit.authoring.same_bytes import EditableProject
 from promptkit.authoring.yaml_editing import edit_yaml
 from promptkit.compose.layout import FRAGMENTS, PROFILES, without_suffix
 from promptkit.compose.prompt import Part
-from promptkit.errors import Problem, PromptkitError
+from promptkit.errors import MAX_PROBLEMS, Problem, PromptkitError, listing
 from promptkit.files import yaml
 from promptkit.files.overlay import OverlayTree
 from promptkit.files.text import line_at
@@ -36,7 +36,7 @@ def adopt_each(project: EditableProject, paths: Sequence[Path], *, dry_run: bool
     found = find_files(paths, project.root, export_targets(project, project.root))
     if not found.new and not found.already_adopted:
         nothing = Problem("found no Markdown file to adopt", "Name a folder of .md or .mdc files.")
-        raise PromptkitError(*found.skipped, nothing)
+        raise PromptkitError(*found.skipped[: MAX_PROBLEMS - 2], nothing)
     layout = _Layout(project, found.new)
     result = layout.proposal().carry_out(dry_run=dry_run)
     return attrs.evolve(
@@ -60,11 +60,15 @@ class _Layout:
         self._exports = list(sources)
         profiles = naming.Names((*project.profile_names, naming.SHARED))
         self._sources = {profiles.claim(naming.profile_name(p)): s for p, s in sources.items()}
-        self._earlier = _adopted_fragments(project) if sources else []
-        texts = [*(part.text for part in self._earlier), *(s.body for s in sources.values())]
-        self._paragraphs = Paragraphs(texts, settled=len(self._earlier))
-
-        rows = self._paragraphs.cut()
+        self._cuttable = _laid_out_by_adopt(project)
+        self._earlier = _reusable(project) if sources else []
+        while True:
+            texts = [*(part.text for part in self._earlier), *(s.body for s in sources.values())]
+            self._paragraphs = Paragraphs(texts, settled=len(self._earlier))
+            rows = self._paragraphs.cut()
+            if not (unfit := self._must_stay_apart(rows)):
+                break
+            self._earlier = [part for part in self._earlier if part not in unfit]
         self._old_rows = dict(zip(self._earlier, rows, strict=False))
         self._new_rows = dict(zip(self._sources, rows[len(self._earlier) :], strict=True))
         self._headers = {name: Stretch(s.block) for name, s in self._sources.items() if s.block}
@@ -94,13 +98,15 @@ class _Layout:
         return Proposal(self._project, self._sources, files, self._exports, removed)
 
     def near_copies(self) -> tuple[NearCopy, ...]:
-        """Those that a new file has a part in, the most widespread first."""
+        """Those that a new file has a part in, the most widespread changes of words first."""
         places = self._paragraphs.innermost()
         found = []
         for first, *others in group_alike(sorted(places, key=lambda text: -len(places[text]))):
+            others.sort(key=partial(has_same_words, first))
             holders = {place.text for text in (first, *others) for place in places[text]}
             if len(holders) > 1 and max(holders) >= len(self._earlier):
-                found.append((len(holders), [first, *others]))
+                rank = has_same_words(first, others[0]), -len(holders)
+                found.append((rank, [first, *others]))
         sources = list(self._sources.values())
 
         def show(place: Occurrence) -> str:
@@ -121,19 +127,25 @@ class _Layout:
                     for text in group
                 )
             )
-            for _, group in sorted(found, key=lambda entry: -entry[0])
+            for _, group in sorted(found, key=lambda entry: entry[0])
         )
 
+    def _must_stay_apart(self, rows: Sequence[list[Stretch]]) -> set[Part]:
+        """A fragment that people arranged can be used whole, and is never cut or merged."""
+        arranged = [
+            (p, row) for p, row in zip(self._earlier, rows, strict=False) if p not in self._cuttable
+        ]
+        holders = {row[0]: part for part, row in arranged}
+        return {part for part, row in arranged if len(row) > 1 or holders[row[0]] is not part}
+
     def _name_stretches(self) -> dict[Stretch, str]:
-        """A name for each. Where an earlier fragment is cut, its longest stretch keeps its name."""
-        names: dict[Stretch, str] = {}
+        """A name for each. Where an earlier fragment is cut, its main stretch keeps its name."""
+        names = {row[0]: p.name for p, row in self._old_rows.items() if p not in self._cuttable}
         for part, row in self._old_rows.items():
-            is_shared = posixpath.dirname(part.name) == naming.SHARED
+            is_shared = part.name.startswith(f"{naming.SHARED}/")
             heirs = [s for s in row if s not in names and (is_shared or not s.shared)]
-            if heirs:
-                names[max(heirs, key=lambda stretch: (stretch.shared, len(stretch.text)))] = (
-                    part.name
-                )
+            if heirs and not (row[1:] and posixpath.basename(part.name) == naming.BODY):
+                names[max(heirs, key=lambda s: (s.shared, len(s.text)))] = part.name
         wanted = {stretch: f"{name}/{naming.HEADER}" for name, stretch in self._headers.items()}
         folders = [posixpath.dirname(part.name) for part in self._old_rows]
         rows = [*self._old_rows.values(), *self._new_rows.values()]
@@ -161,19 +173,12 @@ class _Layout:
         }
         free = naming.Names(taken)
         names = {stretch: free.claim(name) for stretch, name in wanted.items()}
-        ignored = ignoring_rules(self._project.root, [*map(_path, names.values())])
-        others = {
-            s: free.claim(f"{name}-text") for s, name in names.items() if _path(name) in ignored
-        }
-        also_ignored = ignoring_rules(self._project.root, [*map(_path, others.values())])
-        for stretch, other in others.items():
-            if _path(other) not in also_ignored:
-                path = _path(names[stretch])
-                self.notes.append(
-                    f"git ignores {path}, because of {ignored[path]}, so it is {other} instead."
-                )
-                names[stretch] = other
-        return names
+        others = paths_not_ignored(self._project.root, [*map(_path, names.values())])
+        if others:
+            self.notes.append(
+                f"git would ignore {listing(others)}, so -text was added to the name."
+            )
+        return {s: f"{name}-text" if _path(name) in others else name for s, name in names.items()}
 
     def _profile(self, name: str, export: str, never_default: bool) -> str:
         source, row = self._sources[name], self._new_rows[name]
@@ -212,20 +217,21 @@ class _Layout:
         return not is_marked and 1 in (candidates, candidates + len(self._sources))
 
 
-def _adopted_fragments(project: EditableProject) -> list[Part]:
-    """Those that lie where `adopt` puts them. Fragments that people arranged are never cut."""
+def _reusable(project: EditableProject) -> list[Part]:
+    parts = (part for prompt in project.prompts().values() for part in prompt.parts)
+    return [part for part in dict.fromkeys(parts) if part.path == _path(part.name)]
+
+
+def _laid_out_by_adopt(project: EditableProject) -> set[Part]:
+    """The fragments of exported profiles that lie in shared/, or in the profile's own folder."""
     prompts = project.prompts().values()
-    optional = {part for prompt in prompts if prompt.optional for part in prompt.parts}
-    return list(
-        dict.fromkeys(
-            part
-            for prompt in prompts
-            if project.as_written(prompt.profile).exports and not prompt.variables
-            for part in prompt.parts
-            if posixpath.dirname(part.name) in (naming.SHARED, prompt.profile)
-            if part.path == _path(part.name) and part not in optional
-        )
-    )
+    return {
+        part
+        for prompt in prompts
+        if project.as_written(prompt.profile).exports
+        for part in prompt.parts
+        if part.name.startswith((f"{naming.SHARED}/", f"{prompt.profile}/"))
+    } - {part for p in prompts if p.optional or p.variables for part in p.parts}
 
 
 def _wanted_name(stretch: Stretch, row: Sequence[Stretch], folder: str) -> str:
@@ -242,7 +248,9 @@ def _allow(rows: Sequence[Sequence[Stretch]], profile: dict[str, Any]) -> None:
     """Add the keys without which a profile of these stretches is refused, or warned of."""
     if any(len({*row}) < len(row) for row in rows) and not profile.get("allow_repeats"):
         profile["allow_repeats"] = True
-    codes = {f.code for row in rows for stretch in row for f in check_text(Text(stretch.text, ""))}
+    texts = (stretch.text for row in rows for stretch in row)
+    ends = (Text(text[max(len(text.rstrip()) - 1, 0) :], "") for text in texts)
+    codes = {found.code for end in ends for found in check_text(end)}
     ignored = list(profile.get("lint_ignore") or ())
     if added := [code for code in _CAUSED_BY_CUTS if code in codes and code not in ignored]:
         profile["lint_ignore"] = ignored + added
