@@ -5,6 +5,19 @@ from promptkit.authoring.adoption.adopt import adopt
 from promptkit.authoring.costs import stats
 from promptkit.authoring.diffing import diff, diff_between
 from promptkit.authoring.linting.lint import lint
+from promptkit.authoring.packs import add_pack, list_packs, update_packs
 from promptkit.authoring.rearranging import mv, split
 
-__all__ = ["absorb", "adopt", "diff", "diff_between", "lint", "mv", "split", "stats"]
+__all__ = [
+    "absorb",
+    "add_pack",
+    "adopt",
+    "diff",
+    "diff_between",
+    "lint",
+    "list_packs",
+    "mv",
+    "split",
+    "stats",
+    "update_packs",
+]

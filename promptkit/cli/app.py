@@ -24,9 +24,11 @@ _COMMANDS = {
     "mv": "rearrange",
     "pin": "pin",
     "variant": "variant",
+    "pack": "pack",
     "diff": "diff",
     "stats": "stats",
     "lint": "lint",
+    "schema": "schema",
     "builtins": "builtins",
 }
 _EVAL_COMMANDS = {

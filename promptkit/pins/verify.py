@@ -13,6 +13,7 @@ from promptkit.pins.drift import Drift, find_drift
 from promptkit.pins.explain import Cause, explain
 from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import inspect_exports
+from promptkit.pins.installed import pack_problems
 from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
 
 _SHOWN = 30
@@ -89,6 +90,7 @@ def verify(tree: Tree, root: Path | None) -> Verification:
 
     problems = [export_problem(file, project) for file in exports if file.state != "current"]
     problems += project.orphaned_variants()
+    problems += pack_problems(tree)
     if found is None and prompts:
         remedy = "Restore it, if the project had one."
         problems.insert(0, Problem("there is no lockfile", remedy, file=tree.show(LOCKFILE)))

@@ -14,6 +14,7 @@ from promptkit.errors import Problem, PromptkitError, listing, suggest
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.tree import DiskTree
 from promptkit.pins.exports import inspect_exports
+from promptkit.pins.installed import read_packs
 
 _IGNORABLE = [code for code in SEVERITIES if code != "invalid"]
 
@@ -85,8 +86,9 @@ def _unknown_codes(profile: Profile) -> Iterator[LintFinding]:
 def _unused_fragments(
     project: Assembler, tree: DiskTree, used: Iterable[str]
 ) -> Iterator[LintFinding]:
-    """A file that a prompt reaches through a link is used."""
-    listed = {*used, f"{FRAGMENTS}/README.md"}
+    """A file that a prompt reaches through a link is used. An installed pack is kept whole."""
+    installed = (f"{pack.folder}/{file}" for pack in read_packs(tree) for file in pack.files)
+    listed = {*used, *installed, f"{FRAGMENTS}/README.md"}
     reached = set(map(tree.real_path, listed))
     for path in {f"{FRAGMENTS}/{file}" for file in project.fragments.walk()} - listed:
         if tree.real_path(path) not in reached:

@@ -1,0 +1,114 @@
+"""`promptkit pack add`, `update` and `list`."""
+
+import textwrap
+from typing import Annotated
+
+import typer
+
+from promptkit.authoring.packs import PackUpdate, add_pack, list_packs, update_packs
+from promptkit.cli import output
+from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
+from promptkit.errors import listing, plural
+
+app = new_app()
+pack = new_group(app, "pack", "Take packs from other git repositories.")
+
+_DryRun = Annotated[bool, typer.Option("--dry-run", help="Fetch and report; write nothing.")]
+_NO_PACKS = "No pack is installed. Add one with `promptkit pack add URL`."
+
+
+@pack.command()
+def add(
+    url: Annotated[str, typer.Argument(metavar="URL", help="As for `git clone`.")],
+    ref: Annotated[
+        str | None,
+        typer.Option("--ref", metavar="REF", help="A branch, tag or commit. Else the default."),
+    ] = None,
+    path: Annotated[str, typer.Option(metavar="DIR", help="The folder to copy. Else all.")] = "",
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Copy to fragments/NAME/. Else DIR's name."),
+    ] = None,
+    dry_run: _DryRun = False,
+    root: RootOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Copy a folder of another repository into fragments/, and record its source."""
+    result = add_pack(url, ref=ref, path=path, name=name, dry_run=dry_run, root=root)
+    if json:
+        output.show_json(result)
+        return
+    added = result.pack
+    output.show(
+        f"{'Would add' if dry_run else 'Added'} {added.name} from {added.url} "
+        f"at {added.commit:.12}: {plural(len(added.files), 'file')} in fragments/{added.name}/"
+    )
+    output.show(f"  {listing(added.files, most=20)}")
+    if result.skipped:
+        output.show(f"Not copied: {listing(result.skipped)}")
+    if result.prompts:
+        output.show(f"It reaches {listing(result.prompts, most=50)}.")
+    output.report(result.warnings, root)
+    if not dry_run:
+        first = "Read it" if result.prompts else "Read it, list it in a profile"
+        output.say(f"No pin moved. {first}, then run `promptkit pin update`.", root)
+
+
+@pack.command()
+def update(
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Else every pack.")] = None,
+    ref: Annotated[
+        str | None,
+        typer.Option("--ref", metavar="REF", help="Follow this branch, tag or commit from now on."),
+    ] = None,
+    dry_run: _DryRun = False,
+    root: RootOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Fetch packs again, and show what changed and which prompts it reaches."""
+    results = update_packs(name, ref=ref, dry_run=dry_run, root=root)
+    if json:
+        output.show_json({"packs": results})
+        return
+    for result in results:
+        _show_update(result)
+        output.report(result.warnings, root)
+    if not results:
+        output.say(_NO_PACKS, root)
+    elif dry_run:
+        output.say("Nothing was written.")
+    elif any(result.prompts for result in results):
+        output.say("No pin moved. To approve this, run `promptkit pin update`.", root)
+
+
+def _show_update(result: PackUpdate) -> None:
+    name, commit = result.pack.name, f"{result.pack.commit:.12}"
+    at = result.pack.ref or "the default branch"
+    if result.old_commit != result.pack.commit:
+        commit = f"{result.old_commit!s:.12} -> {commit}"
+    if not result.changes:
+        output.show(f"{name}: {commit} ({at}), no file changed")
+        return
+    output.show(f"{name}: {commit} ({at}), {plural(len(result.changes), 'file')} changed\n")
+    for change in result.changes:
+        details = "".join(f"{note}\n" for note in change.notes) + change.diff
+        title = f"{name}/{change.path} was {change.state}"
+        output.show_report(f"{title}\n{textwrap.indent(details, '  ')}")
+    output.show(f"It reaches {listing(result.prompts, most=50) or 'no prompt'}.")
+
+
+@pack.command("list")
+def list_(root: RootOption = None, json: JsonOption = False) -> None:
+    """List the installed packs, with their sources and local edits."""
+    packs = list_packs(root=root)
+    if json:
+        output.show_json({"packs": packs})
+    elif not packs:
+        output.say(_NO_PACKS, root)
+    else:
+        rows = (
+            (p.name, p.url, p.path or ".", p.ref or "-", p.commit[:12], len(p.files), edits or "-")
+            for p in packs
+            for edits in [listing(p.edited, most=3)]
+        )
+        output.show_table(("PACK", "URL", "PATH", "REF", "COMMIT", ">FILES", "EDITED"), rows)

@@ -1,0 +1,144 @@
+"""The records of packs from other repositories, and the offline check of their files."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from promptkit.compose.fragments import MAX_FOLDER_DEPTH
+from promptkit.compose.layout import FRAGMENTS, PINS, without_suffix
+from promptkit.errors import Problem, gather
+from promptkit.files.text import BOM, CONFLICT_MARKER, sha256
+from promptkit.files.tree import Tree
+
+FORMAT_VERSION = 1
+
+_RECORDS = f"{PINS}/packs"
+_PLAIN_NAME = r'[^./\\:*?"<>|\x00-\x1f\x7f\ud800-\udfff][^/\\:*?"<>|\x00-\x1f\x7f\ud800-\udfff]*'
+_COPIED = r"(?i).+\.(md|txt|json)|LICEN[CS]E|NOTICE|COPYING"
+
+
+class PackRecord(NamedTuple):
+    """Where the files in `fragments/NAME/` came from, and what they were."""
+
+    name: str
+    url: str
+    ref: str | None
+    """None for the repository's default branch."""
+    path: str
+    """The folder in that repository; empty for its top."""
+    commit: str
+    files: dict[str, str]
+    """Each file's sha256, by its path from the pack's folder."""
+
+    @property
+    def folder(self) -> str:
+        return f"{FRAGMENTS}/{self.name}"
+
+    def dumps(self) -> str:
+        document = self._asdict() | {"version": FORMAT_VERSION}
+        del document["name"]
+        return json.dumps(document, indent=2, sort_keys=True) + "\n"
+
+
+def record_path(name: str) -> str:
+    return f"{_RECORDS}/{name}.json"
+
+
+def is_plain_path(path: str) -> bool:
+    """Whether `path` stays inside its folder on every system, and has no hidden part."""
+    names = path.split("/")
+    return len(names) <= MAX_FOLDER_DEPTH and all(re.fullmatch(_PLAIN_NAME, n) for n in names)
+
+
+def is_pack_file(path: str) -> bool:
+    """Whether a pack takes this file along: a fragment, tool definitions or a licence."""
+    names = path.split("/")
+    return not any(n.startswith(".") for n in names) and bool(re.fullmatch(_COPIED, names[-1]))
+
+
+def files_below(tree: Tree, folder: str, depth: int = 0) -> Iterator[str]:
+    """The files of a pack's kinds below `folder`, by their paths from it."""
+    for name, is_folder in sorted(tree.entries(folder).items()):
+        if not is_folder and is_pack_file(name):
+            yield name
+        elif is_folder and not name.startswith(".") and depth < MAX_FOLDER_DEPTH:
+            below = files_below(tree, f"{folder}/{name}", depth + 1)
+            yield from (f"{name}/{file}" for file in below)
+
+
+def read_packs(tree: Tree) -> list[PackRecord]:
+    """Every installed pack, by name."""
+    names = (file[:-5] for file in files_below(tree, _RECORDS) if file.endswith(".json"))
+    return gather(lambda name: _read_record(tree, name), sorted(names))
+
+
+def _read_record(tree: Tree, name: str) -> PackRecord:
+    file = record_path(name)
+    text = tree.text(file).removeprefix(BOM)
+    remedy = "Restore it from git, or delete it and run `promptkit pack add` again."
+    if re.search(CONFLICT_MARKER, text):
+        remedy = f"Take one side of it and of {FRAGMENTS}/{name}/, then `promptkit pack update`."
+        raise tree.error(file, "has merge-conflict markers", remedy)
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise tree.error(file, f"damaged: not JSON ({error})", remedy) from None
+    match document:
+        case {"version": int(version)} if version > FORMAT_VERSION:
+            message = f"has format version {version}; this promptkit reads up to {FORMAT_VERSION}"
+            raise tree.error(file, message, "Upgrade promptkit: a newer release wrote this file.")
+        case {
+            "version": 1,
+            "url": str(url),
+            "ref": str() | None as ref,
+            "path": str(path),
+            "commit": str(commit),
+            "files": dict(files),
+        }:
+            for entry, digest in files.items():
+                if not (is_plain_path(entry) and re.fullmatch("[0-9a-f]{64}", str(digest))):
+                    raise tree.error(file, f"damaged: the entry {entry!r} is not valid", remedy)
+            return PackRecord(name, url, ref, path, commit, files)
+    message = "damaged: it needs a valid version, url, ref, path, commit and files"
+    raise tree.error(file, message, remedy)
+
+
+def read_folder(tree: Tree, pack: PackRecord) -> dict[str, bytes]:
+    """What the pack's folder holds now."""
+    found = ((file, tree.read(f"{pack.folder}/{file}")) for file in files_below(tree, pack.folder))
+    return {file: data for file, data in found if data is not None}
+
+
+def local_edits(tree: Tree, pack: PackRecord, found: dict[str, bytes]) -> dict[str, Problem]:
+    """A problem for each file in `found` that differs from the record, and for each one missing."""
+    edits = {}
+    source = f"the pack {pack.name}, which comes from {pack.url}"
+    restore = "restore the file from git or with `promptkit pack update`"
+    for file in sorted(found.keys() | pack.files.keys()):
+        fragment = f"{pack.name}/{without_suffix(file)}"
+        if file not in pack.files:
+            message = f"was added to {source}"
+            remedy = f"Move it out of {pack.folder}/, and `insert` it in a profile."
+        elif file not in found:
+            message = f"is missing from {source}"
+            remedy = f"To do without it, write `omit: [{fragment}]` in a profile; {restore}."
+        elif sha256(found[file]) == pack.files[file]:
+            continue
+        elif sha256(found[file].replace(b"\r\n", b"\n")) == pack.files[file]:
+            message = f"has CRLF line endings here, and LF in {source}"
+            remedy = "Run `promptkit init --bare` to stop git converting them, and restore it."
+        else:
+            message = f"was edited here, but belongs to {source}"
+            remedy = (
+                f"Move your version out of {pack.folder}/, write `replace: {{{fragment}: YOURS}}` "
+                f"in a profile, and {restore}."
+            )
+        edits[file] = Problem(message, remedy, file=tree.show(f"{pack.folder}/{file}"))
+    return edits
+
+
+def pack_problems(tree: Tree) -> Iterator[Problem]:
+    """Every local edit of an installed pack."""
+    for pack in read_packs(tree):
+        yield from local_edits(tree, pack, read_folder(tree, pack)).values()
