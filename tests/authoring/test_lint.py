@@ -4,6 +4,7 @@ import pytest
 
 from promptkit import authoring
 from promptkit.authoring.linting.codes import SEVERITIES
+from promptkit.pins.attributes import _GIT_REASON
 
 from support import CHECKOUT
 
@@ -18,7 +19,91 @@ def variant(body, keys="", name="v"):
     return {f"profiles/qa/{name}.md": f"---\n{frontmatter}---\n{body}"}
 
 
+def exporting(path, header=None, body="Be brief.\n"):
+    profile = f"fragments: [own]\nexports: [{{path: {path}, format: agent}}]\n"
+    files = {"fragments/own.md": body, "profiles/own.yaml": profile}
+    if header is not None:
+        files |= {"fragments/h.md": f"---\n{header}\n---\n"}
+        files["profiles/own.yaml"] += "header: h\n"
+    return files
+
+
+def line(size):
+    return "x" * (size - 1) + "\n"
+
+
+AGENT, SKILL, NAMED = ".claude/agents/a.md", "skills/a/SKILL.md", "name: a\ndescription: "
+LONG = "Ask before you drop a table. " * 8
+IMPORTED = {"docs/rules.md": "Never push.\n", "Makefile": "all:\n"}
+
 CASES = [
+    (
+        "copied-paragraph",
+        {GUARD: f"\n{LONG}\n"} | exporting("A.md", body=LONG.replace(". ", ".\n")),
+        variant(f"{LONG}\n") | variant(f"W\n\n{LONG}\n", name="w"),
+    ),
+    *(
+        ("host-size-limit", *(exporting(path, header, line(most + n)) for n in (1, 0)))
+        for path, header, most in (
+            ("AGENTS.md", None, 32_768),
+            (".windsurf/rules/a.md", None, 12_000),
+            (".github/agents/a.agent.md", "description: d", 30_000),
+        )
+    ),
+    (
+        "host-size-limit",
+        exporting("app/AGENTS.md", body=line(20_000)) | {"AGENTS.md": line(20_000)},
+        exporting("app/AGENTS.md", body=line(20_000)) | {"lib/AGENTS.md": line(20_000)},
+    ),
+    ("host-size-limit", *(exporting(SKILL, NAMED + "d" * size) for size in (1_025, 1_024))),
+    (
+        "unpinned-import",
+        IMPORTED | exporting("CLAUDE.md", body="See **@docs/rules.md**.\n"),
+        IMPORTED | exporting("CLAUDE.md", body="`@docs/rules.md`\n\n```\n@docs/rules.md\n```\n"),
+    ),
+    (
+        "unpinned-import",
+        IMPORTED | exporting("GEMINI.md", body="@Makefile\n"),
+        IMPORTED | exporting("GEMINI.md", body="Ask @team or a@docs/rules.md about @types/node.\n"),
+    ),
+    (
+        "unpinned-import",
+        *(
+            exporting("CLAUDE.md", body="@base.md\n")
+            | {QA: "fragments: [b]\nexports: [{path: base.md}]", "fragments/b.md": text}
+            for text in ("@~/mine.md\n", "@CLAUDE.md\n")
+        ),
+    ),
+    ("missing-setting", exporting(AGENT, "description: d"), exporting(AGENT, NAMED + "d")),
+    ("missing-setting", exporting(SKILL), exporting(".opencode/agent/a.md", "mode: all")),
+    ("invalid-frontmatter", exporting(AGENT, NAMED + "a: b"), exporting(AGENT, NAMED + "'a: b'")),
+    ("invalid-frontmatter", exporting(AGENT, "name: a:b\ndescription: d"), {}),
+    ("invalid-frontmatter", {"fragments/header.md": "---\na: b\nc\n---\n"}, {}),
+    ("invalid-frontmatter", exporting("a.md", "globs: *.py"), exporting("a.mdc", "globs: *.py")),
+    (
+        "invalid-frontmatter",
+        exporting("a.md", body="\n---\nname: a\n---\nText\n"),
+        exporting("a.md", body="---\n\nA rule above, and one below.\n\n---\n"),
+    ),
+    *(
+        ("ambiguous-frontmatter", exporting("a.md", fires), exporting("a.md", quiet))
+        for fires, quiet in (
+            ("hidden: no", "hidden: false"),
+            ("tools: {steps: [010]}", "tools: {steps: [10], 404: a}"),
+            ("on: push", "'on': push"),
+            ("since: 2030-13-45", "since: '2030-13-45'"),
+        )
+    ),
+    (
+        "ambiguous-frontmatter",
+        {"fragments/header.md": "\ufeff---\na: 1\n---\n"},
+        {"fragments/header.md": "---\r\na: |\r\n  b\r\nc: 1\r\n---\r\n"},
+    ),
+    (
+        "export-left-behind",
+        {".gitattributes": f"{_GIT_REASON}/old.md -text\n", "old.md": "Old.\n"},
+        {".gitattributes": f"/own.md -text\n{_GIT_REASON}/gone.md -text\n", "own.md": "Own.\n"},
+    ),
     ("invalid", {QA: "extends: nobody"}, {QA: "extends: builder"}),
     ("invalid", variant("V\n", "status: new\n"), variant("V\n", "status: stable\n")),
     ("invalid", {QA: "extends: builder\nlint_ignore: [bomb]"}, {}),
@@ -31,7 +116,7 @@ CASES = [
     ("missing-newline", {GUARD: "Guard", FINISH: "Finish\n"}, {GUARD: "Guard", FINISH: "\nFinish"}),
     ("trailing-blank-lines", {GUARD: "Guard\n \n"}, {GUARD: "\n\nGuard\n"}),
     ("empty-fragment", {GUARD: "\n"}, {GUARD: ".\n"}),
-    ("bom", {GUARD: "\ufeffGuard\n"}, {"fragments/header.md": "\ufeff---\na: 1\n---\n"}),
+    ("bom", {GUARD: "\ufeffGuard\n"}, {"fragments/header.md": "\ufeff---\n---\n"}),
     ("mixed-line-endings", {GUARD: "a\nb\r\n"}, {GUARD: "a\nb\n"}),
     ("mixed-line-endings", {GUARD: "a\r\n"}, {"fragments/header.md": "---\r\na: 1\r\n---\r\n"}),
     ("hidden-character", {GUARD: "a\u200db\n"}, {GUARD: "\U0001f469\u200d\U0001f4bb\n"}),
@@ -123,3 +208,31 @@ def test_a_shared_finding_stays_until_every_profile_ignores_it(project):
 def test_a_broken_profile_does_not_hide_the_rest(project):
     project.write({QA: "{", GUARD: "\n"})
     assert codes(project) == {"invalid", "empty-fragment"}
+
+
+@pytest.mark.parametrize("git", [True, False])
+def test_a_renamed_export_is_named_until_it_is_deleted(project, git):
+    project.write(exporting("'out/old [1].md'")).ok("pin", "update")
+    if git:
+        project.commit()
+    project.write(exporting("new.md"))
+    assert "out/old [1].md: was an export" in project.ok("lint").out
+    project.ok("pin", "update")
+    assert "out/old [1].md: was an export" in project.ok("lint").out
+    (project / "out/old [1].md").unlink()
+    assert codes(project) == set()
+
+
+def test_the_export_of_another_project_is_not_left_behind(project):
+    project.ok("init", "--bare", "inner")
+    project.commit().write({f"inner/{p}": text for p, text in exporting("../A.md").items()})
+    project.ok("pin", "update", "--root", "inner")
+    assert codes(project) == set()
+
+
+def test_many_findings_of_one_code_do_not_bury_another(project):
+    project.write({f"fragments/spare{n}.md": "Spare.\n" for n in range(100)})
+    report = project.write({GUARD: "<<<<<<< HEAD\n"}).cli("lint").out
+    assert (report.count("[unused-fragment]"), report.count("[conflict-marker]")) == (5, 1)
+    assert report.endswith("--all: 95 unused-fragment.\n1 error, 100 warnings.\n")
+    assert project.cli("lint", "--all").out.count("[unused-fragment]") == 100

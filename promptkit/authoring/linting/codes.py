@@ -25,6 +25,13 @@ SEVERITIES: dict[str, Literal["error", "warning"]] = {
     "unused-variable": "warning",
     "early-variable": "warning",
     "git-conversion": "warning",
+    "copied-paragraph": "warning",
+    "host-size-limit": "warning",
+    "unpinned-import": "warning",
+    "missing-setting": "warning",
+    "invalid-frontmatter": "warning",
+    "ambiguous-frontmatter": "warning",
+    "export-left-behind": "warning",
 }
 
 

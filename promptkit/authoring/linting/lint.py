@@ -4,17 +4,20 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 
 from promptkit.authoring.linting.codes import SEVERITIES, LintFinding, finding, from_validation
+from promptkit.authoring.linting.host_rules import HostRules
 from promptkit.authoring.linting.prompt_rules import PromptRules
+from promptkit.authoring.overview import assemble_each
 from promptkit.authoring.variant_files import validate_project
-from promptkit.compose.assembly import Assembler
-from promptkit.compose.layout import FRAGMENTS, find_root
+from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
+from promptkit.compose.layout import FRAGMENTS
 from promptkit.compose.profiles import Profile
-from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
+from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError, listing, suggest
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.tree import DiskTree
-from promptkit.pins.exports import inspect_exports
+from promptkit.pins.exports import ExportFile, inspect_exports
 from promptkit.pins.installed import read_packs
+from promptkit.pins.lockfile import read_lockfile
 
 _IGNORABLE = [code for code in SEVERITIES if code != "invalid"]
 
@@ -24,18 +27,22 @@ def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[LintFinding, ..
 
     A finding in a shared fragment is dropped if every profile that has it ignores its code.
     """
-    tree = DiskTree(find_root(root))
-    project = Assembler(tree)
-    families, invalid = _assemble(project, tree)
-    rules = PromptRules(project)
+    project = open_project(root)
+    tree = project.tree
+    families, exports, invalid = _assemble(project)
+    rules, hosts = PromptRules(project), HostRules(project, exports)
     findings = [*map(from_validation, invalid)]
     ignored_in: dict[str, set[str]] = {}
     watched: dict[str, None] = {}
+    compared: list[Prompt] = []
     for name, prompts in families.items():
         profile = project.profile(name)
         ignored = {*profile.lint_ignore}.intersection(_IGNORABLE)
         findings += _unknown_codes(profile)
-        findings += (found for found in rules.check(profile, prompts) if found.code not in ignored)
+        checks = (*rules.check(profile, prompts), *hosts.check(profile))
+        findings += (each for each in checks if each.code not in ignored)
+        if "copied-paragraph" not in ignored:
+            compared += prompts
         ignored_in |= {tree.show(path): ignored for path in project.variant_paths(name).values()}
         if "git-conversion" not in ignored:
             watched |= dict.fromkeys(_files(project, name, prompts))
@@ -43,31 +50,39 @@ def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[LintFinding, ..
         found = map(from_validation, file.problems)
         findings += (f for f in found if f.code not in ignored_in.get(file.path, ()))
     findings += _git_conversions(tree, watched)
+    findings += rules.copied_paragraphs(compared)
 
     # With a broken profile or variant, there is no telling what it was meant to use.
     anywhere = {code for name in families for code in project.profile(name).lint_ignore}
     if not invalid and "unused-fragment" not in anywhere:
         used = (path for name, ps in families.items() for path in _files(project, name, ps))
         findings += _unused_fragments(project, tree, used)
+    if not invalid and "export-left-behind" not in anywhere:
+        findings += hosts.left_behind(_recorded_exports(tree))
     return tuple(sorted(dict.fromkeys(findings), key=lambda f: (f.file or "", f.line or 0)))
 
 
-def _assemble(project: Assembler, tree: DiskTree) -> tuple[dict[str, list[Prompt]], list[Problem]]:
-    """The prompts that can be assembled, by profile, and what is wrong with the project."""
+def _assemble(
+    project: ProjectFolder,
+) -> tuple[dict[str, list[Prompt]], list[ExportFile], list[Problem]]:
+    """The prompts that can be assembled, by profile, the exports, and what is wrong."""
+    prompts, broken = assemble_each(project)
     families: dict[str, list[Prompt]] = {}
-    problems: list[Problem] = []
-    for name in project.profile_names:
-        for variant in dict.fromkeys((DEFAULT_VARIANT, *project.variant_paths(name))):
-            try:
-                prompt = project.prompt(name, variant)
-                families.setdefault(name, []).append(prompt)
-            except PromptkitError as error:
-                problems += error.problems
+    for prompt in prompts.values():
+        families.setdefault(prompt.profile, []).append(prompt)
+    problems = [problem for group in broken.values() for problem in group]
     try:
-        inspect_exports(project, tree.root, [], project.prompts())
+        return families, inspect_exports(project, project.root, [], project.prompts()), problems
     except PromptkitError as error:
-        problems += error.problems
-    return families, problems
+        return families, [], [*problems, *error.problems]
+
+
+def _recorded_exports(tree: DiskTree) -> list[str]:
+    try:
+        lockfile = read_lockfile(tree)
+    except PromptkitError:
+        return []  # A damaged lockfile is for `pin verify` to report.
+    return list(lockfile.exports) if lockfile else []
 
 
 def _files(project: Assembler, profile: str, prompts: list[Prompt]) -> Iterator[str]:

@@ -3,21 +3,25 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from promptkit.authoring.linting.codes import LintFinding, finding
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.profiles import Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, placeholders
+from promptkit.errors import listing
 from promptkit.files.text import BOM, CONFLICT_MARKER, HIDDEN, line_at
 from promptkit.pins.invisible import as_seen, line_endings, name_character
 
 # Shorter ones, such as "Example:", repeat for good reasons.
 _SHORTEST_PARAGRAPH = 30
+_SHORTEST_COPY = 200
 _LARGE_STATIC_PART = 2_048
+_MARKDOWN = MarkdownIt("commonmark", {"html": False}).disable("inline")
 # Emoji sequences and several scripts need a joiner between two of their characters.
 _JOINER = r"(?<=[^\x00-\x7f])[\u200c\u200d](?=[^\x00-\x7f])"
 _REORDERING = r"[\u202a-\u202e\u2066-\u2069]"
@@ -73,12 +77,16 @@ def check_characters(text: Text) -> Iterator[LintFinding]:
             yield text.at(first, "hidden-character", what, remedy)
 
 
+def parse_blocks(text: str) -> list[Token]:
+    """Markdown's blocks. What is inside a paragraph stays text."""
+    return _MARKDOWN.parse(as_seen(text))
+
+
 class PromptRules:
     """Checks a project's profiles. What is learnt of a fragment is kept for the next prompt."""
 
     def __init__(self, project: Assembler) -> None:
         self._project = project
-        self._markdown = MarkdownIt("commonmark", {"html": False}).disable("inline")
         self._text_findings = functools.cache(lambda text: list(check_text(text)))
         self._paragraphs = functools.cache(self._read_paragraphs)
 
@@ -97,6 +105,25 @@ class PromptRules:
         yield from self._identical_variants(prompts)
         yield from self._ties(profile, prompts)
 
+    def copied_paragraphs(self, prompts: Iterable[Prompt]) -> Iterator[LintFinding]:
+        """Long paragraphs that stand in several files, unless one profile has them all."""
+        profiles: dict[Text, set[str]] = {}
+        for prompt in prompts:
+            for part in prompt.parts:
+                profiles.setdefault(self._text(prompt, part), set()).add(prompt.profile)
+        copies: dict[str, dict[Text, int]] = {}
+        for text in profiles:
+            for words, offset in self._paragraphs(text.content):
+                if len(words.encode()) >= _SHORTEST_COPY:
+                    copies.setdefault(words, {}).setdefault(text, text.first_line + offset)
+        for lines in copies.values():
+            if len(lines) > 1 and len({name for text in lines for name in profiles[text]}) > 1:
+                (first, line), *rest = lines.items()
+                others = listing((f"{text.file}:{at}" for text, at in rest), most=3)
+                remedy = "Move it to a fragment that all of them list, so that it cannot drift."
+                message = f"this paragraph is also in {others}"
+                yield finding("copied-paragraph", message, remedy, first.file, line)
+
     def _text(self, prompt: Prompt, part: Part) -> Text:
         is_body = part.path == self._project.variant_paths(prompt.profile).get(prompt.variant)
         line = self._project.variant(prompt.profile, prompt.variant).body_line if is_body else 1
@@ -106,7 +133,7 @@ class PromptRules:
         """Each paragraph or list item, however it is wrapped, with its 0-based line."""
         return [
             (words, inline.map[0])
-            for opening, inline in itertools.pairwise(self._markdown.parse(as_seen(content)))
+            for opening, inline in itertools.pairwise(parse_blocks(content))
             if opening.type == "paragraph_open" and inline.map
             if len(words := " ".join(inline.content.split())) >= _SHORTEST_PARAGRAPH
         ]
