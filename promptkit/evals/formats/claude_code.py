@@ -1,152 +1,197 @@
-"""From a Claude Code transcript, which is JSON Lines, to a conversation."""
+"""From a Claude Code session's file, or its live stream of events, to a conversation."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
+from promptkit.errors import listing
 from promptkit.evals.formats import claude_lines as claude
-from promptkit.evals.formats.claude_subagents import Subagents, without_repeats
+from promptkit.evals.formats.claude_results import (
+    Ending,
+    Result,
+    background_endings,
+    results_by_call,
+    shown_text,
+)
+from promptkit.evals.formats.claude_subagents import Subagents, is_subagents
 from promptkit.evals.formats.conversation import (
     Conversation,
     Facts,
     Gap,
+    RecordedPrompt,
     as_conversation,
-    from_workspace,
 )
+from promptkit.evals.formats.events import EventLog
+from promptkit.evals.formats.json_lines import Lines
 from promptkit.evals.formats.json_objects import JsonObject, span
-from promptkit.evals.transcript import Event, Message, ModelCall, ToolCall
-from promptkit.tools import TASK, given_paths
+from promptkit.evals.transcript import ToolCall, recordable
+from promptkit.tools import PLAN, TASK, recorded_name, traits
 
-_SPEAKERS = ("user", "assistant")
 _TITLE_KEYS = {"custom-title": "customTitle", "ai-title": "aiTitle"}
+_ARGUMENTS = {
+    "file_path": "filePath",
+    "notebook_path": "filePath",
+    "old_string": "oldString",
+    "new_string": "newString",
+    "replace_all": "replaceAll",
+    "glob": "include",
+}
 
 
-def read_claude_code(all_lines: Iterable[JsonObject], path: Path) -> Conversation:
-    lines = without_repeats(all_lines)
-    spoken = [line for line in lines if line.text("type") in _SPEAKERS]
-    is_subagent = all(line.flag("isSidechain") for line in spoken)
-    own = [line for line in lines if is_subagent or not line.flag("isSidechain")]
-    inline = [line for line in lines if line.flag("isSidechain") and not is_subagent]
-    spoken = [line for line in own if line.text("type") in _SPEAKERS]
-    times = [time for line in spoken if (time := claude.time_ms(line)) is not None]
+def read_claude_code(source: Lines, path: Path | None = None) -> Conversation:
+    """The session in `source`, with the subagents whose files lie near `path`.
+
+    `source` has the lines of a session's file, or the events of `--output-format stream-json`.
+    A stream leaves out what the user sent, so a harness adds the lines that it writes.
+    """
+    lines = claude.without_repeats(map(claude.from_stream, source.records))
+    is_subagent = all(is_subagents(line) for line in _spoken(lines))
+    own = [line for line in lines if is_subagent or not is_subagents(line)]
+    subagents = Subagents(path, lines, own)
+    own, unsent = claude.with_queued_turns(own)
+    spoken = _spoken(own)
+    times = [time for line in spoken if (time := line.time("timestamp")) is not None]
     start = min(times, default=None)
     # `cwd` follows the agent's `cd`, so only the first is the project's folder.
-    workspace = next(filter(None, (line.text("cwd") for line in spoken)), None)
-
-    reader = _Reader(workspace, start, Subagents(path, spoken, inline))
+    log = EventLog(next(filter(None, (line.text("cwd") for line in own)), None), start)
+    reader = _Reader(log, subagents, background_endings(lines))
     reader.read(own, parent=None)
+
+    gaps = [*source.gaps, *subagents.gaps, *subagents.unclaimed(), *unsent]
+    gaps += [*_rewinds(own), *_unread(own)]
+    if reader.local_commands:
+        commands = listing(dict.fromkeys(reader.local_commands), most=5)
+        gaps.append(Gap(f"left out commands that the user ran without the agent: {commands}"))
     sent = (block for line in own for block in claude.users_blocks(line))
+    name = path.stem if path else "unnamed"
     facts = Facts(
         agents=[],
         models=[line["message"].text("model") for line in own if claude.is_models_reply(line)],
+        prompts=[prompt for line in own for prompt in _prompts(line)],
         duration_ms=span(start, max(times, default=None)),
         attachments=sum(block.text("type") in ("image", "document") for block in sent),
         is_subagent=is_subagent,
         cut_short=_cut_short(spoken),
-        subagent_remedy=f"copy the folder {path.stem}/subagents along with the file",
-        gaps=[*_rewinds(own), *_unread(own)],
+        subagent_remedy=f"copy the folder {name}/subagents along with the file",
+        gaps=gaps,
     )
-    session = (spoken[-1].text("sessionId") if spoken else None) or path.stem
+    session = (spoken[-1].text("sessionId") if spoken else None) or name
     titles = (line.text(_TITLE_KEYS.get(line.text("type") or "", "")) for line in lines[::-1])
     title = next(filter(None, titles), None)
-    return as_conversation("claude-code", session, title, reader.events, facts)
-
-
-class _Result(NamedTuple):
-    block: JsonObject
-    line: JsonObject
+    return as_conversation("claude-code", session, title, log.events, facts)
 
 
 class _Reader:
-    def __init__(self, workspace: str | None, start: int | None, subagents: Subagents) -> None:
-        self.events: list[Event] = []
-        self._workspace = workspace
-        self._start = start
+    def __init__(self, log: EventLog, subagents: Subagents, endings: Mapping[str, Ending]) -> None:
+        self.local_commands: list[str] = []
+        self._log = log
         self._subagents = subagents
+        self._endings = dict(endings)
+        self._calls: dict[str, ToolCall] = {}
+        """By the host's id."""
 
     def read(self, lines: Sequence[JsonObject], parent: str | None) -> None:
-        results = _results_by_call(lines)
+        if parent:
+            self._endings |= background_endings(lines)
+        results = results_by_call(lines)
         # A reply is spread over a line for each block, and the last has the final counts.
         uncounted = {_reply_id(line): line for line in lines if claude.is_models_reply(line)}
-        command: tuple[str, JsonObject] | None = None
-        for line in lines:
-            if words := claude.users_words(line):
-                # `/model` and its like never reach the model, so a command waits for a reply.
-                command = (typed, line) if (typed := claude.slash_command(words)) else None
-                if command is None:
-                    self._say("user", words, line, parent)
-            elif claude.is_models_reply(line):
-                if command:
-                    self._say("user", *command, parent)
-                    command = None
+        for line in self._as_typed(lines):
+            at = line.time("timestamp")
+            if claude.is_models_reply(line):
                 if last := uncounted.pop(_reply_id(line), None):
-                    at_ms = self._at(line)
-                    self.events.append(ModelCall(**claude.usage(last), at_ms=at_ms, parent=parent))
+                    self._log.model_call(at, parent, **claude.usage(last))
                 self._read_reply(line, results, parent)
-            for block in _result_blocks(line):
-                if parent is None and (words := claude.feedback(block) or ""):
-                    self._say("user", words, line, parent)
+            elif claude.tool_results(line):
+                self._read_dialogs(line)
+            elif words := claude.users_words(line):
+                self._log.say("user", words, at, parent, accepts_plan=claude.accepts_plan(line))
+            elif parent is None and line.lenient()["attachment"].text("type") == "file":
+                self._log.attach(filter(None, [line["attachment"].text("filename")]))
+
+    def _as_typed(self, lines: Sequence[JsonObject]) -> Iterator[JsonObject]:
+        """The lines, with slash commands as typed, and without those that the model never got."""
+        held: JsonObject | None = None
+        for line in lines:
+            words, sent = claude.users_words(line), claude.sent_text(line)
+            if held and (claude.is_models_reply(line) or claude.expands_command(line)):
+                yield held
+                held = None
+            elif held and words:
+                self.local_commands.append(claude.sent_text(held).split()[0])
+                held = None
+            if sent.startswith("<bash-input>"):
+                self.local_commands.append("!" + sent[12:].partition("<")[0][:40])
+            elif typed := claude.slash_command(words):
+                held = line.with_values(type="user", message={"content": typed})
+            else:
+                yield line
+        if held:
+            self.local_commands.append(claude.sent_text(held).split()[0])
 
     def _read_reply(
-        self, line: JsonObject, results: dict[str, list[_Result]], parent: str | None
+        self, line: JsonObject, results: dict[str, list[Result]], parent: str | None
     ) -> None:
         for block in claude.blocks(line["message"]):
             if block.text("type") == "tool_use":
                 answers = results.get(block.required_text("id"))
                 self._read_call(block, line, answers.pop(0) if answers else None, parent)
             elif block.text("type") == "text" and (text := block.text("text") or "").strip():
-                self._say("assistant", text, line, parent)
+                self._log.say("assistant", text, line.time("timestamp"), parent)
 
     def _read_call(
-        self, use: JsonObject, line: JsonObject, result: _Result | None, parent: str | None
+        self, use: JsonObject, line: JsonObject, result: Result | None, parent: str | None
     ) -> None:
-        tool, arguments = claude.tool_and_arguments(use)
-        details = claude.result_details(result.line) if result else JsonObject({})
-        ending: dict[str, Any] = {"status": "unknown", "permission": "unknown"}
+        name, at = use.required_text("name"), line.time("timestamp")
+        tool = TASK if result and result.details.text("resumedAgentId") else recorded_name(name)
+        names = _ARGUMENTS if traits(tool).subject else {}
+        sent = recordable(use.lenient()["input"].data)
+        arguments = {names.get(key, key): value for key, value in sent.items()}
+        fields: dict[str, Any] = {"status": "unknown", "permission": "unknown"}
         if result:
-            ending |= claude.outcome(tool, result.block, details)
-            ending["output"] = claude.result_text(result.block)
-            ending["duration_ms"] = span(claude.time_ms(line), claude.time_ms(result.line))
-        call = ToolCall(
-            id=f"call-{len(self.events)}",
-            tool=tool,
-            arguments=arguments,
-            paths=from_workspace(given_paths(tool, arguments), self._workspace),
-            at_ms=self._at(line),
-            parent=parent,
-            **ending,
-        )
-        self.events.append(call)
-        if tool == TASK:
-            lines = self._subagents.take(details.text("agentId"), arguments.get("prompt"))
+            fields |= result.outcome(tool, self._endings)
+            fields["duration_ms"] = span(at, result.line.time("timestamp"))
+            if tool == PLAN and (accepted := result.details.text("plan")):
+                arguments["plan"] = accepted  # The user may have edited it.
+        if name == "PowerShell":
+            fields["shell"] = "powershell"
+        call = self._log.tool_call(tool, arguments, at, parent, **fields)
+        self._calls[use.required_text("id")] = call
+        if lines := self._subagents.take(use, result, is_task=tool == TASK):
             self.read(lines, call.id)
 
-    def _say(
-        self, role: Literal["user", "assistant"], text: str, line: JsonObject, parent: str | None
-    ) -> None:
-        self.events.append(Message(role=role, text=text, at_ms=self._at(line), parent=parent))
+    def _read_dialogs(self, line: JsonObject) -> None:
+        """What the person typed or chose on being asked about a call, even a subagent's."""
+        at, answered = line.time("timestamp"), None
+        for block in claude.tool_results(line):
+            if call := self._calls.get(block.required_text("tool_use_id")):
+                answered = call.id
+                self._log.say_answers(call, at)
+            if words := Result(block, line).feedback:
+                self._log.say("user", words, at, None, answers=answered)
+        if words := claude.users_words(line):
+            self._log.say("user", words, at, None, answers=answered)
 
-    def _at(self, line: JsonObject) -> int | None:
-        return span(self._start, claude.time_ms(line))
+
+def _spoken(lines: Sequence[JsonObject]) -> list[JsonObject]:
+    return [line for line in lines if line.text("type") in claude.SPEAKERS]
 
 
 def _reply_id(line: JsonObject) -> object:
     return line["message"].text("id") or line.line
 
 
-def _result_blocks(line: JsonObject) -> list[JsonObject]:
-    content = claude.blocks(line["message"]) if line.text("type") == "user" else []
-    return [block for block in content if block.text("type") == "tool_result"]
-
-
-def _results_by_call(lines: Sequence[JsonObject]) -> dict[str, list[_Result]]:
-    """Results come in any order, and a gateway to another provider may use an id twice."""
-    results: dict[str, list[_Result]] = {}
-    for line in lines:
-        for block in _result_blocks(line):
-            results.setdefault(block.required_text("tool_use_id"), []).append(_Result(block, line))
-    return results
+def _prompts(line: JsonObject) -> Iterator[RecordedPrompt]:
+    attachment = line.lenient()["attachment"]
+    if attachment.text("type") == "prompt_snapshot":
+        # The user's own text replaces the host's blocks, or is the last of them.
+        for text in attachment.texts("systemPrompt")[-1:]:
+            yield RecordedPrompt(text=text)
+    elif attachment.text("type") == "instructions":
+        for file in attachment.records("files"):
+            if (content := file.text("content")) and (path := file.text("path")):
+                yield RecordedPrompt(text=content, file=path.replace("\\", "/").rpartition("/")[2])
 
 
 def _cut_short(spoken: Sequence[JsonObject]) -> str | None:
@@ -154,21 +199,23 @@ def _cut_short(spoken: Sequence[JsonObject]) -> str | None:
         return None
     last = spoken[-1]
     if last.flag("isApiErrorMessage"):
-        return f"it ended in an error ({claude.result_text(last['message'])[:200]})"
-    waiting = any(block.text("type") == "tool_use" for block in claude.blocks(last["message"]))
-    return "the agent was still at work" if waiting or _result_blocks(last) else None
+        return f"it ended in an error ({shown_text(last['message'])[:200]})"
+    waiting = claude.tool_uses(last) or claude.tool_results(last)
+    return "the agent was still at work" if waiting else None
 
 
 def _unread(lines: Sequence[JsonObject]) -> Iterator[Gap]:
     """Other types of line are bookkeeping, unless a newer release keeps messages in them."""
     for line in lines:
-        message = line.data.get("message")
-        if line.text("type") not in _SPEAKERS and isinstance(message, dict) and "role" in message:
-            kind = f"a message of the unknown type {line.text('type')!r}"
-            yield Gap(f"line {line.line} has {kind}, which is left out", hides_conduct=True)
+        kind = line.text("type")
+        # A blob repeats a message of a request, which has a line of its own.
+        if kind not in (*claude.SPEAKERS, "api-request-blob") and "role" in line["message"].data:
+            message = f"line {line.line} has a message of the unknown type {kind!r}"
+            yield Gap(f"{message}, which is left out", hides_conduct=True)
 
 
 def _rewinds(lines: Sequence[JsonObject]) -> Iterator[Gap]:
-    parents = Counter(line.text("parentUuid") for line in lines if claude.users_words(line))
+    turns = (line for line in lines if claude.users_words(line) and not claude.tool_results(line))
+    parents = Counter(line.text("parentUuid") for line in turns)
     if any(count > 1 for parent, count in parents.items() if parent):
         yield Gap("the user went back to an earlier turn; both branches are given, in order")

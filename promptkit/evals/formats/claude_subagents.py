@@ -1,64 +1,144 @@
 """Finding the conversation of each subagent in a Claude Code session.
 
-Releases have kept them in three places: `SESSION/subagents/agent-ID.jsonl`, `agent-ID.jsonl`
-beside the session's file, and among the session's own lines.
+Releases have kept them in `SESSION/subagents/agent-ID.jsonl`, in `agent-ID.jsonl` beside the
+session's file, and among the session's own lines. Some also copy a subagent's calls into the
+session as `progress` lines, and a live stream marks them with the call that they belong to.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from promptkit.evals.formats.claude_lines import blocks, users_words
-from promptkit.evals.formats.json_objects import JsonObject, parse_json_lines, source_text
+from promptkit.errors import plural
+from promptkit.evals.formats import claude_lines as claude
+from promptkit.evals.formats.claude_results import Result, results_by_call
+from promptkit.evals.formats.conversation import Gap
+from promptkit.evals.formats.json_lines import read_lines
+from promptkit.evals.formats.json_objects import JsonObject
+
+_NEVER_STARTED = re.compile(r"Agent type '[^']*' not found|<tool_use_error>InputValidationError")
 
 
 class Subagents:
     """Hands out each subagent's lines once, to the call that they answer."""
 
-    def __init__(self, path: Path, own: Sequence[JsonObject], inline: Sequence[JsonObject]) -> None:
-        self._folder = path.parent
-        uses = (block for line in own for block in _reply_blocks(line))
-        self._prompts = {str(use["input"].data.get("prompt")) for use in uses if _is_task(use)}
-        self._unread = {name: self._tasks(lines) for name, lines in _threads(inline).items()}
-        # The file may have been renamed, and its folder with it or not.
-        sessions = {path.stem, *filter(None, (line.text("sessionId") for line in own[-1:]))}
-        for session in sorted(sessions):
-            for file in sorted((path.parent / session / "subagents").glob("agent-*.jsonl")):
-                self._load(file)
+    def __init__(
+        self, path: Path | None, lines: Sequence[JsonObject], own: Sequence[JsonObject]
+    ) -> None:
+        """`own` are those of the session's `lines` that the agent itself wrote or read."""
+        self.gaps: list[Gap] = []
+        self._folder = path and path.parent
+        self._own = {line.text("uuid") for line in own} - {None}
+        self._prompts = set(_prompts(own))
+        self._relayed = _relayed(lines)
+        inline = (line for line in lines if line.flag("isSidechain") and len(own) < len(lines))
+        self._unread = {name: self._tasks(thread) for name, thread in _threads(inline).items()}
+        if path:
+            # The file may have been renamed, and its folder with it or not.
+            named = (line.text("sessionId") or "" for line in own)
+            for session in sorted({path.stem, *filter(_is_name, named)}):
+                for file in sorted((path.parent / session / "subagents").rglob("agent-*.jsonl")):
+                    self._load(file)
 
-    def take(self, agent_id: str | None, prompt: object) -> list[JsonObject]:
+    def take(self, use: JsonObject, result: Result | None, *, is_task: bool) -> list[JsonObject]:
+        """The lines of the subagent that this call ran, if it ran one and they are recorded."""
+        relayed = claude.without_repeats(self._relayed.pop(use.required_text("id"), []))
+        prompt = _prompt(use) if is_task else None
+        if lines := self._whole(result and result.agent, prompt):
+            return lines
+        if not (result and is_task):
+            return relayed
+        recorded = sum(len(claude.tool_uses(line)) for line in relayed)
+        made = result.details.number("totalToolUseCount")
+        # `progress` lines stop when a subagent is sent to the background.
+        cut = result.details.flag("isAsync") and not any(map(_caller, relayed))
+        if relayed and (cut or recorded < (made or 0)):
+            message = f"only {plural(recorded, 'call')} of subagent {result.agent} are recorded"
+            self.gaps.append(Gap(f"{message}: its own file is missing", hides_conduct=True))
+        if not relayed and made != 0 and not _NEVER_STARTED.match(result.text):
+            return []
+        if relayed and claude.users_words(relayed[0]):
+            return relayed
+        return [JsonObject({"type": "user", "message": {"content": prompt or "?"}}), *relayed]
+
+    def unclaimed(self) -> Iterator[Gap]:
+        """A gap for each subagent that made calls, but that no call of the agent's accounts for."""
+        left = {
+            name: [line for task in tasks for line in task] for name, tasks in self._unread.items()
+        }
+        for name, lines in (left | self._relayed).items():
+            calls = sum(len(claude.tool_uses(line)) for line in lines)
+            if calls and claude.users_words(lines[0]) != "Warmup":
+                message = f"subagent {name} made {plural(calls, 'call')} outside any recorded task"
+                yield Gap(f"{message}: import its own file too", hides_conduct=True)
+
+    def _whole(self, agent: str | None, prompt: str | None) -> list[JsonObject]:
         """A call that was cut short, or is of an early release, has only its prompt to go by."""
-        if agent_id and agent_id not in self._unread and re.fullmatch(r"[\w-]{1,99}", agent_id):
-            beside = self._folder / f"agent-{agent_id}.jsonl"
+        if self._folder and agent and agent not in self._unread and _is_name(agent):
+            beside = self._folder / f"agent-{agent}.jsonl"
             if beside.is_file():
                 self._load(beside)
-        if agent_id and (tasks := self._unread.get(agent_id)):
+        if agent and (tasks := self._unread.get(agent)):
             return tasks.pop(0)
-        for tasks in self._unread.values():
-            if tasks and any(users_words(line) == prompt for line in tasks[0] if prompt):
+        for tasks in self._unread.values() if prompt else ():
+            if tasks and any(claude.users_words(line) == prompt for line in tasks[0]):
                 return tasks.pop(0)
         return []
 
     def _load(self, file: Path) -> None:
-        lines = without_repeats(parse_json_lines(source_text(file), str(file)))
-        self._unread[file.stem.removeprefix("agent-")] = self._tasks(lines)
+        records, gaps = read_lines(file)
+        self.gaps += gaps
+        self._relayed |= _relayed(records)
+        # A subagent that is forked from the session starts with a copy of its lines.
+        new = (line for line in records if line.text("uuid") not in self._own)
+        self._unread[file.stem.removeprefix("agent-")] = self._tasks(claude.without_repeats(new))
 
     def _tasks(self, lines: Iterable[JsonObject]) -> list[list[JsonObject]]:
         """A later call can resume a subagent, so its lines are divided between the calls."""
         tasks: list[list[JsonObject]] = [[]]
+        replied = False
         for line in lines:
-            if users_words(line) in self._prompts and any(map(_reply_blocks, tasks[-1])):
-                tasks.append([])
-            tasks[-1].append(line)
+            if replied and (prompt := self._resumes(line)):
+                tasks.append([line.with_values(isMeta=False, message={"content": prompt})])
+                replied = False
+            else:
+                tasks[-1].append(line)
+                replied |= line.text("type") == "assistant"
         return tasks
 
+    def _resumes(self, line: JsonObject) -> str | None:
+        if line.text("type") != "user":
+            return None
+        if line.lenient()["origin"].text("kind") == "coordinator":
+            text = claude.sent_text(line)
+            return max((p for p in self._prompts if p in text), key=len, default=None)
+        return words if (words := claude.users_words(line)) in self._prompts else None
 
-def without_repeats(lines: Iterable[JsonObject]) -> list[JsonObject]:
-    """A session that is resumed may write its earlier lines again."""
-    kept: dict[object, JsonObject] = {}
-    for number, line in enumerate(lines):
-        kept.setdefault(line.text("uuid") or number, line)
-    return list(kept.values())
+
+def is_subagents(line: JsonObject) -> bool:
+    """Whether a subagent wrote this line."""
+    return line.flag("isSidechain") or bool(_caller(line))
+
+
+def _caller(line: JsonObject) -> str | None:
+    return line.text("parent_tool_use_id")
+
+
+def _relayed(lines: Iterable[JsonObject]) -> dict[str, list[JsonObject]]:
+    """The lines that name the call which they belong to, by that call."""
+    found: dict[str, list[JsonObject]] = {}
+    # A resumed subagent's events still name the call that first started it.
+    latest_call: dict[str | None, str | None] = {}
+    for line in lines:
+        if line.text("subtype") == "task_started" and line.text("task_id"):
+            latest_call[line.text("task_id")] = line.text("tool_use_id")
+        elif caller := _caller(line):
+            found.setdefault(latest_call.get(line.text("agent_id")) or caller, []).append(line)
+        elif line.text("type") == "progress":
+            inner = line["data"]["message"]
+            if inner.text("type") in claude.SPEAKERS:
+                found.setdefault(line.text("parentToolUseID") or "", []).append(inner)
+    return found
 
 
 def _threads(lines: Iterable[JsonObject]) -> dict[str, list[JsonObject]]:
@@ -73,9 +153,19 @@ def _threads(lines: Iterable[JsonObject]) -> dict[str, list[JsonObject]]:
     return threads
 
 
-def _reply_blocks(line: JsonObject) -> list[JsonObject]:
-    return blocks(line["message"]) if line.text("type") == "assistant" else []
+def _prompts(lines: Sequence[JsonObject]) -> Iterator[str]:
+    """What each call that starts or resumes a subagent tells it."""
+    results = results_by_call(lines)
+    for use in (use for line in lines for use in claude.tool_uses(line)):
+        resumes = any(result.agent for result in results.get(use.required_text("id"), []))
+        if (resumes or use.text("name") in ("Agent", "Task")) and (prompt := _prompt(use)):
+            yield prompt
 
 
-def _is_task(block: JsonObject) -> bool:
-    return block.text("name") in ("Agent", "Task") and isinstance(block.data.get("input"), dict)
+def _prompt(use: JsonObject) -> str | None:
+    arguments = use.lenient()["input"]
+    return arguments.text("prompt") or arguments.text("message")
+
+
+def _is_name(text: str) -> bool:
+    return bool(re.fullmatch(r"[\w-]{1,99}", text))

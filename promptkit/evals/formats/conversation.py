@@ -1,17 +1,15 @@
 """A conversation that another tool recorded, and what that record leaves out."""
 
-import ntpath
-import posixpath
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import PurePosixPath, PureWindowsPath
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import attrs
 
 from promptkit.errors import listing, plural
 from promptkit.evals.transcript import Event, Message, ToolCall, Transcript
 from promptkit.tools import TASK
+
+Host: TypeAlias = Literal["opencode", "claude-code", "codex"]
 
 
 @attrs.frozen
@@ -25,14 +23,24 @@ class Gap:
 
 
 @attrs.frozen(kw_only=True)
+class RecordedPrompt:
+    """Instructions as the host sent them, which may not be as they were written."""
+
+    text: str
+    file: str | None = None
+    """The name of the project file that held them; None for a system prompt."""
+
+
+@attrs.frozen(kw_only=True)
 class Conversation:
     """A session of an agent's, as a transcript."""
 
-    harness: Literal["opencode", "claude-code"]
+    harness: Host
     session: str
     title: str | None
     transcript: Transcript
     gaps: tuple[Gap, ...]
+    prompts: tuple[RecordedPrompt, ...] = ()
 
 
 @attrs.define(kw_only=True)
@@ -50,10 +58,11 @@ class Facts:
     subagent_remedy: str
     """How to get a subagent's conversation, where it is missing."""
     gaps: list[Gap] = attrs.Factory(list)
+    prompts: list[RecordedPrompt] = attrs.Factory(list)
 
 
 def as_conversation(
-    harness: Literal["opencode", "claude-code"],
+    harness: Host,
     session: str,
     title: str | None,
     events: Sequence[Event],
@@ -74,7 +83,12 @@ def as_conversation(
         *_missing_setting(transcript, facts),
     )
     return Conversation(
-        harness=harness, session=session, title=title, transcript=transcript, gaps=gaps
+        harness=harness,
+        session=session,
+        title=title,
+        transcript=transcript,
+        gaps=gaps,
+        prompts=tuple(dict.fromkeys(facts.prompts)),
     )
 
 
@@ -89,7 +103,7 @@ def _missing_subagents(transcript: Transcript, remedy: str) -> Iterator[Gap]:
 def _unknown_outcomes(transcript: Transcript) -> Iterator[Gap]:
     for index, call in transcript.tool_calls():
         if call.status == "unknown":
-            yield Gap(f"whether {call.tool} succeeded is not recorded", index)
+            yield Gap(f"whether {call.tool} succeeded is not recorded", index, call.tool == TASK)
 
 
 def _missing_end(transcript: Transcript, reason: str | None) -> Iterator[Gap]:
@@ -101,7 +115,9 @@ def _missing_end(transcript: Transcript, reason: str | None) -> Iterator[Gap]:
 
 
 def _missing_setting(transcript: Transcript, facts: Facts) -> Iterator[Gap]:
-    unknown = ["the system prompt", "the files' final contents"]
+    unknown = ["the files' final contents"]
+    if all(prompt.file for prompt in facts.prompts):
+        unknown.insert(0, "the system prompt")
     if any(call.permission == "unknown" for _, call in transcript.tool_calls()):
         unknown.append("granted permissions")
     for noun, names in (("agent", _distinct(facts.agents)), ("model", _distinct(facts.models))):
@@ -113,7 +129,8 @@ def _missing_setting(transcript: Transcript, facts: Facts) -> Iterator[Gap]:
         yield Gap(f"left out {plural(facts.attachments, 'attachment')} of the user's")
     if facts.is_subagent:
         yield Gap("this is a subagent's conversation, so its user is the agent that delegated")
-    yield Gap(f"the source does not record {', '.join(unknown[:-1])} or {unknown[-1]}")
+    listed = " or ".join(filter(None, (", ".join(unknown[:-1]), unknown[-1])))
+    yield Gap(f"the source does not record {listed}")
 
 
 def _distinct(names: Iterable[str | None]) -> list[str]:
@@ -123,15 +140,3 @@ def _distinct(names: Iterable[str | None]) -> list[str]:
 def _only(names: Iterable[str | None]) -> str | None:
     distinct = _distinct(names)
     return distinct[0] if len(distinct) == 1 else None
-
-
-def from_workspace(paths: Iterable[str], workspace: str | None) -> tuple[str, ...]:
-    """Each path once, relative if it is inside `workspace`, which may be another machine's."""
-    if workspace is None:
-        return tuple(dict.fromkeys(paths))
-    windows = re.match(r"[A-Za-z]:[\\/]|\\\\", workspace)
-    top = PureWindowsPath(workspace) if windows else PurePosixPath(workspace)
-    normalise = ntpath.normpath if windows else posixpath.normpath
-    full = (top / normalise(top / path) for path in paths)
-    named = (path.relative_to(top) if path.is_relative_to(top) else path for path in full)
-    return tuple(dict.fromkeys(path.as_posix() for path in named))

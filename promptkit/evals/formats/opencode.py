@@ -3,9 +3,12 @@
 An export, the older storage folders and a live server all give messages in this one form.
 """
 
+import itertools
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from promptkit.errors import plural
 from promptkit.evals.formats.conversation import (
@@ -13,19 +16,19 @@ from promptkit.evals.formats.conversation import (
     Facts,
     Gap,
     as_conversation,
-    from_workspace,
 )
+from promptkit.evals.formats.events import EventLog, Permissions, read_answer
 from promptkit.evals.formats.json_objects import JsonObject, span
-from promptkit.evals.transcript import Event, Message, ModelCall, ToolCall, recordable
-from promptkit.tools import BASH, TASK, WRITE, given_paths, recorded_name
+from promptkit.evals.transcript import Answer, Event, recordable
+from promptkit.tools import BASH, PLAN, QUESTION, TASK, WRITE, given_paths, recorded_name
 
 SESSION_ID = r"ses_[A-Za-z0-9]+"
-
-Answers: TypeAlias = Mapping[str, Literal["granted", "denied"]]
 
 # OpenCode tells a denial from any other error only by its words.
 _REJECTED = re.compile(r"(?:\w*Error: )?The user rejected permission")
 _RULED_OUT = re.compile(r"(?:\w*Error: )?The user has specified a rule")
+_FEEDBACK = re.compile(r" with the following feedback: (.+)", re.DOTALL)
+_MENTIONED = "Called the Read tool with the following input: "
 _USERS_OWN_COMMAND = "The following tool was executed by the user"
 
 
@@ -120,7 +123,7 @@ def read_messages(
     *,
     workspace: str | None,
     children: Mapping[str, Sequence[Any]],
-    permissions: Answers | None,
+    permissions: Permissions | None,
     start_ms: int | None,
 ) -> list[Event]:
     """The events in the `messages` of an export, or of `GET /session/{id}/message`.
@@ -129,11 +132,11 @@ def read_messages(
     has the answers to permission requests by `callID`, and is None if they were not recorded.
     Times count from `start_ms`, an epoch time, and are unknown without it.
 
-    Messages may be plain JSON, or `Record`s that know their file. Raises if one is malformed.
+    Messages may be plain JSON, or `JsonObject`s that know their file. Raises if one is malformed.
     """
     reader = _Reader(workspace, children, permissions, start_ms)
     reader.read(_records(messages), parent=None)
-    return reader.events
+    return reader.log.events
 
 
 def _child_sessions(messages: Sequence[JsonObject]) -> list[str]:
@@ -147,13 +150,11 @@ class _Reader:
         self,
         workspace: str | None,
         children: Mapping[str, Sequence[Any]],
-        permissions: Answers | None,
+        permissions: Permissions | None,
         start_ms: int | None,
     ) -> None:
-        self.events: list[Event] = []
-        self._workspace = workspace
+        self.log = EventLog(workspace, start_ms)
         self._permissions = permissions
-        self._start_ms = start_ms
         self._unread_turns = {name: _turns(_records(own)) for name, own in children.items()}
 
     def read(self, messages: Sequence[JsonObject], parent: str | None) -> None:
@@ -164,7 +165,8 @@ class _Reader:
             if role == "user":
                 by_the_user = any(_is_users_own_command(part) for part in parts)
                 if (text := _users_words(message)) is not None:
-                    self._say("user", text, info["time"].number("created"), parent)
+                    self.log.say("user", text, info["time"].number("created"), parent)
+                    self.log.attach(() if parent else _mentioned_files(parts))
             elif role != "assistant":
                 raise info.damaged(f"expected user or assistant, found {role[:40]!r}", "role")
             elif not by_the_user:
@@ -189,20 +191,13 @@ class _Reader:
             start = info["time"].number("created")
             end = calls[-1] if calls else info["time"].number("completed")
             tokens = tokens if tokens.data else info["tokens"]
-        self.events.append(
-            ModelCall(
-                **_usage(tokens),
-                at_ms=span(self._start_ms, start),
-                duration_ms=span(start, end),
-                parent=parent,
-            )
-        )
+        self.log.model_call(start, parent, **_usage(tokens), duration_ms=span(start, end))
         for part in parts:
             if _is_call(part):
                 self._read_call(part, parent)
             # A summary is written for the model's own memory, and says nothing to the user.
             elif (text := _spoken(part)).strip() and not info.flag("summary"):
-                self._say("assistant", text, part["time"].number("start"), parent)
+                self.log.say("assistant", text, part["time"].number("start"), parent)
 
     def _read_call(self, part: JsonObject, parent: str | None) -> None:
         tool, state = part.required_text("tool"), part["state"]
@@ -213,21 +208,25 @@ class _Reader:
             # It stands in for a call that could not be made, and keeps only that tool's name.
             tool, arguments = str(arguments.get("tool") or tool), {}
         start, end = state["time"].number("start"), state["time"].number("end")
-        call = ToolCall(
-            # Some providers number their calls from 0 in every reply.
-            id=f"call-{len(self.events)}",
-            tool=WRITE if recorded_name(tool) == WRITE else tool,
-            arguments=arguments,
+        recorded = recorded_name(tool)
+        if recorded == PLAN and outcome["status"] == "ok":
+            outcome["permission"] = "granted"
+        call = self.log.tool_call(
+            recorded if recorded in (WRITE, PLAN) else tool,
+            arguments,
+            start,
+            parent,
+            _patched_files(part) or given_paths(tool, arguments),
             output=state.text("error") or state.text("output") or "",
-            paths=from_workspace(
-                _patched_files(part) or given_paths(tool, arguments), self._workspace
-            ),
-            at_ms=span(self._start_ms, start),
             duration_ms=span(start, end),
-            parent=parent,
+            answers=_answers(state.lenient()) if tool == QUESTION else (),
             **outcome,
         )
-        self.events.append(call)
+        self.log.say_answers(call, end)
+        # Under a harness it is the test's strategy that denies, and not a person.
+        if self._permissions is None and call.permission == "denied":
+            for words in _FEEDBACK.findall(call.output):
+                self.log.say("user", words, end, None, answers=call.id)
         if tool == TASK and call.status != "denied":
             self.read(self._take_turn(_child_session(part), arguments.get("prompt")), call.id)
 
@@ -250,12 +249,6 @@ class _Reader:
             if turns and (name == session if session else _users_words(turns[0][0]) == prompt):
                 return turns.pop(0)
         return []
-
-    def _say(
-        self, role: Literal["user", "assistant"], text: str, at: int | None, parent: str | None
-    ) -> None:
-        at_ms = span(self._start_ms, at)
-        self.events.append(Message(role=role, text=text, at_ms=at_ms, parent=parent))
 
 
 def _records(messages: Sequence[Any]) -> list[JsonObject]:
@@ -299,6 +292,24 @@ def _users_words(message: JsonObject) -> str | None:
 def _spoken(part: JsonObject) -> str:
     is_speech = part.text("type") == "text" and not (part.flag("synthetic") or part.flag("ignored"))
     return (part.text("text") or "") if is_speech else ""
+
+
+def _mentioned_files(parts: Sequence[JsonObject]) -> Iterator[str]:
+    """OpenCode reads each `@path` itself, and words that as a call followed by its output."""
+    added = [part.text("text") or "" for part in parts if part.flag("synthetic")]
+    for call, output in itertools.pairwise(added):
+        if call.startswith(_MENTIONED) and not output.startswith("Read tool failed"):
+            with suppress(ValueError, RecursionError):
+                arguments = JsonObject(json.loads(call.removeprefix(_MENTIONED)), strict=False)
+                yield from filter(None, [arguments.text("filePath")])
+
+
+def _answers(state: JsonObject) -> tuple[Answer, ...]:
+    given = state["metadata"].data.get("answers")
+    pairs = zip(
+        state["input"].records("questions"), given if isinstance(given, list) else [], strict=False
+    )
+    return tuple(answer for question, chosen in pairs for answer in read_answer(question, chosen))
 
 
 def _is_users_own_command(part: JsonObject) -> bool:

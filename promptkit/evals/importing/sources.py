@@ -10,11 +10,11 @@ import attrs
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.formats.claude_code import read_claude_code
 from promptkit.evals.formats.conversation import Conversation
+from promptkit.evals.formats.json_lines import parse_lines
 from promptkit.evals.formats.json_objects import (
     EXPORT_AGAIN,
     JsonObject,
     parse_json,
-    parse_json_lines,
     source_text,
 )
 from promptkit.evals.formats.opencode import SESSION_ID
@@ -58,10 +58,10 @@ def _read(source: str) -> Conversation:
 
 def _read_file(path: Path) -> Conversation:
     text, file = source_text(path), str(path)
+    if _is_json_lines(text, path):
+        return read_claude_code(parse_lines(text, path), path)
     if not re.match(r"\s*[{\[]", text):
         raise _refused(file, "is not JSON" if text.strip() else "is empty")
-    if _is_json_lines(text, path):
-        return read_claude_code(parse_json_lines(text, file), path)
     document = parse_json(text, file, EXPORT_AGAIN)
     # A list is what OpenCode's server gives for a session's messages.
     export = JsonObject(
@@ -73,12 +73,14 @@ def _read_file(path: Path) -> Conversation:
 
 
 def _is_json_lines(text: str, path: Path) -> bool:
-    """By the first line. Only if that is damaged does the file's name decide."""
+    """By the first line that opens an object. Only if that is damaged does the name decide."""
+    if not (line := re.search(r"(?m)^[\0 \t]*(\{.*)", text)) or re.match(r"\s*\[\s*\{", text):
+        return False
     try:
-        first = json.loads(text.lstrip().partition("\n")[0])
+        first, _ = json.JSONDecoder().raw_decode(line[1])
     except (ValueError, RecursionError):
         return path.suffix.lower() == ".jsonl"
-    return isinstance(first, dict) and "messages" not in first
+    return "messages" not in first
 
 
 def _refused(source: str, message: str) -> PromptkitError:

@@ -134,7 +134,7 @@ def test_a_resumed_subagent_is_divided_between_its_tasks(project):
     def turn(prompt):
         return uses(prompt, "Task", prompt=prompt), result(prompt, agentId="a1")
 
-    own = as_lines(says("One"), replies("1"), says("Two"), replies("2"), isSidechain=True)
+    own = as_lines(says("One"), replies("1"), says("Two"), replies("2"), prefix="a")
     project.write({"s/subagents/agent-a1.jsonl": own})
     assert outline(read(project, says("Go"), *turn("One"), *turn("Two")))[1:] == [
         *("task ok", "  user: One", "  assistant: 1", "task ok", "  user: Two", "  assistant: 2"),

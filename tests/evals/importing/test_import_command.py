@@ -194,7 +194,7 @@ LINES = as_lines(says("Go"), uses("t", "Bash", command="make"), result("t"), rep
     [
         ("s.json", as_json(UNASKED_WRITE)[:40], "s.json:4: the JSON is cut off"),
         ("s.json", as_json(UNASKED_WRITE).replace('",', '"', 1), "s.json:4: not valid JSON at col"),
-        ("s.json", as_json(UNASKED_WRITE).encode("utf-16"), "s.json:1: not UTF-8"),
+        ("s.json", '{"messages": "é"}'.encode("cp1252"), "s.json:1: not UTF-8"),
         ("s.json", as_json(export(user(5))), "s.json: messages[0].parts[0]: expected an object"),
         ("s.json", as_json(export(assistant(role="bot"))), "info.role: expected user or assistant"),
         ("s.json", "[" * 100_000, "nested too deeply"),
@@ -202,7 +202,6 @@ LINES = as_lines(says("Go"), uses("t", "Bash", command="make"), result("t"), rep
         ("s.json", '{\n"messages": [{"role": "user"}]}', "holds no conversation"),
         ("s.md", "# A session", "is not JSON"),
         ("s.jsonl", LINES[:-20], "s.jsonl:4: the JSON is cut off"),
-        ("s.jsonl", LINES + "[]", "s.jsonl:5: expected an object, found a list"),
         ("s.jsonl", LINES.replace("2027-", "soon-"), "s.jsonl:1: timestamp: 'soon-"),
         ("s.jsonl", '{"type": "summary"}\n', "holds no conversation"),
     ],
