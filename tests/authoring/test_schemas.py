@@ -22,7 +22,8 @@ from promptkit.registry.seeds import read_generation
 from support import CHECKOUT, CORPUS, needs_corpus
 
 UNKNOWN = "qqqq"
-MISREAD = r"unknown key|does not use this key|^expected .*, found|is not one of"
+NO_SUCH_KEY = r"unknown key|does not use this key|at the top level"
+MISREAD = rf"{NO_SUCH_KEY}|^expected .*, found|is not one of"
 SAMPLES = {"string": "a/b", "integer": 1, "boolean": True, "array": [], "object": {}}
 
 
@@ -50,10 +51,10 @@ def problems(kind, text):
         return error.problems
 
 
-def misread(kind, document):
+def misread(kind, document, pattern=MISREAD):
     """What the reader says of a document's keys and types, leaving aside its meaning."""
     found = problems(kind, json.dumps(document))
-    return [problem.headline for problem in found if re.search(MISREAD, problem.message)]
+    return [problem.headline for problem in found if re.search(pattern, problem.message)]
 
 
 def sample(shape):
@@ -92,7 +93,7 @@ def differences(kind, schema, monkeypatch):
     def known(document):
         offered.clear()
         problems(kind, json.dumps(document))
-        return offered
+        return set(offered)
 
     def note(word, choices, **_):
         offered.update(choices.values() if word == UNKNOWN else ())
@@ -102,7 +103,12 @@ def differences(kind, schema, monkeypatch):
     monkeypatch.setattr(difflib, "get_close_matches", note)
     for path, shape, embed in places(schema):
         if "properties" in shape:
-            ours, theirs = {*shape["properties"]}, known(embed(sample(shape) | {UNKNOWN: "x"}))
+            ours, least = {*shape["properties"]}, sample(shape)
+            theirs = {
+                key
+                for key in ours | known(embed(least | {UNKNOWN: "x"}))
+                if not misread(kind, embed({key: "x"} | least), NO_SUCH_KEY)
+            }
             line = '`"{}": (_TEXT, "What it means."),` with the shape of its value, to the keys'
         elif "enum" in shape:
             ours, theirs = {*shape["enum"]} - {None}, known(embed(UNKNOWN))
