@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
@@ -72,7 +73,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def _build(arguments: list[str]) -> "typer.Typer":
     from promptkit.cli.options import new_app, new_group, top_level
 
-    app = new_app()
+    if "_PROMPTKIT_COMPLETE" in os.environ:
+        # A shell passes the line that it completes in a variable, not as arguments.
+        line = os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")
+        arguments = line.split()[1:]
+    app = new_app(completion=True)
     app.callback()(top_level)
     pairs = zip(["", *arguments], arguments, strict=False)
     words = (word for last, word in pairs if last != "--root" and not word.startswith("--root"))

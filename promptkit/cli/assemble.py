@@ -9,6 +9,7 @@ import attrs
 import typer
 
 from promptkit.cli import output
+from promptkit.cli.completion import prompt_names
 from promptkit.cli.options import (
     JsonOption,
     RootOption,
@@ -33,7 +34,10 @@ app = new_app()
 def assemble(
     profile: Annotated[
         str | None,
-        typer.Argument(help="A profile, PROFILE@VARIANT, or REV:NAME from git. Else the default."),
+        typer.Argument(
+            help="A profile, PROFILE@VARIANT, or REV:NAME from git. Else the default.",
+            autocompletion=prompt_names,
+        ),
     ] = None,
     variant: Annotated[str | None, typer.Option(metavar="NAME", help="A variant.")] = None,
     model: Annotated[

@@ -10,6 +10,7 @@ from promptkit.authoring import diff_report
 from promptkit.authoring.diffing import Diff
 from promptkit.authoring.tokens import describe_counts
 from promptkit.cli import output
+from promptkit.cli.completion import prompt_names
 from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_app
 from promptkit.errors import Problem, PromptkitError, listing
 
@@ -28,10 +29,17 @@ def diff(
     revision: Annotated[str | None, typer.Argument(metavar="REV", help="By default HEAD.")] = None,
     between: Annotated[
         tuple[str, str] | None,
-        typer.Option(metavar="A B", help="Compare two prompts, such as builder and HEAD:builder."),
+        typer.Option(
+            metavar="A B",
+            help="Compare two prompts, such as builder and HEAD:builder.",
+            autocompletion=prompt_names,
+        ),
     ] = None,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="PROMPT", help="Exit 1 if any other prompt moved.")
+        list[str] | None,
+        typer.Option(
+            metavar="PROMPT", help="Exit 1 if any other prompt moved.", autocompletion=prompt_names
+        ),
     ] = None,
     exit_code: Annotated[
         bool, typer.Option("--exit-code", help="Exit 1 if any prompt moved or export was edited.")

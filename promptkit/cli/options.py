@@ -12,10 +12,10 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.files.tree import DiskTree
 
 
-def new_app() -> typer.Typer:
+def new_app(*, completion: bool = False) -> typer.Typer:
     return typer.Typer(
         no_args_is_help=True,
-        add_completion=False,
+        add_completion=completion,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

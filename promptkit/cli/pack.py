@@ -7,6 +7,7 @@ import typer
 
 from promptkit.authoring.packs import PackUpdate, add_pack, list_packs, update_packs
 from promptkit.cli import output
+from promptkit.cli.completion import pack_names
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
 from promptkit.errors import listing, plural
 
@@ -56,7 +57,10 @@ def add(
 
 @pack.command()
 def update(
-    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Else every pack.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="NAME", help="Else every pack.", autocompletion=pack_names),
+    ] = None,
     ref: Annotated[
         str | None,
         typer.Option("--ref", metavar="REF", help="Follow this branch, tag or commit from now on."),

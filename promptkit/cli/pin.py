@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from promptkit.cli import hook, output
+from promptkit.cli.completion import prompt_names
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
 from promptkit.compose.assembly import open_project
 from promptkit.files.tree import Tree
@@ -37,7 +38,11 @@ def verify(
 def update(
     prompts: Annotated[
         list[str] | None,
-        typer.Argument(metavar="PROMPT", help="Such as builder or builder@llama; else all."),
+        typer.Argument(
+            metavar="PROMPT",
+            help="Such as builder or builder@llama; else all.",
+            autocompletion=prompt_names,
+        ),
     ] = None,
     force: Annotated[
         bool,

@@ -12,6 +12,7 @@ from promptkit import authoring
 from promptkit.authoring.costs import PromptStats, Share
 from promptkit.authoring.tokens import describe_counts
 from promptkit.cli import output
+from promptkit.cli.completion import prompt_names
 from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_app
 
 app = new_app()
@@ -24,7 +25,12 @@ _LARGEST = 20
 @app.command()
 def stats(
     profile: Annotated[
-        str | None, typer.Argument(metavar="PROFILE", help="Or PROFILE@VARIANT. Else all prompts.")
+        str | None,
+        typer.Argument(
+            metavar="PROFILE",
+            help="Or PROFILE@VARIANT. Else all prompts.",
+            autocompletion=prompt_names,
+        ),
     ] = None,
     tokenizer: TokenizerOption = None,
     tools: Annotated[

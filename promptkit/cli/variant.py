@@ -9,6 +9,7 @@ import typer
 from promptkit.authoring.overview import overview
 from promptkit.authoring.variant_files import new_variant, validate_paths, validate_project
 from promptkit.cli import output
+from promptkit.cli.completion import profile_names
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group, project_tree
 from promptkit.cli.pin import show_writes
 from promptkit.compose.assembly import Assembler
@@ -19,13 +20,16 @@ from promptkit.pins.update import use_variant
 app = new_app()
 variant = new_group(app, "variant", "Adapt a profile to a model family.")
 
-ProfileArgument = Annotated[str, typer.Argument(metavar="PROFILE")]
+ProfileArgument = Annotated[str, typer.Argument(metavar="PROFILE", autocompletion=profile_names)]
 NameArgument = Annotated[str, typer.Argument(metavar="NAME")]
 
 
 @variant.command("list")
 def list_variants(
-    profile: Annotated[str | None, typer.Argument(metavar="PROFILE", help="Else all.")] = None,
+    profile: Annotated[
+        str | None,
+        typer.Argument(metavar="PROFILE", help="Else all.", autocompletion=profile_names),
+    ] = None,
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:

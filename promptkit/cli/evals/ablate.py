@@ -7,6 +7,7 @@ import attrs
 import typer
 
 from promptkit.cli import output
+from promptkit.cli.completion import prompt_names
 from promptkit.cli.evals.compare import (
     DebugOption,
     DryRunOption,
@@ -40,7 +41,10 @@ app = new_app()
 def ablate(
     options: RunOptions,
     profile: Annotated[
-        str | None, typer.Argument(help="builder or builder@llama. Else the default profile.")
+        str | None,
+        typer.Argument(
+            help="builder or builder@llama. Else the default profile.", autocompletion=prompt_names
+        ),
     ] = None,
     margin: MarginOption = MARGIN,
     max_trials: Annotated[

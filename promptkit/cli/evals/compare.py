@@ -8,6 +8,7 @@ import attrs
 import typer
 
 from promptkit.cli import output
+from promptkit.cli.completion import prompt_names
 from promptkit.cli.evals.progress import Progress
 from promptkit.cli.evals.run_options import with_run_options
 from promptkit.cli.options import JsonOption, new_app
@@ -37,10 +38,15 @@ _MOST_ROWS = 20
 def compare(
     options: RunOptions,
     baseline: Annotated[
-        str, typer.Argument(help="A prompt: builder, builder@llama, or from git, HEAD:builder.")
+        str,
+        typer.Argument(
+            help="A prompt: builder, builder@llama, or from git, HEAD:builder.",
+            autocompletion=prompt_names,
+        ),
     ],
     candidate: Annotated[
-        str | None, typer.Argument(help="The prompt that might replace it.")
+        str | None,
+        typer.Argument(help="The prompt that might replace it.", autocompletion=prompt_names),
     ] = None,
     candidate_model: Annotated[
         str | None, typer.Option(metavar="ID", help="Run the candidate on this model instead.")

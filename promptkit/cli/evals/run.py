@@ -7,6 +7,7 @@ import attrs
 import typer
 
 from promptkit.cli import output
+from promptkit.cli.completion import profile_names
 from promptkit.cli.evals.progress import Progress
 from promptkit.cli.evals.run_options import with_run_options
 from promptkit.cli.evals.summary import show_run
@@ -32,7 +33,14 @@ _INTERRUPTED = 130
 def run(
     options: RunOptions,
     profile: Annotated[
-        str | None, typer.Option("--profile", "--agent", metavar="NAME", help="Else the default.")
+        str | None,
+        typer.Option(
+            "--profile",
+            "--agent",
+            metavar="NAME",
+            help="Else the default.",
+            autocompletion=profile_names,
+        ),
     ] = None,
     variant: Annotated[
         str | None, typer.Option("--variant", "--prompt-variant", metavar="NAME", help="A variant.")
