@@ -58,18 +58,18 @@ class ClusterHarness(Harness):
         self._submitted = 0
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
-        """Connects only if there is a job, so that stored trials need no cluster."""
+        """Connects only if there is a job, so that stored trials need no cluster.
+
+        A later call replaces the jobs of an earlier one, over the same connection.
+        """
         if not jobs:
             return
         distinct = {_identity(job): job for job in jobs}
+        if not self._numbers:
+            await self._join()
         self._numbers = {identity: number for number, identity in enumerate(distinct)}
-        self._client = client = await _connect(self._address)
-        self._resources.push_async_callback(client.close)
+        client = self._client
         with self._while_connected():
-            await _wait_for_workers(client, self._address)
-            await _check_versions(client)
-            await client.register_plugin(Janitor(self._run, client.id), name=self._run)
-            self._resources.push_async_callback(self._withdraw)
             plugin = WorkerHarness(self._open_harness, list(distinct.values()))
             try:
                 await client.register_plugin(plugin, name=self._run)
@@ -80,6 +80,15 @@ class ClusterHarness(Harness):
             problems = await client.run(_worker_problems, self._run, on_error="ignore")
             raise_errors(_by_worker(problems))
             self.threads = sum((await client.nthreads()).values())
+
+    async def _join(self) -> None:
+        self._client = client = await _connect(self._address)
+        self._resources.push_async_callback(client.close)
+        with self._while_connected():
+            await _wait_for_workers(client, self._address)
+            await _check_versions(client)
+            await client.register_plugin(Janitor(self._run, client.id), name=self._run)
+            self._resources.push_async_callback(self._withdraw)
         self._deserted = asyncio.create_task(self._watch_workers())
         self._resources.callback(self._deserted.cancel)
 

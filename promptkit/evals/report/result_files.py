@@ -132,12 +132,8 @@ def _dumps(document: dict[str, Any]) -> str:
 
 def junit_xml(run: Run) -> bytes:
     """A test case for each trial. A run that stopped early gets one more, which is an error."""
-
-    def add(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
-        return ElementTree.SubElement(parent, tag, {k: _text(v) for k, v in attributes.items()})
-
     top = ElementTree.Element("testsuites")
-    suite = add(
+    suite = add_element(
         top,
         "testsuite",
         name=f"{run.prompt} on {run.model}" + " (scripted)" * run.scripted,
@@ -147,11 +143,13 @@ def junit_xml(run: Run) -> bytes:
         time=run.duration_ms / 1000,
         timestamp=run.started_at,
     )
-    add(add(suite, "properties"), "property", name="prompt_sha256", value=run.prompt_sha256)
+    add_element(
+        add_element(suite, "properties"), "property", name="prompt_sha256", value=run.prompt_sha256
+    )
     for trial in run.trials:
         name = trial.test_id if trial.repeat == 1 else f"{trial.test_id} [{trial.repeat}]"
         time = trial.duration_ms / 1000
-        case = add(
+        case = add_element(
             suite, "testcase", classname=trial.category, name=name, file=trial.test, time=time
         )
         if trial.outcome != "passed":
@@ -159,9 +157,21 @@ def junit_xml(run: Run) -> bytes:
             reasons = [trial.error] if trial.error else reasons
             tag = "failure" if trial.outcome == "failed" else "error"
             details = "\n".join([*reasons, f"promptkit eval show {trial.id}"])
-            add(case, tag, message=reasons[0]).text = _text(details)
+            add_element(case, tag, message=reasons[0]).text = _text(details)
     if run.stopped:
-        add(add(suite, "testcase", classname="run", name="complete"), "error", message=run.stopped)
+        add_element(
+            add_element(suite, "testcase", classname="run", name="complete"),
+            "error",
+            message=run.stopped,
+        )
+    return xml_bytes(top)
+
+
+def add_element(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
+    return ElementTree.SubElement(parent, tag, {k: _text(v) for k, v in attributes.items()})
+
+
+def xml_bytes(top: ElementTree.Element) -> bytes:
     ElementTree.indent(top)
     xml: bytes = ElementTree.tostring(top, "utf-8", xml_declaration=True)
     return xml + b"\n"

@@ -40,6 +40,7 @@ _MIGRATIONS = (
     """,
     # The tables stay. Records gained keys, which an older promptkit must not meet.
     "",
+    "CREATE TABLE series (key TEXT PRIMARY KEY, record TEXT)",
 )
 _BUSY_SECONDS = 60
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
@@ -133,6 +134,14 @@ class Store:
             ::-1
         ]
 
+    def series(self, key: str) -> dict[str, Any] | None:
+        """What was last saved about an experiment that can be resumed."""
+        row = self._db.execute("SELECT record FROM series WHERE key = ?", (key,)).fetchone()
+        return _decoded(json.loads, row[0]) if row else None
+
+    def save_series(self, key: str, record: dict[str, Any]) -> None:
+        self._db.execute("REPLACE INTO series VALUES (?, ?)", (key, json.dumps(record)))
+
     def size(self) -> Size:
         # Rows are never deleted, so the last id is the count, and finding it takes no scan.
         query = "SELECT coalesce(max(rowid), 0) FROM "
@@ -173,6 +182,11 @@ class Store:
         query = "SELECT id, record FROM runs WHERE prompt = coalesce(?, prompt) ORDER BY id"
         return [_run(*row) for row in self._db.execute(query, (prompt,))]
 
+    def run(self, run_id: int) -> Run:
+        """Without its trials."""
+        query = "SELECT id, record FROM runs WHERE id = ?"
+        return _run(*self._db.execute(query, (run_id,)).fetchone())
+
     def recent_runs(self, most: int) -> list[Run]:
         """Newest first, and without their trials."""
         query = "SELECT id, record FROM runs ORDER BY id DESC LIMIT ?"
@@ -190,6 +204,11 @@ class Store:
 
     def recent_trials(self, most: int) -> list[tuple[Run, Trial]]:
         return self._trials_with_runs("ORDER BY trials.rowid DESC LIMIT ?", most)
+
+    def first_scored(self, trial_id: str) -> tuple[Run, Trial] | None:
+        """The trial in the run that played it."""
+        condition = "WHERE trials.id = ? ORDER BY trials.rowid LIMIT 1"
+        return next(iter(self._trials_with_runs(condition, trial_id)), None)
 
     def find_trial(self, start: str) -> tuple[Run, Trial]:
         """The trial whose id starts so, as it was last scored."""

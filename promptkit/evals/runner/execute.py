@@ -2,8 +2,9 @@
 
 import asyncio
 import functools
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from typing import NamedTuple, Self
 
 import attrs
 
@@ -18,7 +19,7 @@ from promptkit.evals.models.pool import Models
 from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, timestamp
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.grading import grade
-from promptkit.evals.runner.plan import Plan, PlannedTrial
+from promptkit.evals.runner.plan import MAX_TRIALS, Plan, PlannedTrial
 from promptkit.evals.scoring import Grade, Score, score
 from promptkit.evals.scoring.verdict import awaits_grade
 from promptkit.evals.secrets import Redactor
@@ -61,109 +62,147 @@ def execute(
     keep_workspaces: bool = False,
 ) -> list[Run]:
     """A run for each arm. With `rescore`, only stored transcripts and grades are used."""
-    if keep_workspaces and plan.options.get("scheduler") is not None:
-        message = "--debug keeps each trial's workspace, which a worker does not send back"
-        raise PromptkitError(Problem(message, "Debug without --scheduler."))
+    observer = observer or Observer()
     with Store.open(plan.root) as store:
-        execution = _Execution(
-            plan, store, observer or Observer(), purpose, rescore, keep_workspaces
-        )
+        session = Session(plan, store, observer, rescore=rescore, keep_workspaces=keep_workspaces)
+        stored = find_reusable(plan, store, rescore=rescore)
+        orders = [Order(planned, stored.get(index)) for index, planned in enumerate(plan.trials)]
+        runs: list[Run] = []
+        done: dict[int, Trial] = {}
+
+        async def play() -> None:
+            async with session:
+                await session.prepare(orders)
+                arms = range(len(plan.arms))
+                runs.extend(store.add_run(describe_run(plan, arm, purpose, stored)) for arm in arms)
+                observer.started(plan, len(stored))
+                await session.play(orders, runs, done)
+
+        def finish(reason_if_incomplete: str | None) -> list[Run]:
+            trials: list[list[Trial]] = [[] for _ in plan.arms]
+            for index in sorted(done):
+                trials[plan.trials[index].arm].append(done[index])
+            for arm, run in enumerate(runs):
+                runs[arm] = attrs.evolve(
+                    run,
+                    trials=tuple(trials[arm]),
+                    duration_ms=session.elapsed_ms,
+                    stopped=None if len(trials[arm]) == run.planned else reason_if_incomplete,
+                )
+                store.update_run(runs[arm])
+            return runs
+
         try:
-            run_to_end(execution.start())
+            run_to_end(play())
         except KeyboardInterrupt:
-            if execution.runs:
-                raise Interrupted(execution.finish("interrupted")) from None
+            if runs:
+                raise Interrupted(finish("interrupted")) from None
             raise
-        return execution.finish(execution.halted)
+        return finish(session.halted)
 
 
-class _Execution:
+class Order(NamedTuple):
+    """A trial to carry out, and the stored transcript that stands for it, if one does."""
+
+    planned: PlannedTrial
+    stored: Origin | None = None
+
+
+class Session:
+    """One harness, one set of graders and one token budget, for any number of batches of trials.
+
+    It is an async context manager. The plan gives the options and rules, not the trials.
+    """
+
     def __init__(
-        self, plan: Plan, store: Store, observer: Observer, purpose: str, rescore: bool, keep: bool
+        self,
+        plan: Plan,
+        store: Store,
+        observer: Observer,
+        *,
+        rescore: bool = False,
+        keep_workspaces: bool = False,
     ) -> None:
-        self.runs: list[Run] = []
+        if keep_workspaces and plan.options.get("scheduler") is not None:
+            message = "--debug keeps each trial's workspace, which a worker does not send back"
+            raise PromptkitError(Problem(message, "Debug without --scheduler."))
         self.halted: str | None = None
         """Why no more trials are started."""
+        self.elapsed_ms = 0
         self._plan = plan
         self._store = store
         self._observer = observer
-        self._purpose = purpose
         self._rescore = rescore
-        self._keep = keep
-        self._stored = find_reusable(plan, store, rescore=rescore)
-        self._done: dict[int, Trial] = {}
+        self._keep = keep_workspaces
+        self._resources = AsyncExitStack()
         self._graders = Models()
         self._redactor = Redactor()
-        self._tokens = 0
-        self._elapsed = 0.0
+        self._tokens = self._fresh = 0
 
-    async def start(self) -> None:
-        plan, options = self._plan, self._plan.options
-        reused = sorted(self._stored)
-        fresh = [index for index in range(len(plan.trials)) if index not in self._stored]
-        async with self._graders, _open_harness(plan) as harness:
-            if not self._rescore:
-                await harness.prepare([plan.trials[index].job for index in fresh])
-                for index in range(len(plan.trials)):
-                    await self._check_grader(index)
-            self.runs = [
-                self._store.add_run(describe_run(plan, arm, self._purpose, self._stored))
-                for arm in range(len(plan.arms))
-            ]
-            self._observer.started(plan, len(reused))
-            began = asyncio.get_running_loop().time()
-            try:
-                await self._run_all(reused, harness)
-                size = options.get("batch_size") or len(fresh) or 1
-                for start in range(0, len(fresh), size):
-                    if start and not self.halted:
-                        await asyncio.sleep(options.get("batch_delay") or 0)
-                    await self._run_all(fresh[start : start + size], harness)
-            finally:
-                self._elapsed = asyncio.get_running_loop().time() - began
+    async def __aenter__(self) -> Self:
+        self._harness = await self._resources.enter_async_context(_open_harness(self._plan))
+        await self._resources.enter_async_context(self._graders)
+        return self
 
-    def finish(self, reason_if_incomplete: str | None) -> list[Run]:
-        trials: list[list[Trial]] = [[] for _ in self.runs]
-        for index in sorted(self._done):
-            trials[self._plan.trials[index].arm].append(self._done[index])
-        runs = [
-            attrs.evolve(
-                run,
-                trials=tuple(own),
-                duration_ms=round(self._elapsed * 1000),
-                stopped=None if len(own) == run.planned else reason_if_incomplete,
-            )
-            for run, own in zip(self.runs, trials, strict=True)
-        ]
-        for run in runs:
-            self._store.update_run(run)
-        return runs
+    async def __aexit__(self, *_: object) -> None:
+        await self._resources.aclose()
 
-    async def _run_all(self, indexes: Sequence[int], harness: Harness) -> None:
-        pending = iter(indexes)
+    async def prepare(self, orders: Sequence[Order]) -> None:
+        """Raise if they cannot be carried out. `play` then takes any repeats of their jobs."""
+        if not self._rescore:
+            await self._harness.prepare([planned.job for planned, stored in orders if not stored])
+            for order in orders:
+                await self._check_grader(*order)
 
-        async def work() -> None:
+    async def play(
+        self, orders: Sequence[Order], runs: Sequence[Run], done: dict[int, Trial]
+    ) -> None:
+        """Store each trial in the run of its arm, and put it in `done` under its index."""
+
+        async def work(pending: Iterator[int]) -> None:
             while not self.halted and (index := next(pending, None)) is not None:
-                await self._run_one(index, harness)
+                order = orders[index]
+                done[index] = trial = await self._run_one(*order)
+                self._store.add_trial(runs[order.planned.arm].id, trial)
+                self._charge(trial, order.planned.job.endpoint)
+                self._observer.finished(trial)
                 await asyncio.sleep(0)  # Stored trials never wait, and Ctrl-C needs a turn.
 
-        try:
-            async with asyncio.TaskGroup() as workers:
-                for _ in range(min(_concurrency(self._plan, harness), len(indexes))):
-                    workers.create_task(work())
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
+        async def run_all(indexes: Sequence[int]) -> None:
+            pending = iter(indexes)
+            try:
+                async with asyncio.TaskGroup() as workers:
+                    for _ in range(min(_concurrency(self._plan, self._harness), len(indexes))):
+                        workers.create_task(work(pending))
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
 
-    async def _run_one(self, index: int, harness: Harness) -> None:
-        planned = self._plan.trials[index]
+        clock, options = asyncio.get_running_loop().time, self._plan.options
+        began = clock()
+        try:
+            await run_all([index for index, order in enumerate(orders) if order.stored])
+            fresh = [index for index, order in enumerate(orders) if not order.stored]
+            size = options.get("batch_size") or MAX_TRIALS
+            start = 0
+            while start < len(fresh) and not self.halted:
+                if self._fresh and self._fresh % size == 0:
+                    await asyncio.sleep(options.get("batch_delay") or 0)
+                batch = fresh[start : start + size - self._fresh % size]
+                start += len(batch)
+                self._fresh += len(batch)
+                await run_all(batch)
+        finally:
+            self.elapsed_ms += round((clock() - began) * 1000)
+
+    async def _run_one(self, planned: PlannedTrial, stored: Origin | None) -> Trial:
         job = planned.job
-        if stored := self._stored.get(index):
+        if stored:
             trial_id = stored.id
             # The same bytes may have been run under another name.
             transcript = attrs.evolve(self._store.transcript(trial_id), agent=job.agent.profile)
         else:
             trial_id = new_trial_id()
-            transcript = await self._play(trial_id, planned, harness)
+            transcript = await self._play(trial_id, planned)
         verdict, grader_tokens = None, 0
         if awaits_grade(job.case, transcript):
             verdict, grader_tokens = await self._grade(trial_id, planned, transcript)
@@ -172,15 +211,11 @@ class _Execution:
         else:
             result = await self._score(job.case, transcript, verdict)
         trial = build_trial(trial_id, job.case, transcript, result, model=job.endpoint.id)
-        trial = attrs.evolve(
+        return attrs.evolve(
             trial, repeat=planned.repeat, reused=bool(stored), grader_tokens=grader_tokens
         )
-        self._store.add_trial(self.runs[planned.arm].id, trial)
-        self._done[index] = trial
-        self._charge(trial, job.endpoint)
-        self._observer.finished(trial)
 
-    async def _play(self, trial_id: str, planned: PlannedTrial, harness: Harness) -> Transcript:
+    async def _play(self, trial_id: str, planned: PlannedTrial) -> Transcript:
         job = planned.job
         if self._keep:
             job = attrs.evolve(job, keep_in=self._plan.root / RESULTS / "workspaces" / trial_id)
@@ -189,7 +224,7 @@ class _Execution:
             transcript = Transcript(events=(), model=job.endpoint.id, error=reason)
         else:
             try:
-                transcript = await harness.run(
+                transcript = await self._harness.run(
                     job, functools.partial(self._observer.event, trial_id)
                 )
             except PromptkitError:
@@ -241,8 +276,7 @@ class _Execution:
         except TimeoutError:
             return Score("error", error=f"the rules of `rule_files` took over {_RULE_SECONDS} s")
 
-    async def _check_grader(self, index: int) -> None:
-        planned, stored = self._plan.trials[index], self._stored.get(index)
+    async def _check_grader(self, planned: PlannedTrial, stored: Origin | None) -> None:
         if planned.job.case.rubric and not (stored and self._stored_grade(stored.id, planned)):
             await self._graders.check(self._grader(planned))
 
@@ -324,10 +358,7 @@ def find_reusable(plan: Plan, store: Store, *, rescore: bool = False) -> dict[in
     model = plan.options.get("model")
 
     def fits(origin: Origin, planned: PlannedTrial) -> bool:
-        if rescore:
-            return model in (None, origin.model)
-        digests = {name: _digest(planned.job, name) for name in origin.subagents}
-        return origin.key == planned.key and origin.subagents == digests
+        return model in (None, origin.model) if rescore else stands_for(origin, planned)
 
     found = {}
     for index, planned in enumerate(plan.trials):
@@ -335,6 +366,12 @@ def find_reusable(plan: Plan, store: Store, *, rescore: bool = False) -> dict[in
         if origin := next((origin for origin in candidates if fits(origin, planned)), None):
             found[index] = origin
     return found
+
+
+def stands_for(origin: Origin, planned: PlannedTrial) -> bool:
+    """Whether all that shaped the stored conversation is still the same."""
+    digests = {name: _digest(planned.job, name) for name in origin.subagents}
+    return origin.key == planned.key and origin.subagents == digests
 
 
 def subagents_called(transcript: Transcript) -> set[str]:

@@ -192,8 +192,16 @@ def make_plan(
     )
 
 
+def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:
+    inputs = sha256(json.dumps([_KEY_VERSION, job.agent.digest, job.case.inputs(), repeat]))
+    caps = [job.timeout_ms, job.max_steps, job.max_tokens, attrs.astuple(job.shell)]
+    setting = [job.workspace.sha256, job.endpoint.identity(), harness, caps]
+    key = sha256(json.dumps([inputs, setting]))
+    return PlannedTrial(arm=arm, repeat=repeat, job=job, inputs_key=inputs, key=key)
+
+
 class _Jobs:
-    """Makes each trial's job and keys, from what the trials of a run have in common."""
+    """Makes each trial's job, from what the trials of a run have in common."""
 
     def __init__(
         self,
@@ -258,11 +266,7 @@ class _Jobs:
             max_steps=self._config.max_steps,
             max_tokens=self._config.max_tokens,
         )
-        inputs = sha256(json.dumps([_KEY_VERSION, job.agent.digest, case.inputs(), repeat]))
-        caps = [job.timeout_ms, job.max_steps, job.max_tokens, attrs.astuple(job.shell)]
-        setting = [job.workspace.sha256, job.endpoint.identity(), self._harness, caps]
-        key = sha256(json.dumps([inputs, setting]))
-        return PlannedTrial(arm=arm, repeat=repeat, job=job, inputs_key=inputs, key=key)
+        return plan_trial(arm, job, repeat, self._harness)
 
     def _model(self, arm: Arm, case: Case) -> str:
         recommended = arm.prompt.recommended_models[:1]
