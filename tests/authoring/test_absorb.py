@@ -198,6 +198,16 @@ def test_a_fragment_that_stands_twice_needs_the_edit_in_both_places_or_a_copy(tw
     assert "[b/rule, other, rule]" in absorbs(two, "B.md", "--here")["profiles/b.yaml"]
 
 
+def test_an_installed_pack_is_copied_and_never_edited(two, tmp_path):
+    source = Folder(tmp_path / "source").write({"tone.md": "\nBe kind.\n"}).commit()
+    two.ok("pack", "add", source.path, "--name", "b")
+    two.replace("profiles/b.yaml", "rule]", "rule, b/tone]")
+    two.ok("pin", "update")
+    two.replace("B.md", "kind", "frank")
+    assert "of the installed pack b" in refuses(two, "--everywhere")
+    assert absorbs(two, "B.md", "--here")["fragments/b-tone.md"] == "\nBe frank.\n"
+
+
 def test_a_copy_that_git_ignores_is_named(two):
     two.write({".gitignore": "a/\n"}).commit().replace("A.md", "Ask first", "Ask twice")
     assert "git ignores fragments/a/rule.md" in two.ok("absorb", "--here").err

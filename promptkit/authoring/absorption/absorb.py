@@ -86,7 +86,7 @@ def absorb(
         traces = gather(plan.tracer.trace, plan.choose(named))
         gather(plan.prove_alone, traces)
         if not here:
-            gather(plan.refuse_repeats, traces)
+            gather(plan.require_in_place, traces)
         if not everywhere and not here:
             plan.refuse_shared(traces, shlex.join(["absorb", *map(str, named)]))
         plan.carry(traces, here=here)
@@ -132,7 +132,18 @@ class _Plan:
             )
             self._require_bytes(trace, render(prompt, trace.file.export.format))
 
-    def refuse_repeats(self, trace: Trace) -> None:
+    def require_in_place(self, trace: Trace) -> None:
+        """Refuse the edits that only a copy can hold."""
+        for path in trace.texts:
+            if pack := self._draft.pack_of(path):
+                raise CheckFailed(
+                    Problem(
+                        f"the edit lies in {self._tree.show(path)}, of the installed pack {pack}",
+                        f"Make it at the pack's source, or pass --here to give "
+                        f"{trace.prompt.name} its own copy.",
+                        file=self._tree.show(trace.file.path),
+                    )
+                )
         if trace.repeats:
             paths = dict.fromkeys(
                 self._tree.show(trace.prompt.parts[n].path) for n in trace.repeats
@@ -166,7 +177,8 @@ class _Plan:
         copied: dict[str, dict[str, list[tuple[Trace, str]]]] = {}
         for trace, path, others in self._edits(traces):
             text, name = trace.texts[path], trace.prompt.name
-            if path == NEW_HEADER or (others and (here or self._was_moved(trace, path))):
+            is_foreign = path == NEW_HEADER or self._draft.pack_of(path)
+            if is_foreign or (others and (here or self._was_moved(trace, path))):
                 copied.setdefault(name, {}).setdefault(path, []).append((trace, text))
                 reached = {name}
             else:

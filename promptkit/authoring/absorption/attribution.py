@@ -145,9 +145,7 @@ class Tracer:
             slots.append((len(prompt.parts), variant_path, ""))
         positions, paths, old = zip(*slots or [(0, prompt.parts[0].path, "")], strict=True)
         uses = Counter(paths)
-        new = place(
-            old, [uses[path] > 1 or len(self._draft.users(path)) > 1 for path in paths], body
-        )
+        new = place(old, [uses[path] > 1 or self._draft.is_shared(path) for path in paths], body)
         versions = Counter(zip(paths, new, strict=True))
         texts, repeats = {}, {}
         for position, path, before, after in zip(positions, paths, old, new, strict=True):

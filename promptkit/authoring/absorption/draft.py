@@ -17,6 +17,7 @@ from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
 from promptkit.errors import CheckFailed, Problem
 from promptkit.files.overlay import OverlayTree
 from promptkit.files.tree import DiskTree
+from promptkit.pins.installed import read_packs
 
 NEW_HEADER = ""
 """Stands for the path of a header that a prompt does not have yet."""
@@ -33,6 +34,7 @@ class Draft:
         """What is to be written, by path."""
         self.originals: dict[str, str] = {}
         """For each new file, the one that it is a copy of."""
+        self._packs = read_packs(self.tree)
         # By real path, since a link makes two names one fragment.
         self._users: dict[str, set[str]] = {}
         self._spellings: dict[str, set[str]] = {}
@@ -44,6 +46,15 @@ class Draft:
     def users(self, path: str) -> set[str]:
         """The prompts that take text or settings from this file."""
         return self._users.get(self.tree.real_path(path), set())
+
+    def pack_of(self, path: str) -> str | None:
+        """The installed pack that holds this file, which is then not the project's to change."""
+        real = Path(self.tree.real_path(path))
+        holders = (p for p in self._packs if real.is_relative_to(self.tree.real_path(p.folder)))
+        return next((pack.name for pack in holders), None)
+
+    def is_shared(self, path: str) -> bool:
+        return len(self.users(path)) > 1 or bool(self.pack_of(path))
 
     def spellings(self, path: str) -> set[str]:
         """The paths by which prompts reach this file."""
@@ -108,10 +119,11 @@ class Draft:
         self.texts[path] = edit_yaml(self.result().tree.text(path), self.tree.show(path), change)
 
     def _copy(self, prompt: Prompt, original: str, text: str) -> str:
-        """Add a file to the folder named after the profile, unless a fragment has that name."""
+        """Add a file to the profile's folder, unless a fragment or pack has that name."""
         project, file = self.result(), posixpath.basename(original) or "header.md"
         stem = without_suffix(file)
         is_taken = any(not found.endswith("/") for found in project.fragments.find(prompt.profile))
+        is_taken |= bool(self.pack_of(f"{FRAGMENTS}/{prompt.profile}"))
         own = prompt_name(stem, prompt.variant).replace("@", "-")
         folder, name = posixpath.split(
             f"{FRAGMENTS}/{prompt.profile}{'-' if is_taken else '/'}{own}"
