@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 PYTHON = sys.executable
-PROMPTKIT = str(Path(sysconfig.get_path("scripts"), "promptkit"))
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+PROMPTKIT = str(SCRIPTS / "promptkit")
 
 WORDS = "check the table before you run a query and report what each join does to its rows"
 

@@ -9,7 +9,7 @@ import tempfile
 
 import promptkit
 
-from measure import PROMPTKIT, PYTHON, judge, prose, race, run, write
+from measure import PROMPTKIT, SCRIPTS, PYTHON, judge, prose, race, run, write
 
 PROGRAMS = {
     "promptkit": "import promptkit\ntext = promptkit.load('builder').text",
@@ -43,6 +43,20 @@ def goodbye():
 app()
 """
 
+
+def linker_project(parts):
+    """The same prompt for prompt-linker: one skeleton, with a slot for each part."""
+    slots = "".join(f"{{{{ slot: {name} }}}}\n" for name in parts)
+    files = {"Linker.yaml": "name: builder\n", "skeletons/builder/instructions.md": slots}
+    for name, text in parts.items():
+        head = f"---\ncontract: {name}\n"
+        files[f"contracts/{name}/contract.md"] = (
+            f"{head}class: run-local\ndefault: own\n---\nText.\n"
+        )
+        files[f"contracts/{name}/own.md"] = f"{head}impl: own\n---\n{text}"
+    return {f"linker/{path}": text for path, text in files.items()}
+
+
 if sys.argv[1:]:
     parts = [part.text for part in promptkit.load(root=sys.argv[1]).parts]
 else:
@@ -61,18 +75,25 @@ with tempfile.TemporaryDirectory() as folder:
             "builder.prompty": f"---\nname: builder\n---\nsystem:\n{whole}",
         },
     )
+    write(folder, linker_project(dict(zip(names, parts, strict=True))))
     run([PROMPTKIT, "pin", "update"], folder)
     check = f"\nassert len(text) > {len(whole) * 0.98}"
     commands = {name: [PYTHON, "-c", code + check] for name, code in PROGRAMS.items()}
     commands["promptkit pin verify"] = [PROMPTKIT, "pin", "verify"]
     commands["Typer hello world"] = [PYTHON, "-c", HELLO, "hello"]
-    seconds = {name: cost.seconds for name, cost in race(commands, folder, rounds=21).items()}
+    commands["prompt-linker verify"] = [SCRIPTS / "prompt-linker", "verify", "linker"]
+    seconds = {name: cost.cpu_seconds for name, cost in race(commands, folder, rounds=21).items()}
 
 judge(
-    ("load / Jinja2", seconds["promptkit"] / seconds["Jinja2"], 1.5),
+    ("load / Jinja2", seconds["promptkit"] / seconds["Jinja2"], 1),
     *(
         (f"load / {peer}", seconds["promptkit"] / seconds[peer], 0.5)
         for peer in ("Prompty", "Banks", "dotpromptz")
     ),
-    ("pin verify / Typer", seconds["promptkit pin verify"] / seconds["Typer hello world"], 1.4),
+    ("pin verify / Typer", seconds["promptkit pin verify"] / seconds["Typer hello world"], 0.7),
+    (
+        "pin verify / prompt-linker",
+        seconds["promptkit pin verify"] / seconds["prompt-linker verify"],
+        1.2,
+    ),
 )
