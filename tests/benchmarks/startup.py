@@ -9,7 +9,7 @@ import tempfile
 
 import promptkit
 
-from measure import PROMPTKIT, SCRIPTS, PYTHON, judge, prose, race, run, write
+from measure import PROMPTKIT, PYTHON, SCRIPTS, judge, prose, race, run, write
 
 PROGRAMS = {
     "promptkit": "import promptkit\ntext = promptkit.load('builder').text",
