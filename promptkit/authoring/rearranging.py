@@ -19,7 +19,7 @@ from promptkit.compose.assembly import Assembler
 from promptkit.compose.fragments import Ref
 from promptkit.compose.layout import FRAGMENTS, find_root, without_suffix
 from promptkit.compose.prompt import Part, Prompt
-from promptkit.errors import Problem, PromptkitError
+from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.files.overlay import OverlayTree
 from promptkit.files.text import BOM
 from promptkit.files.transaction import all_or_nothing
@@ -87,6 +87,9 @@ def mv(
     name = posixpath.normpath(old)
     name = name if fragments.find(name) else name.removeprefix(f"{FRAGMENTS}/")
     target = _new_name(new)
+    if not fragments.find(name):
+        remedy = suggest(name, map(without_suffix, fragments.walk()))
+        raise PromptkitError(Problem(f"no fragment or folder {name!r} in {FRAGMENTS}/", remedy))
     if fragments.find(name) == [f"{name}/"]:
         moves = {file: target + file.removeprefix(name) for file in fragments.walk(name)}
     else:

@@ -38,7 +38,7 @@ class _Splice(NamedTuple):
     text: str
 
 
-class _Entry(NamedTuple):
+class _YamlEntry(NamedTuple):
     """An item of a list, or a key with its value."""
 
     key: yaml.Node | None
@@ -81,7 +81,7 @@ class _Editor:
                 texts = [_inline(v) if key is None else _inline({key: v})[1:-1] for key, v in added]
                 yield self._add(node, entries, j, texts)
 
-    def _remove(self, node: Any, entries: list[_Entry], i: int, j: int) -> Iterator[_Splice]:
+    def _remove(self, node: Any, entries: list[_YamlEntry], i: int, j: int) -> Iterator[_Splice]:
         if not node.flow_style:
             for entry in entries[i:j]:
                 yield _Splice(self._line_start(entry.start), self._line_end(entry.value), "")
@@ -90,7 +90,7 @@ class _Editor:
         else:
             yield _Splice(_end(entries[i - 1].value), _end(entries[-1].value), "")
 
-    def _add(self, node: Any, entries: list[_Entry], index: int, texts: list[str]) -> _Splice:
+    def _add(self, node: Any, entries: list[_YamlEntry], index: int, texts: list[str]) -> _Splice:
         """New entries in front of the one at `index`."""
         if node.flow_style:
             at = _end(entries[index - 1].value) if index else entries[0].start
@@ -113,9 +113,9 @@ def _parse(text: str) -> yaml.Node:
     return yaml.compose(text, yaml.SafeLoader) or yaml.MappingNode("", [])
 
 
-def _entries(node: yaml.Node) -> list[_Entry]:
+def _entries(node: yaml.Node) -> list[_YamlEntry]:
     is_mapping = isinstance(node, yaml.MappingNode)
-    return [_Entry(*item) if is_mapping else _Entry(None, item) for item in node.value]
+    return [_YamlEntry(*item) if is_mapping else _YamlEntry(None, item) for item in node.value]
 
 
 def _end(node: yaml.Node) -> int:

@@ -26,7 +26,7 @@ def adopt(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="PATH...",
+            metavar="PATH",
             help="Folders of prompts. With --name: a file or FILE.py:CONSTANT, then any variants.",
         ),
     ],
@@ -45,7 +45,7 @@ def adopt(
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Bring in existing prompts, or whole folders of them, keeping every byte."""
+    """Bring in existing prompts, or whole folders, keeping every byte."""
     result = authoring.adopt(
         *files,
         name=name,
@@ -134,7 +134,9 @@ def _show_profile(result: Adoption) -> None:
     if is_family:
         _show_family(result)
     if result.export:
-        output.show(f"{result.export} is unchanged, and is now an export: edit the fragments.")
+        output.show(
+            f"{result.export} is unchanged, and is now an export: `absorb` takes its edits."
+        )
     if result.redundant:
         output.show(f"Now redundant, and yours to delete: {', '.join(result.redundant)}")
 

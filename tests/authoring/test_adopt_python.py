@@ -34,9 +34,11 @@ def test_the_prompt_is_what_python_makes_of_the_constant(folder, source):
 
 
 def test_the_file_is_not_run_and_a_class_may_hold_the_constant(folder):
-    folder.write({"p.py": 'open("ran", "w")\nA = "a"\nclass P:\n  B = "b"\n  S = A + B\n'})
+    folder.write({"p.py": 'open("ran", "w")\nA = "a"\nclass P:\n  B = "b"\n  S = A + B\n  A = "c"'})
     folder.ok("adopt", "p.py:P.S", "--name", "n")
     assert (folder.ok("assemble").out, (folder / "ran").exists()) == ("ab", False)
+    folder.append("p.py", '\nP.S = "other"\n')
+    assert "p.py:7: S is set again" in folder.cli("adopt", "p.py:P.S", "--name", "m").err
 
 
 @pytest.mark.parametrize(

@@ -264,6 +264,14 @@ def test_a_name_that_git_ignores_is_avoided_or_warned_of(folder):
     assert "git ignores fragments/c/gaps.md" in named.err
 
 
+def test_a_tracked_file_is_adopted_from_a_folder_that_git_ignores(folder):
+    folder.write({".claude/a.md": "A\n"}).commit()
+    folder.write({".gitignore": ".claude/\n", ".claude/mine.md": "B\n"})
+    result = folder.ok("adopt", ".", "--json").json
+    assert [prompt["name"] for prompt in result["prompts"]] == ["claude-a"]
+    assert [problem["file"] for problem in result["skipped"]] == [".claude/mine.md"]
+
+
 def test_an_error_that_a_file_had_is_told_and_does_not_block_the_commit(folder):
     result = adopted(folder, "A merge looks so:\n\n<<<<<<< ours\na\n=======\nb\n>>>>>>> theirs\n")
     assert [(w["file"], w["line"]) for w in result["warnings"]] == [("p/0.md", 3)]

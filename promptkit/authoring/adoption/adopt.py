@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from promptkit.authoring.adoption.each_file import adopt_each
 from promptkit.authoring.adoption.family import adopt_family
 from promptkit.authoring.adoption.proposal import open_or_start
 from promptkit.authoring.adoption.report import Adoption
-from promptkit.authoring.adoption.repository import adopt_each
 from promptkit.errors import Problem, PromptkitError, raise_errors
 
 

@@ -99,13 +99,17 @@ class _Constants:
             if not isinstance(found := self._only_binding(scope, outer), ast.ClassDef):
                 raise self._error(found, f"{outer} is not a class")
             scope = found
+        for node in ast.walk(self._module) if classes else ():
+            match node:
+                case ast.Attribute(_, attribute, ast.Store()) if attribute == name:
+                    raise self._set_again(node, name)
         text = self._lookup(scope, name, None)
         text.encode()  # Raises for half of a surrogate pair.
         return text
 
-    def _lookup(self, scope: _Scope, name: str, user: ast.AST | None) -> str:
-        if user and name not in self._bindings(scope):
-            scope = self._module
+    def _lookup(self, scope: _Scope, name: str, user: ast.expr | None) -> str:
+        if user and all(_line(b) >= _line(user) for b in self._bindings(scope).get(name, ())):
+            scope = self._module  # A class that has not set the name yet reads the module's.
         binding = self._only_binding(scope, name, user)
         for statement in scope.body:
             match statement:
@@ -121,7 +125,7 @@ class _Constants:
             raise self._error(user, f"nothing is assigned to {name}", remedy)
         first, *others = self._bindings(scope)[name]
         if others:
-            raise self._error(others[0], f"{name} is set again here, so only a run gives its value")
+            raise self._set_again(others[0], name)
         return first
 
     def _value(self, scope: _Scope, node: ast.expr) -> str:
@@ -165,9 +169,11 @@ class _Constants:
                 return package + real + dot + rest
         return ""
 
+    def _set_again(self, node: ast.AST, name: str) -> PromptkitError:
+        return self._error(node, f"{name} is set again here, so only a run gives its value")
+
     def _error(self, node: ast.AST | None, message: str, remedy: str = _BY_HAND) -> PromptkitError:
-        line = getattr(node, "lineno", None)
-        return PromptkitError(Problem(message, remedy, file=self._file, line=line))
+        return PromptkitError(Problem(message, remedy, file=self._file, line=_line(node) or None))
 
 
 def _find_bindings(scope: _Scope) -> dict[str, list[ast.AST]]:
@@ -194,6 +200,10 @@ def _bound_in(parent: ast.AST) -> Iterator[tuple[str, ast.AST]]:
                 pass
             case _:
                 yield from _bound_in(node)
+
+
+def _line(node: ast.AST | None) -> int:
+    return getattr(node, "lineno", 0)
 
 
 def _bound_by(alias: ast.alias) -> str:

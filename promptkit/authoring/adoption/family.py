@@ -14,9 +14,9 @@ from promptkit.authoring.adoption import naming
 from promptkit.authoring.adoption.family_pieces import Piece, share
 from promptkit.authoring.adoption.originals import fate_of, redundant
 from promptkit.authoring.adoption.outline import Block, outline
+from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.adoption.proposal import Proposal, export_entry, refuse_fragment_count
 from promptkit.authoring.adoption.report import Adoption
-from promptkit.authoring.adoption.sources import PromptSource
 from promptkit.authoring.same_bytes import EditableProject
 from promptkit.authoring.variant_files import amend_frontmatter, check_new_name
 from promptkit.compose.catalog import Catalog

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from promptkit.authoring.adoption.sources import PromptSource
+from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.gitignore import ignoring_rules
 from promptkit.compose.layout import SOURCE_FOLDERS, WORKSPACE, has_layout
 from promptkit.errors import Problem, PromptkitError
@@ -64,8 +64,7 @@ def _walk(level: list[Path], root: Path, skipped: list[Problem]) -> Iterator[Pat
     own = {root / name for name in (*SOURCE_FOLDERS, WORKSPACE)} if has_layout(root) else set()
     count = 0
     while level:
-        inside = (path for path in level if path.is_relative_to(top) and path != top)
-        ignored = ignoring_rules(top, [str(path) for path in inside if _in_repository(path, top)])
+        ignored = ignoring_rules(top, [*map(str, level)])
         below: list[Path] = []
         for path in level:
             is_folder = path.is_dir() and not path.is_symlink()
@@ -95,10 +94,6 @@ def _is_markdown(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
-def _in_repository(path: Path, top: Path) -> bool:
-    return work_tree(path.parent) in (top, None)
-
-
 def _left_out(path: Path, top: Path, rule: str | None) -> tuple[str, str] | None:
     if rule:
         remedy = "To adopt it, `git add -f` it first: other checkouts would lack the export."
@@ -106,10 +101,7 @@ def _left_out(path: Path, top: Path, rule: str | None) -> tuple[str, str] | None
     if path.is_symlink():
         target = show_path(Path(os.path.realpath(path)))
         return f"is a link to {target}", "It follows its target, so adopt that."
-    if path.is_relative_to(top) and work_tree(path if os.path.isdir(path) else path.parent) not in (
-        top,
-        None,
-    ):
+    if path.is_relative_to(top) and work_tree(path) not in (top, None):
         return "belongs to another git repository", "Adopt it there."
     return None
 

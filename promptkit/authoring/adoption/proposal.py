@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.adoption.report import AdoptedFragment, AdoptedPrompt, Adoption
-from promptkit.authoring.adoption.sources import PromptSource
 from promptkit.authoring.gitignore import ignored_warnings
 from promptkit.authoring.same_bytes import EditableProject
 from promptkit.compose.assembly import Assembler

@@ -12,9 +12,9 @@ from promptkit.authoring.adoption import naming
 from promptkit.authoring.adoption.near_copies import excerpt, group_alike, has_same_words
 from promptkit.authoring.adoption.originals import find_files
 from promptkit.authoring.adoption.paragraphs import Occurrence, Paragraphs, Stretch
+from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.adoption.proposal import Proposal, export_entry, refuse_fragment_count
 from promptkit.authoring.adoption.report import Adoption, NearCopy, Wording
-from promptkit.authoring.adoption.sources import PromptSource
 from promptkit.authoring.gitignore import paths_not_ignored
 from promptkit.authoring.linting.prompt_rules import Text, check_characters, check_text
 from promptkit.authoring.relisting import relist
