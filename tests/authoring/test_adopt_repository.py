@@ -84,7 +84,7 @@ def test_a_paragraph_is_stored_once_whatever_surrounds_it(folder, second):
     adopted(folder, f"One.\n\n{RULE}\nMore.\n", second)
     assert copies(folder, RULE) == 1
     codes = {finding.code for finding in promptkit.authoring.lint(root=folder.path)}
-    assert codes.isdisjoint({"trailing-blank-lines", "empty-fragment"})
+    assert codes.isdisjoint({"trailing-blank-lines", "empty-fragment", "repeated-paragraph"})
 
 
 def test_a_wrapped_paragraph_is_found_above_a_list_and_inside_tags(folder):

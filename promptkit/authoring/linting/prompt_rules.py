@@ -140,7 +140,7 @@ class PromptRules:
 
     def _repeated_paragraphs(self, texts: Sequence[Text]) -> Iterator[LintFinding]:
         seen: dict[str, str] = {}
-        for text in texts:
+        for text in dict.fromkeys(texts):  # A fragment comes twice only where that is allowed.
             for words, offset in self._paragraphs(text.content):
                 line = text.first_line + offset
                 if words in seen:
