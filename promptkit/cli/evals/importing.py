@@ -31,7 +31,7 @@ def import_(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="An OpenCode session id, export or storage folder, or a Claude Code .jsonl file.",
+            help="A Claude Code or Codex .jsonl file, or an OpenCode session or export.",
         ),
     ],
     test: Annotated[Path | None, typer.Option(metavar="FILE", help="Score by this test.")] = None,

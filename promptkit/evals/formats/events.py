@@ -48,7 +48,7 @@ class EventLog:
         if self._last_turn is not None and isinstance(
             turn := self.events[self._last_turn], Message
         ):
-            attached = self._relative((*turn.attached, *paths))
+            attached = self.relative((*turn.attached, *paths))
             self.events[self._last_turn] = attrs.evolve(turn, attached=attached)
 
     def model_call(self, at: int | None, parent: str | None, **fields: Any) -> None:
@@ -69,7 +69,7 @@ class EventLog:
             id=f"call-{len(self.events)}",
             tool=tool,
             arguments=arguments,
-            paths=self._relative(paths or given_paths(tool, arguments)),
+            paths=self.relative(paths or given_paths(tool, arguments)),
             at_ms=span(self._start, at),
             parent=parent,
             **fields,
@@ -82,7 +82,7 @@ class EventLog:
         for answer in call.answers:
             self.say("user", answer.answer, at, None, answers=call.id)
 
-    def _relative(self, paths: Iterable[str]) -> tuple[str, ...]:
+    def relative(self, paths: Iterable[str]) -> tuple[str, ...]:
         """Each path once, relative if it is inside the workspace, on whatever machine."""
         if self._workspace is None:
             return tuple(dict.fromkeys(paths))

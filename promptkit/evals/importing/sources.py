@@ -9,6 +9,7 @@ import attrs
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.formats.claude_code import read_claude_code
+from promptkit.evals.formats.codex import is_codex, read_codex
 from promptkit.evals.formats.conversation import Conversation
 from promptkit.evals.formats.json_lines import parse_lines
 from promptkit.evals.formats.json_objects import (
@@ -24,7 +25,7 @@ from promptkit.evals.transcript import Transcript
 
 _KINDS = (
     "Give an OpenCode session id, a file from `opencode export`, OpenCode's older `storage` "
-    "folder, or a Claude Code .jsonl transcript."
+    "folder, or the .jsonl file of a Claude Code or Codex session."
 )
 
 
@@ -59,7 +60,12 @@ def _read(source: str) -> Conversation:
 def _read_file(path: Path) -> Conversation:
     text, file = source_text(path), str(path)
     if _is_json_lines(text, path):
-        return read_claude_code(parse_lines(text, path), path)
+        lines = parse_lines(text, path)
+        if any(line.text("type") == "thread.started" for line in lines.records):
+            message = "is the output of `codex exec --json`, which leaves out what the user said"
+            remedy = "Import that session's file from ~/.codex/sessions."
+            raise PromptkitError(Problem(message, remedy, file=file))
+        return read_codex(lines, path) if is_codex(lines) else read_claude_code(lines, path)
     if not re.match(r"\s*[{\[]", text):
         raise _refused(file, "is not JSON" if text.strip() else "is empty")
     document = parse_json(text, file, EXPORT_AGAIN)
