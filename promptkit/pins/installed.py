@@ -131,8 +131,8 @@ def local_edits(tree: Tree, pack: PackRecord, found: dict[str, bytes]) -> dict[s
         else:
             message = f"was edited here, but belongs to {source}"
             remedy = (
-                f"Move your version out of {pack.folder}/, write `replace: {{{fragment}: YOURS}}` "
-                f"in a profile, and {restore}."
+                f"No pin can approve that. Move your version out of {pack.folder}/ and write "
+                f"`replace: {{{fragment}: YOURS}}` in a profile. Then {restore}."
             )
         edits[file] = Problem(message, remedy, file=tree.show(f"{pack.folder}/{file}"))
     return edits
