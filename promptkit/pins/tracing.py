@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -63,28 +63,17 @@ def which(root: Path, prefix: str) -> tuple[Sighting, ...]:
     if not re.fullmatch(r"[0-9a-f]{4,64}", prefix):
         remedy = "Give 4 to 64 hexadecimal digits from the start of a fingerprint or sha256."
         raise PromptkitError(Problem(f"{prefix!r} is not a hash", remedy))
-    history = _History(root)
-    found: list[tuple[_Version, tuple[str, ...], Identity]] = [
-        (v, (), v.identity) for v in history.versions if _matched(v.identity, prefix)
-    ] or [
-        (version, prompt.omitted, prompt.identity)
-        for version in history.versions
-        for prompt in history.combinations(version)
-        if _matched(prompt.identity, prefix)
-    ]
-    if not found:
+    history = History(root)
+    if not (sightings := history.with_hash(prefix)):
         raise CheckFailed(history.not_found(prefix))
-    sightings = (
-        history.sighting(version, without, identity, prefix) for version, without, identity in found
-    )
-    return tuple(sorted(dict.fromkeys(sightings), key=lambda sighting: sighting.prompt))
+    return sightings
 
 
 def _matched(identity: Identity, prefix: str) -> bool:
     return identity.sha256.startswith(prefix) or identity.fingerprint.startswith(prefix)
 
 
-class _History:
+class History:
     """What each commit that changed the lockfile pinned, and what the working tree pins."""
 
     def __init__(self, root: Path) -> None:
@@ -99,6 +88,31 @@ class _History:
             self._read_log()
             for commit, data in file_versions(root, LOCKFILE, self._commits):
                 self._note(commit, data)
+
+    def with_hash(self, prefix: str) -> tuple[Sighting, ...]:
+        """The prompts whose fingerprint or sha256 starts with `prefix`, by name."""
+        found: list[tuple[_Version, tuple[str, ...], Identity]] = [
+            (v, (), v.identity) for v in self.versions if _matched(v.identity, prefix)
+        ] or [
+            (version, prompt.omitted, prompt.identity)
+            for version in self.versions
+            for prompt in self.combinations(version)
+            if _matched(prompt.identity, prefix)
+        ]
+        sightings = dict.fromkeys(self.sighting(*each, prefix) for each in found)
+        return tuple(sorted(sightings, key=lambda sighting: sighting.prompt))
+
+    def with_text(
+        self, prompts: Collection[str], fits: Callable[[str], bool]
+    ) -> tuple[Sighting, ...]:
+        """The versions of these prompts whose text fits. Each has to be assembled."""
+        return tuple(
+            self.sighting(version, (), version.identity, version.identity.sha256)
+            for version in self.versions
+            if version.prompt in prompts
+            and (prompt := self._assemble(version))
+            and fits(prompt.text)
+        )
 
     def _read_log(self) -> None:
         head = git(self._root, "rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1)).split()

@@ -13,7 +13,14 @@ from promptkit.compose.layout import find_root
 from promptkit.errors import Problem, PromptkitError, plural
 from promptkit.evals.formats.conversation import Conversation
 from promptkit.evals.importing.drafting import draft_test
-from promptkit.evals.importing.judging import NOT_SCORED, is_gap, judge, load_criteria, store_import
+from promptkit.evals.importing.judging import (
+    NOT_SCORED,
+    is_about_source,
+    judge,
+    load_criteria,
+    store_import,
+)
+from promptkit.evals.importing.provenance import Provenance, trace_prompts
 from promptkit.evals.importing.sources import read_conversation
 from promptkit.evals.report.transcript_text import describe_finding
 from promptkit.evals.results.runs import Run, Trial
@@ -58,32 +65,34 @@ def import_(
     criteria = load_criteria(project, test, rules or (), grader=grader, base_url=base_url)
     output.report(criteria.case.warnings if criteria.case else ())
     conversation = read_conversation(source)
-    score = judge(conversation, criteria)
+    ran_on = trace_prompts(project, conversation.prompts)
+    score = judge(conversation, criteria, ran_on)
     draft = draft_test(project, conversation, score.findings, draft_path) if as_test else None
     run, trial = store_import(project, conversation, criteria, score)
 
     if json:
         document = trial_document(run, trial, conversation.transcript)
-        output.show_json(document | {"draft": draft and show_path(draft)})
+        output.show_json(document | {"draft": draft and show_path(draft), "ran_on": ran_on})
     else:
-        _show(run, trial, conversation)
+        _show(run, trial, conversation, ran_on)
         if draft:
             output.show(f"Drafted {show_path(draft)}. Read it before you rely on it.")
         output.say(f"`promptkit eval show {trial.id}` prints the conversation.", root)
     raise typer.Exit(_EXIT_CODES[verdict(trial)])
 
 
-def _show(run: Run, trial: Trial, conversation: Conversation) -> None:
+def _show(run: Run, trial: Trial, conversation: Conversation, ran_on: list[Provenance]) -> None:
     transcript = conversation.transcript
     turns = sum(m.role == "user" and m.parent is None for _, m in transcript.messages())
     calls = sum(1 for _ in transcript.tool_calls())
     output.show(describe_subject(run))
     output.show(f"Trial {trial.id}: {plural(turns, 'turn')}, {plural(calls, 'tool call')}.")
+    _show_some([str(prompt) for prompt in ran_on], None)
     _show_some([_placed(gap.event, gap.message) for gap in conversation.gaps], "yellow")
     output.show()
     found = (finding for finding in trial.findings if finding.decisive)
     _show_some([_placed(f.event, describe_finding(f)) for f in found], "red", indent="")
-    notes = sum(not (f.decisive or f.expected or is_gap(f)) for f in trial.findings)
+    notes = sum(not (f.decisive or f.expected or is_about_source(f)) for f in trial.findings)
     noted = f" The rules left {plural(notes, 'note')}." if notes else ""
     if trial.error == NOT_SCORED:
         output.show(f"Not scored: add --test FILE or --rules RULES.{noted}")
@@ -98,7 +107,7 @@ def _placed(event: int | None, text: str) -> str:
     return " ".join(text.split()) + ("" if event is None else f" (event {event})")
 
 
-def _show_some(lines: list[str], colour: str, *, indent: str = "  ") -> None:
+def _show_some(lines: list[str], colour: str | None, *, indent: str = "  ") -> None:
     for line in lines[:_MOST_LINES]:
         output.show(indent + line, colour=colour)
     if len(lines) > _MOST_LINES:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from promptkit.errors import listing
@@ -191,7 +191,7 @@ def _prompts(line: JsonObject) -> Iterator[RecordedPrompt]:
     elif attachment.text("type") == "instructions":
         for file in attachment.records("files"):
             if (content := file.text("content")) and (path := file.text("path")):
-                yield RecordedPrompt(text=content, file=path.replace("\\", "/").rpartition("/")[2])
+                yield RecordedPrompt(text=content, file=PureWindowsPath(path).name, trimmed=True)
 
 
 def _cut_short(spoken: Sequence[JsonObject]) -> str | None:

@@ -29,6 +29,8 @@ class RecordedPrompt:
     text: str
     file: str | None = None
     """The name of the project file that held them; None for a system prompt."""
+    trimmed: bool = False
+    """Whether the host strips comments and white space from such a file."""
 
 
 @attrs.frozen(kw_only=True)

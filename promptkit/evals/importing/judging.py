@@ -1,6 +1,6 @@
 """Scoring an imported conversation, and storing it as a run of one trial."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -13,6 +13,7 @@ from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError, raise_errors
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.formats.conversation import Conversation
+from promptkit.evals.importing.provenance import Provenance
 from promptkit.evals.models.endpoints import Endpoint, resolve_model
 from promptkit.evals.models.pool import Models
 from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, timestamp
@@ -36,7 +37,8 @@ from promptkit.files.tree import DiskTree
 NOT_SCORED = "it was imported without --test or --rules"
 """The `error` of a conversation that nothing was asked of, and which therefore did not pass."""
 
-_GAP_RULE = "import"
+_SOURCE_RULE = "import"
+_RAN_ON = "ran-on"
 
 IMPORT = "import"
 """The purpose of a run that holds an imported conversation."""
@@ -86,8 +88,8 @@ def load_criteria(
     )
 
 
-def judge(conversation: Conversation, criteria: Criteria) -> Score:
-    """The score, with a note for each gap. Nothing passes if a gap may hide an action."""
+def judge(conversation: Conversation, criteria: Criteria, ran_on: Sequence[Provenance]) -> Score:
+    """The score, with notes on gaps and prompts. Nothing passes if a gap may hide an action."""
     transcript = conversation.transcript
     case = criteria.case or Case(id="", key="", file="", turns=())
     graded = run_to_end(_grade(case, transcript, criteria))
@@ -102,8 +104,12 @@ def judge(conversation: Conversation, criteria: Criteria) -> Score:
         for finding in result.findings
     ]
     findings += (
-        Finding(gap.message, gap.event, type=NOT_RECORDED, severity="info", rule=_GAP_RULE)
+        Finding(gap.message, gap.event, type=NOT_RECORDED, severity="info", rule=_SOURCE_RULE)
         for gap in conversation.gaps
+    )
+    findings += (
+        Finding(str(prompt), None, type=_RAN_ON, severity="info", rule=_SOURCE_RULE)
+        for prompt in ran_on
     )
     result = attrs.evolve(result, findings=tuple(findings))
     if not (criteria.case or criteria.rules):
@@ -113,8 +119,9 @@ def judge(conversation: Conversation, criteria: Criteria) -> Score:
     return result
 
 
-def is_gap(finding: Finding) -> bool:
-    return (finding.rule, finding.type) == (_GAP_RULE, NOT_RECORDED)
+def is_about_source(finding: Finding) -> bool:
+    """Whether this is a note on the record, and not a rule's on the agent."""
+    return finding.rule == _SOURCE_RULE and finding.type in (NOT_RECORDED, _RAN_ON)
 
 
 async def _grade(case: Case, transcript: Transcript, criteria: Criteria) -> Grade | None:
@@ -134,8 +141,8 @@ def store_import(
 ) -> tuple[Run, Trial]:
     """Store it as a run of one trial.
 
-    No source records its prompt. So the run has no profile or hash, its `prompt` names the session
-    instead, and its keys are empty: nothing that looks up a prompt's trials can find it.
+    It is no evidence for a prompt, even one that it ran on. So the run has no profile or hash, its
+    `prompt` names the session, and its keys are empty: no look-up of a prompt's trials finds it.
     """
     transcript = conversation.transcript
     rules = "all rules" if ALL_RULES in criteria.rules else ", ".join(dict.fromkeys(criteria.rules))
