@@ -4,11 +4,10 @@ from typing import Literal
 
 import attrs
 
-from promptkit.compose.assembly import Assembler
+from promptkit.compose.assembly import Assembler, ProjectFolder
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evidence.status import Evidence, EvidenceStatus
-from promptkit.files.tree import DiskTree
 from promptkit.pins.lockfile import Pin, read_lockfile
 
 
@@ -31,12 +30,11 @@ class Entry:
     evidence: EvidenceStatus
 
 
-def overview(tree: DiskTree) -> list[Entry]:
-    project = Assembler(tree, budgets=False)
+def overview(project: ProjectFolder) -> list[Entry]:
     prompts = project.prompts()
-    lockfile = read_lockfile(tree)
+    lockfile = read_lockfile(project.tree)
     pins = lockfile.pins if lockfile else {}
-    evidence = Evidence(tree.root)
+    evidence = Evidence(project.root)
     return [_entry(project, p, pins.get(p.name), evidence.standing(p)) for p in prompts.values()]
 
 

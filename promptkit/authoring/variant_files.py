@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from promptkit.compose.assembly import Assembler
+from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.frontmatter import find_frontmatter, require_frontmatter
 from promptkit.compose.layout import PROFILES, has_layout
@@ -112,7 +112,7 @@ def validate_paths(paths: Sequence[Path]) -> list[FileReport]:
 
     No project is needed, but a variant that lies in one is checked against its profile too.
     """
-    project_at = functools.cache(lambda root: Assembler(DiskTree(root)))
+    project_at = functools.cache(open_project)
 
     def validate(file: Path) -> FileReport:
         folder = file.parent.resolve()
@@ -127,7 +127,7 @@ def validate_paths(paths: Sequence[Path]) -> list[FileReport]:
     reports = []
     for path in paths:
         if has_layout(path):
-            reports += validate_project(Assembler(DiskTree(path)))
+            reports += validate_project(open_project(path))
         elif path.is_dir():
             reports += map(validate, _variant_files(path))
         elif not path.exists():

@@ -9,7 +9,7 @@ from promptkit import authoring
 from promptkit.authoring.absorption.absorb import Absorption
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
-from promptkit.compose.layout import find_root
+from promptkit.compose.assembly import open_project
 from promptkit.errors import listing, plural
 from promptkit.files.tree import DiskTree
 
@@ -38,7 +38,7 @@ def absorb(
     if json:
         output.show_json(result)
         return
-    _show(result, DiskTree(find_root(root)))
+    _show(result, open_project(root).tree)
     output.report(result.warnings, root)
     if result.exports and not dry_run:
         output.say("No pin has moved. To approve this, run `promptkit pin update`.", root)

@@ -61,6 +61,10 @@ def assemble(
     project = open_project(root)
     with project_at(project.root, profile or "", budgets=True) as (source, name):
         prompt, drift = _find(source, name, variant, model, locked=locked)
+        if drift and not isinstance(source, ProjectFolder):
+            drift = attrs.evolve(drift, remedy="This commit did not approve it. Name another.")
+        if locked and drift:
+            raise PinMismatch(drift)
         if model is not None:
             reason = source.choose(prompt.profile, model).reason
             output.say(f"Using {prompt.name} for {model}: {reason}.")
@@ -91,14 +95,11 @@ def _find(
 ) -> tuple[Prompt, Problem | None]:
     """The prompt and its drift. Unless `locked`, a broken lockfile only counts as drift."""
     try:
-        prompt, drift = find_checked(project, name, variant=variant, model=model, thorough=True)
+        return find_checked(project, name, variant=variant, model=model, thorough=True)
     except PromptkitError as error:
         if locked:
             raise
         return project.find(name, variant=variant, model=model), error.problems[0]
-    if locked and drift:
-        raise PinMismatch(drift)
-    return prompt, drift
 
 
 def _refuse_project_file(file: Path, project: ProjectFolder) -> None:

@@ -7,9 +7,7 @@ import typer
 
 import promptkit
 from promptkit.cli import output
-from promptkit.compose.layout import find_root
 from promptkit.errors import Problem, PromptkitError
-from promptkit.files.tree import DiskTree
 
 
 def new_app(*, completion: bool = False) -> typer.Typer:
@@ -70,10 +68,6 @@ TokenizerOption = Annotated[
         help="A tiktoken encoding, Hugging Face model or tokenizer.json. Else an estimate.",
     ),
 ]
-
-
-def project_tree(root: Path | None) -> DiskTree:
-    return DiskTree(find_root(root))
 
 
 def parse_values(assignments: list[str] | None) -> dict[str, str]:

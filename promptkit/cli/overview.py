@@ -2,7 +2,8 @@
 
 from promptkit.authoring.overview import Entry, overview
 from promptkit.cli import output
-from promptkit.cli.options import JsonOption, RootOption, new_app, project_tree
+from promptkit.cli.options import JsonOption, RootOption, new_app
+from promptkit.compose.assembly import open_project
 from promptkit.compose.prompt import DEFAULT_VARIANT
 
 app = new_app()
@@ -11,7 +12,7 @@ app = new_app()
 @app.command("list")
 def list_prompts(root: RootOption = None, json: JsonOption = False) -> None:
     """List the prompts, with their sizes and pins."""
-    entries = overview(project_tree(root))
+    entries = overview(open_project(root, budgets=False))
     if json:
         output.show_json({"prompts": entries})
     elif entries:

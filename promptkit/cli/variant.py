@@ -10,10 +10,9 @@ from promptkit.authoring.overview import overview
 from promptkit.authoring.variant_files import new_variant, validate_paths, validate_project
 from promptkit.cli import output
 from promptkit.cli.completion import profile_names
-from promptkit.cli.options import JsonOption, RootOption, new_app, new_group, project_tree
+from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
 from promptkit.cli.pin import show_writes
-from promptkit.compose.assembly import Assembler
-from promptkit.compose.catalog import Catalog
+from promptkit.compose.assembly import open_project
 from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.pins.update import use_variant
 
@@ -34,10 +33,10 @@ def list_variants(
     json: JsonOption = False,
 ) -> None:
     """List the variants, with their families, status and models."""
-    tree = project_tree(root)
+    project = open_project(root, budgets=False)
     if profile:
-        Catalog(tree).as_written(profile)
-    entries = [entry for entry in overview(tree) if profile in (None, entry.profile)]
+        project.as_written(profile)
+    entries = [entry for entry in overview(project) if profile in (None, entry.profile)]
     if json:
         output.show_json({"variants": entries})
         return
@@ -56,7 +55,7 @@ def list_variants(
 @variant.command()
 def new(profile: ProfileArgument, name: NameArgument, root: RootOption = None) -> None:
     """Start a variant, as an overlay on its profile."""
-    tree = project_tree(root)
+    tree = open_project(root).tree
     output.show(tree.show(new_variant(tree.root, profile, name)))
     output.say(
         f"Edit it, then run `promptkit pin update {shlex.quote(f'{profile}@{name}')}`.", root
@@ -73,7 +72,7 @@ def use(
     root: RootOption = None,
 ) -> None:
     """Write a variant into the profile's exports; `default` switches back."""
-    tree = project_tree(root)
+    tree = open_project(root).tree
     result = use_variant(tree.root, profile, name, force=force)
     show_writes(result, tree)
     if not result.written:
@@ -93,5 +92,5 @@ def validate(
     json: JsonOption = False,
 ) -> None:
     """Report every problem in variant files."""
-    reports = validate_paths(paths) if paths else validate_project(Assembler(project_tree(root)))
+    reports = validate_paths(paths) if paths else validate_project(open_project(root))
     output.show_validation(reports, "variant", json=json)

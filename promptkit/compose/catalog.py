@@ -8,7 +8,7 @@ from promptkit.compose.fragments import Fragments
 from promptkit.compose.layout import PROFILES
 from promptkit.compose.models import Choice, choose_default, choose_variant
 from promptkit.compose.profiles import Profile, read_profile
-from promptkit.compose.prompt import DEFAULT_VARIANT, Selection
+from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys
 from promptkit.compose.variants import Variant, is_variant_file, read_variant
 from promptkit.errors import Problem, PromptkitError, UnknownPrompt, gather, raise_errors, suggest
 from promptkit.files.tree import Tree
@@ -116,11 +116,13 @@ class Catalog:
     def variants(self, profile: str) -> list[Variant]:
         return gather(lambda name: self.variant(profile, name), self.variant_paths(profile))
 
-    def selection(self, profile: str, variant: str = DEFAULT_VARIANT) -> Selection:
+    def selection(self, profile: str, variant: str = DEFAULT_VARIANT) -> SelectionKeys:
         if variant == DEFAULT_VARIANT:
             return self.profile(profile).selection
         own = self.variant(profile, variant)
-        return Selection(model_family=own.model_family, recommended_models=own.recommended_models)
+        return SelectionKeys(
+            model_family=own.model_family, recommended_models=own.recommended_models
+        )
 
     def choose(self, profile: str, model: str) -> Choice:
         self.profile(profile)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from promptkit.compose.prompt import DEFAULT_VARIANT, Selection
+from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.fields import Field
 
@@ -28,14 +28,14 @@ def read_models(field: Field) -> tuple[str, ...]:
     return tuple(models)
 
 
-def choose_default(profiles: Mapping[str, Selection]) -> str | None:
+def choose_default(profiles: Mapping[str, SelectionKeys]) -> str | None:
     """The one profile marked `default`, or else the only one that is not opt-in or `never`."""
     names = [name for name, profile in profiles.items() if profile.default]
     names = names or [name for name, p in profiles.items() if not (p.opt_in or p.never_default)]
     return names[0] if len(names) == 1 else None
 
 
-def choose_variant(model: str, variants: Mapping[str, Selection], folder: str) -> Choice:
+def choose_variant(model: str, variants: Mapping[str, SelectionKeys], folder: str) -> Choice:
     """Pick by exact recommendation, else by the longest family prefix, else the default.
 
     `folder` is where a tie is reported.

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from promptkit.compose.edits import EDIT_KEYS, Edits, read_edits
 from promptkit.compose.fragments import Ref, read_ref, read_refs
 from promptkit.compose.models import read_models
-from promptkit.compose.prompt import DEFAULT_VARIANT, Selection
+from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys
 from promptkit.errors import Problem, raise_errors
 from promptkit.files.fields import Field
 
@@ -71,9 +71,9 @@ class Profile(NamedTuple):
     packs: tuple[Ref, ...] = ()
 
     @property
-    def selection(self) -> Selection:
+    def selection(self) -> SelectionKeys:
         models = self.recommended_models or ()
-        return Selection(self.default, self.never_default, self.opt_in, None, models)
+        return SelectionKeys(self.default, self.never_default, self.opt_in, None, models)
 
     def inheriting(self, parent: "Profile") -> "Profile":
         return self._replace(

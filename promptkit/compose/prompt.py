@@ -23,7 +23,7 @@ def placeholders(variables: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile(r"\{\{[ \t]*(" + ("|".join(variables) or "(?!)") + r")[ \t]*\}\}")
 
 
-class Selection(NamedTuple):
+class SelectionKeys(NamedTuple):
     """What decides when a prompt is picked. The first three belong to profiles only."""
 
     default: bool = False
@@ -70,7 +70,7 @@ class Prompt:
     """The optional packs that `without` has left out, sorted."""
     _settings: Settings = field(repr=False)
     _tools: ToolFile = field(repr=False)
-    _selection: Selection = field(repr=False)
+    _selection: SelectionKeys = field(repr=False)
     _optional: tuple[tuple[str, frozenset[str]], ...] = field(repr=False)
     """Each optional pack's name, and the paths of its parts."""
     _whole: "Prompt | None" = field(default=None, repr=False)

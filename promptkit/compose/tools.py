@@ -67,7 +67,7 @@ class ToolFile(NamedTuple):
         try:
             canonical = compact_json(_normalised(tools, 0))
         except ValueError as error:
-            raise PromptkitError(Problem(str(error), _REMEDY, file=file)) from None
+            raise PromptkitError(Problem(str(error), "Correct that tool.", file=file)) from None
         names: set[str] = set()
         for index, tool in enumerate(tools):
             if reason := _flaw(tool, names):
@@ -104,7 +104,8 @@ def read_tools(text: str, file: str, *, exact: bool = False) -> list[Tool]:
     except (ValueError, RecursionError) as error:
         reason = "too deeply nested" if isinstance(error, RecursionError) else error
         message, line = f"not JSON: {getattr(error, 'msg', reason)}", getattr(error, "lineno", None)
-        raise PromptkitError(Problem(message, _REMEDY, file=file, line=line)) from None
+        remedy = "Save it as plain JSON: no comments, trailing commas or code fences."
+        raise PromptkitError(Problem(message, remedy, file=file, line=line)) from None
     for key in ("result", "tools"):
         if isinstance(document, dict) and key in document:
             if exact and document.get("nextCursor"):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from promptkit.compose.identity import Identity
 from promptkit.compose.layout import LOCKFILE
-from promptkit.compose.prompt import Prompt, Selection
+from promptkit.compose.prompt import Prompt, SelectionKeys
 from promptkit.compose.tools import Outline, ToolFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.text import BOM, CONFLICT_MARKER, decode, line_at, sha256, unique_keys
@@ -20,7 +20,7 @@ FORMAT_VERSION = 2
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _REBUILD = "Restore it from git, or delete it and pin every prompt with `promptkit pin update`."
 _TOP_KEYS = ("version", "prompts", "exports", "tools")
-_PIN_KEYS = (*Identity._fields, *Selection._fields, "size", "parts", "optional", "tool_schemas")
+_PIN_KEYS = (*Identity._fields, *SelectionKeys._fields, "size", "parts", "optional", "tool_schemas")
 
 
 class PartPin(NamedTuple):
@@ -47,7 +47,7 @@ class Pin(NamedTuple):
     parts: tuple[PartPin, ...]
     optional: dict[str, tuple[Span, ...]]
     """With the text's hash, this fixes the bytes of every combination of optional packs."""
-    selection: Selection | None
+    selection: SelectionKeys | None
     """None in a lockfile of version 1, which did not pin it."""
     tool_schemas: str
     tools: Outline
@@ -134,7 +134,7 @@ class Lockfile(NamedTuple):
 def _entry(pin: Pin) -> dict[str, object]:
     entry = {
         **pin.identity._asdict(),
-        **(pin.selection or Selection())._asdict(),
+        **(pin.selection or SelectionKeys())._asdict(),
         "size": pin.size,
         "parts": [part._asdict() for part in pin.parts],
         "optional": {pack: [s._asdict() for s in spans] for pack, spans in pin.optional.items()},
@@ -192,7 +192,7 @@ class LockfileReader:
                 for name, entry in self.entries.items()
             ]
 
-    def selections(self, names: list[str]) -> dict[str, Selection]:
+    def selections(self, names: list[str]) -> dict[str, SelectionKeys]:
         """Only for version 2 and later."""
         with self._reading():
             return {name: _selection(self.entries[name], f"prompts.{name}") for name in names}
@@ -301,8 +301,8 @@ def _identity(entry: Any, where: str) -> Identity:
     )
 
 
-def _selection(entry: object, where: str) -> Selection:
-    return Selection(
+def _selection(entry: object, where: str) -> SelectionKeys:
+    return SelectionKeys(
         _value(entry, "default", bool, where, False),
         _value(entry, "never_default", bool, where, False),
         _value(entry, "opt_in", str, where, None),

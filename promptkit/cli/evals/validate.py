@@ -9,7 +9,8 @@ import typer
 from promptkit.cases.config import project_config
 from promptkit.cases.validation import validate_paths
 from promptkit.cli import output
-from promptkit.cli.options import JsonOption, RootOption, new_app, project_tree
+from promptkit.cli.options import JsonOption, RootOption, new_app
+from promptkit.compose.assembly import open_project
 from promptkit.compose.layout import EVAL_CONFIG, EVALS
 from promptkit.errors import PromptkitError
 from promptkit.evals.runner.custom_rules import load_rules
@@ -29,7 +30,7 @@ def validate(
     """Report every problem in test and suite files, with no model."""
     rules: list[str] = []
     if not paths:
-        tree = project_tree(root)
+        tree = open_project(root).tree
         paths = [
             Path(tree.show(path)) for path in (EVAL_CONFIG, EVALS) if (tree.root / path).exists()
         ]
