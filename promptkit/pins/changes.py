@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.tools import ToolFile, compare_tools
 from promptkit.errors import listing
+from promptkit.files.text import split_lines
 from promptkit.pins.invisible import describe_invisible, guess_original
 from promptkit.pins.linediff import line_diff
 from promptkit.pins.lockfile import PartPin, Pin
@@ -96,22 +97,26 @@ def compare_pinned_tools(old: Pin, new: Pin) -> list[str]:
 
 
 def diff_tools(old: ToolFile, new: ToolFile) -> str:
-    """A line diff of the fields that differ, in the tools that both sides have."""
+    """A line diff of each innermost value that differs, in the tools that both sides have."""
     before, after = old.fields(), new.fields()
-    shown: tuple[list[str], list[str]] = [], []
+    diffs = []
     for name in (name for name in before if name in after):
-        for field in sorted(before[name] | after[name]):
-            values = [
-                f"{name}: {field}: {json.dumps(side[name][field], ensure_ascii=False)}\n"
-                if field in side[name]
-                else ""
-                for side in (before, after)
-            ]
-            if values[0] != values[1]:
-                shown[0].append(values[0].replace("\\n", "\\n\n"))
-                shown[1].append(values[1].replace("\\n", "\\n\n"))
+        was, now = (dict(_leaves(side[name], f"{name}: ")) for side in (before, after))
+        changed = (key for key in was | now if was.get(key) != now.get(key))
+        diffs += [line_diff(was.get(key, ""), now.get(key, "")) for key in changed]
     # The line numbers would be those of no file.
-    return re.sub(r"(?m)^@@.*\n", "", line_diff("".join(shown[0]), "".join(shown[1])))
+    return re.sub(r"(?m)^@@.*\n", "", "".join(diffs))
+
+
+def _leaves(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    """Each innermost value's path, and the value in words, with its line breaks."""
+    for key, value in values.items():
+        if value and isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            lines = split_lines(value) if value and isinstance(value, str) else [value]
+            shown = "\n  ".join(json.dumps(line, ensure_ascii=False) for line in lines)
+            yield prefix + key, f"{prefix}{key}: {shown}\n"
 
 
 def compare_optional(old: Pin, new: Pin) -> Iterator[str]:

@@ -140,6 +140,15 @@ def test_git_adds_the_old_value_and_diff_and_stats_count_the_tools(tooled):
     assert [s["name"] for s in stats["shares"] if s["kind"] == "tool"] == ["run_sql", "ping"]
 
 
+def test_the_diff_shows_only_the_innermost_value_that_changed(tooled):
+    tooled.commit().replace(FILE, "100.0", "5")
+    lines = tooled.cli("pin", "verify").out.splitlines()
+    assert [line for line in lines if line.startswith(("  -", "  +"))] == [
+        "  -run_sql: parameter limit.maximum: 100",
+        "  +run_sql: parameter limit.maximum: 5",
+    ]
+
+
 def test_branches_that_change_different_tool_files_merge(tooled):
     tooled.write({"fragments/qa.json": '[{"name": "read", "description": "Old"}]'})
     tooled.append("profiles/qa.yaml", "tool_schemas: qa.json\n").ok("pin", "update")
