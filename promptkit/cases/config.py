@@ -10,6 +10,10 @@ from promptkit.errors import Problem, nearest, raise_errors
 from promptkit.files.fields import Field
 from promptkit.files.tree import Tree, read_text
 
+# A model's reasoning counts against both, and a reply is not streamed.
+DEFAULT_MAX_TOKENS = 32_000
+DEFAULT_TIMEOUT_MS = 600_000
+
 _KEYS = (
     *("model", "grader", "rules", "rule_files", "variables", "repeat", "concurrency", "timeout"),
     *("max_steps", "max_tokens", "shell", "evidence", "generation"),
@@ -71,9 +75,9 @@ def read_config(text: str, file: str) -> EvalConfig:
         variables=_texts_by_key(document["variables"]),
         repeat=document["repeat"].integer(least=1) or 1,
         concurrency=document["concurrency"].integer(least=1) or 4,
-        timeout_ms=document["timeout"].integer(least=1) or 60_000,
+        timeout_ms=document["timeout"].integer(least=1) or DEFAULT_TIMEOUT_MS,
         max_steps=document["max_steps"].integer(least=1) or 30,
-        max_tokens=document["max_tokens"].integer(least=1) or 4_096,
+        max_tokens=document["max_tokens"].integer(least=1) or DEFAULT_MAX_TOKENS,
         shell=ShellPolicy(
             network=bool(shell["network"].flag()),
             wrapper=shell["wrapper"].texts(),

@@ -116,6 +116,10 @@ class Transcript:
     """Why the trial could not be finished, through no fault of the agent's. It has no verdict."""
     failure: str | None = None
     """Why the agent did not finish, through its own fault, such as a loop. It fails the test."""
+    ends_run: bool = False
+    """Whether every later trial would meet the same `error`, as with a spent quota."""
+    not_applied: dict[str, str] = attrs.field(factory=dict, hash=False)
+    """The settings that had no effect on it, and why."""
     tools: dict[str, Kind] | None = None
     """The kind of each tool that the harness has, by its name in lower case; None if unknown."""
 

@@ -30,6 +30,8 @@ def show_run(run: Run) -> None:
         output.show(f"By category: {listing(counts, most=_MOST_DETAILS)}")
     if run.flaky:
         output.show(f"Flaky: {listing(run.flaky, most=_MOST_DETAILS)}", colour="yellow")
+    for setting, why in run.not_applied.items():
+        output.show(f"Not applied: {setting} ({why}).", colour="yellow")
     if run.left_out:
         output.show(f"Left out: {plural(run.left_out, 'test')} for another profile.")
     _show_totals(run)

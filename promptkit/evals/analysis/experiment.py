@@ -164,7 +164,7 @@ def compare_runs(
         time_ms=_change(paired, lambda trial: trial.duration_ms, confidence),
         tokens=_change(paired, lambda trial: trial.tokens or None, confidence),
         flipped=tuple(sorted(flips, key=lambda f: (f.candidate - f.baseline) / f.trials)),
-        problems=(*_problems(*baseline), *_problems(*candidate)),
+        problems=tuple(dict.fromkeys((*_problems(*baseline), *_problems(*candidate)))),
     )
 
 
@@ -234,6 +234,9 @@ def _problems(label: str, run: Run) -> Iterator[Problem]:
     for error, trial in examples.items():
         remedy = f"See `promptkit eval show {trial.id}`. With --reuse, only such trials run again."
         yield Problem(f"{label}: {trial.test}: {error}", remedy)
+    for setting, why in run.not_applied.items():
+        remedy = "The result says nothing about that setting."
+        yield Problem(f"not applied: {setting} ({why})", remedy, severity="warning")
     if run.stopped:
         yield Problem(f"{label} was stopped: {run.stopped}", "--reuse resumes.")
 
@@ -269,8 +272,11 @@ def keep_apart(plan: Plan) -> Plan:
     for index, planned in sorted(enumerate(plan.trials), key=lambda entry: entry[1].arm):
         twins = seen[planned.job.case.key, planned.key]
         seen[planned.job.case.key, planned.key] += 1
-        key = sha256(f"{planned.key} twin {twins}") if twins else planned.key
-        trials[index] = attrs.evolve(planned, key=key)
+        key, *earlier = (
+            sha256(f"{key} twin {twins}") if twins else key
+            for key in (planned.key, *planned.earlier_keys)
+        )
+        trials[index] = attrs.evolve(planned, key=key, earlier_keys=tuple(earlier))
     return attrs.evolve(plan, trials=tuple(trials[index] for index in sorted(trials)))
 
 

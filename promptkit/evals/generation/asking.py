@@ -146,13 +146,14 @@ class Generator:
 
     def _take(self, reply: Reply, seed: Seed, room: int) -> Iterator[str | Rejection]:
         """For each case in the reply until `room` is used up, its new name or its rejection."""
-        offered = list(proposals(reply.text))
+        # The cases before a cut are whole, and are checked like any other.
+        offered = list(proposals(reply.text)) if reply.cut_off or not reply.incomplete else []
         for proposal in offered:
             yield (outcome := self._consider(proposal, seed))
             if isinstance(outcome, str) and (room := room - 1) == 0:
                 return
-        if reply.cut_off:
-            yield Rejection(None, f"the reply was cut off at {self.max_tokens:,} tokens")
+        if reply.incomplete:
+            yield Rejection(None, reply.incomplete.message)
         elif not offered:
             yield Rejection(None, "the reply holds no JSON list of cases")
 

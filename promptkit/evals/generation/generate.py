@@ -6,6 +6,7 @@ from pathlib import Path
 
 import attrs
 
+from promptkit.cases.config import DEFAULT_MAX_TOKENS
 from promptkit.compose.layout import EVAL_CONFIG, EVALS, NoProject, find_root, named_root
 from promptkit.errors import Problem, PromptkitError, plural
 from promptkit.evals.blocking import run_to_end
@@ -23,8 +24,6 @@ from promptkit.registry.builtin import BuiltinPromptRegistry
 from promptkit.registry.seeds import GenerationBlock, read_generation
 
 _PathLike = str | os.PathLike[str]
-
-_MAX_TOKENS = 4_096
 
 
 def generate(
@@ -161,4 +160,4 @@ def _configured_model(document: Field, base_url: str | None) -> str | None:
 
 
 def _configured_max_tokens(document: Field) -> int:
-    return document["max_tokens"].integer(least=1) or _MAX_TOKENS
+    return document["max_tokens"].integer(least=1) or DEFAULT_MAX_TOKENS

@@ -14,6 +14,7 @@ from promptkit.cases.case import Case
 from promptkit.cases.config import ShellPolicy
 from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.models.chat import ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
@@ -71,6 +72,11 @@ class Harness(ABC):
     """An async context manager that runs jobs, several at once."""
 
     needs = Needs()
+    applies: frozenset[str] = frozenset()
+    """The settings that it applies: keys, or the names of `Controls`. A run names all the others.
+
+    One that it fails to apply in some trial, it puts into that transcript's `not_applied`.
+    """
     threads = 0
     """How many jobs it can run at once, if it knows that after `prepare`."""
 
@@ -114,7 +120,7 @@ def ended_by(
     reason = redactor.text(str(cause))
     if isinstance(cause, AgentFault):
         return attrs.evolve(transcript, failure=reason)
-    return attrs.evolve(transcript, error=reason)
+    return attrs.evolve(transcript, error=reason, ends_run=isinstance(cause, ModelUnavailable))
 
 
 class Clock:

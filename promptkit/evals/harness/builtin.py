@@ -9,6 +9,13 @@ import attrs
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Clock, Harness, Job, ended_by, out_of_steps
 from promptkit.evals.harness.builtin_tools import TOOLS, checked_arguments, use_file_tool
+from promptkit.evals.harness.controls import (
+    PERMISSIONS,
+    Controls,
+    labelled,
+    read_controls,
+    spelling,
+)
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.trial_folder import (
@@ -23,9 +30,13 @@ from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Event, Message, ModelCall, ToolCall, Transcript, recordable
 from promptkit.tools import TASK, traits
 
+_KINDS = {name: traits(name).kind for name in TOOLS}
+
 
 class BuiltinHarness(Harness):
     """Runs trials in this process."""
+
+    applies = PERMISSIONS.union(Controls._fields)
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,6 +63,11 @@ class _Conversation:
     parent: str | None = None
     turns: list[Turn] = attrs.Factory(list)
     permissions: Permissions = attrs.field(init=False)
+    controls: Controls = attrs.field(init=False)
+
+    @controls.default
+    def _controls(self) -> Controls:
+        return read_controls(self.agent.settings)
 
     @permissions.default
     def _permissions(self) -> Permissions:
@@ -75,6 +91,7 @@ class _Trial:
         self._emit = emit
         self._clock = Clock(job.timeout_ms)
         self._events: list[Event] = []
+        self._not_applied: dict[str, str] = {}
         self._steps = self._granted = 0
 
     async def play(self) -> Transcript:
@@ -95,6 +112,8 @@ class _Trial:
             agent=job.agent.profile,
             model=job.endpoint.id,
             duration_ms=self._clock.now_ms(),
+            not_applied=self._not_applied,
+            tools=_KINDS,
         )
         return ended_by(cause, transcript, self._redactor)
 
@@ -102,8 +121,7 @@ class _Trial:
         """Say `text`, and run the model's calls until it replies without one."""
         conversation.turns.append(text)
         self._say("user", text, conversation)
-        settings = conversation.agent.settings
-        steps_left = _number(settings.get("steps") or settings.get("maxSteps")) or float("inf")
+        steps_left = conversation.controls.steps or float("inf")
         while True:
             reply = await self._ask(conversation, may_call_tools=steps_left > 0)
             steps_left -= 1
@@ -114,16 +132,18 @@ class _Trial:
                 conversation.turns.append(await self._use_tool(conversation, call))
 
     async def _ask(self, conversation: _Conversation, *, may_call_tools: bool) -> Reply:
-        job, settings = self._job, conversation.agent.settings
+        job, controls = self._job, conversation.controls
         request = Request(
             system=conversation.agent.text,
             turns=conversation.turns,
             max_tokens=job.max_tokens,
             tools=[tool for tool in TOOLS.values() if conversation.permissions.offers(tool.name)],
             may_call_tools=may_call_tools,
-            temperature=_number(settings.get("temperature")),
-            top_p=_number(settings.get("top_p")),
+            temperature=controls.temperature,
+            top_p=controls.top_p,
+            effort=controls.effort,
             on_wait=self._clock.touch,
+            timeout=None,
         )
         for _ in range(2):
             if self._steps >= job.max_steps:
@@ -143,9 +163,12 @@ class _Trial:
             )
             if reply.text.strip():
                 self._say("assistant", reply.text, conversation)
-            if reply.cut_off:
-                message = f"the reply was cut off at {job.max_tokens:,} tokens"
-                raise PromptkitError(Problem(message, "Raise `max_tokens` in eval.yaml."))
+            for name, why in reply.not_applied:
+                agent = conversation.agent
+                key = labelled(spelling(agent.settings, name), agent.profile, job.agent.profile)
+                self._not_applied[key] = why
+            if reply.incomplete:
+                raise PromptkitError(reply.incomplete)
             if reply.text.strip() or reply.calls:
                 return reply
         raise PromptkitError(Problem("the model's reply was empty, twice", "Check the model."))
@@ -240,7 +263,3 @@ class _Trial:
         self._events.append(event := self._redactor.record(event))
         self._clock.touch()
         self._emit(event)
-
-
-def _number(setting: object) -> float | None:
-    return setting if type(setting) is int or type(setting) is float else None

@@ -1,16 +1,20 @@
-"""What a prompt's settings let the agent do, read as OpenCode reads them."""
+"""What a prompt's settings let the agent do, in OpenCode's terms or in Claude Code's."""
 
 import fnmatch
+import re
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.shell.commands import Command
 from promptkit.evals.shell.syntax import parse
 from promptkit.tools import BASH, EDIT, TASK, own_name, permission_of, traits
 
 Action = Literal["allow", "ask", "deny"]
 
 _STRICTEST_FIRST: tuple[Action, ...] = ("deny", "ask", "allow")
+# A tool's name, and perhaps a scope in brackets, which may hold commas, spaces and more brackets.
+_ENTRY = re.compile(r"([^\s,(]+)\s*(?:\(((?:[^()]|\([^()]*\))*+)\)?)?")
 
 
 class PermissionRule(NamedTuple):
@@ -32,10 +36,20 @@ class Permissions:
         self.rules = [*_DEFAULTS, *_rules(settings.get("permission"))]
         tools = settings.get("tools")
         self._switches = list(tools.items()) if isinstance(tools, dict) else []
+        self._scopes: dict[str, list[str]] = {}
+        """The tools that are listed only with a scope, as in `Bash(git status:*)`."""
         if isinstance(tools, str | list):
-            self._switches = [("*", False), *((name, True) for name in _names(tools))]
-        self._switches += [
-            (name, False) for name in (*_names(settings.get("disallowedTools")), *without)
+            listed = list(_entries(tools))
+            self._switches = [("*", False), *((name, True) for name, _ in listed)]
+            for name, scope in listed:
+                if (name, "*") not in listed:
+                    self._scopes.setdefault(name, []).append(scope)
+        refused = [*_entries(settings.get("disallowedTools")), *((name, "*") for name in without)]
+        self._switches += [(name, False) for name, scope in refused if scope == "*"]
+        self.rules += [
+            PermissionRule(permission_of(name), scope, "deny")
+            for name, scope in refused
+            if scope != "*"
         ]
 
     def offers(self, tool: str) -> bool:
@@ -47,7 +61,7 @@ class Permissions:
 
     def action(self, tool: str, subject: str) -> Action:
         """For a call on `subject`: its path, command or subagent. Each part of a command counts."""
-        if not self.offers(tool):
+        if not (self.offers(tool) and self._in_scope(tool, subject)):
             return "deny"
         rules = self._rules_for(tool)[::-1]
 
@@ -56,8 +70,26 @@ class Permissions:
 
         actions = {decide(subject)}
         if traits(tool).kind == "shell":
-            actions.update(decide(" ".join((c.program, *c.arguments))) for c in parse(subject))
+            actions.update(decide(_words(command)) for command in parse(subject))
         return next(action for action in _STRICTEST_FIRST if action in actions)
+
+    def _in_scope(self, tool: str, subject: str) -> bool:
+        if (scopes := self._scopes.get(tool)) is None:
+            return True
+        if not any(_matches(scope, subject.strip()) for scope in scopes):
+            return False
+        if traits(tool).kind != "shell":
+            return True
+        # The command starts well. Nothing that follows may go further, or write to a file.
+        commands = parse(subject)
+        if any(path != "/dev/null" for command in commands for path in command.outputs):
+            return False
+        parts = [_words(c) for scope in scopes for c in parse(scope) if c.program.strip("*")]
+        return (
+            len(commands) == 1
+            or subject.strip() in scopes
+            or all(any(_matches(part, _words(c)) for part in parts) for c in commands)
+        )
 
     def _rules_for(self, tool: str) -> list[PermissionRule]:
         return [rule for rule in self.rules if _matches(rule.permission, permission_of(tool))]
@@ -75,10 +107,50 @@ def _rules(setting: Any) -> Iterator[PermissionRule]:
             yield PermissionRule(permission, pattern, action)
 
 
-def _names(tools: Any) -> list[str]:
-    """Claude Code's list of tools, such as `Read, Bash(git:*)`, under OpenCode's names."""
-    listed = tools if isinstance(tools, list) else str(tools or "").split(",")
-    return [own_name(str(name).partition("(")[0].strip()) for name in listed]
+def listed_tools(settings: dict[str, Any]) -> list[str]:
+    """The tools that `tools` asks for by name."""
+    tools = settings.get("tools")
+    if isinstance(tools, dict):
+        return [name for name, state in tools.items() if state is True and name != "*"]
+    return [name for name, _ in _entries(tools) if name != "*"]
+
+
+def has_scopes(settings: dict[str, Any]) -> bool:
+    """Whether `tools` or `disallowedTools` names only some uses of a tool."""
+    lists = (settings.get(key) for key in ("tools", "disallowedTools"))
+    return any(scope != "*" for tools in lists for _, scope in _entries(tools))
+
+
+def _entries(tools: Any) -> Iterator[tuple[str, str]]:
+    """Claude Code's list, such as `Read, Bash(git:*)`, as our tools' names and patterns."""
+    # In a YAML list, a comma inside the brackets has cut an entry in two.
+    text = ", ".join(map(str, tools)) if isinstance(tools, list) else tools
+    for written, scope in _ENTRY.findall(text if isinstance(text, str) else ""):
+        name = own_name(written)
+        yield from ((name, pattern) for pattern in _patterns(name, scope.strip() or "*"))
+
+
+def _patterns(tool: str, scope: str) -> list[str]:
+    kind = traits(tool).kind
+    if kind == "shell":
+        # `git status:*` is that command with any arguments. `npm run test:*` is a prefix as well.
+        stem = scope.removesuffix(":*")
+        return [scope] if stem == scope else [f"{stem} *", scope]
+    if kind == "delegates":
+        return [name.strip() for name in scope.split(",")]
+    if host := re.fullmatch(r"domain:(.+)", scope):
+        return [f"http{s}://{host[1]}{rest}" for s in ("", "s") for rest in ("", "/*")]
+    # As in .gitignore, a bare name is found in any folder, and a folder stands for all in it.
+    path = re.sub(r"^\.?/", "", scope).rstrip("/")
+    if (path := path.replace("**", "*")) == "*":
+        return ["*"]
+    paths = {path, path.replace("/*/", "/").removeprefix("*/") if "**" in scope else path}
+    paths |= set() if "/" in scope.rstrip("/") else {f"*/{path}"}
+    return [pattern for path in sorted(paths) for pattern in (path, f"{path}/*")]
+
+
+def _words(command: Command) -> str:
+    return " ".join((command.program, *command.arguments))
 
 
 def _matches(pattern: str, text: str) -> bool:

@@ -1,61 +1,63 @@
 """Anthropic's Messages protocol."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from promptkit.evals.models import wire
 from promptkit.evals.models.chat import Call, Reply, Request, ToolResult, Turn
 from promptkit.evals.models.endpoints import Endpoint
-from promptkit.evals.models.hosted import HostedModel, count
+from promptkit.evals.models.reasoning import without_reasoning
+
+NOTES = "notes between tool calls"
+
+_COMPLETE = ("end_turn", "stop_sequence", "tool_use")
+_BLOCKS = ("text", "tool_use", "thinking", "redacted_thinking")
+_CACHED = {"type": "ephemeral"}
+_MODEL = re.compile(r"claude-(opus|sonnet|fable|mythos)-(\d{1,2})(?:[-.](\d{1,2})(?!\d))?")
 
 
-class Messages(HostedModel):
-    """A model behind the Anthropic SDK."""
+def _encode(request: Request, endpoint: Endpoint, without: Collection[str]) -> dict[str, Any]:
+    tools = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in request.tools
+    ]
+    # Every trial of a run starts with the same tools and prompt, so they have a mark of their own.
+    system = {"type": "text", "text": request.system, "cache_control": _CACHED}
+    output = {
+        "effort": request.effort,
+        "format": request.schema and {"type": "json_schema", "schema": request.schema},
+    }
+    notes = tools and _hides_notes(endpoint.name) and NOTES not in without
+    return {
+        "model": endpoint.name,
+        "system": [system] if request.system else None,
+        "messages": list(_messages(request.turns)),
+        "tools": tools or None,
+        "tool_choice": {"type": "none"} if tools and not request.may_call_tools else None,
+        "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        "output_config": {key: value for key, value in output.items() if value} or None,
+        "thinking": {"type": "adaptive", "display": "updates"} if notes else None,
+        # This mark follows the last block as the conversation grows.
+        "cache_control": _CACHED if request.may_grow and "cache marks" not in without else None,
+    }
 
-    completions_path = "/v1/messages"
-    models_path = "/v1/models"
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint, "AsyncAnthropic")
+def _hides_notes(model: str) -> bool:
+    """Whether its notes between tool calls are thinking blocks, empty unless they are asked for.
 
-    def encode(self, request: Request) -> dict[str, Any]:
-        tools = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-            for tool in request.tools
-        ]
-        # Every trial of a run starts with the same tools and prompt, so they are worth caching.
-        system = {"type": "text", "text": request.system, "cache_control": {"type": "ephemeral"}}
-        return {
-            "model": self.endpoint.name,
-            "system": [system] if request.system else None,
-            "messages": list(_messages(request.turns)),
-            "tools": tools or None,
-            "tool_choice": {"type": "none"} if tools and not request.may_call_tools else None,
-            "max_tokens": request.max_tokens,
-            "temperature": request.temperature,
-            "top_p": request.top_p,
-            "output_config": request.schema
-            and {"format": {"type": "json_schema", "schema": request.schema}},
-        }
+    No other model is asked, since for an older one that would switch thinking on.
+    """
+    if match := _MODEL.search(model):
+        return match[1] in ("fable", "mythos") or (int(match[2]), int(match[3] or 0)) >= (5, 5)
+    return False
 
-    def decode(self, body: Any) -> Reply:
-        blocks, usage = body["content"], body.get("usage")
-        fresh = count(usage, "input_tokens")
-        cached = count(usage, "cache_read_input_tokens")
-        written = count(usage, "cache_creation_input_tokens")
-        return Reply(
-            text="".join(block["text"] for block in blocks if block["type"] == "text"),
-            calls=tuple(
-                Call(str(block["id"]), str(block["name"]), block["input"])
-                for block in blocks
-                if block["type"] == "tool_use"
-            ),
-            cut_off=body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"),
-            input_tokens=None if fresh is None else fresh + (cached or 0) + (written or 0),
-            output_tokens=count(usage, "output_tokens"),
-            cached_tokens=cached,
-            raw=blocks,
-        )
+
+def _headers(body: dict[str, Any]) -> dict[str, str]:
+    return {"anthropic-beta": "thinking-display-updates-2026-08-18"} if "thinking" in body else {}
 
 
 def _messages(turns: Sequence[Turn]) -> Iterator[dict[str, Any]]:
@@ -76,3 +78,56 @@ def _messages(turns: Sequence[Turn]) -> Iterator[dict[str, Any]]:
                 yield {"role": "user", "content": turn}
         if results:
             yield {"role": "user", "content": results}
+
+
+def _decode(body: Any, sent: dict[str, Any]) -> Reply:
+    blocks, usage = body["content"], body.get("usage")
+    fresh = wire.count(usage, "input_tokens")
+    cached = wire.count(usage, "cache_read_input_tokens")
+    written = wire.count(usage, "cache_creation_input_tokens")
+    reply = Reply(
+        text=without_reasoning(_spoken(blocks, with_notes="thinking" in sent)),
+        calls=tuple(
+            Call(str(block["id"]), str(block["name"]), block["input"])
+            for block in blocks
+            if block["type"] == "tool_use"
+        ),
+        input_tokens=None if fresh is None else fresh + (cached or 0) + (written or 0),
+        output_tokens=wire.count(usage, "output_tokens"),
+        cached_tokens=cached,
+        raw=blocks,
+    )
+    reason, cap = body.get("stop_reason"), sent["max_tokens"]
+    if reason not in _COMPLETE:
+        details = body.get("stop_details") or {}
+        return wire.broken_off(
+            reply, reason, cap, details.get("explanation") or details.get("category")
+        )
+    if reason == "tool_use" and not reply.calls:
+        return wire.broken_off(reply, reason, cap, "with no call that can be read")
+    if other := [block["type"] for block in blocks if block["type"] not in _BLOCKS]:
+        return wire.broken_off(reply, other[0], cap, "a block that was not asked for")
+    return reply
+
+
+def _spoken(blocks: Any, *, with_notes: bool) -> str:
+    """A note is a thinking block that stands right before the call that it introduces."""
+    text = ""
+    for block, following in zip(blocks, [*blocks[1:], {"type": None}], strict=False):
+        if block["type"] == "text":
+            text += block["text"]
+        elif with_notes and (block["type"], following["type"]) == ("thinking", "tool_use"):
+            text = "\n\n".join(filter(None, (text, block["thinking"])))
+    return text
+
+
+MESSAGES = wire.Wire(
+    "/v1/messages",
+    _encode,
+    _decode,
+    optional={
+        NOTES: r"thinking\W+(adaptive|display|type)|adaptive",
+        "cache marks": "cache_control",
+    },
+    headers=_headers,
+)

@@ -23,11 +23,17 @@ class Reply(NamedTuple):
     """What the model answered, and what that cost."""
 
     text: str
+    """What it said to the user, without its reasoning."""
     calls: tuple[Call, ...] = ()
+    incomplete: Problem | None = None
+    """Why it must not be scored or acted on. None only if it is known to be complete."""
     cut_off: bool = False
-    """Whether it ran into the cap on output tokens."""
+    """Whether it is incomplete because it ran into the cap on output tokens."""
+    not_applied: tuple[tuple[str, str], ...] = ()
+    """Each part of the request that did not reach the model, by its name there, and why."""
     input_tokens: int | None = None
     output_tokens: int | None = None
+    """Reasoning included."""
     cached_tokens: int | None = None
     raw: Any = None
     """The provider's own form of it. Some want their reasoning back exactly as they sent it."""
@@ -63,10 +69,18 @@ class Request(NamedTuple):
     may_call_tools: bool = True
     temperature: float | None = None
     top_p: float | None = None
+    effort: str | None = None
     schema: dict[str, Any] | None = None
     """A JSON schema for the reply, enforced where the server can."""
     on_wait: Callable[[float], None] | None = None
-    """Told for how many seconds the SDK may pause before it tries again."""
+    """Told for how many seconds the call will pause before it tries again."""
+    timeout: float | None = 600
+    """For each attempt, in seconds. None where the caller keeps time itself."""
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether a later request is likely to start with all of this one."""
+        return bool(self.tools) or len(self.turns) > 1
 
 
 class Model(Protocol):
@@ -82,6 +96,10 @@ class Model(Protocol):
 
 class ModelError(PromptkitError):
     """A model could not be used, or its reply cannot be."""
+
+
+class ModelUnavailable(ModelError):
+    """No later call can succeed either: the quota is spent, the key refused or the model gone."""
 
 
 def model_error(message: str, remedy: str) -> ModelError:

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
 
@@ -14,23 +14,38 @@ from promptkit.files.tree import read_text
 _SCRIPT = "script"
 
 
+Api: TypeAlias = Literal["chat", "responses", "messages"]
+
+
 class _Provider(NamedTuple):
     base_url: str
     key_variables: tuple[str, ...]
+    api: Api = "chat"
+    left_to_host: bool = False
+    """Whether an agent host reaches it by settings of its own, and not by ours."""
 
 
 _PROVIDERS = {
-    "openai": _Provider("https://api.openai.com/v1", ("OPENAI_API_KEY",)),
-    "anthropic": _Provider("https://api.anthropic.com", ("ANTHROPIC_API_KEY",)),
+    "openai": _Provider("https://api.openai.com/v1", ("OPENAI_API_KEY",), "responses"),
+    "anthropic": _Provider("https://api.anthropic.com", ("ANTHROPIC_API_KEY",), "messages"),
     "google": _Provider(
         "https://generativelanguage.googleapis.com/v1beta/openai",
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     ),
     "xai": _Provider("https://api.x.ai/v1", ("XAI_API_KEY",)),
+    "deepseek": _Provider("https://api.deepseek.com", ("DEEPSEEK_API_KEY",), left_to_host=True),
     "openrouter": _Provider("https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)),
     "together": _Provider("https://api.together.xyz/v1", ("TOGETHER_API_KEY",)),
     "ollama": _Provider("http://127.0.0.1:11434/v1", ()),
 }
+# Only credentials that the environment names are used. The SDKs' own search for them would ask the
+# machine's metadata service, and spend whichever account it found.
+CLOUDS = {
+    "azure": ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"),
+    "bedrock": ("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY"),
+    "vertex": ("VERTEX_ACCESS_TOKEN",),
+}
+_VERTEX_HOSTS = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
 
 
 @attrs.frozen(kw_only=True)
@@ -45,24 +60,22 @@ class Endpoint:
     """As the server knows it."""
     base_url: str = attrs.field(default="", repr=False)
     key_variables: tuple[str, ...] = ()
+    protocol: Api = "chat"
+    is_own_server: bool = False
+    """Whether it is reached somewhere other than at its provider's usual address."""
     script: Script | None = attrs.field(default=None, repr=False)
 
     @property
     def api(self) -> Literal["openai", "anthropic", "script"]:
-        return (
-            "script" if self.script else "anthropic" if self.provider == "anthropic" else "openai"
-        )
+        """The SDK that calls it."""
+        if self.script:
+            return "script"
+        return "anthropic" if self.protocol == "messages" else "openai"
 
     @property
     def address(self) -> str:
         """The base URL without any credentials, for messages."""
         return re.sub(r"(?<=://)[^/]*@|[?#].*", "", self.base_url)
-
-    @property
-    def is_own_server(self) -> bool:
-        """Whether it is reached somewhere other than at its provider's usual address."""
-        usual = _PROVIDERS.get(self.provider or "")
-        return self.base_url != (usual.base_url if usual else "")
 
     def identity(self) -> list[str]:
         """What must be equal for a stored conversation to stand for a new one."""
@@ -75,9 +88,7 @@ class Endpoint:
         if not (self.base_url or self.script):
             remedy = "To grade a rubric, set `grader` in eval.yaml to another model."
             raise PromptkitError(Problem(f"only OpenCode can reach {self.id}", remedy))
-        key = next(
-            filter(None, (os.environ.get(name, "").strip() for name in self.key_variables)), None
-        )
+        key = _first_set(self.key_variables)
         if key is None and self.provider and self.key_variables:
             remedy = f"Set {self.key_variables[0]}, or choose another model with --model."
             raise PromptkitError(Problem(f"no API key for {self.id}", remedy))
@@ -101,25 +112,81 @@ def resolve_model(
         # Not OPENAI_API_KEY: that key must not go to whichever server is named.
         keys = ("PROMPTKIT_API_KEY",)
         url = _checked(base_url, "--base-url")
-        return Endpoint(id=model, provider=None, name=model, base_url=url, key_variables=keys)
+        return Endpoint(
+            id=model,
+            provider=None,
+            name=model,
+            base_url=url,
+            key_variables=keys,
+            is_own_server=True,
+        )
 
     provider = prefix.casefold().replace("x-ai", "xai")
     if not name:
-        remedy = "Put the provider first, as in openai/gpt-5, or name a server with --base-url."
+        remedy = "Put the provider first, as in openai/gpt-5.5, or name a server with --base-url."
         raise PromptkitError(Problem(f"{model!r} is not `provider/model`", remedy))
-    if provider not in _PROVIDERS:
-        if any_provider:
-            return Endpoint(id=model, provider=prefix, name=name)
-        remedy = f"{suggest(provider, [*_PROVIDERS, _SCRIPT])} For any other, use --base-url."
-        raise PromptkitError(Problem(f"unknown provider {prefix!r} in {model}", remedy))
+    known = _PROVIDERS.get(provider)
+    if any_provider and (known is None or known.left_to_host):
+        return Endpoint(id=model, provider=prefix, name=name)
     variable = f"{provider.upper()}_BASE_URL"
+    if provider in CLOUDS:
+        return _in_cloud(model, provider, name, variable)
+    if known is None:
+        guess = suggest(provider, [*_PROVIDERS, *CLOUDS, _SCRIPT])
+        remedy = f"{guess} For any other, use --base-url."
+        raise PromptkitError(Problem(f"unknown provider {prefix!r} in {model}", remedy))
+    url = _checked(os.environ.get(variable) or known.base_url, variable)
     return Endpoint(
         id=model,
         provider=provider,
         name=name,
-        base_url=_checked(os.environ.get(variable) or _PROVIDERS[provider].base_url, variable),
-        key_variables=_PROVIDERS[provider].key_variables,
+        base_url=url,
+        key_variables=known.key_variables,
+        protocol=known.api,
+        is_own_server=url != known.base_url,
     )
+
+
+def _in_cloud(model: str, cloud: str, name: str, variable: str) -> Endpoint:
+    """A cloud serves Claude and its other models under different paths of one address."""
+    moved, is_claude = os.environ.get(variable), "claude" in name.casefold()
+    protocol: Api = "messages" if is_claude else "responses"
+    path = "/anthropic" if is_claude else "/openai/v1"
+    if cloud == "azure":
+        variable = variable if moved else "AZURE_OPENAI_ENDPOINT"
+        root = re.sub(r"/openai(/v1)?/?$", "", cloud_setting(model, variable))
+    elif cloud == "bedrock":
+        region = cloud_setting(model, "AWS_REGION", "AWS_DEFAULT_REGION")
+        root = moved or f"https://bedrock-mantle.{region}.api.aws"
+    else:
+        project = cloud_setting(model, "GOOGLE_CLOUD_PROJECT")
+        region = cloud_setting(model, "GOOGLE_CLOUD_LOCATION")
+        host = _VERTEX_HOSTS.get(region, f"{region}-aiplatform")
+        root, path = moved or f"https://{host}.googleapis.com", "/v1"
+        if not is_claude:
+            protocol, name = "chat", name if "/" in name else f"google/{name}"
+            path += f"/projects/{project}/locations/{region}/endpoints/openapi"
+    return Endpoint(
+        id=model,
+        provider=cloud,
+        name=name,
+        base_url=_checked(root, variable) + path,
+        key_variables=CLOUDS[cloud],
+        protocol=protocol,
+        is_own_server=bool(moved),
+    )
+
+
+def cloud_setting(model: str, *variables: str) -> str:
+    """The first of these environment variables that is set. Raises if none is."""
+    if value := _first_set(variables):
+        return value
+    remedy = "Set it, or choose another model with --model."
+    raise PromptkitError(Problem(f"{model} needs {variables[0]}", remedy))
+
+
+def _first_set(variables: tuple[str, ...]) -> str | None:
+    return next(filter(None, (os.environ.get(name, "").strip() for name in variables)), None)
 
 
 def _checked(url: str, source: str) -> str:

@@ -1,106 +1,195 @@
-"""What the two SDKs have in common: their client, their errors, and checks on a reply.
+"""A model behind an HTTP API: sending a request until it is answered, and checking the answer.
 
-Requests go through an SDK's `post`, which keeps its authentication and its retries. The typed
-methods would copy and check every message and tool schema again on each call.
+Requests go through an SDK's `post`, which keeps its authentication. The typed methods would copy
+and check every message and tool schema again on each call.
 """
 
-import contextvars
-import importlib
+import datetime
+import json
 import re
 import urllib.parse
-from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
-from promptkit.errors import missing_extra, nearest
-from promptkit.evals.models.chat import ModelError, Reply, Request, model_error
-from promptkit.evals.models.endpoints import Endpoint
+import attrs
+
+from promptkit.errors import Problem, nearest
+from promptkit.evals.models.anthropic_messages import MESSAGES, NOTES
+from promptkit.evals.models.chat import ModelError, ModelUnavailable, Reply, Request, model_error
+from promptkit.evals.models.clients import open_client
+from promptkit.evals.models.endpoints import CLOUDS, Endpoint
+from promptkit.evals.models.openai_chat import CHAT_COMPLETIONS
+from promptkit.evals.models.openai_responses import RESPONSES
+from promptkit.evals.models.rejections import MOST_WAIT_SECONDS, Rejected, raise_if_failed, retrying
+from promptkit.evals.models.truncation import cut_prompt, dropped_messages
+from promptkit.evals.models.wire import Wire, count
 from promptkit.evals.secrets import Redactor
 
-_RETRIES = 4
-_LONGEST_BACKOFF = 8.0
+_WIRES = {"chat": CHAT_COMPLETIONS, "responses": RESPONSES, "messages": MESSAGES}
 _CHECK_SECONDS = 15
-_REQUEST_SECONDS = 600
-# No server has a context this small. A lower count is a stub, or leaves cached tokens out.
-_SMALLEST_CONTEXT = 256
+# The fields of a request that many models refuse, and say so only when asked.
 _OPTIONAL = {
     "temperature": "temperature",
     "top_p": "top_p",
-    "response_format": "response_format|schema|grammar",
-    "output_config": "output_config|schema|output format",
+    "effort": r"effort|does not support thinking|param\W+reasoning\W",
+    "schema": r"response_format|schema|grammar|output.format|(text|output_config)\.format"
+    r"|output_config(?!\.)",
 }
+_CAP = re.compile(r"(?i)max.?(output.?|completion.?|new.?)?tokens|maximum context length")
+_SMALLEST_CAP = 4_096
+# The rest of what can be left out changes only the cost, or the form of the request.
+_WORTH_NAMING = ("temperature", "top_p", "effort", "max_tokens", NOTES, "earlier reasoning")
 
-_on_wait = contextvars.ContextVar[Callable[[float], None] | None]("on_wait", default=None)
+
+@attrs.frozen
+class _Terms:
+    """What a server has been found to accept."""
+
+    wire: Wire
+    refused: dict[str, str] = attrs.Factory(dict)
+    """The optional parts that are left out, each with the server's reason."""
+    cap: int | None = None
+
+    def body(self, request: Request, endpoint: Endpoint) -> dict[str, Any]:
+        changes: dict[str, Any] = dict.fromkeys(self.refused.keys() & _OPTIONAL)
+        if self.cap:
+            changes["max_tokens"] = min(self.cap, request.max_tokens)
+        body = self.wire.encode(request._replace(**changes), endpoint, self.refused)
+        return {key: value for key, value in body.items() if value is not None}
 
 
-class HostedModel(ABC):
-    """A model behind an HTTP API. A subclass translates requests and replies."""
+class HostedModel:
+    """Implements `Model` for every protocol."""
 
-    completions_path: str
-    models_path: str
-
-    def __init__(self, endpoint: Endpoint, client_class: str) -> None:
-        self.endpoint = endpoint
-        key = endpoint.key()
-        try:
-            self._sdk: Any = importlib.import_module(endpoint.api)
-        except ImportError:
-            raise missing_extra("evals", f"the model {endpoint.id}") from None
-        self._client = getattr(self._sdk, client_class)(
-            api_key=key or "none",
-            base_url=endpoint.base_url,
-            max_retries=_RETRIES,
-            timeout=_REQUEST_SECONDS,
-            http_client=self._sdk.DefaultAsyncHttpxClient(event_hooks={"response": [_note_wait]}),
-        )
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._sdk, self._client = open_client(endpoint)
         self._redactor = Redactor([endpoint.base_url])
-        self._refused: set[str] = set()
-
-    @abstractmethod
-    def encode(self, request: Request) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def decode(self, body: Any) -> Reply: ...
+        self._terms: dict[object, _Terms] = {}
+        """By the settings asked for: a model may take one effort or temperature and not another."""
+        self._unavailable: ModelUnavailable | None = None
+        self._context: int | None = None
 
     async def check(self) -> None:
-        name = self.endpoint.name
-        if self.endpoint.provider is None:
+        endpoint, name = self._endpoint, self._endpoint.name
+        path = "/v1/models" if endpoint.api == "anthropic" else "/models"
+        if endpoint.provider in CLOUDS:
+            return  # They list no deployments. A wrong name stops the run at its first call.
+        if endpoint.provider is None:
             # A server such as llama-server answers to any name, so only its presence is checked.
-            await self._look_up(self.models_path)
-        elif await self._look_up(f"{self.models_path}/{urllib.parse.quote(name)}") is None:
-            known = _model_names(await self._look_up(self.models_path))
+            await self._look_up(path)
+        elif (found := await self._look_up(f"{path}/{urllib.parse.quote(name)}")) is None:
+            known = _model_names(await self._look_up(path))
             if known and known.isdisjoint((name, name.partition(":")[0])):
                 meant = nearest(name, known)
                 remedy = f"Did you mean {meant!r}?" if meant else "Check the provider's list."
-                raise model_error(f"{self.endpoint.provider} has no model {name!r}", remedy)
+                raise ModelUnavailable(
+                    Problem(f"{endpoint.provider} has no model {name!r}", remedy)
+                )
+        elif _is_retired(found):
+            remedy = "Choose a current model with --model, and update `recommended_models`."
+            raise ModelUnavailable(Problem(f"{endpoint.id} is retired", remedy))
 
     async def complete(self, request: Request) -> Reply:
-        _on_wait.set(request.on_wait)
-        body = await self._post(self.encode(request))
         try:
-            reply = self.decode(body)
+            terms, sent, body = await self._negotiate(request)
+        except Rejected as rejected:
+            raise self._failure(rejected) from None
+        try:
+            reply = terms.wire.decode(body, sent)
         except (AttributeError, LookupError, TypeError, ValueError):
-            message = f"{self.endpoint.id} sent something that is no reply: {self._quote(body)}"
-            raise model_error(message, "Check the server and its base URL.") from None
-        _refuse_truncation(request, reply, self.endpoint)
-        return reply
+            raise self._no_reply(body) from None
+        if problem := reply.incomplete:
+            message = self._redactor.text(problem.message)
+            reply = reply._replace(incomplete=attrs.evolve(problem, message=message))
+        elif loss := await self._lost_input(request, reply.input_tokens):
+            remedy = "Raise the server's context size. For Ollama, set OLLAMA_CONTEXT_LENGTH."
+            reply = reply._replace(incomplete=Problem(f"{self._endpoint.id} {loss}", remedy))
+        refused = (item for item in terms.refused.items() if item[0] in _WORTH_NAMING)
+        return reply._replace(not_applied=(*reply.not_applied, *refused))
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def _post(self, body: dict[str, Any]) -> object:
-        body = {k: v for k, v in body.items() if v is not None and k not in self._refused}
+    async def _negotiate(self, request: Request) -> tuple[_Terms, dict[str, Any], object]:
+        """Send the request, and again without each part that the server refuses."""
+        asked = (request.temperature, request.top_p, request.effort, request.max_tokens)
+        terms = self._terms.get(asked) or _Terms(_WIRES[self._endpoint.protocol])
+        lasting = True
+        while True:
+            sent = terms.body(request, self._endpoint)
+            try:
+                body: object = await retrying(request.on_wait)(self._post, terms, sent, request)
+            except Rejected as rejected:
+                if (eased := self._eased(terms, request, sent, rejected)) is None:
+                    raise
+                # What one long conversation leaves no room for may still fit in the others.
+                terms, lasting = eased, lasting and "context" not in rejected.words
+            else:
+                if lasting:
+                    self._terms[asked] = terms
+                return terms, sent, body
+
+    def _eased(
+        self, terms: _Terms, request: Request, sent: dict[str, Any], rejected: Rejected
+    ) -> _Terms | None:
+        """Terms under which the request no longer has what the server objected to."""
+        endpoint = self._endpoint
+        if terms.wire is RESPONSES and rejected.status in (404, 405, 501):
+            # Not every server behind OPENAI_BASE_URL, nor every model in a cloud, has this API.
+            is_openai = endpoint.provider == "openai" and not endpoint.is_own_server
+            return None if is_openai else attrs.evolve(terms, wire=CHAT_COMPLETIONS)
+        if rejected.status not in (400, 402, 413, 422):
+            return None
+        said = self._quote(rejected.body)
+        for name, words in {**terms.wire.optional, **_OPTIONAL}.items():
+            if re.search(words, rejected.words):
+                refused = terms.refused | {name: f"{endpoint.id} refused it: {said}"}
+                eased = attrs.evolve(terms, refused=refused)
+                if eased.body(request, endpoint) != sent:
+                    return eased
+        if _CAP.search(rejected.words) and (cap := terms.cap or request.max_tokens) > _SMALLEST_CAP:
+            cap = max(cap // 2, _SMALLEST_CAP)
+            why = f"lowered to {cap:,}, since {endpoint.id} refused {request.max_tokens:,}"
+            return attrs.evolve(terms, cap=cap, refused=terms.refused | {"max_tokens": why})
+        return None
+
+    async def _post(self, terms: _Terms, sent: dict[str, Any], request: Request) -> object:
+        if self._unavailable:
+            raise ModelUnavailable(*self._unavailable.problems)
+        timeout = self._sdk.Timeout(request.timeout, connect=_CHECK_SECONDS)
+        options = {"headers": terms.wire.headers(sent), "timeout": timeout}
         try:
-            return await self._client.post(self.completions_path, body=body, cast_to=object)
+            body = await self._client.post(
+                terms.wire.path, body=sent, cast_to=object, options=options
+            )
+        except UnicodeEncodeError as error:
+            # A reply may hold half of a surrogate pair, which cannot be sent back.
+            whole = json.loads(json.dumps(sent, ensure_ascii=False).encode(errors="replace"))
+            if whole == sent:
+                remedy = "Look for a stray character in its key and its address."
+                raise model_error(
+                    f"cannot call {self._endpoint.id}: {error.reason}", remedy
+                ) from None
+            return await self._post(terms, whole, request)
         except self._sdk.APIStatusError as error:
-            # Many models take no sampling settings or no schema, and say so only when asked.
-            refused = {key for key, words in _OPTIONAL.items() if re.search(words, error.message)}
-            if error.status_code not in (400, 422) or refused.isdisjoint(body):
-                raise self._failure(error) from None
-            self._refused |= refused
+            raise Rejected(error.status_code, error.body, error.response.headers) from None
+        except self._sdk.APIConnectionError:
+            raise Rejected(None) from None
         except (self._sdk.APIError, ValueError, RecursionError) as error:
-            raise self._failure(error) from None
-        return await self._post(body)
+            raise self._no_reply(error) from None
+        raise_if_failed(body)
+        return body
+
+    async def _lost_input(self, request: Request, read: int | None) -> str | None:
+        endpoint = self._endpoint
+        loss = cut_prompt(request, read)
+        # A hosted provider refuses what does not fit, and its counts may come from several hosts.
+        if loss or not (endpoint.is_own_server or endpoint.provider == "ollama"):
+            return loss
+        if endpoint.provider == "ollama" and self._context is None and len(request.turns) > 1:
+            loaded = await self._look_up(endpoint.base_url.removesuffix("/v1") + "/api/ps")
+            self._context = _context_size(loaded, endpoint.name)
+        return dropped_messages(request, read, self._context)
 
     async def _look_up(self, path: str) -> object:
         """The JSON at `path`, or None where the server has no such thing or will not say."""
@@ -110,46 +199,47 @@ class HostedModel(ABC):
         except self._sdk.APIStatusError as error:
             # Some providers answer a wrong key with 400.
             if error.status_code == 401 or (error.status_code == 400 and "key" in error.message):
-                raise self._failure(error) from None
-        except self._sdk.APIConnectionError as error:
-            raise self._failure(error) from None
+                raise self._failure(Rejected(error.status_code, error.body)) from None
+        except self._sdk.APIConnectionError:
+            raise self._failure(Rejected(None)) from None
         except ValueError:
             pass
         return None
 
-    def _failure(self, error: Exception) -> ModelError:
-        endpoint, status = self.endpoint, getattr(error, "status_code", None)
-        if isinstance(error, self._sdk.APIConnectionError):
+    def _failure(self, rejected: Rejected) -> ModelError:
+        endpoint, status = self._endpoint, rejected.status
+        if status is None:
             remedy = "Check that the server is running and can be reached."
             return model_error(f"no answer from {endpoint.address} for {endpoint.id}", remedy)
-        remedy = "Check the model and its server."
-        if status in (401, 403) and endpoint.key_variables:
-            remedy = f"Check {endpoint.key_variables[0]}."
-        elif status == 429:
-            remedy = "Lower --concurrency, or set --batch-size and --batch-delay."
-        what = f"answered HTTP {status}" if status else "sent something that is no reply"
-        detail = self._quote(getattr(error, "body", None) or error)
-        return model_error(f"{endpoint.id} {what}: {detail}", remedy)
+        what = "failed in mid-reply" if status == 200 else f"answered HTTP {status}"
+        check_key = "".join(f"Check {name}." for name in endpoint.key_variables[:1])
+        if rejected.is_spent_quota:
+            what, remedy = "has no quota or credit left", "Add credit, or wait for the quota."
+        elif rejected.is_missing_model:
+            what, remedy = "is retired or unknown", "Check its name and address, or use another."
+        elif rejected.is_passing and rejected.wait > MOST_WAIT_SECONDS:
+            what, remedy = f"asks for a wait of {rejected.wait / 60:,.0f} minutes", "Run it then."
+        elif status == 401:
+            remedy = check_key or "Check the server."
+        else:
+            slow_down = "Lower --concurrency, or set --batch-size and --batch-delay."
+            remedy = {403: check_key, 429: slow_down}.get(
+                status
+            ) or "Check the model and its server."
+            return model_error(f"{endpoint.id} {what}: {self._quote(rejected.body)}", remedy)
+        problem = Problem(f"{endpoint.id} {what}: {self._quote(rejected.body)}", remedy)
+        self._unavailable = ModelUnavailable(problem)
+        return self._unavailable
+
+    def _no_reply(self, body: object) -> ModelError:
+        message = f"{self._endpoint.id} sent something that is no reply: {self._quote(body)}"
+        return model_error(message, "Check the server and its base URL.")
 
     def _quote(self, detail: object) -> str:
+        detail = detail[0] if isinstance(detail, list) and detail else detail
         for key in ("error", "message"):
-            detail = detail.get(key, detail) if isinstance(detail, dict) else detail
+            detail = detail.get(key) or detail if isinstance(detail, dict) else detail
         return " ".join(self._redactor.text(str(detail)).split())[:300]
-
-
-def count(usage: Any, *keys: str) -> int | None:
-    """The number at `keys` in a reply's usage, if it is reported."""
-    for key in keys:
-        usage = usage.get(key) if isinstance(usage, dict) else None
-    return usage if type(usage) is int and 0 <= usage < 2**40 else None
-
-
-async def _note_wait(response: Any) -> None:
-    if response.status_code in (408, 409, 429) or response.status_code >= 500:
-        asked = re.fullmatch(r"\d{1,3}(\.\d+)?", response.headers.get("retry-after", ""))
-        if on_wait := _on_wait.get():
-            # The SDKs take zero for no advice, and back off by themselves.
-            on_wait(float(asked[0] if asked else 0) or _LONGEST_BACKOFF)
 
 
 def _model_names(listing: Any) -> set[str]:
@@ -162,18 +252,19 @@ def _model_names(listing: Any) -> set[str]:
     }
 
 
-def _refuse_truncation(request: Request, reply: Reply, endpoint: Endpoint) -> None:
-    """Raise if the server read fewer tokens than it was sent. Ollama cuts without saying so."""
-    read = reply.input_tokens
-    if read is None or read < _SMALLEST_CONTEXT:
-        return
-    texts = [request.system, *(t if isinstance(t, str) else t.text for t in request.turns)]
-    # No tokenizer makes fewer tokens than words. A count that is exactly a usual context size
-    # is suspect sooner.
-    words = sum(len(text.split()) for text in texts)
-    is_context_size = read >= 2048 and (read & (read - 1) == 0 or read & (read + 1) == 0)
-    if read < 0.9 * words or (is_context_size and read < sum(map(len, texts)) / 5):
-        raise model_error(
-            f"{endpoint.id} read only {read:,} tokens of {words:,} words: the prompt was cut",
-            "Raise the server's context size. For Ollama, set OLLAMA_CONTEXT_LENGTH.",
-        )
+def _is_retired(model: object) -> bool:
+    """Anthropic and OpenAI keep a model in their catalogues after it can no longer be called."""
+    if not isinstance(model, dict):
+        return False
+    last_day = re.match(r"\d{4}-\d\d-\d\d", str(model.get("shutdown_date")))
+    is_past = last_day and last_day[0] < datetime.date.today().isoformat()
+    return model.get("lifecycle") == "retired" or bool(is_past)
+
+
+def _context_size(loaded: object, name: str) -> int:
+    """From Ollama's list of the models in memory. Zero if it does not say."""
+    models = loaded.get("models") if isinstance(loaded, dict) else None
+    for model in models if isinstance(models, list) else ():
+        if isinstance(model, dict) and model.get("name") in (name, f"{name}:latest"):
+            return count(model, "context_length") or 0
+    return 0

@@ -1,82 +1,108 @@
-"""The chat-completions protocol, which every provider but Anthropic is reached by."""
+"""The chat-completions protocol, which most servers other than OpenAI's and Anthropic's speak."""
 
-import contextlib
-import json
+from collections.abc import Collection
 from typing import Any
 
-from promptkit.evals.models.chat import Call, Reply, Request, ToolResult, Turn, model_error
+from promptkit.evals.models import wire
+from promptkit.evals.models.chat import Call, Reply, Request, ToolResult, Turn
 from promptkit.evals.models.endpoints import Endpoint
-from promptkit.evals.models.hosted import HostedModel, count
+from promptkit.evals.models.reasoning import without_reasoning
+
+# OpenAI's own, then those of Together, text-generation-inference and gateways to Anthropic.
+_COMPLETE = ("stop", "tool_calls", "eos", "eos_token", "stop_sequence", "end_turn")
+# OpenRouter passes on the provider's own reason, and may report these as `stop`.
+_BROKEN_UPSTREAM = ("max_tokens", "length", "refusal", "safety", "malformed_function_call")
+# DeepSeek's, Ollama's, OpenRouter's and Gemini's. Each wants its own back, even if it is empty.
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_CACHED = {"type": "ephemeral"}
 
 
-class ChatCompletions(HostedModel):
-    """A model behind the OpenAI SDK."""
-
-    completions_path = "/chat/completions"
-    models_path = "/models"
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint, "AsyncOpenAI")
-
-    def encode(self, request: Request) -> dict[str, Any]:
-        system = [{"role": "system", "content": request.system}] if request.system else []
-        tools = [{"type": "function", "function": tool._asdict()} for tool in request.tools]
-        # OpenAI's reasoning models refuse the old name, and many other servers lack the new one.
-        cap = "max_completion_tokens" if self.endpoint.provider == "openai" else "max_tokens"
-        return {
-            "model": self.endpoint.name,
-            "messages": [*system, *map(_message, request.turns)],
-            "tools": tools if tools and request.may_call_tools else None,
-            cap: request.max_tokens,
-            "temperature": request.temperature,
-            "top_p": request.top_p,
-            "response_format": request.schema
-            and {"type": "json_schema", "json_schema": {"name": "reply", "schema": request.schema}},
-        }
-
-    def decode(self, body: Any) -> Reply:
-        choice, usage = body["choices"][0], body.get("usage")
-        if (reason := choice.get("finish_reason")) in ("error", "abort", "content_filter"):
-            problem = f"{self.endpoint.id} broke off its reply: {reason}"
-            raise model_error(problem, "Run the trial again; --reuse keeps the others.")
-        message = choice["message"]
-        content = message.get("content") or message.get("refusal") or ""
-        if not isinstance(content, str):
-            content = "".join(part.get("text", "") for part in content)
-        sent = message.get("tool_calls") or []
-        calls = tuple(map(_call, sent, range(len(sent))))
-        raw = {key: message[key] for key in ("reasoning_details",) if message.get(key)}
-        if calls:
-            raw["tool_calls"] = list(map(_echo, sent, calls))
-        return Reply(
-            text=content,
-            calls=calls,
-            cut_off=choice.get("finish_reason") == "length",
-            input_tokens=count(usage, "prompt_tokens"),
-            output_tokens=count(usage, "completion_tokens"),
-            cached_tokens=count(usage, "prompt_tokens_details", "cached_tokens"),
-            raw=raw,
-        )
+def _encode(request: Request, endpoint: Endpoint, without: Collection[str]) -> dict[str, Any]:
+    prompt: Any = request.system
+    # Claude caches only what is marked, wherever it is served.
+    marked = endpoint.provider == "openrouter" and "claude" in endpoint.name
+    if marked := marked and "cache marks" not in without:
+        prompt = [{"type": "text", "text": prompt, "cache_control": _CACHED}]
+    system = [{"role": "system", "content": prompt}] if request.system else []
+    tools = [{"type": "function", "function": tool._asdict()} for tool in request.tools]
+    # OpenAI's reasoning models refuse the old name, and many other servers lack the new one.
+    renamed = endpoint.provider == "openai" or "the cap's old name" in without
+    return {
+        "model": endpoint.name,
+        "messages": [*system, *(_message(turn, without) for turn in request.turns)],
+        "tools": tools if tools and request.may_call_tools else None,
+        "max_completion_tokens" if renamed else "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        "reasoning_effort": request.effort,
+        "response_format": request.schema
+        and {"type": "json_schema", "json_schema": wire.named_schema(request.schema)},
+        "cache_control": _CACHED if marked and request.may_grow else None,
+    }
 
 
-def _message(turn: Turn) -> dict[str, Any]:
+def _message(turn: Turn, without: Collection[str]) -> dict[str, Any]:
     if isinstance(turn, ToolResult):
         return {"role": "tool", "tool_call_id": turn.call_id, "content": turn.text}
     if isinstance(turn, Reply):
-        return {"role": "assistant", "content": turn.text, **(turn.raw or {})}
+        left_out = _REASONING if "earlier reasoning" in without else ()
+        raw = {key: value for key, value in (turn.raw or {}).items() if key not in left_out}
+        return {"role": "assistant", "content": turn.text, **raw}
     return {"role": "user", "content": turn}
 
 
-def _call(sent: Any, index: int) -> Call:
-    arguments: Any = sent["function"].get("arguments") or {}
-    # They may be an object already, or malformed, which the harness tells the model.
-    with contextlib.suppress(TypeError, ValueError, RecursionError):
-        arguments = json.loads(arguments)
-    return Call(str(sent.get("id") or f"call_{index}"), str(sent["function"]["name"]), arguments)
+def _decode(body: Any, sent: dict[str, Any]) -> Reply:
+    choice, usage = body["choices"][0], body.get("usage")
+    message = choice["message"]
+    content = text = message.get("content") or message.get("refusal") or ""
+    if not isinstance(content, str):
+        text = "".join(part["text"] for part in content if part["type"] == "text")
+    made = message.get("tool_calls") or []
+    calls = tuple(wire.read_call(c.get("id"), i, c["function"]) for i, c in enumerate(made))
+    raw = {key: message[key] for key in _REASONING if message.get(key) is not None}
+    if calls:
+        raw["tool_calls"] = list(map(_echo, made, calls))
+    reply = Reply(
+        text=without_reasoning(text),
+        calls=calls,
+        not_applied=_ignored(sent, message),
+        input_tokens=wire.count(usage, "prompt_tokens"),
+        output_tokens=wire.generated(usage, "prompt_tokens", "completion_tokens"),
+        cached_tokens=wire.count(usage, "prompt_tokens_details", "cached_tokens"),
+        raw=raw | {"content": content},
+    )
+    cap = sent.get("max_tokens") or sent["max_completion_tokens"]
+    reason, upstream = choice.get("finish_reason"), choice.get("native_finish_reason")
+    if str(upstream).casefold() in _BROKEN_UPSTREAM:
+        return wire.broken_off(reply, upstream, cap)
+    if str(reason).casefold() not in _COMPLETE:
+        return wire.broken_off(reply, reason, cap)
+    if not calls and (reason.casefold() == "tool_calls" or message.get("function_call")):
+        return wire.broken_off(reply, reason, cap, "with no call that can be read")
+    return reply
 
 
-def _echo(sent: dict[str, Any], call: Call) -> dict[str, Any]:
-    """The call as it goes back. Servers refuse a history with arguments that are no object."""
-    arguments = json.dumps(call.arguments if isinstance(call.arguments, dict) else {})
-    function = {"name": call.tool, "arguments": arguments}
-    return sent | {"id": call.id, "type": "function", "function": function}
+def _echo(made: dict[str, Any], call: Call) -> dict[str, Any]:
+    """The call as it goes back, with whatever else came with it, such as Gemini's signature."""
+    function = {"name": call.tool, "arguments": wire.echoed_arguments(call)}
+    return made | {"id": call.id, "type": "function", "function": function}
+
+
+def _ignored(sent: dict[str, Any], message: dict[str, Any]) -> tuple[tuple[str, str], ...]:
+    if not (sent["model"].startswith("deepseek-") and message.get("reasoning_content")):
+        return ()
+    why = "DeepSeek ignores it while the model thinks"
+    return tuple((key, why) for key in ("temperature", "top_p") if key in sent)
+
+
+CHAT_COMPLETIONS = wire.Wire(
+    "/chat/completions",
+    _encode,
+    _decode,
+    optional={
+        "the cap's old name": r"(?s)max_tokens.*max_completion_tokens.*instead",
+        "cache marks": "cache_control",
+        "earlier reasoning": r"(?is)messages\W.*(reasoning|extra_content).*(unsupported|permitted)"
+        r"|(permitted|unknown|unrecognized).*messages\W.*(reasoning|extra_content)",
+    },
+)

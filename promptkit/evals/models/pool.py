@@ -1,9 +1,8 @@
 """One client for each model that a piece of work uses."""
 
-from promptkit.evals.models.anthropic_messages import Messages
+from promptkit.errors import missing_extra
 from promptkit.evals.models.chat import Model
 from promptkit.evals.models.endpoints import Endpoint
-from promptkit.evals.models.openai_chat import ChatCompletions
 
 
 class Models:
@@ -15,8 +14,7 @@ class Models:
 
     def __getitem__(self, endpoint: Endpoint) -> Model:
         if endpoint not in self._open:
-            protocol = Messages if endpoint.api == "anthropic" else ChatCompletions
-            self._open[endpoint] = endpoint.script or protocol(endpoint)
+            self._open[endpoint] = endpoint.script or _connect(endpoint)
         return self._open[endpoint]
 
     async def check(self, endpoint: Endpoint) -> None:
@@ -31,3 +29,13 @@ class Models:
     async def __aexit__(self, *_: object) -> None:
         for model in self._open.values():
             await model.close()
+
+
+def _connect(endpoint: Endpoint) -> Model:
+    endpoint.key()  # A missing key is told without the wait for an SDK's import.
+    try:
+        from promptkit.evals.models.hosted import HostedModel
+
+        return HostedModel(endpoint)
+    except ImportError:
+        raise missing_extra("evals", f"the model {endpoint.id}") from None

@@ -1,5 +1,8 @@
 """Scripted replies, which stand in for a model so that an eval can run offline."""
 
+import collections
+import operator
+
 import attrs
 
 from promptkit.errors import raise_errors
@@ -45,7 +48,19 @@ def read_script(text: str, file: str) -> Script:
     if not conversations:
         document.complain("has no conversations", "Write `conversations: [{replies: [Hello.]}]`.")
     raise_errors(document.problems)
-    return Script(tuple(conversations), file, sha256(ascii(conversations)))
+    return Script(tuple(conversations), file, _digest(conversations))
+
+
+def _digest(conversations: list[tuple[str, tuple[Reply, ...]]]) -> str:
+    """Stored trials are found by it, so it keeps this form whatever fields `Reply` gains."""
+    fields = ("text", "calls", "cut_off", "input_tokens", "output_tokens", "cached_tokens", "raw")
+    hashed = collections.namedtuple("Reply", fields)  # type: ignore[misc]
+    values = operator.attrgetter(*fields)
+    return sha256(
+        ascii(
+            [(when, tuple(hashed(*values(r)) for r in replies)) for when, replies in conversations]
+        )
+    )
 
 
 def _read_reply(step: int, field: Field) -> Reply:

@@ -70,6 +70,7 @@ def results_document(run: Run) -> dict[str, Any]:
             "prompt_sha256": run.prompt_sha256,
             "pinned": run.pinned,
             "stopped": run.stopped,
+            "not_applied": run.not_applied,
         },
         "summary": {
             "total": run.planned,

@@ -51,6 +51,8 @@ class Trial:
     cached_tokens: int | None
     grader_tokens: int = 0
     """Spent in this run on grading its rubric."""
+    not_applied: dict[str, str] = attrs.field(factory=dict, hash=False)
+    """The settings that had no effect on it, and why."""
 
     @property
     def tokens(self) -> int:
@@ -119,6 +121,11 @@ class Run:
         outcomes = {test: {t.outcome for t in trials} for test, trials in self.by_test().items()}
         return tuple(test for test, seen in outcomes.items() if seen >= {"passed", "failed"})
 
+    @property
+    def not_applied(self) -> dict[str, str]:
+        """The settings that had no effect on some trial, and why."""
+        return {key: why for trial in self.trials for key, why in trial.not_applied.items()}
+
     def by_test(self) -> dict[str, list[Trial]]:
         groups: dict[str, list[Trial]] = {}
         for trial in self.trials:
@@ -178,6 +185,7 @@ def build_trial(
         input_tokens=_total(request.input_tokens for request in requests),
         output_tokens=_total(request.output_tokens for request in requests),
         cached_tokens=_total(request.cached_tokens for request in requests),
+        not_applied=transcript.not_applied,
     )
 
 

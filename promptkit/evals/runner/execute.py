@@ -14,6 +14,8 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.blocking import in_thread, run_to_end
 from promptkit.evals.harness import find_harness, on_cluster
 from promptkit.evals.harness.base import Agent, Harness, Job
+from promptkit.evals.harness.controls import labelled, not_applied
+from promptkit.evals.models.chat import ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
 from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, timestamp
@@ -203,6 +205,8 @@ class Session:
         else:
             trial_id = new_trial_id()
             transcript = await self._play(trial_id, planned)
+        if transcript.ends_run:
+            self._halt_for(transcript.error or "")
         verdict, grader_tokens = None, 0
         if awaits_grade(job.case, transcript):
             verdict, grader_tokens = await self._grade(trial_id, planned, transcript)
@@ -232,6 +236,7 @@ class Session:
             except Exception as bug:  # noqa: BLE001 - one trial must not end the run
                 reason = self._redactor.text(f"the harness failed: {type(bug).__name__}: {bug}")
                 transcript = Transcript(events=(), model=job.endpoint.id, error=reason[:1000])
+            transcript = _with_unused_settings(transcript, job, find_harness(self._plan.harness))
         origin = Origin(
             id=trial_id,
             key=planned.key,
@@ -257,6 +262,8 @@ class Session:
                 self._graders[grader], rubric, transcript, planned.job.max_tokens
             )
         except PromptkitError as error:
+            if isinstance(error, ModelUnavailable):
+                self._halt_for(str(error))
             return error.problems[0], 0
         if isinstance(verdict, Grade):
             verdict = attrs.evolve(verdict, reason=self._redactor.text(verdict.reason))
@@ -287,6 +294,10 @@ class Session:
     def _grader(self, planned: PlannedTrial) -> Endpoint:
         return self._plan.grader or planned.job.endpoint
 
+    def _halt_for(self, error: str) -> None:
+        """The trial's own error has the server's words and the remedy."""
+        self.halted = self.halted or error.splitlines()[0].partition(": ")[0]
+
     def _charge(self, trial: Trial, endpoint: Endpoint) -> None:
         if (budget := self._plan.options.get("token_budget")) is None:
             return
@@ -295,6 +306,22 @@ class Session:
             self.halted = "the token budget is spent"
         elif not (trial.tokens or trial.reused or trial.error or endpoint.script):
             self.halted = f"{endpoint.id} reports no token counts, so no token budget can be kept"
+
+
+def _with_unused_settings(transcript: Transcript, job: Job, harness: type[Harness]) -> Transcript:
+    """Add the settings that the harness does not declare, of each profile that took part."""
+    called = map(job.subagents.get, sorted(subagents_called(transcript)))
+    unused = {
+        labelled(key, agent.profile, job.agent.profile): why
+        for agent in (job.agent, *called)
+        if isinstance(agent, Agent)
+        for key, why in not_applied(
+            agent.settings, harness.applies, model=job.endpoint.id, tools=transcript.tools
+        ).items()
+    }
+    if not unused:
+        return transcript
+    return attrs.evolve(transcript, not_applied=unused | transcript.not_applied)
 
 
 def _open_harness(plan: Plan) -> Harness:
@@ -371,7 +398,7 @@ def find_reusable(plan: Plan, store: Store, *, rescore: bool = False) -> dict[in
 def stands_for(origin: Origin, planned: PlannedTrial) -> bool:
     """Whether all that shaped the stored conversation is still the same."""
     digests = {name: _digest(planned.job, name) for name in origin.subagents}
-    return origin.key == planned.key and origin.subagents == digests
+    return origin.key in (planned.key, *planned.earlier_keys) and origin.subagents == digests
 
 
 def subagents_called(transcript: Transcript) -> set[str]:

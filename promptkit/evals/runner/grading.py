@@ -79,8 +79,8 @@ async def ask_grader(
 
 def _read_grade(reply: Reply) -> Grade | Problem:
     """The whole reply must be the object. One inside other text may be a quote or a guess."""
-    if reply.cut_off:
-        return Problem("it was cut off", "Raise `max_tokens` in eval.yaml.")
+    if reply.incomplete:
+        return reply.incomplete
     remedy = "Set `grader` in eval.yaml to a stronger model."
     text = reply.text.strip()
     try:

@@ -9,7 +9,13 @@ from typing import TypeAlias, TypedDict
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.config import EvalConfig, project_config, rule_code
+from promptkit.cases.config import (
+    DEFAULT_MAX_TOKENS,
+    DEFAULT_TIMEOUT_MS,
+    EvalConfig,
+    project_config,
+    rule_code,
+)
 from promptkit.cases.layout import tests_folder
 from promptkit.cases.selection import select_cases
 from promptkit.cases.validation import unmet_expectations
@@ -20,7 +26,8 @@ from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError, listing, raise_errors
 from promptkit.evals.harness import DEFAULT_HARNESS, find_harness
 from promptkit.evals.harness.base import Agent, Job, Needs
-from promptkit.evals.harness.permissions import Permissions
+from promptkit.evals.harness.controls import keys_in_force
+from promptkit.evals.harness.permissions import Permissions, has_scopes
 from promptkit.evals.models.endpoints import Endpoint, resolve_model
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.scoring import Rule, check_rule_names, unknown_rules
@@ -32,6 +39,9 @@ MAX_TRIALS = 1_000_000
 
 # Raise this when a change to promptkit would make the same job another conversation.
 _KEY_VERSION = 1
+# A trial that finished under a lower default would have gone the same way under today's.
+_EARLIER_TIMEOUTS = {DEFAULT_TIMEOUT_MS: (60_000,)}
+_EARLIER_CAPS = {DEFAULT_MAX_TOKENS: (4_096,)}
 
 
 class RunOptions(TypedDict, total=False):
@@ -101,6 +111,8 @@ class PlannedTrial:
     """A hash of the prompt, settings, the test's inputs and the repeat's number."""
     key: str
     """A hash of all that shapes the conversation, and of none of the assertions."""
+    earlier_keys: tuple[str, ...] = ()
+    """Its keys under the defaults of earlier releases."""
 
 
 @attrs.frozen(kw_only=True)
@@ -159,6 +171,8 @@ def make_plan(
     custom = load_rules(root / EVALS, config.rule_files)
     rules = (*config.rules, *_several(options.get("rules")))
     check_rule_names(rules, custom)
+    for arm in arms:
+        Permissions(arm.prompt.settings)  # Raises for a rule that cannot be read.
     raise_errors(problem for case in cases for problem in unknown_rules(case, custom))
     harness = options.get("harness") or DEFAULT_HARNESS
     needs = Needs(model="optional") if offline else find_harness(harness).needs
@@ -185,7 +199,6 @@ def make_plan(
         left_out=len(selection.cases) - len(mine),
         warnings=(
             *config.warnings,
-            *dict.fromkeys(problem for arm in arms for problem in _check_settings(arm.prompt)),
             *(warning for warning in selection.warnings if warning.file not in files),
             *(problem for case in cases for problem in unmet_expectations(case, workspace.files)),
         ),
@@ -194,10 +207,23 @@ def make_plan(
 
 def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:
     inputs = sha256(json.dumps([_KEY_VERSION, job.agent.digest, job.case.inputs(), repeat]))
-    caps = [job.timeout_ms, job.max_steps, job.max_tokens, attrs.astuple(job.shell)]
-    setting = [job.workspace.sha256, job.endpoint.identity(), harness, caps]
-    key = sha256(json.dumps([inputs, setting]))
-    return PlannedTrial(arm=arm, repeat=repeat, job=job, inputs_key=inputs, key=key)
+    setting = [job.workspace.sha256, job.endpoint.identity(), harness]
+    # The first release ignored these settings, so its trials of such a prompt are of another.
+    revision = [2] if _was_partly_ignored(job.agent) else []
+    shell = attrs.astuple(job.shell)
+    key, *earlier = (
+        sha256(json.dumps([inputs, [*setting, [ms, job.max_steps, tokens, shell], *revision]]))
+        for ms in (job.timeout_ms, *_EARLIER_TIMEOUTS.get(job.timeout_ms, ()))
+        for tokens in (job.max_tokens, *_EARLIER_CAPS.get(job.max_tokens, ()))
+    )
+    return PlannedTrial(
+        arm=arm, repeat=repeat, job=job, inputs_key=inputs, key=key, earlier_keys=tuple(earlier)
+    )
+
+
+def _was_partly_ignored(agent: Agent) -> bool:
+    new = keys_in_force(agent.settings) - {"temperature", "top_p", "steps", "maxSteps"}
+    return bool(new) or has_scopes(agent.settings)
 
 
 class _Jobs:
@@ -328,11 +354,3 @@ def _for_profiles(cases: Sequence[Case], profiles: set[str]) -> list[Case]:
     others = listing(sorted({str(case.agent) for case in cases}))
     message = f"every selected test is for {others}, and none for {listing(sorted(profiles))}"
     raise PromptkitError(Problem(message, "Name that profile, or remove `agent:` from the tests."))
-
-
-def _check_settings(prompt: Prompt) -> Iterator[Problem]:
-    settings = prompt.settings
-    Permissions(settings)
-    if "permissions" in settings:
-        message = f"{prompt.profile} sets `permissions`, which OpenCode ignores, so evals do too"
-        yield Problem(message, "Write `permission:`.", severity="warning")

@@ -104,7 +104,7 @@ def test_the_cases_are_found_however_the_reply_wraps_them(folder, server, reply)
     [
         ("I cannot.", "holds no JSON list of cases"),
         ([], "holds no JSON list of cases"),
-        (Reply('[{"input": {"pro', cut_off=True), "cut off at 4,096 tokens"),
+        (Reply('[{"input": {"pro', cut_off=True), "cut off at 32,000 tokens"),
         (GOOD[:-2] + ', "topic": ' + "[" * 600 + "]" * 600 + "}}", "nested"),
     ],
     ids=["prose", "empty", "cut-off", "deep"],
@@ -192,15 +192,15 @@ def test_the_model_gets_the_prompt_the_context_the_documents_and_a_schema(folder
     assert "rule: Ship on weekdays" in request.said[0]
     assert "docs/refunds.md:\n```\n# Refunds\nA refund goes" in request.said[0]
     assert "src/main.py" not in request.said[0]
-    schema = json.dumps(request.body["response_format"])
+    schema = json.dumps(request.body["text"]["format"])
     assert '"enum": ["CLAUDE.md", "docs/deploy.md", "docs/refunds.md"]' in schema
     assert "constraints[0].documentation: the repository has no docs/days.md" in result.err
 
 
 def test_a_server_that_refuses_schemas_is_asked_without(folder, server):
-    reply_with(server, Reply("response_format is not supported", status=400), [question()])
+    reply_with(server, Reply("text.format is not supported", status=400), [question()])
     assert generate(shop(folder)).code == 0
-    assert ["response_format" in request.body for request in server.requests] == [True, False]
+    assert ["text" in request.body for request in server.requests] == [True, False]
 
 
 def test_anthropic_gets_a_schema_without_bounds(folder, server):

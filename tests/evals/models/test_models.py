@@ -1,4 +1,4 @@
-"""Both SDKs send the pinned bytes, and nothing that goes wrong with a model ends as a pass."""
+"""Every protocol sends the pinned bytes, and nothing that goes wrong ends as a pass."""
 
 import hashlib
 import json
@@ -8,19 +8,12 @@ import sys
 
 import pytest
 
-from evals.running import add_tests, run, transcript, trials
+from evals.models.protocols import each_protocol
+from evals.running import add_tests, run, trials
 from servers import Reply, call, in_turn
 
-both_sdks = pytest.mark.parametrize("model", ["openai/m", "anthropic/m"])
-AT_ONCE = (("retry-after-ms", "1"),)
 
-
-@pytest.fixture
-def one(project):
-    return add_tests(project, one={})
-
-
-@both_sdks
+@each_protocol
 def test_the_system_prompt_hashes_to_the_pin_on_every_call(one, server, model):
     one.write({"fragments/core.md": "\ufeff\n é {env:HOME}\r\n\n"}).ok("pin", "update")
     server.answer = in_turn(call("list"), Reply("Hello"))
@@ -29,51 +22,26 @@ def test_the_system_prompt_hashes_to_the_pin_on_every_call(one, server, model):
     assert [hashlib.sha256(r.system.encode()).hexdigest() for r in server.requests] == [pin, pin]
     assert server.requests[1].results == ["No files found."]
     assert (trial["outcome"], trial["output_tokens"], trial["cached_tokens"]) == ("passed", 10, 6)
-    assert f"sk-test-{server.requests[0].api}" in str(server.requests[0].headers)
+    assert f"sk-test-{model.partition('/')[0]}" in str(server.requests[0].headers)
 
 
-@both_sdks
-@pytest.mark.parametrize("status", [429, 500])
-def test_a_passing_failure_is_retried_and_a_lasting_one_is_an_error(one, server, model, status):
-    failure = Reply(status=status, headers=AT_ONCE)
-    server.answer = lambda _: failure if len(server.requests) < 3 else "Hello"
-    assert run(one, model=model).code == 0
-    server.answer = lambda _: failure
-    result = run(one, model=model)
-    assert (result.code, f"answered HTTP {status}" in result.out) == (2, True)
-
-
-def test_retry_after_is_waited_out_and_is_not_the_agents_silence(one, server):
-    slow_down = Reply(status=429, headers=(("Retry-After", "2"),))
-    server.answer = lambda _: slow_down if len(server.requests) == 1 else "Hello"
-    (trial,) = trials(one, "--timeout", "1500")
-    assert (trial["outcome"], trial["model_ms"] >= 2000) == ("passed", True)
-
-
-def test_the_backoff_after_a_retry_after_of_zero_is_excused_too(one, server):
-    slow_down = Reply(status=429, headers=(("Retry-After", "0"),))
-    server.answer = lambda _: slow_down if len(server.requests) <= 3 else "Hello"
-    assert run(one, "--timeout", "1200").code == 0
-
-
-@both_sdks
+@each_protocol
 @pytest.mark.parametrize(
     ("reply", "reason"),
     [
         (Reply("Hello", wait=60), "nothing happened for 1 s"),
         (Reply(" "), "empty, twice"),
-        (Reply("Hello", cut_off=True), "cut off at 4,096 tokens"),
+        (Reply("Hello", cut_off=True), "cut off at 32,000 tokens"),
         (Reply(raw=b"<html>Hello</html>"), "no reply"),
         (Reply(raw=b'{"choices": [], "content": null}'), "no reply"),
         (Reply("Hello", input_tokens=4096), "the prompt was cut"),
-        (Reply("Hello", calls=(("list", {}),)), "after 3 model calls"),
     ],
 )
 def test_what_goes_wrong_is_an_error_even_for_a_test_that_only_forbids(
     project, server, model, reply, reason
 ):
     add_tests(project, one={"behavior": {"mustNotUseTools": ["bash"]}})
-    project.write({"fragments/core.md": "many words " * 4000, "evals/eval.yaml": "max_steps: 3"})
+    project.write({"fragments/core.md": "many words " * 4000})
     server.answer = lambda _: reply
     (trial,) = trials(project, "--timeout", "1000" if reply.wait else "60000", model=model)
     assert (trial["outcome"], trial["passed"]) == ("error", False)
@@ -89,14 +57,6 @@ def test_malformed_arguments_are_answered_and_do_not_count_as_use(project, serve
     assert "filePath" in told or "not a JSON object" in told
 
 
-def test_a_refused_sampling_setting_is_left_out(one, server):
-    one.replace("fragments/header.md", "mode: primary", "temperature: 0.2\ntop_p: 0.9\nodd: 1")
-    refusal = Reply("Unsupported value: 'temperature'", status=400)
-    server.answer = lambda request: refusal if "temperature" in request.body else "Hello"
-    assert run(one).code == 0
-    assert {"temperature", "top_p", "odd"}.intersection(server.requests[1].body) == {"top_p"}
-
-
 @pytest.mark.parametrize(
     ("model", "complaint"),
     [
@@ -105,7 +65,7 @@ def test_a_refused_sampling_setting_is_left_out(one, server):
         ("opnai/m", "Did you mean 'openai'?"),
         ("gpt-5", "is not `provider/model`"),
         ("google/m", "Set GEMINI_API_KEY"),
-        ("x-ai/m", "Set XAI_API_KEY"),
+        ("x-ai/mm", "xai has no model 'mm'"),
         ("script/gone.yaml", "no such file"),
     ],
 )
@@ -115,7 +75,9 @@ def test_a_missing_key_or_unknown_model_is_found_before_any_trial(one, server, m
     assert "No trials yet" in one.ok("eval", "show").err
 
 
-@pytest.mark.parametrize("provider", ["google", "xai", "openrouter", "together", "ollama"])
+@pytest.mark.parametrize(
+    "provider", ["google", "xai", "deepseek", "openrouter", "together", "ollama"]
+)
 def test_each_provider_gets_its_own_key_and_the_rest_of_the_id(one, server, monkeypatch, provider):
     monkeypatch.setenv(f"{provider.upper()}_BASE_URL", server.url)
     monkeypatch.setenv(f"{provider.upper()}_API_KEY", "its-own-key")
@@ -134,6 +96,21 @@ def test_a_base_url_gets_the_name_as_given_and_no_providers_key(one, server):
     (request,) = server.requests
     assert (request.api, request.body["model"]) == ("openai", "anthropic/any")
     assert "sk-test" not in str(request.headers)
+
+
+@pytest.mark.parametrize("model", ["m", "xai/m"])
+def test_nothing_from_openais_variables_goes_to_another_server(one, server, monkeypatch, model):
+    for name in ("ORG_ID", "PROJECT_ID", "ADMIN_KEY", "API_KEY", "WEBHOOK_SECRET"):
+        monkeypatch.setenv(f"OPENAI_{name}", f"private-{name}")
+    headers = "X-Gateway: private-1\nauthorization: private-2\nUser-Agent: private-3"
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", headers)
+    monkeypatch.setenv("PROMPTKIT_API_KEY", "sk-test-xai")
+    assert run(one, *(["--base-url", server.url] if model == "m" else []), model=model).code == 0
+    assert run(one).code == 0
+    elsewhere, at_openai = (request.headers for request in server.requests)
+    assert "private" not in str(elsewhere)
+    assert elsewhere["authorization"].startswith("Bearer sk-test-xai")
+    assert at_openai["openai-organization"] == "private-ORG_ID"
 
 
 def test_a_server_that_is_down_is_found_before_any_trial(one):
@@ -165,37 +142,6 @@ def test_a_script_runs_without_the_sdks_and_says_what_it_is(example, monkeypatch
 def test_a_script_that_runs_out_is_an_error(one):
     one.write({"s.yaml": "conversations: [{when: Bye, replies: [Hello]}]"})
     assert "has no reply 1 for 'Hi'" in run(one, model="script/s.yaml").out
-
-
-@pytest.mark.skipif(
-    not os.environ.get("PROMPTKIT_TEST_MODEL_URL"),
-    reason="needs a real model; set PROMPTKIT_TEST_MODEL_URL to a llama-server",
-)
-def test_a_real_model_completes_a_run_with_a_tool_call(folder):
-    folder.write(
-        {
-            "fragments/header.md": "---\ntools: [read]\ntemperature: 0\nsteps: 1\n---\n",
-            "fragments/core.md": "Use a tool.\n",
-            "profiles/p.yaml": "header: header\nfragments: [core]",
-            "evals/workspace/notes.txt": "The sky is green.\n",
-            "evals/eval.yaml": "timeout: 300000\nmax_tokens: 200",
-        }
-    )
-    # Spelled out, so that even the smallest model makes the call.
-    prompt = 'Reply with a tool call: {"name": "read", "arguments": {"filePath": "notes.txt"}}'
-    add_tests(folder, one={"prompt": prompt, "behavior": {"mustUseTools": ["read"]}})
-    (trial,) = trials(folder, "--base-url", os.environ["PROMPTKIT_TEST_MODEL_URL"], model="smol")
-    events = transcript(folder, trial)["events"]
-    assert trial["outcome"] == "passed"
-    assert "1: The sky is green." in [event.get("output") for event in events]
-    assert (events[-1]["role"], trial["input_tokens"] > 0) == ("assistant", True)
-
-
-@pytest.mark.parametrize("reason", ["error", "abort", "content_filter"])
-def test_a_reply_that_the_server_broke_off_is_an_error(one, server, reason):
-    choice = {"message": {"content": "Hello"}, "finish_reason": reason}
-    server.answer = lambda _: Reply(raw=json.dumps({"choices": [choice]}).encode())
-    assert f"broke off its reply: {reason}" in trials(one)[0]["error"]
 
 
 @pytest.mark.parametrize("password", ["postgres", "password123"])

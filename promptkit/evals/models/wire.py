@@ -1,0 +1,89 @@
+"""What a protocol provides, and the parts of a reply that all protocols read alike."""
+
+import contextlib
+import json
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+from promptkit.errors import Problem
+from promptkit.evals.models.chat import Call, Reply, Request
+from promptkit.evals.models.endpoints import Endpoint
+
+_AT_THE_CAP = ("length", "max_tokens", "max_output_tokens")
+_CONTEXT_FULL = ("model_length", "model_context_window_exceeded")
+_FILTERED = ("refusal", "content_filter", "safety")
+
+
+class Wire(NamedTuple):
+    """One protocol: how a request is written and a reply is read."""
+
+    path: str
+    encode: Callable[[Request, Endpoint, Collection[str]], dict[str, Any]]
+    """The body, without the optional parts that are named. Keys that are None are not sent."""
+    decode: Callable[[Any, dict[str, Any]], Reply]
+    """From the reply's body and the request's. It may raise anything for a body of another form."""
+    optional: Mapping[str, str]
+    """Parts of its own that a server may refuse, each with a pattern for the words that say so."""
+    headers: Callable[[dict[str, Any]], dict[str, str]] = lambda body: {}
+
+
+def broken_off(reply: Reply, reason: object, cap: int, detail: object = None) -> Reply:
+    """The reply, marked as ended by a stop reason that is not known to mean complete."""
+    known = str(reason).casefold()
+    if known in _AT_THE_CAP:
+        problem = Problem(
+            f"the reply was cut off at {cap:,} tokens",
+            "Raise `max_tokens` in eval.yaml. Reasoning counts against it.",
+        )
+        return reply._replace(incomplete=problem, cut_off=True)
+    remedy = "Run the trial again; --reuse keeps the others."
+    if known in _CONTEXT_FULL:
+        remedy = "Use a model or a server with a larger context."
+    elif known in _FILTERED:
+        remedy = "The provider's filter stopped it. Reword the test, or use another model."
+    why = "it gave no stop reason" if reason is None else str(reason)[:80]
+    why += f" ({str(detail)[:200]})" if detail else ""
+    return reply._replace(incomplete=Problem(f"the server broke off its reply: {why}", remedy))
+
+
+def count(usage: Any, *keys: str) -> int | None:
+    """The number at `keys` in a reply's usage, if it is reported."""
+    for key in keys:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return usage if type(usage) is int and 0 <= usage < 2**40 else None
+
+
+def generated(usage: Any, input_key: str, output_key: str) -> int | None:
+    """Output tokens. Gemini and xAI count reasoning only in the total."""
+    read, written, total = (count(usage, key) for key in (input_key, output_key, "total_tokens"))
+    return written if read is None or not total else max(written or 0, total - read)
+
+
+def read_call(call_id: object, index: int, function: Any) -> Call:
+    """A call in either of OpenAI's protocols, where the arguments are JSON in a string."""
+    arguments: Any = function.get("arguments") or {}
+    # They may be an object already, or malformed, which the harness tells the model.
+    with contextlib.suppress(TypeError, ValueError, RecursionError):
+        arguments = json.loads(arguments)
+    return Call(str(call_id or f"call_{index}"), str(function["name"]), arguments)
+
+
+def echoed_arguments(call: Call) -> str:
+    """As they go back. Servers refuse a history with arguments that are no object."""
+    return json.dumps(call.arguments if isinstance(call.arguments, dict) else {})
+
+
+def named_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """OpenAI enforces a schema only if it is strict, which one with optional keys cannot be."""
+    return {"name": "reply", "schema": schema, "strict": _is_closed(schema)}
+
+
+def _is_closed(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return not isinstance(schema, list) or all(map(_is_closed, schema))
+    if schema.get("type") == "object" and (
+        schema.get("additionalProperties") is not False
+        or set(schema.get("required", ())) != set(schema.get("properties", ()))
+    ):
+        return False
+    return all(map(_is_closed, schema.values()))
