@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 import signal
 import sysconfig
@@ -6,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from servers import ModelServer
-from support import ALTIMATE_PACKS, CORPUS, SMALL_PROJECT, Folder, altimate_fragments
+from support import ALTIMATE_PACKS, CHECKOUT, CORPUS, SMALL_PROJECT, Folder, altimate_fragments
 
 settings.register_profile(
     "promptkit",
@@ -21,6 +23,13 @@ settings.load_profile("promptkit")
 # Started as a background job, pytest and its children would ignore the Ctrl-C that tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+
+# Where Python is told not to keep bytecode, every process that a test starts would compile anew.
+compileall.compile_dir(CHECKOUT / "promptkit", quiet=2)
+# numpy's idle threads spin when it is imported.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The SDKs leave so many objects behind that frequent collections cost seconds.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
@@ -38,8 +47,11 @@ def isolated_environment(monkeypatch):
 
 
 @pytest.fixture
-def server(isolated_environment, monkeypatch):
+def server(isolated_environment, monkeypatch, tmp_path):
     """A loopback model server, at which both SDKs point. Set its `answer`."""
+    # It speaks plain HTTP, so no client need parse the system's certificates.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     with ModelServer() as running:
         monkeypatch.setenv("OPENAI_BASE_URL", running.url)
         monkeypatch.setenv("ANTHROPIC_BASE_URL", running.url.removesuffix("/v1"))
