@@ -183,7 +183,7 @@ class _Relisting:
                 replaced |= pairs
                 omitted += old[i + len(pairs) : j]
                 for n in range(k + len(pairs), m):
-                    place = {"after": new[n - 1]} if n else {"before": old[0]}
+                    place = {"after": new[n - 1]} if n else {"before": old[0]} if old else {}
                     inserted.append({"fragment": new[n], **place})
         _update(values, omit=omitted, replace=replaced, insert=inserted)
 

@@ -2,7 +2,7 @@ import itertools
 import tempfile
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from promptkit import Project, PromptkitError, authoring
@@ -113,6 +113,7 @@ def test_only_named_files_are_absorbed(two):
         ("Report.\n", "Report.", ["end"]),
         ("\n- Ask first.\n- Never push.\n", "", ["rule"]),
         ("Five.\n\n- Ask first.", "Five or so.\n- Ask me first.", ["intro", "rule"]),
+        ("push.\n\nReport", "push at all.\nEver.\nDo Report", ["rule", "end"]),
         ("# A\n", "Above.\n\n# A\n", ["intro"]),
         ("primary", "subagent  # For now.", ["header"]),
         ("---\nname", "\ufeff---\nname", ["header"]),
@@ -179,6 +180,10 @@ def test_here_gives_the_prompt_its_own_copy(two):
 def test_here_drops_a_deleted_fragment_from_the_list(two):
     two.replace("A.md", FILES["fragments/rule.md"], "")
     assert list(absorbs(two, "A.md", "--here")) == ["profiles/a.yaml"]
+
+
+def test_here_keeps_an_empty_copy_where_nothing_else_is_left(family):
+    assert absorbs(family.write({"B.md": ""}), "B.md", "--here")["fragments/b/other.md"] == ""
 
 
 def test_moving_a_shared_paragraph_deletes_it_from_no_other_prompt(two):
@@ -258,6 +263,12 @@ def test_an_edit_of_a_switched_in_variant_goes_to_the_variant(family):
     result = family.ok("absorb", "--json").json
     assert result["written"] == ["profiles/a/small.md"]
     assert "variant use a default" in result["warnings"][0]["remedy"]
+
+
+def test_a_large_deletion_is_not_taken_for_a_short_variant(family):
+    family.write({"profiles/a/tiny.md": "---\nmodel_family: tiny\n---\nBe brief.\n"})
+    family.ok("pin", "update")
+    assert "profiles/a/tiny.md" not in absorbs(family.write({"A.txt": "# A\n"}), "A.txt", "--here")
 
 
 def test_new_frontmatter_becomes_a_header(two):
@@ -361,6 +372,9 @@ SPLICES = st.tuples(st.integers(0, 150), st.integers(0, 30), PIECES.map("".join)
 
 
 @settings(max_examples=120)
+@example(
+    export="A.md", splices=[(46, 27, ""), (86, 9, "")], option={"here": True}, rule="\r\nAsk.\r\n"
+)
 @given(
     export=st.sampled_from(["A.md", "A.txt", "B.md", "heir.md", "small.md", "a.py"]),
     splices=st.lists(SPLICES, min_size=1, max_size=3),

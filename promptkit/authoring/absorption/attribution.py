@@ -84,19 +84,21 @@ class Tracer:
 
     def _nearest_prompt(self, file: ExportFile, found: str) -> Prompt:
         """The export's prompt, unless `variant use` wrote another that was then edited."""
-        words = Counter(found.split())
-
-        def distance(prompt: Prompt) -> float:
-            try:
-                own = Counter(render(prompt, file.export.format).split())
-            except PromptkitError:
-                return float("inf")
-            return (own - words).total() + (words - own).total()
-
-        profile = file.export.profile
-        variants = self._project.variant_paths(profile)
-        others = [self._draft.prompts[prompt_name(profile, variant)] for variant in variants]
-        return min((file.prompt, *others), key=distance) if others else file.prompt
+        profile, nearest = file.export.profile, file.prompt
+        if not (variants := self._project.variant_paths(profile)):
+            return nearest
+        words, own = Counter(found.split()), Counter(file.wanted.split())
+        least = to_own = _distance(words, own)
+        for name in variants:
+            prompt = self._draft.prompts[prompt_name(profile, name)]
+            with suppress(PromptkitError):
+                other = Counter(render(prompt, file.export.format).split())
+                distance, added = _distance(words, other), other - own
+                # Nearer is not enough: a large deletion is nearer to any short variant.
+                has_its_words = 2 * (added & (words - own)).total() > added.total()
+                if distance < least and (has_its_words or 4 * distance < to_own):
+                    nearest, least = prompt, distance
+        return nearest
 
     def _bases(self, file: ExportFile, prompt: Prompt, current: str, found: str) -> Iterator[str]:
         """What the export held before it was edited, if that can be known for certain."""
@@ -206,6 +208,10 @@ def unreproducible(trace: Trace, rebuilt: str, shown: str) -> Problem:
         _below(remedy, shortened(line_diff(trace.content, rebuilt))),
         file=shown,
     )
+
+
+def _distance(first: Counter[str], second: Counter[str]) -> int:
+    return (first - second).total() + (second - first).total()
 
 
 def _no_base(prompt: Prompt, current: str, found: str, shown: str) -> Problem:

@@ -73,11 +73,14 @@ class Draft:
     def copy_fragments(self, prompt: Prompt, texts: Mapping[str, str]) -> None:
         """Swap fragments for copies with these texts, in this prompt alone.
 
-        Where the text is empty, the fragment only leaves the prompt's list.
+        Where the text is empty, the fragment only leaves the prompt's list, unless none is left.
         """
         before = self.result()
+        is_emptied = all(texts.get(part.path) == "" for part in prompt.parts)
+        kept = prompt.parts[0].path if is_emptied else None
         swaps = {
-            path: [self._copy(prompt, path, text)] if text else [] for path, text in texts.items()
+            path: [self._copy(prompt, path, text)] if text or path == kept else []
+            for path, text in texts.items()
         }
         header = swaps.pop(NEW_HEADER, None)
         self.texts |= relist(before, self.result().tree, swaps, prompts=[prompt.name])

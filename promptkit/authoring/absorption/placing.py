@@ -106,7 +106,9 @@ class _Placer:
         low, high = self._new_starts[hunk.new_start], self._new_starts[hunk.new_end]
         before, after = self._old_text[start:joint], self._old_text[joint:end]
         keeps_before = self._new_text.startswith(before, low, high)
-        keeps_after = self._new_text.endswith(after, low, high)
+        # A joint between two lines stays between two lines.
+        line_break = "\n" if before.endswith("\n") else ""
+        keeps_after = self._new_text.endswith(line_break + after, max(low - 1, 0), high)
         spares_next = self._shared[index + 1] and not self._shared[index]
         if keeps_after and after.strip() and (spares_next or not keeps_before):
             return high - len(after)
@@ -115,7 +117,7 @@ class _Placer:
         low, high = _between_kept_words(before, after, self._new_text, low, high)
         first = bisect.bisect_left(self._new_starts, low)
         starts = self._new_starts[first : bisect.bisect_right(self._new_starts, high)]
-        options = starts if starts and before.endswith("\n") else [low, high]
+        options = starts if starts and line_break else [low, high]
         return options[-1 if spares_next else 0]
 
 
