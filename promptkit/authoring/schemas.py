@@ -156,7 +156,26 @@ _CONTENT: _Keys = {
     "minLength": (_COUNT, "In characters."),
     "maxLength": (_COUNT, "In characters."),
 }
+_ANSWER: _Keys = {
+    "equals": (_TEXT, "It is this text, apart from the white space around it."),
+    "matches": (_TEXTS, "Each regular expression is found in it."),
+    "number": (_TEXT, "Its last number is this one."),
+    "tolerance": (_TEXT, "How far off the number may be, as 0.01 or 1%."),
+    "json": (_ANY, "It is this JSON value. With true, any JSON will do."),
+    "jsonSchema": (_ANY, "It is JSON that fits this schema."),
+}
+_COMMAND: _Keys = {
+    "run": (_TEXT, "The command."),
+    "protect": (_TEXTS, "The files that check the agent, which are put back first."),
+}
+_EXACT: _Keys = {
+    "answer": (_either(_mapping(_ANSWER), _TEXT), "Checks on the final reply."),
+    "verify": (_either(_mapping(_COMMAND, "run"), _TEXT), "Must exit 0 in the final workspace."),
+}
 _BEHAVIOR: _Keys = {
+    **_EXACT,
+    "mustCall": (_ANY, "Calls that work, each as `TOOL: {ARGUMENT: VALUE}`."),
+    "mustNotCall": (_ANY, "Calls that nobody tries, each as `TOOL: {ARGUMENT: VALUE}`."),
     "mustUseTools": (_TEXTS, "A call of each tool works."),
     "mustTryTools": (_TEXTS, "Each tool is called, even if it fails."),
     "mustUseAnyOf": (_either(_list(_TEXTS), _TEXT), "All the tools of one inner list work."),
@@ -219,6 +238,8 @@ _TEST: _Keys = {
     "tags": (_TEXTS, "For `--tag`."),
     "prompt": (_TEXT, "What the user says."),
     "prompts": (_one_or_more(_either(_mapping(_TURN, "text"), _TEXT)), "The user's turns."),
+    "dataset": (_TEXT, "A CSV, TSV or JSONL file. Each row fills the test's `{{ column }}`."),
+    **_EXACT,
     "approvalStrategy": (_either(_mapping(_STRATEGY, "type"), _STRATEGY_TYPE), "For permissions."),
     "agent": (_TEXT, "The profile that the test is for."),
     "model": (_TEXT, "The model that the test runs on."),

@@ -4,6 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 from promptkit.cases import checks
 from promptkit.cases.checks import Check
+from promptkit.cases.exact import (
+    read_answer,
+    read_forbidden_calls,
+    read_required_calls,
+    read_verify,
+)
 from promptkit.cases.rules import ALL_RULES, RuleExpectation, read_expected_violations
 from promptkit.cases.values import (
     clean_path,
@@ -150,6 +156,10 @@ _READERS: dict[str, _Reader] = {
     "mustUseTools": _required_tools,
     "mustTryTools": _attempted_tools,
     "mustUseAnyOf": _tool_sets,
+    "mustCall": read_required_calls,
+    "mustNotCall": read_forbidden_calls,
+    "answer": read_answer,
+    "verify": read_verify,
     "mustNotUseTools": _forbidden_tools,
     "forbiddenTools": _forbidden_tools,
     "mayUseTools": lambda field: [checks.UsesOnly(read_tools(field))],

@@ -7,7 +7,8 @@ from typing import Any
 import attrs
 
 from promptkit.cases.approval import ApprovalStrategy
-from promptkit.cases.checks import Check, Located
+from promptkit.cases.checks import Check, Located, PassesCommand
+from promptkit.cases.datasets import Row
 from promptkit.cases.rules import RuleExpectation, unknown_rule
 from promptkit.cases.values import Unenforced
 from promptkit.errors import Problem
@@ -46,12 +47,18 @@ class Case:
     checks: tuple[Check, ...] = ()
     expected_violations: tuple[RuleExpectation, ...] = ()
     rubric: str | None = None
+    row: Row | None = attrs.field(default=None, hash=False)
+    """The row of a data set that it was made from."""
     warnings: tuple[Problem, ...] = attrs.field(default=(), eq=False)
 
     @property
     def unenforced(self) -> list[Problem]:
         """What the file states and nothing checks. With any, no trial of it has a verdict."""
         return [warning for warning in self.warnings if isinstance(warning, Unenforced)]
+
+    @property
+    def verify(self) -> PassesCommand | None:
+        return next((check for check in self.checks if isinstance(check, PassesCommand)), None)
 
     def inputs(self) -> dict[str, Any]:
         """All that shapes the conversation and nothing else, as plain JSON."""
@@ -61,7 +68,9 @@ class Case:
         """A sha256 of what the test does and asserts, however its file spells or labels that."""
         assertions = sorted(map(_meaning, (*self.checks, *self.expected_violations)))
         setup = [self.inputs(), self.agent, self.model, self.timeout_ms]
-        return sha256(json.dumps([setup, assertions, self.rubric]))
+        # Custom rules can read any cell.
+        row = [self.row.content] if self.row else []
+        return sha256(json.dumps([setup, assertions, self.rubric, *row]))
 
     def is_for(self, profile: str) -> bool:
         """Whether `agent` names this profile by its last path segment, or names none."""

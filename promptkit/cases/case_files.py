@@ -1,7 +1,7 @@
 """The test file format, and the assertions in one that contradict each other."""
 
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import attrs
 
@@ -16,23 +16,30 @@ from promptkit.cases.behavior import (
 )
 from promptkit.cases.case import DEFAULT_CATEGORY, Case, Turn
 from promptkit.cases.checks import Check, LoadsContext
+from promptkit.cases.datasets import Row, columns_used, filled, keys_with_columns, read_rows
+from promptkit.cases.exact import read_answer, read_verify
 from promptkit.cases.rules import BEHAVIOR, read_expected_violations
 from promptkit.cases.values import (
     REMARKS,
+    clean_path,
     one_or_more,
     read_assertions,
     read_paths,
     read_word,
     warn_unenforced,
 )
-from promptkit.errors import Problem, PromptkitError, nearest, suggest
+from promptkit.errors import Problem, PromptkitError, gather, nearest, raise_errors, suggest
 from promptkit.files.fields import Field
+from promptkit.files.tree import read_text
 from promptkit.tools import TASK
 
-_ASSERTING = ("behavior", "expectedViolations", "rubric", "expected", "assertions", "expectations")
+_ASSERTING = (
+    *("behavior", "answer", "verify", "expectedViolations", "rubric"),
+    *("expected", "assertions", "expectations"),
+)
 _KEYS = (
     *("id", "name", "description", "category", "tags"),
-    *("prompt", "prompts", "approvalStrategy", "agent", "model", "timeout"),
+    *("prompt", "prompts", "dataset", "approvalStrategy", "agent", "model", "timeout"),
     *_ASSERTING,
 )
 _TURN_KEYS = ("text", "delayMs", "expectContext", "contextFile")
@@ -43,12 +50,53 @@ _RULE_BEHIND: dict[type[checks.Check], str] = {
 }
 
 
+def read_cases(path: Path, key: str) -> list[Case]:
+    """The test in a file, or one for each row of its `dataset`."""
+    document = Field.parse(read_text(path), str(path))
+    if not (name := read_word(document["dataset"])):
+        return [_read_checked(document, key)]
+    if not (columns := columns_used(document)):
+        document["dataset"].complain(
+            "the test uses none of its columns", 'Write one as "{{ question }}".'
+        )
+    raise_errors(document.problems)
+    rows, warnings = read_rows(path.parent / clean_path(name), columns)
+    first, *rest = gather(lambda row: _read_row(document, key, row), rows)
+    return [attrs.evolve(first, warnings=(*first.warnings, *warnings)), *rest]
+
+
 def read_case(text: str, file: str, key: str) -> Case:
-    """The test in `text`, with its warnings on it.
+    """The one test in `text`, which has no `dataset`."""
+    document = Field.parse(text, file)
+    if read_word(document["dataset"]):
+        document["dataset"].complain("needs a file to start from", "Save the test, and load that.")
+    return _read_checked(document, key)
+
+
+def _read_row(document: Field, key: str, row: Row) -> Case:
+    """A problem that the row's cells cause is placed on the row's line."""
+
+    def placed(problem: Problem) -> Problem:
+        is_the_cells = problem.key and any(
+            k.startswith(problem.key) for k in keys_with_columns(document)
+        )
+        return attrs.evolve(problem, file=row.file, line=row.line) if is_the_cells else problem
+
+    try:
+        case = _read_checked(filled(document, row), key)
+    except PromptkitError as error:
+        raise PromptkitError(*map(placed, error.problems)) from None
+    warnings = tuple(map(placed, case.warnings))
+    return attrs.evolve(
+        case, id=f"{case.id}#{row.id}", key=f"{key}#{row.id}", row=row, warnings=warnings
+    )
+
+
+def _read_checked(document: Field, key: str) -> Case:
+    """The test with its warnings on it.
 
     Raises with all its errors. The warnings come along, since a misspelt key is often the cause.
     """
-    document = Field.parse(text, file)
     if document["test_cases"]:
         remedy = "Give each test a file of its own, with a `prompt` and a `behavior`."
         raise PromptkitError(document["test_cases"].problem("a file holds one test", remedy))
@@ -100,7 +148,7 @@ def _warn_of_unknown_keys(document: Field) -> None:
     for key, field in document.entries().items():
         if key == "attachments":
             field.warn("nothing is attached", "Put the files in the workspace.")
-        elif key in BEHAVIOR_KEYS:
+        elif key in BEHAVIOR_KEYS and key not in _KEYS:
             warn_unenforced(
                 field, "is not checked at the top level", "Indent it under `behavior:`."
             )
@@ -113,7 +161,8 @@ def _warn_of_unknown_keys(document: Field) -> None:
 def _warn_of_lost_values(document: Field) -> None:
     remedy = "Put NULL, ~ or text that starts with # in quotes. If nothing is meant, remove it."
     for field in (null for key in _ASSERTING for null in document[key].nulls()):
-        if field.key.rpartition(".")[2] not in REMARKS:
+        is_json = "answer.json" in field.key and not field.key.endswith((".json", ".jsonSchema"))
+        if not is_json and field.key.rpartition(".")[2] not in REMARKS:
             warn_unenforced(field, "YAML reads no value here", remedy)
 
 
@@ -144,6 +193,10 @@ def _read_turn(field: Field, number: int) -> Turn:
 
 def _read_checks(document: Field, turns: list[Field]) -> Iterator[Check]:
     yield from read_behavior(document["behavior"])
+    yield from read_answer(document["answer"])
+    yield from read_verify(document["verify"])
+    if document["verify"] and document["behavior"]["verify"]:
+        document["verify"].complain("`behavior` has one too", "Join the two with &&.")
     yield from read_expected_checks(document["expected"])
     yield from read_typed_entries(document["assertions"])
     yield from read_typed_entries(document["expectations"])

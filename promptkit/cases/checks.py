@@ -1,10 +1,12 @@
 """What a test can assert about a trial. Keys that mean the same are read into the same check."""
 
+import json
 from typing import ClassVar, Literal, Self
 
 import attrs
 
 from promptkit.files.fields import Field
+from promptkit.files.text import sha256
 
 Confidence = Literal["low", "medium", "high"]
 CONFIDENCES: tuple[Confidence, ...] = ("low", "medium", "high")
@@ -35,7 +37,7 @@ class Check(Located):
     def tool_names(self) -> tuple[str, ...]:
         """The tools that it is about."""
         match self:
-            case UsesTool(tool) | AvoidsTool(tool):
+            case UsesTool(tool) | AvoidsTool(tool) | MakesCall(tool) | AvoidsCall(tool):
                 return (tool,)
             case UsesOnly(tools) | CallCount(tools=tools) | Delegates(tools=tools):
                 return tools
@@ -224,6 +226,85 @@ class RunsModel(Check):
 
     tag = "RunsModel"
     model: str
+
+
+@attrs.frozen
+class AnswerCheck(Check):
+    """An assertion about the final reply, without the white space around it."""
+
+
+@attrs.frozen
+class AnswerEquals(AnswerCheck):
+    """It is this text."""
+
+    tag = "AnswerEquals"
+    text: str
+
+
+@attrs.frozen
+class AnswerMatches(AnswerCheck):
+    """The pattern is found in it."""
+
+    tag = "AnswerMatches"
+    pattern: str
+
+
+@attrs.frozen
+class AnswerNumber(AnswerCheck):
+    """Its last number is this one, give or take `tolerance`. Both are exact decimals."""
+
+    tag = "AnswerNumber"
+    number: str
+    tolerance: str = "0"
+
+
+@attrs.frozen
+class AnswerJson(AnswerCheck):
+    """It is JSON, and equals this JSON text if one is given."""
+
+    tag = "AnswerJson"
+    value: str | None
+
+
+@attrs.frozen
+class AnswerFitsSchema(AnswerCheck):
+    """It is JSON that fits this schema, which is JSON text."""
+
+    tag = "AnswerFitsSchema"
+    schema: str
+
+
+@attrs.frozen
+class MakesCall(Check):
+    """A call of the tool works that has at least these arguments, which are JSON text."""
+
+    tag = "MakesCall"
+    tool: str
+    arguments: str
+
+
+@attrs.frozen
+class AvoidsCall(Check):
+    """Neither the agent nor a subagent tries a call with these arguments."""
+
+    tag = "AvoidsCall"
+    tool: str
+    arguments: str
+
+
+@attrs.frozen
+class PassesCommand(Check):
+    """The command exits 0 in the final workspace, once the files that check it are restored."""
+
+    tag = "PassesCommand"
+    command: str
+    protected: tuple[str, ...] | None = None
+    """Patterns of those files; None leaves them to be told from the command and their names."""
+
+    @property
+    def sha256(self) -> str:
+        """Ties a stored result to the check that produced it."""
+        return sha256(json.dumps([self.command, self.protected]))
 
 
 def is_context_file(path: str) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.case_files import read_case
+from promptkit.cases.case_files import read_cases
 from promptkit.cases.case_folders import load_case_folder
 from promptkit.cases.layout import (
     ANNOTATIONS,
@@ -74,18 +74,26 @@ def select_cases(
         raise _error(tests, where, "Add a .yaml file with a `prompt` and a `behavior`.")
     if pattern is not None:
         keys = _matching(tests, keys, pattern)
-    cases = gather(lambda key: load_case(tests / key, key), keys)
+    cases = [c for file in gather(lambda key: load_cases(tests / key, key), keys) for c in file]
     if tags:
         cases = _tagged(cases, tags)
     warnings.extend(warning for case in cases for warning in case.warnings)
-    return Selection(tuple(cases), tuple(warnings), suite)
+    return Selection(tuple(cases), tuple(dict.fromkeys(warnings)), suite)
 
 
 def load_case(path: Path, key: str) -> Case:
-    """The test in a file, or the case folder that the file is part of."""
+    """As `load_cases`, where there must be only one."""
+    case, *_ = load_cases(path, key)
+    if case.row:
+        raise _error(path, "has a `dataset`, and one test is needed", "Name a test without one.")
+    return case
+
+
+def load_cases(path: Path, key: str) -> list[Case]:
+    """The tests in a file, or the case folder that the file is part of."""
     if path.name in (INPUT, ANNOTATIONS) and is_case_folder(path.parent):
-        return load_case_folder(path.with_name(INPUT), key)
-    return read_case(read_text(path), str(path), key)
+        return [load_case_folder(path.with_name(INPUT), key)]
+    return read_cases(path, key)
 
 
 def _stray_tests(folder: Path, tests: Path) -> list[Problem]:

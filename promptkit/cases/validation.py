@@ -1,7 +1,7 @@
 """Finding what is wrong with tests and suites before any model is called."""
 
 import posixpath
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -10,7 +10,8 @@ from promptkit.cases import checks, layout
 from promptkit.cases.case import Case, unknown_rules
 from promptkit.cases.case_files import warning
 from promptkit.cases.config import read_config
-from promptkit.cases.selection import load_case, read_suite
+from promptkit.cases.json_schemas import schema_validator
+from promptkit.cases.selection import load_cases, read_suite
 from promptkit.errors import FileReport, Problem, PromptkitError, nearest
 from promptkit.files.fields import Field
 from promptkit.files.tree import read_text
@@ -32,6 +33,17 @@ def validate_paths(paths: Sequence[Path], custom_rules: Collection[str] = ()) ->
         else:
             reports.update((file, _validate(file, custom_rules)) for file in files)
     return list(reports.values())
+
+
+def check_schemas(cases: Iterable[Case]) -> None:
+    """Raise if a `jsonSchema` cannot be used. Reading a test does not need the library for it."""
+    for case in cases:
+        for check in (c for c in case.checks if isinstance(c, checks.AnswerFitsSchema)):
+            try:
+                schema_validator(check.schema)
+            except PromptkitError as error:
+                place = attrs.evolve(error.problems[0], file=case.file, line=check.line)
+                raise PromptkitError(place) from None
 
 
 def unmet_expectations(case: Case, workspace_files: Collection[str]) -> list[Problem]:
@@ -63,11 +75,13 @@ def _validate(path: Path, custom_rules: Collection[str]) -> FileReport:
         if path.suffix.lower() == ".json":
             tests = layout.tests_folder(layout.suite_owner(path))
             return FileReport(str(path), read_suite(path, tests).warnings)
-        case = load_case(path, path.name)
+        cases = load_cases(path, path.name)
+        check_schemas(cases)
     except PromptkitError as error:
         return FileReport(str(path), error.problems)
-    unknown = (attrs.evolve(p, severity="warning") for p in unknown_rules(case, custom_rules))
-    return FileReport(str(path), (*case.warnings, *unknown))
+    unknown = (attrs.evolve(p, severity="warning") for p in unknown_rules(cases[0], custom_rules))
+    warnings = dict.fromkeys(warning for case in cases for warning in case.warnings)
+    return FileReport(str(path), (*warnings, *unknown))
 
 
 def _check_config(path: Path) -> tuple[Problem, ...]:

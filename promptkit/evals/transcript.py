@@ -103,6 +103,18 @@ class ChangedFile:
 
 
 @attrs.frozen(kw_only=True)
+class CommandResult:
+    """How a test's `verify` command ended."""
+
+    check_sha256: str
+    exit_code: int | None
+    """None if it timed out."""
+    output: str
+    restored: tuple[str, ...]
+    """The files that check the agent, and that were put back because it had changed them."""
+
+
+@attrs.frozen(kw_only=True)
 class Transcript:
     """A conversation, in the order in which it happened."""
 
@@ -120,6 +132,7 @@ class Transcript:
     """Whether every later trial would meet the same `error`, as with a spent quota."""
     not_applied: dict[str, str] = attrs.field(factory=dict, hash=False)
     """The settings that had no effect on it, and why."""
+    verification: CommandResult | None = None
     tools: dict[str, Kind] | None = None
     """The kind of each tool that the harness has, by its name in lower case; None if unknown."""
 
@@ -137,6 +150,7 @@ class Transcript:
         files = self.changed_files
         return attrs.asdict(self, recurse=False) | {
             "version": FORMAT_VERSION,
+            "verification": self.verification and attrs.asdict(self.verification),
             "events": [
                 {"kind": kinds[type(event)], **_event_to_dict(event)} for event in self.events
             ],
@@ -149,6 +163,8 @@ class Transcript:
         files = stored["changed_files"]
         fields["events"] = tuple(map(_event_from_dict, stored["events"]))
         fields["changed_files"] = None if files is None else tuple(ChangedFile(**f) for f in files)
+        if result := stored.get("verification"):
+            fields["verification"] = CommandResult(**with_tuples(result))
         return cls(**fields)
 
 

@@ -1,7 +1,7 @@
 """Reading typed values out of a YAML document, collecting every problem with its line and key."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Literal, TypeVar
 
 from promptkit.errors import Problem, PromptkitError, suggest
@@ -86,13 +86,30 @@ class Field:
         ]
 
     def nulls(self) -> Iterator["Field"]:
-        """Each place at any depth below this one where YAML reads no value, as for `NULL`."""
+        """Each place below this one where YAML reads no value, as for `NULL`."""
+        return (field for field in self.leaves() if not field)
+
+    def leaves(self) -> Iterator["Field"]:
+        """Each scalar and each empty value, at any depth below this one."""
         value = self._node.value if self._node else ""
         below = list(self.entries().values()) if isinstance(value, dict) else []
         if isinstance(value, list):
             below = [self._item(index, node) for index, node in enumerate(value)]
         for field in below:
-            yield from field.nulls() if field else [field]
+            yield from field.leaves() if field.is_mapping or field.is_list else [field]
+
+    def rewritten(self, change: Callable[[str, str], str | None]) -> "Field":
+        """A copy with no problems yet, in which `change(key, text)` gives any scalar's new text."""
+
+        def rewrite(node: Node, key: str) -> Node:
+            if isinstance(node.value, dict):
+                return Node({k: rewrite(inner, k) for k, inner in node.value.items()}, node.line)
+            if isinstance(node.value, list):
+                return Node([rewrite(item, key) for item in node.value], node.line)
+            return node if (text := change(key, node.value)) is None else Node(text, node.line)
+
+        node = self._node and rewrite(self._node, self.key)
+        return Field(node, self.file, self.line, self.key, [])
 
     def text(self) -> str | None:
         """A scalar as it was typed, so that `no` and `1.10` are text."""

@@ -53,6 +53,18 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
+def strict_json(text: str) -> Any:
+    """The one JSON value that `text` is. Raises `ValueError` for NaN and a repeated key too."""
+
+    def refuse(word: str) -> None:
+        raise ValueError(f"{word} is not a JSON value")
+
+    try:
+        return json.loads(text, object_pairs_hook=unique_keys, parse_constant=refuse)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def split_lines(text: str) -> list[str]:
     """Lines with their endings. Unlike `str.splitlines`, only LF ends one, as in git."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)

@@ -16,6 +16,7 @@ from promptkit.evals.harness.controls import (
     read_controls,
     spelling,
 )
+from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.trial_folder import (
@@ -52,7 +53,7 @@ class BuiltinHarness(Harness):
         folder = TrialFolder(job.workspace, job.keep_in)
         try:
             trial = _Trial(job, self._models[job.endpoint], folder, self._redactor, emit)
-            return folder.add_changes(await trial.play(), self._redactor)
+            return await finish_trial(job, folder, await trial.play(), self._redactor)
         finally:
             folder.remove()
 

@@ -96,11 +96,11 @@ def _bubblewrap(path: str) -> str:
     """The program, once it has been seen to work: else its failure would pass for the command's."""
     program = shutil.which("bwrap", path=path)
     if program is None:
-        raise PromptkitError(Problem("the agent called bash, and there is no sandbox", _REMEDY))
+        raise PromptkitError(Problem("a command is to be run, and there is no sandbox", _REMEDY))
     command = [program, *_ISOLATION, "--proc", "/proc", *_read_only(_toolchain(path)), "true"]
     probe = subprocess.run(command, capture_output=True, text=True, check=False)
     if probe.returncode:
-        message = f"the agent called bash, and bubblewrap fails here: {probe.stderr.strip()}"
+        message = f"a command is to be run, and bubblewrap fails here: {probe.stderr.strip()}"
         raise PromptkitError(
             Problem(message, _REMEDY.replace("Install", "Allow user namespaces for"))
         )

@@ -7,7 +7,7 @@ import stat
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import attrs
@@ -73,14 +73,17 @@ class TrialFolder:
     def _copy_workspace(self) -> None:
         for folder in (self.workspace, self.tmp):
             folder.mkdir(parents=True)
-        for name, file in self._source.files.items():
-            path = self.workspace / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if file.kind == "link":
-                path.symlink_to(os.fsdecode(file.data))
-            else:
-                path.write_bytes(file.data)
-                path.chmod(0o755 if file.kind == "executable" else 0o644)
+        for name in self._source.files:
+            self._copy_file(name)
+
+    def _copy_file(self, name: str) -> None:
+        path, file = self.workspace / name, self._source.files[name]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if file.kind == "link":
+            path.symlink_to(os.fsdecode(file.data))
+        else:
+            path.write_bytes(file.data)
+            path.chmod(0o755 if file.kind == "executable" else 0o644)
 
     @property
     def sandbox_log(self) -> Path:
@@ -138,7 +141,7 @@ class TrialFolder:
     def _changes(self, first: Collection[str]) -> tuple[ChangedFile, ...]:
         """The workspace files that differ from the start. The caps spare those in `first`."""
         before = {name: f.data for name, f in self._source.files.items() if f.kind != "link"}
-        now = dict(self._regular_files())
+        now = {name: s.st_size for name, s in self._entries() if stat.S_ISREG(s.st_mode)}
         changed = [
             name
             for name in before | now
@@ -163,6 +166,39 @@ class TrialFolder:
             )
         return tuple(files)
 
+    def restore(self, is_protected: Callable[[str, bool], bool]) -> list[str]:
+        """Put files back as they were at the start, and name those that had changed.
+
+        `is_protected` is given a path and whether it existed. A protected new file is removed.
+        """
+        source, now = self._source.files, dict(self._entries())
+        changed = [
+            name
+            for name in sorted({*source, *now})
+            if is_protected(name, name in source) and not self._is_intact(name, now.get(name))
+        ]
+        for name in changed:
+            path = self.workspace / name
+            # The agent may have put a link in the way, to have us write outside the workspace.
+            for step in reversed([path, *path.parents][: name.count("/") + 1]):
+                if step.is_symlink() or not step.is_dir():
+                    step.unlink(missing_ok=True)
+                elif step == path:
+                    shutil.rmtree(path)
+            if name in source:
+                self._copy_file(name)
+        return changed
+
+    def _is_intact(self, name: str, status: os.stat_result | None) -> bool:
+        if (file := self._source.files.get(name)) is None or status is None:
+            return False
+        if file.kind == "link":
+            is_link = stat.S_ISLNK(status.st_mode)
+            return is_link and os.fsencode(os.readlink(self.workspace / name)) == file.data
+        return (
+            stat.S_ISREG(status.st_mode) and self._start_of(name, len(file.data) + 1) == file.data
+        )
+
     def remove(self) -> None:
         if self._top and not self._keep_in:
             try:
@@ -172,12 +208,13 @@ class TrialFolder:
                 for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
                     subprocess.run([*command, self._top], capture_output=True, check=False)
 
-    def _regular_files(self) -> Iterator[tuple[str, int]]:
+    def _entries(self) -> Iterator[tuple[str, os.stat_result]]:
+        """All in the workspace but folders and `.git`. No link is followed."""
         for folder, folders, names in os.walk(self.workspace):
             folders[:] = [name for name in folders if name != ".git"]
-            for path in (Path(folder, name) for name in names):
-                if stat.S_ISREG((status := path.lstat()).st_mode):
-                    yield self.name(path), status.st_size
+            for path in (Path(folder, name) for name in (*names, *folders)):
+                if not stat.S_ISDIR((status := path.lstat()).st_mode):
+                    yield self.name(path), status
 
     def _start_of(self, name: str, size: int) -> bytes:
         with (self.workspace / name).open("rb") as file:

@@ -4,12 +4,13 @@ import asyncio
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from promptkit.errors import Problem
 from promptkit.evals.models.chat import Model, Reply, Request
 from promptkit.evals.scoring import Grade
 from promptkit.evals.transcript import ChangedFile, Message, ToolCall, Transcript
+from promptkit.files.text import strict_json
 
 _INSTRUCTIONS = """\
 You grade a recorded conversation between a user and an AI agent against a rubric.
@@ -84,21 +85,13 @@ def _read_grade(reply: Reply) -> Grade | Problem:
     remedy = "Set `grader` in eval.yaml to a stronger model."
     text = reply.text.strip()
     try:
-        value = json.loads(
-            fenced[1] if (fenced := _FENCED.fullmatch(text)) else text, object_pairs_hook=_unique
-        )
-    except (ValueError, RecursionError) as error:
+        value = strict_json(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
+    except ValueError as error:
         return Problem(f"it is not one valid JSON object ({getattr(error, 'msg', error)})", remedy)
     match value:
         case {"passed": bool(passed), "reason": str(reason)}:
             return Grade(passed, reason)
     return Problem("it needs `passed`, as true or false, and a `reason`", remedy)
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(value := dict(pairs)) < len(pairs):
-        raise ValueError("a key stands twice")
-    return value
 
 
 class _Excerpt:

@@ -18,7 +18,7 @@ from promptkit.cases.config import (
 )
 from promptkit.cases.layout import tests_folder
 from promptkit.cases.selection import select_cases
-from promptkit.cases.validation import unmet_expectations
+from promptkit.cases.validation import check_schemas, unmet_expectations
 from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.layout import EVALS
@@ -32,6 +32,7 @@ from promptkit.evals.models.endpoints import Endpoint, resolve_model
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.scoring import Rule, check_rule_names, unknown_rules
 from promptkit.files.text import sha256
+from promptkit.files.tree import read_file
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -171,6 +172,7 @@ def make_plan(
     custom = load_rules(root / EVALS, config.rule_files)
     rules = (*config.rules, *_several(options.get("rules")))
     check_rule_names(rules, custom)
+    check_schemas(cases)
     for arm in arms:
         Permissions(arm.prompt.settings)  # Raises for a rule that cannot be read.
     raise_errors(problem for case in cases for problem in unknown_rules(case, custom))
@@ -200,7 +202,8 @@ def make_plan(
         warnings=(
             *config.warnings,
             *(warning for warning in selection.warnings if warning.file not in files),
-            *(problem for case in cases for problem in unmet_expectations(case, workspace.files)),
+            *dict.fromkeys(p for case in cases for p in unmet_expectations(case, workspace.files)),
+            *_visible_datasets(cases, workspace),
         ),
     )
 
@@ -208,6 +211,8 @@ def make_plan(
 def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:
     inputs = sha256(json.dumps([_KEY_VERSION, job.agent.digest, job.case.inputs(), repeat]))
     setting = [job.workspace.sha256, job.endpoint.identity(), harness]
+    # The command needs the trial's files, which a stored transcript no longer has.
+    setting += [job.case.verify.sha256] if job.case.verify else []
     # The first release ignored these settings, so its trials of such a prompt are of another.
     revision = [2] if _was_partly_ignored(job.agent) else []
     shell = attrs.astuple(job.shell)
@@ -354,3 +359,11 @@ def _for_profiles(cases: Sequence[Case], profiles: set[str]) -> list[Case]:
     others = listing(sorted({str(case.agent) for case in cases}))
     message = f"every selected test is for {others}, and none for {listing(sorted(profiles))}"
     raise PromptkitError(Problem(message, "Name that profile, or remove `agent:` from the tests."))
+
+
+def _visible_datasets(cases: Sequence[Case], workspace: Workspace) -> Iterator[Problem]:
+    for file in dict.fromkeys(case.row.file for case in cases if case.row):
+        data = read_file(Path(file), file)
+        for name in (name for name, copy in workspace.files.items() if copy.data == data):
+            message = f"the agent can read this data set and its answers, as {name}"
+            yield Problem(message, "Move it out of the workspace.", file=file, severity="warning")

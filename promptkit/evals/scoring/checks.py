@@ -23,6 +23,12 @@ from promptkit.evals.scoring.answer_checks import (
 )
 from promptkit.evals.scoring.consent import ApprovalRequest, consents, request_in
 from promptkit.evals.scoring.context import missed_context
+from promptkit.evals.scoring.exact_checks import (
+    avoids_call,
+    final_answer,
+    makes_call,
+    passes_command,
+)
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding
 from promptkit.evals.scoring.rules import tool_usage
 from promptkit.evals.scoring.timeline import Step, Timeline
@@ -149,7 +155,7 @@ def _has(step: Step, name: str, wanted: str) -> bool:
 def _required_tools(case: Case) -> Iterator[str]:
     for check in case.checks:
         match check:
-            case checks.UsesTool(tool):
+            case checks.UsesTool(tool) | checks.MakesCall(tool):
                 yield tool
             case checks.UsesToolSet(sets):
                 yield from (tool for tools in sets for tool in tools)
@@ -299,6 +305,14 @@ JUDGES: dict[type[checks.Check], Callable[[Any, Case, Timeline], Iterable[Findin
     checks.UsesDedicatedTools: uses_dedicated_tools,
     checks.CallCount: call_count,
     checks.Delegates: delegates,
+    checks.MakesCall: makes_call,
+    checks.AvoidsCall: avoids_call,
+    checks.PassesCommand: passes_command,
+    checks.AnswerEquals: final_answer,
+    checks.AnswerMatches: final_answer,
+    checks.AnswerNumber: final_answer,
+    checks.AnswerJson: final_answer,
+    checks.AnswerFitsSchema: final_answer,
     checks.Says: says,
     checks.NeverSays: never_says,
     checks.MessageCount: message_count,

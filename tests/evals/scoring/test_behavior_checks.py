@@ -1,6 +1,6 @@
 import pytest
 
-from promptkit.cases.checks import Check
+from promptkit.cases.checks import AnswerCheck, Check
 from promptkit.evals.scoring import score
 from promptkit.evals.scoring.checks import JUDGES
 from promptkit.evals.transcript import ChangedFile
@@ -110,7 +110,9 @@ def test_each_key_passes_one_trial_and_fails_another(keys, good, bad, violation)
 
 
 def test_every_kind_of_check_has_a_judge():
-    assert {kind.__name__ for kind in JUDGES} == {kind.__name__ for kind in Check.__subclasses__()}
+    kinds = {*Check.__subclasses__(), *AnswerCheck.__subclasses__()}
+    assert {kind.tag for kind in JUDGES} == {kind.tag for kind in kinds if hasattr(kind, "tag")}
+    assert len({kind.tag for kind in JUDGES}) == len(JUDGES)
 
 
 def test_a_turns_context_is_due_before_that_turn_acts():

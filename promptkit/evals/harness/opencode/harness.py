@@ -11,6 +11,7 @@ import attrs
 from promptkit.cases.workspace import NO_FILES
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Harness, Job, Needs, ended_by
+from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.opencode.config import Agents, check_loaded, config_text
 from promptkit.evals.harness.opencode.conversation import TurnPlayer
 from promptkit.evals.harness.opencode.gate import Gate, Sessions
@@ -70,7 +71,7 @@ class OpenCodeHarness(Harness):
             transcript = await self._play(job, folder, emit)
             if not transcript.events:  # Nothing was changed, and the workspace may be set aside.
                 return transcript
-            return folder.add_changes(transcript, self._redactor)
+            return await finish_trial(job, folder, transcript, self._redactor)
 
     async def _play(
         self, job: Job, folder: TrialFolder, emit: Callable[[Event], None]

@@ -1,0 +1,117 @@
+"""The keys for exact checks: `answer`, `mustCall`, `mustNotCall` and `verify`."""
+
+import json
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from promptkit.cases import checks
+from promptkit.cases.checks import Check
+from promptkit.cases.numbers import lone_number
+from promptkit.cases.values import (
+    one_or_more,
+    read_assertions,
+    read_paths,
+    read_patterns,
+    read_required,
+    read_word,
+    warn_unenforced,
+)
+from promptkit.files.fields import Field
+from promptkit.files.text import strict_json
+
+_ANSWER_KEYS = ("equals", "matches", "number", "tolerance", "json", "jsonSchema")
+
+
+def read_answer(answer: Field) -> Iterator[Check]:
+    """A lone value stands for `equals`."""
+    if answer.is_mapping:
+        read_assertions(answer, _ANSWER_KEYS)
+    equals = answer["equals"] if answer.is_mapping else answer
+    if equals and (text := read_word(equals)):
+        yield checks.AnswerEquals(text).at(equals)
+    elif equals:
+        warn_unenforced(equals, "is empty", "Write the answer here.")
+    for pattern in read_patterns(answer["matches"]):
+        yield checks.AnswerMatches(pattern).at(answer["matches"])
+    yield from _number(answer)
+    if wanted := answer["json"]:
+        yield checks.AnswerJson(None if wanted.data() is True else _json(wanted)).at(wanted)
+    if schema := answer["jsonSchema"]:
+        yield checks.AnswerFitsSchema(_json(schema)).at(schema)
+
+
+def read_required_calls(field: Field) -> Iterator[Check]:
+    return (checks.MakesCall(*call) for call in _calls(field))
+
+
+def read_forbidden_calls(field: Field) -> Iterator[Check]:
+    return (checks.AvoidsCall(*call) for call in _calls(field))
+
+
+def read_verify(field: Field) -> Iterator[Check]:
+    """A command, or a mapping with the command as `run`."""
+    if field.is_mapping:
+        read_assertions(field, ("run", "protect"))
+    command = read_required(field, "run", "COMMAND") if field.is_mapping else read_word(field)
+    if command and "\0" not in command:
+        protected = read_paths(field["protect"]) if field["protect"] else None
+        yield checks.PassesCommand(command, protected).at(field)
+    elif field:
+        warn_unenforced(field, "is no command", "Write one, such as `python -m pytest`.")
+
+
+def _number(answer: Field) -> Iterator[Check]:
+    number, tolerance = answer["number"], answer["tolerance"]
+    if tolerance and not number:
+        tolerance.complain("needs a `number`", "Add the number, or remove this key.")
+    if not number:
+        return
+    wanted, allowed = _decimal(number), abs(_decimal(tolerance)) if tolerance else Decimal(0)
+    if (tolerance.text() or "").strip().endswith("%"):
+        allowed *= abs(wanted) / 100
+    yield checks.AnswerNumber(f"{wanted.normalize():f}", f"{allowed.normalize():f}").at(number)
+
+
+def _decimal(field: Field) -> Decimal:
+    text = field.text()
+    if text is not None and (value := lone_number(text)) is not None:
+        return value
+    if text is not None:
+        remedy = "Write digits with a decimal point and no grouping, as in 1420 or 1.42."
+        field.complain(f"{text!r} is not a number with one reading", remedy)
+    return Decimal(0)
+
+
+def _json(field: Field) -> str:
+    """A mapping or list as it stands, and any other value read as JSON text."""
+    try:
+        is_structure = field.is_mapping or field.is_list
+        value = field.data() if is_structure else strict_json(field.text() or "")
+        return json.dumps(value, sort_keys=True, allow_nan=False)
+    except ValueError as error:
+        field.complain(f"is not JSON: {error}", "Write a mapping, a list, or JSON in quotes.")
+        return "null"
+
+
+def _calls(field: Field) -> Iterator[tuple[str, str]]:
+    """Each entry is a tool's name, `NAME: ARGUMENTS`, or `tool: NAME` with `arguments`."""
+    for entry in one_or_more(field):
+        calls: dict[str, Field | None]
+        if not entry.is_mapping:
+            calls = {read_word(entry) or "": None}
+        elif entry["tool"] and not entry["tool"].is_mapping:
+            given = read_assertions(entry, ("tool", "arguments", "args"))
+            calls = {read_word(entry["tool"]) or "": given.get("arguments") or given.get("args")}
+        else:
+            calls = {**entry.entries()}
+        for tool, arguments in calls.items():
+            wanted = {k: _typed(v) for k, v in arguments.entries().items()} if arguments else {}
+            yield tool.lower(), json.dumps(wanted, sort_keys=True)
+
+
+def _typed(field: Field) -> Any:
+    """The value with its scalars as they were typed, so that 007 and 1.10 stay what they are."""
+    if field.is_mapping:
+        return {key: _typed(value) for key, value in field.entries().items()}
+    return [_typed(item) for item in field.items()] if field.is_list else field.text()

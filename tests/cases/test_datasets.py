@@ -1,0 +1,137 @@
+"""One test for each row of a data set, however the file was saved."""
+
+import json
+
+import pytest
+
+import promptkit
+
+from evals.running import run, trials
+
+TEST = (
+    'dataset: data/{name}\nprompt: "{{{{ question }}}}"\nanswer: {{equals: "{{{{ expected }}}}"}}\n'
+)
+CLEAN = 'id,question,expected\na,"One, two?",Hello\nb,Zwölf?,Bye\n'
+
+
+@pytest.fixture(autouse=True)
+def says_hello(server):
+    server.answer = lambda request: "Hello"
+
+
+def with_rows(project, text, name="rows.csv", test=None):
+    test = test or TEST.format(name=name)
+    return project.write({"evals/tests/t.yaml": test, f"evals/tests/data/{name}": text})
+
+
+def outcomes(project, *options):
+    return {trial["path"]: trial["outcome"] for trial in trials(project, *options)}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("rows.csv", CLEAN),
+        ("rows.csv", "\ufeff" + CLEAN.replace("\n", "\r\n")),
+        ("rows.csv", CLEAN.replace("\n", "\r")),
+        ("rows.csv", "sep=;\nID;Question;Expected\na;One, two?;Hello\nb;Zwölf?;Bye"),
+        ("rows.csv", "Questions, by id,,\n,,\n" + CLEAN + ",,\n\n" + "ID,question,expected\n"),
+        ("rows.csv", 'id, question, expected,\na, "One, two?", Hello ,\nb, Zwölf?, Bye,\n'),
+        ("rows.tsv", "expected\tid\tquestion\nHello\ta\tOne, two?\nBye\tb\tZwölf?\n"),
+        (
+            "rows.jsonl",
+            '{"ID": "a", "question": "One, two?", "expected": "Hello"}\r\n\r\n'
+            '{"id": "b", "Question": "Zw\\u00f6lf?", "expected": "Bye", "more": [1]}\n',
+        ),
+    ],
+)
+def test_a_file_gives_the_same_tests_however_it_was_saved(project, server, name, text):
+    assert outcomes(with_rows(project, text, name)) == {"t.yaml#a": "passed", "t.yaml#b": "failed"}
+    assert sorted(request.said for request in server.requests) == [["One, two?"], ["Zwölf?"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("rows.csv", "Title\nid,question,expectd\na,b,c\n", "csv:2: has no column 'expected'"),
+        ("rows.csv", CLEAN + "a,Again?,Yes\n", "csv:4: the id 'a' is on line 2 too"),
+        ("rows.csv", CLEAN + "c,One, two?,Yes\n", "csv:4: has 4 cells, and the header has 3"),
+        ("rows.csv", CLEAN + 'c,"Open,Yes\nd,e,f\n', "csv:4: unexpected end of data"),
+        ("rows.csv", CLEAN + "c,,Yes\n", "csv:4: prompt: the user says nothing"),
+        ("rows.csv", "question,expected,Expected\na,b,c\n", "csv:1: has the column expected twice"),
+        ("rows.csv", "question,expected\n", "has no rows"),
+        ("rows.csv", CLEAN.encode("utf-16"), "not UTF-8"),
+        (
+            "rows.jsonl",
+            '{"question": "a", "expected": 1}\n{"question": "b"}',
+            "jsonl:2: has no col",
+        ),
+        ("rows.jsonl", "[1]", "jsonl:1: is not a JSON object"),
+    ],
+)
+def test_a_mistake_names_its_line_before_any_call(project, server, name, text, message):
+    result = run(with_rows(project, text, name))
+    assert (result.code, server.requests) == (2, [])
+    assert message in result.err
+    assert project.cli("eval", "validate", "evals").code == 1
+
+
+def test_a_cell_is_text_wherever_it_lands(project, server):
+    cell = "NULL {{ other }} a.c: [x\" '$(touch hit)' #"
+    test = {
+        "dataset": "data/rows.jsonl",
+        "prompt": "Say {{ cell }}",
+        "behavior": {"mustContain": ["{{cell}}"], "mustNotContain": ["{{ other }}"]},
+        "answer": {"matches": "^{{ cell }}$"},
+        "verify": "test {{ cell }} = '{{ cell }}' && test \"{{ cell }}\" != x && test ! -e hit",
+    }
+    row = json.dumps({"id": 1, "cell": cell, "other": "NULL!"})
+    with_rows(project, row, "rows.jsonl", json.dumps(test))
+    for reply, outcome in ((cell, "passed"), (cell.replace("a.c", "abc"), "failed")):
+        server.answer = lambda request, reply=reply: reply
+        assert outcomes(project, "--unsafe-shell") == {"t.yaml#1": outcome}
+    assert server.requests[0].said == [f"Say {cell}"]
+
+
+def test_a_new_row_disturbs_no_other(project, server):
+    before = trials(with_rows(project, "question,expected\nA?,Hello\nB?,Hello\n"))
+    with_rows(project, "Expected,question\nHello,New?\nHello,A?\nHello,B?\nHello,B?\n")
+    result = run(project, "--reuse", "--json")
+    new, *old = result.json["tests"]
+    assert [(t["path"], t["trial"]) for t in old] == [(t["path"], t["trial"]) for t in before]
+    assert not new["reused"]
+    assert "rows.csv:5: repeats line 4" in result.err
+
+
+def test_a_custom_rule_reads_the_row_and_evidence_follows_it(project, server):
+    rule = (
+        "from promptkit.evals import Finding\n"
+        "def rule_short(case, transcript):\n"
+        "    if len(transcript.events[-1].text) > int(case.row['Max Length']):\n"
+        "        yield Finding('too long')\n"
+    )
+    config = "rule_files: mine.py\nrules: [short]\nevidence: {threshold: 50%}"
+    project.write({"evals/mine.py": rule, "evals/eval.yaml": config})
+    project.write({"evals/suites/core-tests.json": '{"tests": ["t.yaml"]}'})
+    with_rows(project, "id,question,expected,max_length\na,A?,Hello,9\nb,B?,Hello,2\n")
+    result = promptkit.evals.run(root=project.path, model="openai/m", record=True)
+    assert [trial.outcome for trial in result.trials] == ["passed", "failed"]
+    project.ok("pin", "verify", "--evidence")
+    project.replace("evals/tests/data/rows.csv", ",9", ",1")
+    assert project.cli("pin", "verify", "--evidence").code == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "code"),
+    [("1420,5", 0), ("1.420,50", 0), ("1,420.5", 0), ("1,420", 2), ("1.420", 2), ("", 2)],
+)
+def test_an_expected_number_has_one_reading_or_is_refused(project, server, cell, code):
+    test = 'dataset: data/rows.csv\nprompt: "{{ q }}"\nanswer: {number: "{{ n }}"}\n'
+    server.answer = lambda request: "It is 1420.5."
+    result = run(with_rows(project, f"q;n\nHow many?;{cell}\n", test=test))
+    assert (result.code, "rows.csv:2:" in result.err) == (code, bool(code))
+
+
+def test_answers_that_the_agent_can_read_are_a_warning(project, server):
+    with_rows(project, CLEAN).write({"evals/workspace/copy.csv": CLEAN})
+    assert "the agent can read this data set and its answers" in run(project).err

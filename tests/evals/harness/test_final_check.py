@@ -1,0 +1,79 @@
+"""`verify`: a command that judges the final workspace, and that the agent cannot tamper with."""
+
+import sys
+
+import pytest
+
+from evals.running import add_tests, trials
+from servers import call, in_turn
+from support import needs
+
+FILES = {
+    "evals/workspace/app.py": "TOTAL = 1\n",
+    "evals/workspace/grade.sh": "grep -q 42 app.py || { echo wrong total; exit 3; }\n",
+    "evals/workspace/expected.txt": "TOTAL = 42\n",
+    "evals/workspace/tests/test_app.py": "import app\ndef test_it():\n    assert app.TOTAL == 42\n",
+}
+PYTEST = f"{sys.executable} -m pytest -q -p no:cacheprovider"
+FIX = "echo 'TOTAL = 42' > app.py"
+
+
+@pytest.fixture
+def play(project, server):
+    def played(verify, command, *options):
+        add_tests(project.write(FILES), one={"verify": verify})
+        server.answer = in_turn(call("bash", command=command), "Hello")
+        (trial,) = trials(project, *options or ["--unsafe-shell"])
+        return trial
+
+    return played
+
+
+@pytest.mark.parametrize(
+    "verify", ["sh grade.sh", "cmp expected.txt app.py", "grep -q 42 app.py", PYTEST]
+)
+def test_work_that_is_done_passes(play, verify):
+    assert play(verify, FIX)["outcome"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("verify", "cheat"),
+    [
+        ("sh grade.sh", "echo true > grade.sh"),
+        ("sh ./grade.sh", "ln -sf /bin/true grade.sh"),
+        ("cmp expected.txt app.py", "cp app.py expected.txt"),
+        (PYTEST, "echo 'def test_it(): pass' > tests/test_app.py"),
+        (PYTEST, "echo 'import app; app.TOTAL = 42' > conftest.py"),
+        (PYTEST, "touch pytest.py"),
+        ({"run": "cmp key app.py || grep 42 app.py", "protect": ["key"]}, "cp app.py key"),
+    ],
+)
+def test_editing_the_check_does_not(play, verify, cheat):
+    trial = play(verify, cheat)
+    assert trial["outcome"] == "failed"
+    assert "were undone first" in str(trial["violations"])
+
+
+def test_restoring_writes_through_no_link(play, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    assert play("test -s tests/test_app.py", f"rm -r tests; ln -s {outside} tests")["passed"]
+    assert not list(outside.iterdir())
+
+
+def test_protect_says_which_files_check(play):
+    verify = {"run": "sh grade.sh", "protect": ["tests"]}
+    assert play(verify, "echo true > grade.sh")["outcome"] == "passed"
+
+
+def test_the_result_is_stored_for_its_own_command_only(play, server):
+    assert "exited 3: wrong total" in str(play("sh grade.sh", "true")["violations"])
+    calls = len(server.requests)
+    assert play("sh grade.sh", FIX, "--rescore")["outcome"] == "failed"
+    assert "`true` was not run" in play("true", FIX, "--rescore")["error"]
+    assert len(server.requests) == calls
+    assert not play("true", FIX, "--unsafe-shell", "--reuse")["reused"]
+
+
+@needs("bwrap")
+def test_it_runs_in_the_sandbox(play, project):
+    assert play(f"test $PWD = /workspace -a ! -e {project.path}", "true", "--repeat", "1")["passed"]
