@@ -63,7 +63,7 @@ def read_verify(field: Field) -> Iterator[Check]:
 
 def _number(answer: Field) -> Iterator[Check]:
     number, tolerance = answer["number"], answer["tolerance"]
-    if tolerance and not number:
+    if tolerance.text() and not number:
         tolerance.complain("needs a `number`", "Add the number, or remove this key.")
     if not number:
         return
