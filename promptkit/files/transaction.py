@@ -19,6 +19,14 @@ class FileEdit(NamedTuple):
     found: bytes | None
     wanted: bytes | None
 
+    def make(self) -> None:
+        """Raises `FileChanged` if the file no longer holds what was found."""
+        if self.wanted is None:
+            if self.found is not None:
+                remove_file(self.path, was=self.found)
+        elif self.wanted != self.found:
+            write_atomic(self.path, self.wanted, was=self.found)
+
 
 class RememberingTree(DiskTree):
     """A folder whose files are read once, so that an edit is checked against that reading."""
@@ -59,21 +67,13 @@ def all_or_nothing(edits: Sequence[FileEdit]) -> Iterator[None]:
     try:
         for edit in edits:
             begun.append(edit)
-            _make(edit)
+            edit.make()
         yield
     except BaseException:
         for path, found, wanted in reversed(begun):
             with suppress(PromptkitError):
-                _make(FileEdit(path, wanted, found))
+                FileEdit(path, wanted, found).make()
         for folder in sorted(new_folders, reverse=True):
             with suppress(OSError):
                 os.rmdir(folder)
         raise
-
-
-def _make(edit: FileEdit) -> None:
-    if edit.wanted is None:
-        if edit.found is not None:
-            remove_file(edit.path, was=edit.found)
-    elif edit.wanted != edit.found:
-        write_atomic(edit.path, edit.wanted, was=edit.found)

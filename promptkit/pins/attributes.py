@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from promptkit.compose.layout import FRAGMENTS, PROFILES, SOURCE_FOLDERS
 from promptkit.files.git import work_tree
+from promptkit.files.transaction import FileEdit
 from promptkit.files.tree import read_file, show_path
 from promptkit.files.write import write_new
 
@@ -24,14 +24,6 @@ SOURCE_RULES = {
 """The files that protect a project's sources, by path from its root."""
 
 
-class RuleFile(NamedTuple):
-    """A .gitattributes or .prettierignore that lacks rules: what it holds, and should hold."""
-
-    path: Path
-    found: bytes | None
-    wanted: bytes
-
-
 def protect_folder(folder: Path) -> bool:
     """Give a folder a .gitattributes unless it has one, and say whether it got one."""
     return write_new(folder / ".gitattributes", _GIT_OFF)
@@ -39,7 +31,7 @@ def protect_folder(folder: Path) -> bool:
 
 def missing_rules(
     root: Path, exports: Iterable[str], *, start_prettierignore: bool = False
-) -> Iterator[RuleFile]:
+) -> Iterator[FileEdit]:
     """The files that need a rule for one of `exports`, which are paths from `root`.
 
     Git's rule goes beside the export. Prettier's goes at the top of the repository, if there is
@@ -68,7 +60,7 @@ def protected_files(attributes: Path) -> Iterator[Path]:
         yield attributes.with_name(name)
 
 
-def _lacking(path: Path, reason: str, rules: list[str]) -> Iterator[RuleFile]:
+def _lacking(path: Path, reason: str, rules: list[str]) -> Iterator[FileEdit]:
     found = read_file(path, show_path(path))
     existing = found or b""
     present = {line.strip() for line in existing.splitlines()}
@@ -77,4 +69,4 @@ def _lacking(path: Path, reason: str, rules: list[str]) -> Iterator[RuleFile]:
             existing += b"\n"
         if reason.encode().strip() not in present:
             existing += reason.encode()
-        yield RuleFile(path, found, existing + b"".join(added))
+        yield FileEdit(path, found, existing + b"".join(added))

@@ -259,5 +259,5 @@ def _write_exports(
             write_atomic(root / path, content, was=found[path])
             yield path
     for rules in missing_rules(root, contents):
-        write_atomic(rules.path, rules.wanted, was=rules.found)
+        rules.make()
         yield Path(os.path.relpath(rules.path, root)).as_posix()

@@ -78,7 +78,7 @@ class Proposal(NamedTuple):
                 for path, text in SOURCE_RULES.items()
                 if not os.path.lexists(root / path)
             ),
-            *(FileEdit(*r) for r in missing_rules(root, self.exports, start_prettierignore=True)),
+            *missing_rules(root, self.exports, start_prettierignore=True),
             *self.project.edits(everything, self.files, self.removed),
         ]
         result = self._describe(prompts, everything.values())
