@@ -94,6 +94,6 @@ judge(
     (
         "pin verify / prompt-linker",
         seconds["promptkit pin verify"] / seconds["prompt-linker verify"],
-        1.2,
+        1,
     ),
 )
