@@ -23,6 +23,7 @@ from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.files.overlay import OverlayTree
 from promptkit.files.text import BOM
 from promptkit.files.transaction import all_or_nothing
+from promptkit.pins.installed import read_packs
 
 
 @attrs.frozen(kw_only=True)
@@ -57,11 +58,16 @@ def split(
         for file in project.fragments.walk()
         for name in (without_suffix(file), posixpath.dirname(file))
     )
+    installed = tuple(f"{pack.folder}/" for pack in read_packs(project.tree))
     files: dict[str, str] = {}
     swaps: dict[str, list[str]] = {}
     warnings = []
     for part, sections in _sections(prompt).items():
         if len(sections) == 1 or not part.path.startswith(f"{FRAGMENTS}/"):
+            continue
+        if part.path.startswith(installed):
+            message = f"{part.name} stays whole: it comes from another repository"
+            warnings.append(Problem(message, "Cut it there.", severity="warning"))
             continue
         if part.path in optional:
             message = f"{part.name} stays whole: it is optional, so code leaves it out by that name"
@@ -101,6 +107,11 @@ def mv(
     _refuse_occupied(project, without_suffix(target), moves)
     files = {f"{FRAGMENTS}/{to}": fragments.read(file).text for file, to in moves.items()}
     swaps = {f"{FRAGMENTS}/{file}": [f"{FRAGMENTS}/{to}"] for file, to in moves.items()}
+    for pack in read_packs(project.tree):
+        if any(path.startswith(f"{pack.folder}/") for path in (*swaps, *files)):
+            message = f"comes from {pack.url}, so nothing is moved into it or out of it"
+            remedy = "Use `replace` in a profile, or add the pack again under another --name."
+            raise project.tree.error(pack.folder, message, remedy)
     return _rearrange(project, files, swaps, [], dry_run=dry_run)
 
 

@@ -246,6 +246,17 @@ class TestUpdate:
         assert "git says" in refused(installed, "pack", "update")
 
 
+def test_split_and_mv_leave_a_pack_as_it_is(installed, platform):
+    sections = "".join(f"\n# {title}\n\n{'A sentence. ' * 40}\n" for title in ("One", "Two"))
+    platform.write({"packs/safety/secrets.md": sections}).commit()
+    installed.ok("pack", "update")
+    installed.ok("pin", "update")
+    assert "safety/secrets stays whole" in installed.ok("split", "safe").err
+    for old, new in [("safety", "other"), ("safety/secrets", "mine"), ("core", "safety/core")]:
+        assert "nothing is moved into it or out of it" in refused(installed, "mv", old, new)
+    installed.ok("pin", "verify")
+
+
 class TestVerify:
     @pytest.mark.parametrize(
         ("files", "words"),
