@@ -2,6 +2,7 @@
 
 from promptkit.evals.analysis.ablate import ablate
 from promptkit.evals.analysis.compare import compare
+from promptkit.evals.analysis.rounds import compare_rounds
 from promptkit.evals.analysis.statistics import compare_outcomes
 from promptkit.evals.generation.generate import generate
 from promptkit.evals.runner.run import run
@@ -12,6 +13,7 @@ __all__ = [
     "ablate",
     "compare",
     "compare_outcomes",
+    "compare_rounds",
     "generate",
     "run",
 ]

@@ -2,6 +2,8 @@
 
 Each test's chance to pass is drawn from Beta(0.7, 0.3), so most tests nearly always pass and some
 nearly always fail. A loss breaks a share of the tests outright.
+
+The argument `fixed` runs only that, and `rounds` only the figures for `--decide`.
 """
 
 import random
@@ -63,7 +65,8 @@ def cost_coverage(tests, suites):
     return covered / suites
 
 
-def main():
+def measure():
+    """Print the figures, and return whether each target is met."""
     print(
         "| Tests x repeats | True loss, points | Interval covers it "
         "| `better` | `no-worse` | `inconclusive` | `worse` | p above 0.05 |"
@@ -82,12 +85,20 @@ def main():
     coverage = min(shares.covered for shares in table.values())
     let_through = max(table[n, 0.05].no_worse + table[n, 0.05].better for n, _ in SIZES)
     caught, cleared = table[54, 0.15].worse, table[200, 0].no_worse
-    targets = {
+    return {
         f"lowest coverage: {coverage:.1%}, at least 93%": coverage >= 0.93,
         f"a 5-point loss let through: {let_through:.1%}, at most 5%": let_through <= 0.05,
         f"a 15-point loss called worse at 54 x 5: {caught:.1%}, at least 75%": caught >= 0.75,
         f"equal prompts called no-worse at 200 x 3: {cleared:.1%}, at least 65%": cleared >= 0.65,
     }
+
+
+def main(parts):
+    targets = measure() if "fixed" in parts else {}
+    if "rounds" in parts:
+        import rounds  # It is beside this file only when this is a script
+
+        targets |= rounds.measure()
     print()
     for target, met in targets.items():
         print(f"{target}: {'ok' if met else 'MISSED'}")
@@ -95,4 +106,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or ["fixed", "rounds"])

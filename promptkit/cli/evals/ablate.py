@@ -10,26 +10,32 @@ from promptkit.cli import output
 from promptkit.cli.completion import prompt_names
 from promptkit.cli.evals.compare import (
     DebugOption,
+    DecideOption,
     DryRunOption,
     MarginOption,
+    MaxTrialsOption,
+    describe_start,
+    show_problems,
+    watching,
+)
+from promptkit.cli.evals.conclusion import (
+    conclusion,
     describe_change,
     describe_points,
     describe_side,
-    show_problems,
-    watching,
+    describe_stop,
 )
 from promptkit.cli.evals.run_options import with_run_options
 from promptkit.cli.options import JsonOption, new_app
 from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.errors import listing, plural
 from promptkit.evals.analysis.ablate import (
-    Ablation,
-    AblationPlan,
-    Omission,
     check_affordable,
     plan_ablation,
     run_ablation,
 )
+from promptkit.evals.analysis.omissions import Ablation, AblationPlan, Omission
+from promptkit.evals.analysis.screening import design
 from promptkit.evals.analysis.statistics import MARGIN
 from promptkit.evals.runner.plan import RunOptions
 
@@ -47,15 +53,14 @@ def ablate(
         ),
     ] = None,
     margin: MarginOption = MARGIN,
-    max_trials: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Never run more trials than this.")
-    ] = None,
+    decide: DecideOption = False,
+    max_trials: MaxTrialsOption = None,
     dry_run: DryRunOption = False,
     debug: DebugOption = False,
     json: JsonOption = False,
 ) -> None:
     """Find the packs that the tests can do without."""
-    planned = plan_ablation(profile, margin, max_trials, options)
+    planned = plan_ablation(profile, margin, max_trials, options, decide=decide)
     output.report(planned.plan.warnings)
     check_affordable(planned)
     output.show(_describe_cost(planned), err=json or not dry_run)
@@ -63,10 +68,12 @@ def ablate(
         if json:
             output.show_json(_plan_document(planned))
         return
-    with watching(debug=debug) as progress:
+    with watching(debug=debug, decide=decide) as progress:
         result = run_ablation(planned, progress, debug=debug)
     if json:
         output.show_json({"ok": result.complete, **attrs.asdict(result)})
+    elif decide:
+        _show_decided(result, planned)
     else:
         _show(result, planned)
     raise typer.Exit(0 if result.complete else 2)
@@ -74,6 +81,17 @@ def ablate(
 
 def _describe_cost(planned: AblationPlan) -> str:
     plan, tests = planned.plan, len(planned.plan.cases)
+    if start := planned.start:
+        packs = len(planned.packs.optional)
+        screen = (
+            f"Screening {packs:,} packs takes up to {plural(planned.trials, 'trial')} of "
+            f"{len(design(packs))} prompts.\n"
+        )
+        most = (
+            f"Confirming runs rounds of {plural(tests, 'test')} on each side. "
+            f"In all, it takes at most {plural(start.max_trials, 'new trial')}."
+        )
+        return "\n".join([screen * (packs > 1) + most, *describe_start(start, plan)])
     reused = len(plan.trials) - planned.trials
     first = (
         f"Leaving out each of {plural(len(planned.packs.optional), 'pack')} takes "
@@ -86,14 +104,19 @@ def _describe_cost(planned: AblationPlan) -> str:
 
 
 def _plan_document(planned: AblationPlan) -> dict[str, object]:
+    if start := planned.start:
+        most, reused = start.max_trials, start.trials or sum(map(len, start.stock.values()))
+    else:
+        most = planned.trials + planned.most_later_trials
+        reused = len(planned.plan.trials) - planned.trials
     return {
         "prompt": planned.packs.prompt.name,
         "packs": [pack.name for pack in planned.packs.optional],
         "untested": planned.packs.untested,
         "tests": len(planned.plan.cases),
         "trials": planned.trials,
-        "most_trials": planned.trials + planned.most_later_trials,
-        "reused": len(planned.plan.trials) - planned.trials,
+        "most_trials": most,
+        "reused": reused,
         "left_out": planned.plan.left_out,
         "warnings": planned.plan.warnings,
     }
@@ -110,12 +133,37 @@ def _show(result: Ablation, planned: AblationPlan) -> None:
         f"Intervals are {planned.confidence * 100:.4g}%, corrected for "
         f"{plural(len(result.packs), 'pack')}. The margin is {planned.margin * 100:g} points."
     )
+    if needed := max(omission.comparison.tests_needed or 0 for omission in result.packs):
+        output.show(f"About {needed:,} tests like these would settle the inconclusive packs.")
+        output.show("For a verdict on just these tests, add --decide.")
+    _show_ending(result, planned)
+
+
+def _show_decided(result: Ablation, planned: AblationPlan) -> None:
+    output.show(f"{describe_side(result.baseline)}\n")
+    if result.hints:
+        output.show_table(
+            ("SCREEN, WITHOUT", ">BYTES", "HINT", "PASS RATE, POINTS"),
+            (
+                (h.pack, h.size, h.verdict, describe_points(h.difference, h.low, h.high))
+                for h in result.hints
+            ),
+        )
+        output.show("These are hints. Only a prompt that is confirmed below has a guarantee.\n")
+    for omission in result.together:
+        output.show(f"Without {listing(omission.packs, most=len(omission.packs))}:")
+        for line in conclusion(omission.comparison):
+            output.show(f"  {line}")
+    if result.stopped and not (result.together and result.together[-1].verdict == "inconclusive"):
+        output.show(describe_stop(result.stopped))
+    _show_ending(result, planned)
+
+
+def _show_ending(result: Ablation, planned: AblationPlan) -> None:
     if result.untested:
         output.show(f"Never left out: {listing(result.untested, most=20)}.")
     if left_out := planned.plan.left_out:
         output.show(f"Not run: {plural(left_out, 'test')} for other profiles.")
-    if needed := max(omission.comparison.tests_needed or 0 for omission in result.packs):
-        output.show(f"About {needed:,} tests like these would settle the inconclusive packs.")
     show_problems(result.problems, planned.plan)
     _show_proposal(result, planned)
 
@@ -127,7 +175,7 @@ def _show_omissions(heading: str, omissions: Sequence[Omission]) -> None:
             listing(omission.packs, most=3),
             omission.size,
             omission.verdict,
-            describe_points(result),
+            describe_points(result.difference, result.low, result.high),
             describe_change(result.tokens),
             describe_change(result.time_ms),
             result.candidate.errors,
@@ -150,6 +198,8 @@ def _show_proposal(result: Ablation, planned: AblationPlan) -> None:
     is_profile = whole.variant == DEFAULT_VARIANT
     output.show(f"\n# {'Save as' if is_profile else 'Replace `compose` in'} {slimmer.path}")
     output.show(f"# {whole.size:,} -> {slimmer.size:,} bytes, sha256 {slimmer.sha256[:12]}")
+    if slimmer.saved_tokens is not None:
+        output.show(f"# {slimmer.saved_tokens:,} fewer tokens in a mean trial")
     if result.baseline.scripted:
         output.show("# Found with scripted replies, which say nothing about a model.")
     output.show(slimmer.yaml.removesuffix("\n"))

@@ -7,9 +7,10 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from promptkit.cli import output
+from promptkit.evals.analysis.series import Watcher
+from promptkit.evals.analysis.statistics import Interval
 from promptkit.evals.report.transcript_text import event_lines
 from promptkit.evals.results.runs import Trial
-from promptkit.evals.runner.execute import Observer
 from promptkit.evals.runner.plan import Plan
 from promptkit.evals.transcript import Event
 
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
     import rich.progress
 
 _SECONDS_BETWEEN_LINES = 5
+_EVERY_ROUND_UNTIL = 10
+
+
+def _ruler(interval: Interval) -> str:
+    """The interval on a scale from -30 to +30 points, with a bar at zero."""
+    low, high = (round(end * 50) for end in interval)
+    return "".join("|" if n == 0 else "=" if low <= n <= high else "." for n in range(-15, 16))
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
@@ -25,14 +33,14 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
     (handler if callable(handler) else signal.default_int_handler)(number, frame)
 
 
-class Progress(Observer):
+class Progress(Watcher):
     """A context manager. Inside it, SIGTERM ends a run as cleanly as Ctrl-C does."""
 
     def __init__(self, *, debug: bool = False) -> None:
         self._debug = debug
         self._bar: rich.progress.Progress | None = None
         self._total = self._done = self._passed = 0
-        self._last_line = 0.0
+        self._last_line = time.monotonic()
 
     def __enter__(self) -> "Progress":
         self._on_term = signal.signal(signal.SIGTERM, _interrupt)
@@ -45,7 +53,6 @@ class Progress(Observer):
 
     def started(self, plan: Plan, reused: int) -> None:
         self._total += len(plan.trials)
-        self._last_line = time.monotonic()
         if self._bar is None and sys.stderr.isatty() and not self._debug:
             from rich import console, progress
 
@@ -59,6 +66,16 @@ class Progress(Observer):
             )
             self._bar.add_task("", total=self._total)
             self._bar.start()
+
+    def began(self, stage: str) -> None:
+        if stage:
+            output.say(f"{stage}:")
+
+    def judged(self, rounds: int, interval: Interval) -> None:
+        if rounds <= _EVERY_ROUND_UNTIL or rounds % 5 == 0:
+            self._last_line = time.monotonic()
+            ends = f"{interval.low * 100:+z6.1f} to {interval.high * 100:+z6.1f}"
+            output.say(f"round {rounds:>3}: {ends} points  {_ruler(interval)}")
 
     def event(self, trial_id: str, event: Event) -> None:
         for line in event_lines(event) if self._debug else ():

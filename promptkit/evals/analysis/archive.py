@@ -66,7 +66,7 @@ def store_analysis(
         "model": ", ".join(dict.fromkeys(side.model for side in sides)),
         "scripted": any(side.scripted for side in sides),
         "margin": margin,
-        "confidence": rows[-1]["confidence"],
+        "confidence": rows[-1]["confidence"] if rows else None,
         "tests": tests,
         "runs": [side.run for side in sides],
         "rows": rows,

@@ -6,9 +6,11 @@ import attrs
 
 from promptkit.compose.assembly import open_project
 from promptkit.errors import Problem, PromptkitError, gather
+from promptkit.evals.analysis import deciding
 from promptkit.evals.analysis.archive import comparison_row, store_analysis
 from promptkit.evals.analysis.experiment import (
     Comparison,
+    Decided,
     Labelled,
     Side,
     all_alike,
@@ -17,8 +19,17 @@ from promptkit.evals.analysis.experiment import (
     models_differ,
     plan_arms,
 )
+from promptkit.evals.analysis.series import (
+    Series,
+    Start,
+    Watcher,
+    check_start,
+    find_start,
+    run_series,
+)
 from promptkit.evals.analysis.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
-from promptkit.evals.runner.execute import Observer, execute
+from promptkit.evals.results.runs import Run
+from promptkit.evals.runner.execute import execute
 from promptkit.evals.runner.plan import Arm, Plan, RunOptions
 from promptkit.pins.history import prompt_at
 
@@ -31,6 +42,8 @@ class ComparisonPlan(NamedTuple):
     """The baseline and the candidate, with no trials yet."""
     margin: float
     identical: bool
+    start: Start | None = None
+    """Given if it is to be run in rounds. The plan is then of one round."""
 
 
 def compare(
@@ -39,6 +52,8 @@ def compare(
     *,
     candidate_model: str | None = None,
     margin: float = MARGIN,
+    decide: bool = False,
+    max_trials: int | None = None,
     **options: Unpack[RunOptions],
 ) -> Comparison:
     """Run the same tests on both sides in turns, judge the difference, and store the results.
@@ -47,10 +62,15 @@ def compare(
     sides, unless there is a `candidate_model`; `candidate` may then be left out. Sides with the
     same bytes, settings and model are `identical`, and no model is called.
 
+    With `decide`, it runs rounds until there is a verdict about these tests, or until one more
+    would pass `max_trials` new trials. It resumes an unfinished one, and gives a `Decided`.
+
     Errors in trials are in the result. What keeps it from starting raises `PromptkitError`.
     """
-    planned = plan_comparison(baseline, candidate, candidate_model, margin, options)
-    return run_comparison(planned, Observer())
+    planned = plan_comparison(
+        baseline, candidate, candidate_model, margin, options, decide=decide, max_trials=max_trials
+    )
+    return run_comparison(planned, Watcher())
 
 
 def plan_comparison(
@@ -59,8 +79,16 @@ def plan_comparison(
     candidate_model: str | None,
     margin: float,
     options: RunOptions,
+    *,
+    decide: bool = False,
+    max_trials: int | None = None,
 ) -> ComparisonPlan:
     check_margin(margin)
+    if decide:
+        options = deciding.once_each(options)
+    elif max_trials is not None:
+        remedy = "Add --decide. Without it, --repeat sets the number of trials."
+        raise PromptkitError(Problem("--max-trials limits the rounds of --decide", remedy))
     if not (candidate or candidate_model):
         remedy = "Name a second prompt, or a second model with --candidate-model."
         raise PromptkitError(Problem(f"nothing to compare {baseline} with", remedy))
@@ -75,29 +103,48 @@ def plan_comparison(
             severity="warning",
         )
         plan = attrs.evolve(plan, warnings=(*plan.warnings, warning))
-    return ComparisonPlan(keep_apart(plan), sides, margin, all_alike(plan))
+    identical, plan, start = all_alike(plan), keep_apart(plan), None
+    if decide and not identical:
+        tests = len(plan.cases)
+        limit = deciding.usual_limit(tests) if max_trials is None else max_trials
+        start = find_start(plan, ["compare", float(margin)], limit)
+        check_start(start, "one round", 2 * tests - sum(map(bool, start.stock.values())))
+        plan = attrs.evolve(plan, warnings=(*plan.warnings, *start.warnings))
+    return ComparisonPlan(plan, sides, margin, identical, start)
 
 
-def run_comparison(
-    planned: ComparisonPlan, observer: Observer, *, debug: bool = False
-) -> Comparison:
+def run_comparison(planned: ComparisonPlan, watcher: Watcher, *, debug: bool = False) -> Comparison:
     if planned.identical:
         return _identical(planned)
     require_scipy()
-    plan = planned.plan
-    runs = execute(plan, observer, purpose="compare", keep_workspaces=debug)
-    baseline, candidate = map(Labelled, (side.label for side in planned.sides), runs)
-    result = compare_runs(plan, baseline, candidate, margin=planned.margin, confidence=CONFIDENCE)
+    plan, margin, labels = planned.plan, planned.margin, [side.label for side in planned.sides]
+
+    async def in_rounds(series: Series) -> tuple[Run, Decided]:
+        baseline, result = await deciding.decide(series, "", plan, labels, margin)
+        if not result.stopped:
+            series.finish()
+        return baseline, result
+
+    result: Comparison
+    if planned.start:
+        baseline, result = run_series(
+            plan, planned.start, watcher, in_rounds, purpose="compare", debug=debug
+        )
+    else:
+        baseline, candidate = execute(plan, watcher, purpose="compare", keep_workspaces=debug)
+        sides = map(Labelled, labels, (baseline, candidate))
+        result = compare_runs(plan, *sides, margin=margin, confidence=CONFIDENCE)
     result = attrs.evolve(result, problems=(*plan.warnings, *result.problems))
     store_analysis(
         plan.root,
         "compare",
-        baseline.run,
+        baseline,
         [result.baseline, result.candidate],
         [comparison_row(result)],
         margin=result.margin,
         tests=result.tests,
         problems=result.problems,
+        scope="suite" if planned.start else "tasks",
     )
     return result
 

@@ -9,7 +9,7 @@ import attrs
 
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.errors import Problem, plural
-from promptkit.evals.analysis.statistics import Difference, Interval, judge, ratio_interval
+from promptkit.evals.analysis.statistics import Difference, judge, ratio_interval
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.execute import find_reusable
@@ -99,12 +99,15 @@ class StoredTrials:
 
 @attrs.frozen(kw_only=True)
 class Decided(Comparison):
-    """A comparison that was run in rounds. Its verdict and interval are about these tests."""
+    """A comparison that was run in rounds. Its verdict and interval are about these tests.
+
+    `confidence` is that of `low` and `high`. Costs and `unseen` keep their 95% intervals.
+    """
 
     scope: Literal["suite"] = "suite"
     rounds: int
-    intervals: tuple[Interval, ...] = attrs.field(repr=False)
-    """After each round."""
+    intervals: tuple[tuple[float, float], ...] = attrs.field(repr=False)
+    """`low` and `high` after each round."""
     broken: tuple[str, ...]
     """Tests that the candidate was shown to break, whatever the mean says."""
     suspects: tuple[str, ...]
@@ -138,12 +141,18 @@ _Pairs = Sequence[tuple[Trial, Trial]]
 
 
 def compare_runs(
-    plan: Plan, baseline: Labelled, candidate: Labelled, *, margin: float, confidence: float
+    plan: Plan,
+    baseline: Labelled,
+    candidate: Labelled,
+    *,
+    margin: float,
+    confidence: float,
+    repeats: int = 0,
 ) -> Comparison:
-    """Both runs are of the plan's tests and repeats, and may lack trials."""
-    repeats = range(1, plan.trials[-1].repeat + 1)
+    """Both runs are of the plan's tests, and may lack trials. `repeats` replaces the plan's."""
+    numbers = range(1, (repeats or plan.trials[-1].repeat) + 1)
     before, after = _with_result(baseline.run), _with_result(candidate.run)
-    slots = [[(case.key, repeat) for repeat in repeats] for case in plan.cases]
+    slots = [[(case.key, repeat) for repeat in numbers] for case in plan.cases]
 
     def outcomes(
         trials: dict[tuple[str, int], Trial], test: list[tuple[str, int]]
@@ -159,8 +168,8 @@ def compare_runs(
         **attrs.asdict(difference),
         margin=margin,
         confidence=confidence,
-        baseline=_side(*baseline),
-        candidate=_side(*candidate),
+        baseline=side_of(*baseline),
+        candidate=side_of(*candidate),
         time_ms=_change(paired, lambda trial: trial.duration_ms, confidence),
         tokens=_change(paired, lambda trial: trial.tokens or None, confidence),
         flipped=tuple(sorted(flips, key=lambda f: (f.candidate - f.baseline) / f.trials)),
@@ -176,7 +185,7 @@ def _passed(trial: Trial) -> bool:
     return trial.outcome == "passed"
 
 
-def _side(label: str, run: Run) -> Side:
+def side_of(label: str, run: Run) -> Side:
     return Side(
         label=label,
         prompt_sha256=run.prompt_sha256,
@@ -230,15 +239,24 @@ def _change(
 
 
 def _problems(label: str, run: Run) -> Iterator[Problem]:
+    yield from trial_errors(label, run, "With --reuse, only such trials run again.")
+    yield from unused_settings(run)
+    if run.stopped:
+        yield Problem(f"{label} was stopped: {run.stopped}", "--reuse resumes.")
+
+
+def trial_errors(label: str, run: Run, remedy: str) -> Iterator[Problem]:
+    """One for each distinct error."""
     examples = {trial.error: trial for trial in reversed(run.trials) if trial.outcome == "error"}
     for error, trial in examples.items():
-        remedy = f"See `promptkit eval show {trial.id}`. With --reuse, only such trials run again."
-        yield Problem(f"{label}: {trial.test}: {error}", remedy)
+        where = f"See `promptkit eval show {trial.id}`."
+        yield Problem(f"{label}: {trial.test}: {error}", f"{where} {remedy}")
+
+
+def unused_settings(run: Run) -> Iterator[Problem]:
     for setting, why in run.not_applied.items():
         remedy = "The result says nothing about that setting."
         yield Problem(f"not applied: {setting} ({why})", remedy, severity="warning")
-    if run.stopped:
-        yield Problem(f"{label} was stopped: {run.stopped}", "--reuse resumes.")
 
 
 def plan_arms(project: ProjectFolder, arms: Sequence[Arm], options: RunOptions) -> Plan:
@@ -252,6 +270,12 @@ def plan_arms(project: ProjectFolder, arms: Sequence[Arm], options: RunOptions) 
         message = f"{grader.id} grades the rubrics of both sides, its own included"
         warnings.append(Problem(message, "Set `grader` in eval.yaml.", severity="warning"))
     return attrs.evolve(plan, grader=grader, warnings=tuple(warnings))
+
+
+def conditions(plan: Plan) -> object:
+    """The tests, and how they are judged. Later trials must share these with earlier ones."""
+    tests = [(case.key, case.fingerprint()) for case in plan.cases]
+    return tests, plan.workspace.sha256, plan.rules, plan.rule_code
 
 
 def all_alike(plan: Plan) -> bool:

@@ -71,10 +71,20 @@ class Packs:
 
     def without(self, packs: Collection[Pack]) -> Prompt:
         """The prompt under its own name, so that it meets the same tests and settings."""
+        if not packs:
+            return self.prompt
         slim = self._assemble(packs)[0]
         return attrs.evolve(
             self.prompt, text=slim.text, sha256=slim.sha256, size=slim.size, parts=slim.parts
         )
+
+    def leaves_text(self, packs: Collection[Pack]) -> bool:
+        return sum(part.size for pack in packs for part in pack.parts) < self.prompt.size
+
+    def nothing_to_lose(self) -> Problem:
+        message = f"{self.prompt.name} passed no trial, so no loss could be seen"
+        remedy = "Use tests that the whole prompt passes; see `promptkit eval run`."
+        return Problem(message, remedy, severity="warning")
 
     def slimmer(self, packs: Collection[Pack], tokens: CostChange | None) -> Slimmer:
         slim, path, text = self._assemble(packs)

@@ -74,6 +74,11 @@ def compare_rounds(
     return rounds.decision()
 
 
+def stored_a_round(stored: int) -> int:
+    """How many baseline trials of each test a round averages, when this many are stored in all."""
+    return min(max(stored // 300, 1), 4)
+
+
 class Rounds:
     """The evidence so far. Add whole rounds until it is `settled`, then pairs for `suspects`."""
 

@@ -1,0 +1,211 @@
+"""A comparison in words and figures: for the terminal, a pull request and a CI server."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from xml.etree import ElementTree
+
+from promptkit.errors import listing, plural
+from promptkit.evals.analysis.experiment import Comparison, CostChange, Decided, Side, StoredTrials
+from promptkit.evals.analysis.statistics import Difference
+from promptkit.evals.report.result_files import add_element, xml_bytes
+from promptkit.files.text import visible
+
+MOST_ROWS = 20
+
+_Row = tuple[str | int, ...]
+
+
+def describe_side(side: Side) -> str:
+    name = side.label.removesuffix(f" on {side.model}")
+    scripted = " (scripted replies, not a model's)" if side.scripted else ""
+    return f"{name} ({side.prompt_sha256[:12]}) on {side.model}{scripted}"
+
+
+def describe_points(difference: float, low: float, high: float) -> str:
+    return f"{difference * 100:+z.1f} [{low * 100:+z.1f}, {high * 100:+z.1f}]"
+
+
+def describe_change(change: CostChange | None) -> str:
+    return f"{change.relative:+z.1%} [{change.low:+z.1%}, {change.high:+z.1%}]" if change else "-"
+
+
+def describe_age(time: str) -> str:
+    minutes = max(0, int((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds() / 60))
+    for unit, length in (("day", 24 * 60), ("hour", 60)):
+        if minutes >= 2 * length:
+            return plural(minutes // length, unit)
+    return plural(minutes, "minute")
+
+
+def describe_stored(stored: StoredTrials) -> str:
+    ages = dict.fromkeys(map(describe_age, (stored.newest, stored.oldest)))
+    return (
+        f"{plural(stored.trials, 'stored baseline trial')}, {' to '.join(ages)} old. "
+        "They mislead if the model has changed since."
+    )
+
+
+def figures(result: Comparison) -> Iterator[_Row]:
+    """A name, the baseline's value, the candidate's, and the change with its 95% interval."""
+    before, after = result.baseline, result.candidate
+    passed = (
+        f"{s.passed:,} of {s.trials - s.not_run:,} run"
+        if s.not_run or not s.trials
+        else f"{s.passed:,}/{s.trials:,} ({s.passed / s.trials:.1%})"
+        for s in (before, after)
+    )
+    change = ""
+    if (p := result.p_value) is not None:
+        points = describe_points(result.difference, result.low, result.high)
+        change = f"{points} points, " + (f"p = {p:.3f}" if p >= 0.001 else "p < 0.001")
+    yield "passed", *passed, change
+    if time := result.time_ms:
+        seconds = (f"{ms / 1000:,.2f} s" for ms in (time.baseline, time.candidate))
+        yield "time a trial", *seconds, describe_change(time)
+    if tokens := result.tokens:
+        counts = round(tokens.baseline), round(tokens.candidate)
+        yield "tokens a trial", *counts, describe_change(tokens)
+    yield "errors", before.errors, after.errors, ""
+    if before.not_run or after.not_run:
+        yield "not run", before.not_run, after.not_run, ""
+
+
+def flips(result: Comparison) -> list[_Row]:
+    return [
+        (f.test, f"{f.baseline}/{f.trials}", f"{f.candidate}/{f.trials}", f.failed_trial)
+        for f in result.flipped[:MOST_ROWS]
+    ]
+
+
+def conclusion(result: Comparison, quote: Callable[[str], str] = str) -> list[str]:
+    """The verdict with its reason, and then any lines that qualify it. `quote` is for names."""
+    if isinstance(result, Decided):
+        return list(_decided(result, quote))
+    return [f"{result.verdict}: {_reason(result)}"]
+
+
+def _reason(result: Comparison) -> str:
+    tests, margin = plural(result.tests, "test"), f"{result.margin * 100:g} points"
+    if result.verdict == "identical":
+        return "the same bytes, settings and model. Nothing was run."
+    if result.verdict in ("better", "worse"):
+        return f"on {tests}, the interval excludes zero."
+    if result.verdict == "no-worse":
+        return f"on {tests}, the interval excludes a loss of {margin}."
+    if not result.complete:
+        return "some trials gave no result. They count as ties, and widen the interval."
+    if not result.baseline.passed:
+        return "the baseline passed no trial, so no loss could be seen."
+    needed = result.tests_needed
+    remedy = f"About {needed:,} like these would settle it." if needed else "Widen --margin."
+    return (
+        f"{tests} cannot rule out a loss of {margin}. {remedy} "
+        "For a verdict on just these tests, add --decide."
+    )
+
+
+def _decided(result: Decided, quote: Callable[[str], str]) -> Iterator[str]:
+    tests = "this 1 test" if result.tests == 1 else f"these {result.tests:,} tests"
+    trials = plural(result.baseline.trials + result.candidate.trials, "trial")
+    all_well = " No test was shown broken." if result.ok else ""
+    yield (
+        f"{result.verdict}{' on average' if result.broken and result.verdict != 'worse' else ''} "
+        f"on {tests}: {_estimate(result, result.confidence)}, "
+        f"after {plural(result.rounds, 'round')} ({trials}).{all_well}"
+    )
+    if unseen := result.unseen:
+        needed = f"; that takes about {unseen.tests_needed:,} tests" if unseen.tests_needed else ""
+        open_question = unseen.verdict == "inconclusive"
+        status = f"Not settled{needed}." if open_question else f"That suggests {unseen.verdict}."
+        yield f"On tasks that you have no test for: {_estimate(unseen, 0.95)}. {status}"
+    for what, names in (("Broken outright", result.broken), ("May be broken", result.suspects)):
+        if names:
+            yield f"{what}: {listing([*map(quote, names)], most=MOST_ROWS)}."
+    if result.stopped:
+        yield describe_stop(result.stopped) + _ruled_out(result)
+    elif result.verdict == "inconclusive":
+        yield "The baseline passed no trial, so no loss could be seen."
+    if result.stored:
+        yield f"Spent {describe_stored(result.stored)}"
+    if not result.independent:
+        yield "The trials may not be independent, so this has no guarantee."
+
+
+def describe_stop(cause: str) -> str:
+    if cause == "errors":
+        return "Stopped by trials that erred. The same command resumes."
+    return f"Stopped at --{cause}. The same command resumes."
+
+
+def _ruled_out(result: Decided) -> str:
+    if result.verdict != "inconclusive" or result.low == -1:
+        return ""
+    return (
+        f" A loss of more than {-result.low * 100:.1f} points is ruled out, "
+        f"but not one of {result.margin * 100:g}."
+    )
+
+
+def _estimate(result: Difference, confidence: float) -> str:
+    ends = f"{result.low * 100:+z.1f}, {result.high * 100:+z.1f}"
+    return f"{result.difference * 100:+z.1f} points [{confidence:.0%}: {ends}]"
+
+
+def markdown(result: Comparison) -> str:
+    verdict, *notes = conclusion(result, _code)
+    blocks = [
+        f"### promptkit eval compare: {'passed' if result.ok else 'not passed'}",
+        f"**{verdict}**",
+        *notes,
+        f"- Baseline: {_code(describe_side(result.baseline))}\n"
+        f"- Candidate: {_code(describe_side(result.candidate))}",
+    ]
+    if result.verdict != "identical":
+        headings = "", "Baseline", "Candidate", "Change, with its 95% interval"
+        blocks.append(_table(headings, figures(result)))
+    if result.flipped:
+        rows = ((_code(str(test)).replace("|", r"\|"), *rest) for test, *rest in flips(result))
+        blocks.append(_table(("Flipped test", "Baseline", "Candidate", "Failed trial"), rows))
+    if (more := len(result.flipped) - MOST_ROWS) > 0:
+        blocks.append(f"And {more:,} more.")
+    if problems := result.problems[:MOST_ROWS]:
+        blocks.append("\n".join(f"- {p.severity}: {_code(p.headline)}" for p in problems))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _table(headings: Sequence[str], rows: Iterable[_Row]) -> str:
+    lines = (headings, ["---"] * len(headings), *rows)
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+
+
+def _code(text: str) -> str:
+    """A code span, in which a name can be no link, image or mention."""
+    text = " ".join(visible(text).split())
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def junit(result: Comparison) -> bytes:
+    """One test case for the verdict, and one that fails for each test that broke outright."""
+    broken = result.broken if isinstance(result, Decided) else ()
+    problem = "error" if not result.complete else None if result.ok else "failure"
+    top = ElementTree.Element("testsuites")
+    suite = add_element(
+        top,
+        "testsuite",
+        name=f"{describe_side(result.candidate)} against {describe_side(result.baseline)}",
+        tests=1 + len(broken),
+        failures=(problem == "failure") + len(broken),
+        errors=int(problem == "error"),
+    )
+    case = add_element(suite, "testcase", classname="compare", name="verdict")
+    properties = add_element(case, "properties")
+    for name in ("verdict", "difference", "low", "high", "margin"):
+        add_element(properties, "property", name=name, value=getattr(result, name))
+    if problem:
+        add_element(case, problem, message=" ".join(conclusion(result)))
+    for test in broken:
+        case = add_element(suite, "testcase", classname="compare", name=test, file=test)
+        add_element(case, "failure", message="the candidate broke this test outright")
+    return xml_bytes(top)

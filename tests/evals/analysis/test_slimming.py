@@ -1,0 +1,139 @@
+"""`eval ablate --decide`. The server's screens are cut to one or two blocks for each test."""
+
+import asyncio
+import itertools
+
+import numpy as np
+import pytest
+from benchmarks import rounds as simulation
+
+import promptkit.evals
+from promptkit.evals.analysis import screening
+from promptkit.evals.harness.builtin import BuiltinHarness
+
+from evals.analysis.experiments import PACKS, analyses, answering, build
+from servers import Reply
+
+MARGIN = 0.3
+DECIDE = ("eval", "ablate", "--decide", "--margin", MARGIN)
+UNWELL = Reply("The server is unwell.", status=400)
+
+
+@pytest.fixture
+def lab(folder, server, monkeypatch):
+    monkeypatch.setattr(screening, "blocks", lambda packs: 8)
+    server.answer = answering(lambda packs, number: "b" in packs)
+    return build(folder, tests=4)
+
+
+def ablate(lab, profile=None, **options):
+    return promptkit.evals.ablate(profile, root=lab.path, margin=MARGIN, decide=True, **options)
+
+
+@pytest.mark.parametrize(("packs", "prompts"), [(3, 4), (10, 12), (12, 20), (30, 32), (100, 104)])
+def test_the_design_is_balanced_for_every_pair_of_packs(packs, prompts):
+    rows = screening.design(packs)
+    assert (len(rows), rows[0]) == (prompts, [])
+    for pair in itertools.combinations(range(min(packs, 30)), 2):
+        assert sum(set(pair) <= set(row) for row in rows) == prompts / 4
+
+
+@pytest.mark.parametrize("packs", [10, 30])
+@pytest.mark.parametrize("kind", ["broken", "redundant"])
+def test_the_search_finds_two_packs_among_many(packs, kind):
+    rng = np.random.default_rng(0)
+    suites = simulation.mostly(rng, (40, 22))
+    safe, unsafe, dropped, _ = asyncio.run(simulation.ablations(rng, suites, packs, kind))
+    assert (safe >= 0.9, unsafe, dropped >= 0.7 * (packs - 3)) == (True, 0, True)
+
+
+def test_a_small_suite_gets_a_proposal_that_fresh_trials_confirm(lab, server, monkeypatch):
+    opened, enter = [], BuiltinHarness.__aenter__
+    monkeypatch.setattr(BuiltinHarness, "__aenter__", lambda self: opened.append(1) or enter(self))
+    result = lab.ok(*DECIDE)
+    assert "Screening 3 packs takes up to 32 trials of 4 prompts" in result.err
+    assert "at most 2,064 new trials" in result.err
+    assert "Without a, c:\n  no-worse on these 4 tests" in result.out
+    (stored,) = analyses(lab)
+    assert [(row["role"], row["verdict"], row["ok"]) for row in stored["rows"]] == [
+        ("screen", "spare", False),
+        ("screen", "suspect", False),
+        ("screen", "spare", False),
+        ("joint", "drop", True),
+    ]
+    assert (stored["rows"][1]["difference"], stored["proposal"]["row"], opened) == (-1, 3, [1])
+    assert len(server.requests) == 32 + 8 * stored["rows"][3]["sequential"]["rounds"]
+
+    lab.write({"profiles/main-slim.yaml": result.out[result.out.index("# Save as") :]})
+    assert lab.ok("assemble", "main-slim").out == "Be careful.\n" + PACKS["b"]
+    before = len(server.requests)
+    again = lab.ok(*DECIDE, "--reuse", "--json").json
+    assert (again["slimmer"]["omitted"], len(server.requests)) == (["a", "c"], before)
+
+
+def test_a_pack_that_one_unscreened_test_needs_is_found_by_the_second_screen(lab, server):
+    build(lab, tests=12)
+    screened = set()
+
+    def decide(packs, number):
+        if len(server.requests) <= 32:
+            screened.add(number)
+            return True
+        return "c" in packs or number != min(set(range(12)) - screened)
+
+    server.answer = answering(decide)
+    result = ablate(lab)
+    first, second = result.together
+    assert (first.verdict, len(first.comparison.broken)) == ("keep", 1)
+    assert (second.comparison.confidence, result.slimmer.omitted) == (0.98, ("a", "b"))
+
+
+def test_no_stored_trial_serves_two_confirmations(lab, server):
+    promptkit.evals.run(root=lab.path, repeat=6)
+    server.answer = answering(lambda packs, number: bool(packs))
+    first, second = ablate(lab, reuse=True).together
+    assert first.comparison.stored.trials + second.comparison.stored.trials == 24
+
+
+def test_the_cap_gives_no_proposal_and_the_same_command_resumes(lab, server):
+    assert "the first step takes 32 trials" in lab.cli(*DECIDE, "--max-trials", 31).err
+    capped = lab.ok(*DECIDE, "--max-trials", 45)
+    assert capped.out.count("Stopped at --max-trials") == 1
+    assert ("No slimmer prompt" in capped.out, len(server.requests)) == (True, 40)
+    result = ablate(lab)
+    assert result.slimmer.omitted == ("a", "c")
+    assert len(server.requests) == 32 + 8 * result.together[0].comparison.rounds
+
+
+def test_a_pack_whose_absence_causes_errors_is_kept(lab, server):
+    server.answer = answering(lambda packs, number: "a" in packs or UNWELL)
+    assert ablate(lab).slimmer.omitted == ("b", "c")
+
+
+@pytest.mark.parametrize("healthy", [0, 32])
+def test_an_outage_gives_no_proposal_until_it_is_over(lab, server, healthy):
+    working = server.answer
+    server.answer = lambda request: working(request) if len(server.requests) <= healthy else UNWELL
+    result = lab.cli(*DECIDE, "--concurrency", 1)
+    assert (result.code, result.out.count("Stopped by trials that erred")) == (2, 1)
+    server.answer = working
+    assert ablate(lab).slimmer.omitted == ("a", "c")
+
+
+def test_the_prompt_is_never_emptied(lab, server):
+    server.answer = lambda request: "yes"
+    lab.write({"profiles/loose.yaml": "fragments: [a, b]\n"})
+    assert len(ablate(lab, "loose").slimmer.omitted) == 1
+    assert all(request.system for request in server.requests)
+
+
+def test_one_pack_needs_no_screen(lab):
+    lab.write({"profiles/pair.yaml": "fragments: [a, b]\nrequire: [b]\n"})
+    result = ablate(lab, "pair")
+    assert (result.hints, result.slimmer.omitted) == ((), ("a",))
+
+
+@pytest.mark.parametrize("rule", [lambda packs, n: False, lambda packs, n: len(packs) == 3])
+def test_nothing_is_proposed_if_nothing_passes_or_every_pack_matters(lab, server, rule):
+    server.answer = answering(rule)
+    assert "No slimmer prompt: none was shown to be safe" in lab.ok(*DECIDE).out
