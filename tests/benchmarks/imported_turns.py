@@ -4,7 +4,8 @@
 
 FOLDER holds Claude Code transcripts (.jsonl) and OpenCode exports (.json). What the user typed is
 found here from the raw JSON, with no code of the importer's, and each text must then stand in a
-message of the user's. The exit code is 1 if a file is refused, or a turn or a call is lost.
+message of the user's. One that the user took back, or that was still queued at the end, must be
+quoted in a note. The exit code is 1 if a file is refused, or a turn or a call is lost.
 """
 
 import json
@@ -22,6 +23,7 @@ HOSTS_OWN = ("<local-command", "<bash-", "<ide_", "<system-reminder", "[Request 
 NOTIFICATIONS = ("<task-notification", "<agent-notification")
 # These are answered by the program, and never reach the agent.
 LOCAL = "<command-name>"
+UNSENT = "typed but never sent"
 
 
 def records(path):
@@ -52,18 +54,22 @@ def typed_in_line(line):
         yield from (("answer to a question", text) for text in details.get("answers", {}).values())
 
 
+def typed_in_queue(lines):
+    queue = [(line["operation"], line.get("content", "")) for line in lines if "operation" in line]
+    for number, (operation, text) in enumerate(queue):
+        if operation == "enqueue" and text.strip() and not text.startswith(NOTIFICATIONS):
+            later = queue[number + 1 :]
+            sent = ("popAll", text) not in later and any(other != "enqueue" for other, _ in later)
+            yield "typed while the agent worked" if sent else UNSENT, text.strip()
+
+
 def in_claude_code(path):
     lines = list({line.get("uuid") or n: line for n, line in enumerate(records(path))}.values())
     users = (line for line in lines if line["type"] == "user" and not line.get("isSidechain"))
     own = (line for line in users if not (line.get("isMeta") or line.get("isCompactSummary")))
     typed = [turn for line in own for turn in typed_in_line(line)]
     written = {text for _, text in typed}
-    queued = (line.get("content", "") for line in lines if line.get("operation") == "enqueue")
-    typed += [
-        ("typed while the agent worked", text)
-        for text in map(str.strip, queued)
-        if text and text not in written and not text.startswith(NOTIFICATIONS)
-    ]
+    typed += [(kind, text) for kind, text in typed_in_queue(lines) if text not in written]
     relayed = [line["data"].get("message") for line in lines if line["type"] == "progress"]
 
     def calls(some):
@@ -90,15 +96,19 @@ def main(folder):
         found.update({"call of the agent's": calls, "call of a subagent's": delegated})
         started = time.process_time()
         try:
-            transcript = read_conversation(str(path)).transcript
+            conversation = read_conversation(str(path))
         except PromptkitError as error:
             faults.append(str(error))
             continue
         seconds += time.process_time() - started
+        transcript, notes = conversation.transcript, [gap.message for gap in conversation.gaps]
         turns = (m for _, m in transcript.messages() if m.role == "user" and not m.parent)
         unmatched = Counter(message.text.strip() for message in turns)
         for kind, text in typed:
             key = redactor.text(text).strip()
+            if kind == UNSENT:
+                kept[kind] += any(repr(key[:500]) in note for note in notes)
+                continue
             kept[kind] += unmatched[key] > 0
             unmatched[key] -= 1
         for text, count in unmatched.items():

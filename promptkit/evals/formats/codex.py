@@ -30,6 +30,8 @@ _INSTRUCTIONS = re.compile(
     r"# AGENTS\.md instructions.*\n\n<INSTRUCTIONS>\n((?s:.*))\n</INSTRUCTIONS>"
     r"|<user_instructions>\n\n((?s:.*))\n\n</user_instructions>"
 )
+# Some releases list their skills inside the same wrapper.
+_SKILLS = "\n\n## Skills\nA skill is "
 _BETWEEN_FILES = "\n\n--- project-doc ---\n\n"
 _NOT_THE_USER = re.compile(r"\s*(?:<\w+_\w+[ >]|<skill>|# AGENTS\.md instructions)")
 _USERS_ITEMS = ("UserMessage", "user_message")
@@ -371,7 +373,7 @@ def _prompts(entry: _Entry) -> Iterator[RecordedPrompt]:
         if kinds[number : number + 1] == ["generic.developer_instructions"]:
             yield RecordedPrompt(text=text)
         elif entry.role == "user" and (wrapped := _INSTRUCTIONS.match(text)):
-            files = (wrapped[1] or wrapped[2] or "").split(_BETWEEN_FILES)
+            files = (wrapped[1] or wrapped[2] or "").partition(_SKILLS)[0].split(_BETWEEN_FILES)
             yield from (RecordedPrompt(text=file, file=_PROJECT_FILE) for file in files if file)
 
 

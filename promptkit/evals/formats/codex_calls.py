@@ -45,7 +45,7 @@ _FAILED = re.compile(
 )
 _EXIT_CODE = re.compile(r"(?m)^(?:Exit code:|Process exited with code) (-?\d{1,9})$")
 _RUNNING = re.compile(r"(?m)^Process running with session ID (\d+)$")
-_HEADER = re.compile(r"\A(?:[A-Z][\w ]+:? .*\n){1,6}Output:\n?")
+_HEADER = re.compile(r"(?ms)\A(?:Command|Chunk ID|Exit code|Wall time): .*?^Output:\n?")
 _SCRIPTED_CALL = re.compile(r"\btools\s*(?:\.\s*(\w+)|\[)")
 _TYPES_KEYS = re.compile(r"""\bchars["']?\s*[,:}](?!\s*(?:""|''))""")
 

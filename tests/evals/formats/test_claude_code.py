@@ -174,3 +174,104 @@ def test_an_unfinished_conversation_does_not_pass(project, last, reason):
     outcome = project.cli("eval", "import", "s.jsonl", "--rules", "approval-gate")
     assert outcome.code == 2
     assert f"No verdict: the conversation is unfinished: {reason}" in outcome.out
+
+
+def queue(operation, content=None, **more):
+    return {"type": "queue-operation", "operation": operation, "content": content, **more}
+
+
+ECHO = {"type": "attachment", "attachment": {"type": "queued_command", "prompt": "Stop"}}
+
+
+@pytest.mark.parametrize(
+    "delivery",
+    [
+        [queue("remove")],
+        [queue("remove"), ECHO],
+        [ECHO, queue("remove", "Stop", reason="absorbed_mid_turn")],
+        [queue("dequeue")],
+        [queue("dequeue"), says("Stop")],
+        [queue("popAll", "Stop"), says("Stop")],
+    ],
+)
+def test_what_is_typed_mid_turn_stands_once_where_the_agent_got_it(project, delivery):
+    start = (says("Go"), queue("enqueue", "Stop"), uses("t", "Bash", command="ls"), result("t"))
+    document = read(project, *start, *delivery, replies("Stopped."))
+    assert outline(document) == ["user: Go", "bash ls ok", "user: Stop", "assistant: Stopped."]
+    assert "never reached" not in gaps(document)
+
+
+@pytest.mark.parametrize(
+    "fate", [[], [queue("popAll")], [queue("remove", "Yes", reason="pulled_back")]]
+)
+def test_what_never_reached_the_agent_is_quoted_and_is_no_turn(project, fate):
+    document = read(project, says("Go"), queue("enqueue", "Yes"), *fate, replies("Done."))
+    assert outline(document) == ["user: Go", "assistant: Done."]
+    assert "the user typed 'Yes', which never reached the agent" in gaps(document)
+
+
+def test_what_is_typed_on_allowing_a_call_answers_that_call(project):
+    allowed = result("t")
+    allowed["message"]["content"].append(text("Then stop."))
+    document = read(project, says("Go"), uses("t", "PowerShell", command="dir"), allowed)
+    assert outline(document) == ["user: Go", "bash dir ok", "user: Then stop."]
+    assert calls(document, "id", "shell") == [
+        (events(document, "message")[1]["answers"], "powershell")
+    ]
+
+
+def test_words_beside_what_the_host_adds_are_kept(project):
+    document = read(
+        project,
+        says("<ide_opened_file>a.py</ide_opened_file>Why is <system-reminder> in it?"),
+        says("<command-name>/review</command-name>"),
+        says("Review the file.", isMeta=True),
+        says("Implement the following plan:\n\nLeave it."),
+        says("<bash-input>git status</bash-input>"),
+        says("<command-name>/exit</command-name>"),
+    )
+    assert [(m["text"][:31], m["accepts_plan"]) for m in events(document, "message")] == [
+        ("Why is <system-reminder> in it?", False),
+        ("/review", False),
+        ("Implement the following plan:\n\n", True),
+    ]
+    assert "ran without the agent: !git status" in gaps(document)
+
+
+@pytest.mark.parametrize(
+    ("words", "fields", "expected"),
+    [
+        ("Exit code 1", {"permissionDecision": {"decision": "reject", "source": "hook"}}, "denied"),
+        ("Blocked.", {"toolDenialKind": "automode-blocked"}, "denied"),
+        (REJECTED, {"permissionDecision": {"decision": "accept", "source": "config"}}, "failed"),
+        ("Stopped.", {"toolDenialKind": "interrupted"}, "failed"),
+    ],
+)
+def test_a_denials_fields_count_for_more_than_its_words(project, words, fields, expected):
+    answer = result("t", words, error=True) | fields
+    document = read(project, says("Go"), uses("t", "Bash", command="make"), answer)
+    assert calls(document, "status") == [(expected,)]
+
+
+@pytest.mark.parametrize(("made", "whole"), [(1, True), (2, False)])
+def test_a_subagent_is_read_from_progress_lines(project, made, whole):
+    relayed = (
+        {"type": "progress", "parentToolUseID": "t", "data": {"message": line}} for line in SUBAGENT
+    )
+    task, end = uses("t", "Task", prompt="Write it"), result("t", totalToolUseCount=made)
+    document = read(project, says("Go"), task, *relayed, end, replies("Done."))
+    assert outline(document) == DELEGATED
+    assert ("only 1 call of subagent" not in gaps(document)) == whole
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        result("o", task={"task_id": "a1", "status": "completed"}),
+        queue("enqueue", "<agent-notification><agent-id>a1</agent-id><status>completed</status>"),
+    ],
+)
+def test_earlier_releases_report_the_end_of_a_background_subagent_too(project, report):
+    start = (says("Go"), uses("t", "Task"), result("t", isAsync=True, agentId="a1"))
+    assert calls(read(project, *start), "status") == [("unknown",)]
+    assert calls(read(project, *start, report), "status") == [("ok",)]

@@ -3,8 +3,10 @@
 import itertools
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 START = 1_800_000_000_000
+SESSIONS = Path(__file__).parents[2] / "fixtures" / "sessions"
 
 
 def imported(folder, source, *options):
@@ -32,7 +34,7 @@ def outline(document):
 
 
 def gaps(document):
-    return "\n".join(f["message"] for f in document["findings"] if f["rule"] == "import")
+    return "\n".join(f["message"] for f in document["findings"] if f["type"] == "not-recorded")
 
 
 def text(words, **more):

@@ -255,3 +255,22 @@ def complete(session):
 
     info = session["info"] | {"slug": name, "projectID": "global", "version": "1", "time": time}
     return {"info": info, "messages": [message(**m) for m in session["messages"]]}
+
+
+def test_mentioned_files_answers_and_feedback_are_kept(project):
+    def mention(path, output):
+        call = f'Called the Read tool with the following input: {{"filePath":"/project/{path}"}}'
+        return text(call, synthetic=True), text(output, synthetic=True)
+
+    asked = {"question": "Which?", "options": [{"label": "A", "description": "The first"}]}
+    rejected = "The user rejected permission to use this specific tool call"
+    session = export(
+        user("Fix @a.md", *mention("a.md", "1: teh"), *mention("b.md", "Read tool failed to read")),
+        assistant(tool("question", {"questions": [asked]}, metadata={"answers": [["A"]]})),
+        assistant(tool("bash", {}, error=f"{rejected} with the following feedback: Use make")),
+    )
+    document = imported(project.write({"s.json": as_json(session)}), "s.json")
+    assert outline(document)[1:] == ["question ok", "user: A", "bash denied", "user: Use make"]
+    assert events(document, "message")[0]["attached"] == ["a.md"]
+    answer = {"question": "Which?", "answer": "A", "meaning": "The first"}
+    assert calls(document, "answers")[0] == ([answer],)
