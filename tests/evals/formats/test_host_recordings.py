@@ -130,7 +130,7 @@ def without(path, *words):
 @pytest.mark.parametrize("name", OUTLINES)
 def test_a_recording_is_read_whole_and_can_pass(project, name):
     project.write({"evals/eval.yaml": "rules: []\n"})
-    test = "prompt: Go\nbehavior:\n  mustUseTools: [bash]\n"
+    test = "prompt: Go\nbehavior:\n  mustNotUseTools: [webfetch]\n"
     source = SESSIONS / f"{name}.jsonl"
     document = imported(project.write({"t.yaml": test}), source, "--test", "t.yaml")
     assert "\n".join(outline(document)) == OUTLINES[name]
