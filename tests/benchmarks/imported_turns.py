@@ -69,6 +69,8 @@ def in_claude_code(path):
     own = (line for line in users if not (line.get("isMeta") or line.get("isCompactSummary")))
     typed = [turn for line in own for turn in typed_in_line(line)]
     written = {text for _, text in typed}
+    local = (line for line in lines if line["type"] == "user" and LOCAL in str(line["message"]))
+    written |= {name for line in local for name in re.findall(f"{LOCAL}(.*?)<", str(line))}
     typed += [(kind, text) for kind, text in typed_in_queue(lines) if text not in written]
     relayed = [line["data"].get("message") for line in lines if line["type"] == "progress"]
 

@@ -17,7 +17,6 @@ _NOT_THE_USER = re.compile(
 )
 _ADDED = re.compile(r"(?ms)^ *<(system-reminder|ide_\w+)>.*?(?:</\1>|\Z)")
 _COMMAND = re.compile(r"<command-name>([^<]*)</command-name>")
-_COMMAND_ARGUMENTS = re.compile(r"<command-args>(.*)</command-args>", re.DOTALL)
 _ACCEPTED_PLAN = "Implement the following plan:\n"
 _QUOTED_CHARACTERS = 500
 
@@ -106,8 +105,8 @@ def slash_command(words: str) -> str | None:
     """The command as it was typed, if that is what these words are."""
     if not (words.lstrip().startswith("<command-") and (name := _COMMAND.search(words))):
         return None
-    arguments = _COMMAND_ARGUMENTS.search(words)
-    return f"{name[1]} {arguments[1] if arguments else ''}".strip()
+    arguments = words.partition("<command-args>")[2].rpartition("</command-args>")[0]
+    return f"{name[1]} {arguments}".strip()
 
 
 def expands_command(line: JsonObject) -> bool:

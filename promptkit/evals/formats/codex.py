@@ -33,7 +33,7 @@ _INSTRUCTIONS = re.compile(
 # Some releases list their skills inside the same wrapper.
 _SKILLS = "\n\n## Skills\nA skill is "
 _BETWEEN_FILES = "\n\n--- project-doc ---\n\n"
-_NOT_THE_USER = re.compile(r"\s*(?:<\w+_\w+[ >]|<skill>|# AGENTS\.md instructions)")
+_NOT_THE_USER = re.compile(r"\s*(?:<[a-z]+_\w+[ >]|<skill>|# AGENTS\.md instructions)")
 _USERS_ITEMS = ("UserMessage", "user_message")
 _TURN_ENDS = ("task_complete", "turn_aborted")
 # These put text before the user, and return at once.

@@ -48,7 +48,7 @@ class EventLog:
         if self._last_turn is not None and isinstance(
             turn := self.events[self._last_turn], Message
         ):
-            attached = self.relative((*turn.attached, *paths))
+            attached = tuple(dict.fromkeys((*turn.attached, *self.relative(paths))))
             self.events[self._last_turn] = attrs.evolve(turn, attached=attached)
 
     def model_call(self, at: int | None, parent: str | None, **fields: Any) -> None:
