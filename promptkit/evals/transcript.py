@@ -28,7 +28,7 @@ class Message:
     answers: str | None = None
     """The id of the call in whose dialog the user typed or chose this."""
     accepts_plan: bool = False
-    """Whether the host wrote this for a user who accepted a plan. The text holds the plan."""
+    """Whether the host wrote this as the user accepted a plan, which stands in it or before it."""
     attached: tuple[str, ...] = ()
     """The files whose text the host sent along, as it does for `@path`."""
 
@@ -67,7 +67,7 @@ class ToolCall:
     shell: Literal["posix", "powershell"] = "posix"
     """The language of a `bash` call's command."""
     read_only: bool | None = None
-    """What an MCP tool declares of itself; None if not recorded."""
+    """Whether the tool declares that it changes nothing, as MCP tools can; None if unknown."""
     answers: tuple[Answer, ...] = ()
     """Of a `question` call. Each also follows the call as a message of the user's."""
 
