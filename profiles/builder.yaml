@@ -13,5 +13,5 @@ fragments:
   - packs/build-verify
   - packs/reporting
 require: [core, packs/privacy]
-recommended_models: [anthropic/claude-sonnet-4-5]
+recommended_models: [anthropic/claude-sonnet-5-5]
 max_bytes: 32768

@@ -22,7 +22,7 @@ def read_models(field: Field) -> tuple[str, ...]:
         if (model := item.text()) is None:
             continue
         if not re.fullmatch(r"[^\s/]+(?:/[^\s/]+)+", model):
-            remedy = "Put the provider first, as in openai/gpt-4o or ollama/llama3.2."
+            remedy = "Put the provider first, as in openai/gpt-5.5 or ollama/llama3.2."
             item.complain(f"{model!r} is not `provider/model`", remedy)
         models.append(model)
     return tuple(models)
