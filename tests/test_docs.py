@@ -60,7 +60,7 @@ def test_examples_run_as_shown(folder, server, page):
         static = expected.partition("2030")[0]
         anthropic, openai = (request.body for request in server.requests)
         assert [b["text"] for b in anthropic["system"] if "cache_control" in b] == [static]
-        blocks = openai["messages"][0]["content"]
+        blocks = openai["input"][0]["content"]
         assert [b["text"] for b in blocks if "prompt_cache_breakpoint" in b] == [static]
 
 

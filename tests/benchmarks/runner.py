@@ -13,10 +13,29 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from measure import PROMPTKIT, judge, prose, race, write
+from measure import PROMPTKIT, PYTHON, judge, prose, race, write
 from servers import ModelServer
 
 PROMPT = "".join(prose(1500, number) for number in range(10))
+# The least that a program can do with the SDK: it offers no tools, reads no tests, stores nothing.
+BARE_LOOP = """
+import asyncio, pathlib, sys, openai
+
+async def main():
+    system = {"role": "system", "content": pathlib.Path("1000/fragments/core.md").read_text()}
+    numbers = iter(range(1000))
+
+    async def work():
+        for number in numbers:
+            messages = [system, {"role": "user", "content": f"Question {number}"}]
+            reply = await client.chat.completions.create(model="m", messages=messages)
+            assert "Hello" in reply.choices[0].message.content
+
+    async with openai.AsyncOpenAI(base_url=sys.argv[1], api_key="x") as client:
+        await asyncio.gather(*(work() for _ in range(16)))
+
+asyncio.run(main())
+"""
 INSPECT_TASK = """
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
@@ -78,16 +97,18 @@ with tempfile.TemporaryDirectory() as folder, ModelServer() as server:
     commands = {
         f"promptkit, {n:,}": promptkit_command(folder, n, server.url) for n in (1000, 10_000)
     }
+    commands["a bare SDK loop, 1,000"] = [PYTHON, "-c", BARE_LOOP, server.url]
     if sys.argv[1:]:
         commands |= peer_commands(folder, server.url, *map(shutil.which, sys.argv[1:]))
-    small, large, *peers = race(commands, folder, rounds=3, warm_up=False).values()
+    small, large, bare, *peers = race(commands, folder, rounds=3, warm_up=False).values()
     # Inspect exits 0 even if every sample failed.
-    if server.requests.total < 3 * 0.99 * (11_000 + 1000 * len(peers)):
+    if server.requests.total < 3 * 0.99 * (12_000 + 1000 * len(peers)):
         sys.exit(f"Only {server.requests.total:,} requests had the prompt.")
 
 limits = zip(("promptfoo", "Inspect"), peers, (0.5, 0.25), strict=False)
 judge(
     *((f"CPU / {name}", small.cpu_seconds / peer.cpu_seconds, most) for name, peer, most in limits),
+    ("CPU / a bare SDK loop", small.cpu_seconds / bare.cpu_seconds, 1.5),
     ("MB at 1,000 tests", small.megabytes, 150),
     ("time at 10,000 / at 1,000", large.seconds / small.seconds, 11),
     ("MB at 10,000 tests", large.megabytes, 300),

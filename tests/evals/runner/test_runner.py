@@ -172,7 +172,7 @@ def test_a_token_budget_stops_the_run_and_that_is_no_pass(several, server):
 
 
 def test_a_token_budget_that_cannot_be_counted_stops_the_run(several, server):
-    server.answer = lambda _: Reply(raw=b'{"choices": [{"message": {"content": "Hello"}}]}')
+    server.answer = lambda _: Reply("Hello", edit=lambda body: body.pop("usage"))
     result = run(several, "--token-budget", "200", "--concurrency", "1")
     assert (result.code, len(server.requests)) == (2, 1)
     assert "openai/m reports no token counts" in result.out
