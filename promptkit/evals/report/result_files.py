@@ -154,11 +154,9 @@ def junit_xml(run: Run) -> bytes:
             suite, "testcase", classname=trial.category, name=name, file=trial.test, time=time
         )
         if trial.outcome != "passed":
-            reasons = [f"{f.type}: {f.message}" for f in trial.findings if f.decisive]
-            reasons = [trial.error] if trial.error else reasons
             tag = "failure" if trial.outcome == "failed" else "error"
-            details = "\n".join([*reasons, f"promptkit eval show {trial.id}"])
-            add_element(case, tag, message=reasons[0]).text = _text(details)
+            details = "\n".join([*trial.reasons, f"promptkit eval show {trial.id}"])
+            add_element(case, tag, message=trial.reasons[0]).text = _text(details)
     if run.stopped:
         add_element(
             add_element(suite, "testcase", classname="run", name="complete"),

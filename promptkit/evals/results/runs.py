@@ -8,9 +8,12 @@ from typing import Literal
 import attrs
 
 from promptkit.cases.case import Case
+from promptkit.errors import plural
 from promptkit.evals.scoring import Finding, Score, context_reads
 from promptkit.evals.transcript import ModelCall, Transcript
 from promptkit.tools import TASK
+
+_MOST_SHOWN = 50
 
 
 @attrs.frozen(kw_only=True)
@@ -63,8 +66,18 @@ class Trial:
         """What this run paid for, and so what counts against a token budget."""
         return self.grader_tokens + (0 if self.reused else self.tokens)
 
+    @property
+    def reasons(self) -> list[str]:
+        """Why it did not pass: its error, or the findings that failed it."""
+        findings = [f"{f.type}: {f.message}" for f in self.findings if f.decisive]
+        return [self.error] if self.error else findings
 
-@attrs.frozen(kw_only=True)
+    def __str__(self) -> str:
+        lines = [f"{self.test}: {self.outcome} (promptkit eval show {self.id})", *self.reasons]
+        return "\n  ".join(lines)
+
+
+@attrs.frozen(kw_only=True, repr=False)
 class Run:
     """The trials of one prompt. Every count is of trials, so a repeated test counts each time."""
 
@@ -92,7 +105,7 @@ class Run:
     stopped: str | None = "it did not finish"
     """Why some of the planned trials were not run."""
     duration_ms: int = 0
-    trials: tuple[Trial, ...] = attrs.field(default=(), repr=False)
+    trials: tuple[Trial, ...] = ()
 
     @property
     def passed(self) -> int:
@@ -125,6 +138,21 @@ class Run:
     def not_applied(self) -> dict[str, str]:
         """The settings that had no effect on some trial, and why."""
         return {key: why for trial in self.trials for key, why in trial.not_applied.items()}
+
+    @property
+    def headline(self) -> str:
+        model = self.model + " (scripted)" * self.scripted
+        counts = f"{self.passed:,} of {plural(self.planned, 'trial')} passed"
+        return f"{self.prompt} on {model}: {counts}" + f"; {self.stopped}" * bool(self.stopped)
+
+    def __str__(self) -> str:
+        """The headline, and each trial that did not pass with its reasons."""
+        troubled = [str(trial) for trial in self.trials if trial.outcome != "passed"]
+        more = [f"... and {len(troubled) - _MOST_SHOWN:,} more"] * (len(troubled) > _MOST_SHOWN)
+        return "\n".join([self.headline, *troubled[:_MOST_SHOWN], *more])
+
+    # pytest shows the message of `assert run.ok, run` by its repr.
+    __repr__ = __str__
 
     def by_test(self) -> dict[str, list[Trial]]:
         groups: dict[str, list[Trial]] = {}

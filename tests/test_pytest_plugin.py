@@ -1,0 +1,55 @@
+"""`pytest --promptkit`, in a real pytest."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+from evals.running import add_tests
+
+OWN_TEST = {"test_own.py": "def test_own():\n    pass\n"}
+WRONG = {"prompt": "Sum?", "answer": {"number": 42}}
+
+
+def outcomes(project, *options):
+    """The failure text of each item by name, which is None for one that passed."""
+    result = project.python("-m", "pytest", "--junitxml=report.xml", *options)
+    items = ElementTree.parse(project / "report.xml").iter("testcase")
+    return {item.get("name"): item.findtext("failure") for item in items}, result.out
+
+
+@pytest.fixture
+def tests(project, server):
+    return add_tests(project.write(OWN_TEST), greets={}, sums=WRONG, other={"prompt": "Hey"})
+
+
+def test_the_pin_check_and_each_test_are_items_of_one_run(tests, server):
+    tests.append("fragments/core.md", "Drift.")
+    found, out = outcomes(tests, "--promptkit", "--promptkit-model=openai/m", "-k", "not other")
+    assert found.keys() == {"test_own", "pins", "greets.yaml", "sums.yaml"}
+    assert (found["test_own"], found["greets.yaml"]) == (None, None)
+    assert "promptkit pin update" in found["pins"]
+    assert "wrong-answer: the answer 'Hello" in found["sums.yaml"]
+    assert (len(server.requests), len(tests.ok("eval", "report", "--json").json["runs"])) == (2, 1)
+    assert "builder on openai/m: 1 of 2 trials passed" in out
+
+
+def test_evals_that_cannot_start_fail_and_stop_no_other_test(tests):
+    found, _ = outcomes(tests, "--promptkit")
+    assert (found["test_own"], found["pins"]) == (None, None)
+    assert "no model to run builder on" in found["plan"]
+
+
+def test_without_the_flag_nothing_of_promptkit_is_loaded(tests):
+    check = "import sys\ndef test_own():\n    assert 'pytest_promptkit' in sys.modules\n"
+    tests.write({"test_own.py": check + "    assert 'promptkit' not in sys.modules\n"})
+    assert outcomes(tests)[0] == {"test_own": None}
+
+
+def test_an_assertion_on_a_run_prints_every_finding(tests):
+    add_tests(tests, **{f"t{n}": WRONG | {"answer": f"Answer {n}"} for n in range(5)})
+    body = "run = promptkit.evals.run(model='openai/m')\n    assert run.ok, run\n"
+    found, out = outcomes(
+        tests.write({"test_own.py": f"import promptkit\ndef test_own():\n    {body}"})
+    )
+    assert "2 of 8 trials passed" in found["test_own"]
+    assert all(f"is not 'Answer {n}'" in out for n in range(5))
