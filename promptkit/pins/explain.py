@@ -56,9 +56,9 @@ class Cause:
 
 
 def explain(
-    root: Path | None, moved: Sequence[Prompt], pins: Mapping[str, Pin]
+    root: Path | None, moved: Sequence[Prompt], pins: Mapping[str, Pin], past: Found | None = None
 ) -> tuple[Cause, ...]:
-    """Each edit behind these prompts' drift, once, with what git can add to it."""
+    """Each edit behind these prompts' drift, once, with what `past`, or else git, can add to it."""
     reach: dict[PartChange, list[str]] = {}
     parts: dict[str, Part] = {}
     aspects = {p.name: pins[p.name].differences(Pin.of(p)) for p in moved}
@@ -69,7 +69,7 @@ def explain(
             parts.update((part.name, part) for part in prompt.parts)
             for change in _paired(compare_parts(pins[prompt.name].parts, Pin.of(prompt).parts)):
                 reach.setdefault(change, []).append(prompt.name)
-    past = search_history(
+    past = past or search_history(
         root,
         parts={c.old.sha256: c.old.name for c in reach if c.kind in ("changed", "added") and c.old},
         settings={pins[prompt.name].identity.settings_sha256: prompt.name for prompt in resettled},
@@ -82,6 +82,16 @@ def explain(
         *_causes("optional", "Optional packs changed", moved, pins, compare_optional),
         *_causes("selection", "Selection changed", moved, pins, compare_selection),
     )
+
+
+def explain_between(old: Prompt, new: Prompt) -> tuple[Cause, ...]:
+    """Each edit that leads from one version of a prompt to another."""
+    past = Found(
+        texts={part.sha256: part.text for part in old.parts},
+        settings={old.settings_sha256: old.settings},
+        tools={old._tools.sha256: old._tools} if old._tools.sha256 else {},
+    )
+    return explain(None, [new], {new.name: Pin.of(old)}, past)
 
 
 def _paired(changes: list[PartChange]) -> list[PartChange]:

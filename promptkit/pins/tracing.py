@@ -76,7 +76,8 @@ def _matched(identity: Identity, prefix: str) -> bool:
 class History:
     """What each commit that changed the lockfile pinned, and what the working tree pins."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, most: int = -1) -> None:
+        """With `most`, only so many of the latest commits are read."""
         self._root = root
         self._commits: dict[str, Commit] = {}
         self._parents: dict[str, list[str]] = {}
@@ -85,7 +86,7 @@ class History:
         self._unreadable = 0
         self._note(None, open_project(root).tree.read(LOCKFILE))
         if work_tree(root):
-            self._read_log()
+            self._read_log(most)
             for commit, data in file_versions(root, LOCKFILE, self._commits):
                 self._note(commit, data)
 
@@ -114,11 +115,22 @@ class History:
             and fits(prompt.text)
         )
 
-    def _read_log(self) -> None:
+    def version_of(
+        self, prompt: str, fits: Callable[[Identity], bool]
+    ) -> tuple[Prompt | None, tuple[Commit, ...]]:
+        """The version whose hashes fit, if it can be assembled, and the commits that pinned it."""
+        for version in self.versions:
+            if version.prompt == prompt and fits(version.identity):
+                sighting = self.sighting(version, (), version.identity, version.identity.sha256)
+                return self._assemble(version), sighting.pinned_by
+        return None, ()
+
+    def _read_log(self, most: int) -> None:
         head = git(self._root, "rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1)).split()
         log = git(
             self._root,
             *("rev-list", "--full-history", "--simplify-merges", "--parents", "--date-order"),
+            f"--max-count={most}",
             *("--format=%cs %s", "--branches", "--tags", "--remotes", *head, "--", LOCKFILE),
         )
         for ids, date, subject in re.findall(r"(?m)^commit (.*)\n(\S*) (.*)$", log):
@@ -182,6 +194,8 @@ class History:
                 self._commits[commit]
                 for commit, parents in self._parents.items()
                 if commit in holders and holders.isdisjoint(parents)
+                # A parent that was not read may have the pin too.
+                if all(parent in self._parents for parent in parents)
             ),
             replaced_by=tuple(
                 self._commits[commit]

@@ -91,6 +91,9 @@ class Run:
     model_family: str | None
     prompt_sha256: str
     settings_sha256: str
+    tools_sha256: str | None = None
+    fingerprint: str | None = None
+    """The prompt's. None for an import, and for a run that release 0.1.0 stored."""
     pinned: bool
     git_commit: str | None
     model: str
@@ -99,6 +102,8 @@ class Run:
     """Whether any reply came from a script. Such results say nothing about a model."""
     harness: str
     suite: str | None
+    whole_suite: bool = False
+    """Whether it had all of the suite's tests, or without a suite, all of the project's."""
     planned: int
     left_out: int
     """Tests that are for another profile."""

@@ -126,6 +126,7 @@ class Plan:
     arms: tuple[Arm, ...]
     cases: tuple[Case, ...]
     suite: str | None
+    whole_suite: bool
     workspace: Workspace
     harness: str
     trials: tuple[PlannedTrial, ...]
@@ -191,6 +192,7 @@ def make_plan(
         arms=tuple(arms),
         cases=cases,
         suite=selection.suite,
+        whole_suite=only is None and not any(map(options.get, ("tests", "pattern", "tags"))),
         workspace=workspace,
         harness=harness,
         trials=tuple(jobs.interleaved(cases)),
