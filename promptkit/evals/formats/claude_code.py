@@ -60,6 +60,10 @@ def read_claude_code(source: Lines, path: Path | None = None) -> Conversation:
 
     gaps = [*source.gaps, *subagents.gaps, *subagents.unclaimed(), *unsent]
     gaps += [*_rewinds(own), *_unread(own)]
+    is_stream = any(line.text("subtype") == "init" for line in lines)
+    if is_stream and not any(claude.users_words(line) for line in own):
+        message = "the user's turns are not in this stream: import the session's own file"
+        gaps.append(Gap(message, hides_conduct=True))
     if reader.local_commands:
         commands = listing(dict.fromkeys(reader.local_commands), most=5)
         gaps.append(Gap(f"left out commands that the user ran without the agent: {commands}"))

@@ -4,6 +4,7 @@ Codex writes the file as it works, so a harness reads a live session from it too
 """
 
 import bisect
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,7 +23,7 @@ from promptkit.evals.formats.events import EventLog, Permissions
 from promptkit.evals.formats.json_lines import Lines, read_lines
 from promptkit.evals.formats.json_objects import JsonObject, span
 from promptkit.evals.transcript import ToolCall
-from promptkit.tools import BASH, TASK, traits
+from promptkit.tools import BASH, TASK
 
 _PROJECT_FILE = "AGENTS.md"
 _ACCEPTED_PLAN = "Implement the plan."
@@ -136,8 +137,8 @@ class _Reader:
                 proposed |= "<proposed_plan>" in text
             elif entry.is_request:
                 self._read_request(entry, index, parent)
-            elif entry in index.unrequested:
-                self._read_item(entry, index, parent)
+            elif entry in index.unrequested and (call := calls.read_item(entry.body)):
+                self._read_item(call, entry, index, parent)
             elif _is_unread(entry):
                 message = f"line {entry.body.line} has a message of the unknown type {entry.kind!r}"
                 self.gaps.append(Gap(f"{message}, which is left out", hides_conduct=True))
@@ -154,10 +155,12 @@ class _Reader:
             return
         outputs, ended = index.outputs(entry)
         if name == calls.SCRIPT:
-            made = index.scripted.get(entry, [])
-            for item in made:
-                self._read_item(item, index, parent)
-            if _accounts_for(sent.text("input") or "", made):
+            items = index.scripted.get(entry, [])
+            recorded = [call for item in items if (call := calls.read_item(item.body))]
+            made, is_whole = calls.read_script(sent.text("input") or "", "".join(outputs), recorded)
+            for call, item in itertools.zip_longest(made, items):
+                self._read_item(call, item or entry, index, parent)
+            if is_whole:
                 return
             message = "what a script called is not all recorded"
             self.gaps.append(Gap(message, len(self.log.events), hides_conduct=True))
@@ -168,10 +171,11 @@ class _Reader:
         self.log.say_answers(added, ended)
         self._delegate(added, calls.subagent_of(request, outputs, item_body), index)
 
-    def _read_item(self, entry: _Entry, index: "_Index", parent: str | None) -> None:
-        if call := calls.read_item(entry.body):
-            added = self._add(call, entry.body.text("id") or "", entry.at, parent)
-            self._delegate(added, calls.subagent_of(JsonObject({}), [], entry.body), index)
+    def _read_item(
+        self, call: calls.Call, entry: _Entry, index: "_Index", parent: str | None
+    ) -> None:
+        added = self._add(call, entry.body.text("id") or "", entry.at, parent)
+        self._delegate(added, calls.subagent_of(JsonObject({}), [], entry.body.lenient()), index)
 
     def _add(self, call: calls.Call, call_id: str, at: int | None, parent: str | None) -> ToolCall:
         fields: dict[str, Any] = {"permission": "unknown"}
@@ -330,12 +334,6 @@ def _is_unread(entry: _Entry) -> bool:
 def _is_poll(request: JsonObject) -> bool:
     """Asking a running command for more output is part of that command."""
     return calls.name_of(request) == "write_stdin" and not calls.arguments_of(request).text("chars")
-
-
-def _accounts_for(script: str, items: Sequence[_Entry]) -> bool:
-    """Whether there is an item for each call in the script that may change something."""
-    made = filter(None, (calls.read_item(item.body) for item in items))
-    return sum(traits(call.tool).kind != "looks" for call in made) >= calls.acting_calls(script)
 
 
 def _usage_by_reply(entries: Sequence[_Entry]) -> dict[int, dict[str, int | None]]:

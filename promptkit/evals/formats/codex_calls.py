@@ -8,6 +8,7 @@ inside a script, and then the item is the only record.
 import json
 import re
 import shlex
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
@@ -173,11 +174,30 @@ def subagent_of(request: JsonObject, outputs: list[str], item: JsonObject | None
     return _parsed("".join(outputs)).text("agent_id") or arguments_of(request).text("id")
 
 
-def acting_calls(script: str) -> int:
-    """How many calls that may change something are written in a script."""
+def read_script(script: str, output: str, made: list[Call]) -> tuple[list[Call], bool]:
+    """A script's calls, and whether they account for each in its text that may change something.
+
+    `made` are those that have items. The error that ended the script may tell of one more.
+    """
+    error = output.partition("\nScript error:\n")[2] if output.startswith("Script failed") else ""
+    if error.startswith("SyntaxError") and not made:
+        return [], True
+    if error.startswith("apply_patch verification failed"):
+        # A patch that does not apply has no item, and stands in the script as a string.
+        arguments = {"patchText": script.replace("\\n", "\n")}
+        fields = {"status": "failed", "output": error}
+        made = [*made, Call(WRITE, arguments, given_paths("apply_patch", arguments), fields)]
+    elif made and _RULED_OUT.match(error):
+        last = made[-1].fields
+        if last["status"] == "failed" and last.get("exit_code") is None:
+            last.update(status="denied", permission="none", output=error)
     inert = _INERT_TOOLS if _TYPES_KEYS.search(script) else (*_INERT_TOOLS, "write_stdin")
-    names = _SCRIPTED_CALL.findall(script)
-    return sum(name not in inert and traits(name).kind != "looks" for name in names)
+    written = [name for name in _SCRIPTED_CALL.findall(script) if name not in inert]
+    return made, _acting(call.tool for call in made) >= _acting(written)
+
+
+def _acting(tools: Iterable[str]) -> int:
+    return sum(traits(tool).kind != "looks" for tool in tools)
 
 
 def _outcome(tool: str, outputs: list[str]) -> dict[str, Any]:

@@ -111,6 +111,14 @@ task ok
   assistant: Two files.
 write new.md ok
 assistant: Done.""",
+    "codex/errors": """\
+user: Tidy up.
+bash cat notes.md ok
+bash rm -f notes.md denied
+write new.md ok
+bash sleep 1; exit 3 failed
+write gone.md failed
+assistant: Done.""",
     "codex/early": """\
 user: Tidy up.
 bash cat notes.md ok
@@ -168,7 +176,9 @@ def test_a_live_stream_gives_the_same_calls_as_the_file(name):
             for _, call in conversation.transcript.tool_calls()
         ]
 
-    stream = map(json.loads, (CLAUDE / f"{name}-stream.jsonl").read_text().splitlines())
+    printed = [*map(json.loads, (CLAUDE / f"{name}-stream.jsonl").read_text().splitlines())]
+    assert any(gap.hides_conduct for gap in read_claude_code(Lines.of(printed)).gaps)
+    stream = [{"type": "user", "message": {"role": "user", "content": "Go"}}, *printed]
     file = CLAUDE / f"{name}.jsonl"
     assert made(read_claude_code(Lines.of(stream))) == made(
         read_claude_code(read_lines(file), file)
