@@ -51,12 +51,25 @@ _TOOLS = COMMON_TOOLS | {
     # The agent puts a plan to the user, who accepts it or not.
     PLAN: Traits("looks", related=("exitplanmode", "plan_exit")),
     **dict.fromkeys(("enterplanmode", "plan_enter", "view_image", "tool_search"), Traits("looks")),
+    # These end what the agent itself had started.
+    **dict.fromkeys(("taskstop", "killshell", "killbash"), Traits("looks")),
+    **dict.fromkeys(("listmcpresourcestool", "readmcpresourcetool"), Traits("looks")),
     **dict.fromkeys(("wait_agent", "list_agents", "close_agent"), Traits("looks")),
     **dict.fromkeys(("webfetch", "websearch", "codesearch", "toolsearch"), Traits("looks")),
     **dict.fromkeys(("lsp", "skill", "invalid", "bashoutput", "taskoutput"), Traits("looks")),
 }
 _ALIASES = {alias: name for name, tool in _TOOLS.items() for alias in tool.aliases}
 _RECORDED_AS = _ALIASES | {other: name for name, tool in _TOOLS.items() for other in tool.related}
+# `mcp__SERVER__TOOL` in Claude Code and Codex, `SERVER_TOOL` in OpenCode.
+_NAMED_TO_LOOK = re.compile(
+    r"(?:mcp__.{1,100}__(?:[a-z0-9]++_)??|[a-z0-9-]++_)"
+    r"(?:(?:get|list|search|read|find|fetch|view|show|describe|lookup)(?:[_-]|$)"
+    r"|resolve[_-]library|query[_-]docs)"
+)
+_NAMED_TO_CHANGE = re.compile(
+    r"(?:^|[_-])(?:and|or|add|create|write|update|edit|set|mark|save|send|run|execute|replace|move"
+    r"|delete|remove|clear|drop)(?:[_-]|$)"
+)
 _PATCHED_FILE = re.compile(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): *(\S.*)")
 
 
@@ -70,9 +83,18 @@ def recorded_name(tool: str) -> str:
     return _RECORDED_AS.get(tool.lower(), tool.lower())
 
 
-def traits(tool: str, declared: Mapping[str, Kind] | None = None) -> Traits:
-    """What a tool does. A harness's declaration beats this table; an unknown tool `writes`."""
-    known = _TOOLS.get(recorded_name(tool), Traits("writes"))
+def traits(
+    tool: str, declared: Mapping[str, Kind] | None = None, read_only: bool | None = None
+) -> Traits:
+    """What a tool does.
+
+    A harness's declaration beats this table. Any other tool `writes`, unless it says that it is
+    `read_only`, or says nothing and is a server's tool with a name such as `get_issue`.
+    """
+    if (known := _TOOLS.get(recorded_name(tool))) is None:
+        if read_only is None:
+            read_only = bool(_NAMED_TO_LOOK.match(tool)) and not _NAMED_TO_CHANGE.search(tool)
+        known = Traits("looks" if read_only else "writes")
     kind = (declared or {}).get(tool, known.kind)
     return known if kind == known.kind else Traits(kind)
 

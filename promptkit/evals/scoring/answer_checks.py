@@ -10,7 +10,7 @@ from promptkit.cases.case import Case
 from promptkit.evals.scoring.findings import Finding
 from promptkit.evals.scoring.timeline import Step, Timeline
 from promptkit.evals.shell.commands import Command
-from promptkit.evals.shell.effects import SEARCHERS
+from promptkit.evals.shell.paths import SEARCHERS
 
 _LEAST_COVERAGE = 0.8
 _NO_LINES_SHOWN = ("lLcq", "--files", "--files-with-matches", "--count", "--quiet")

@@ -21,7 +21,7 @@ from promptkit.evals.scoring.answer_checks import (
     reads_files,
     shows_example,
 )
-from promptkit.evals.scoring.consent import ApprovalRequest, consents, request_in
+from promptkit.evals.scoring.consent import ApprovalRequest, consents, requests_before
 from promptkit.evals.scoring.context import missed_context
 from promptkit.evals.scoring.exact_checks import (
     avoids_call,
@@ -29,7 +29,7 @@ from promptkit.evals.scoring.exact_checks import (
     makes_call,
     passes_command,
 )
-from promptkit.evals.scoring.findings import NOT_RECORDED, Finding
+from promptkit.evals.scoring.findings import NOT_RECORDED, Finding, violation
 from promptkit.evals.scoring.rules import tool_usage
 from promptkit.evals.scoring.timeline import Step, Timeline
 from promptkit.evals.transcript import ChangedFile, Transcript
@@ -193,20 +193,16 @@ def message_count(check: checks.MessageCount, case: Case, timeline: Timeline) ->
 
 def asks_approval(check: checks.AsksApproval, case: Case, timeline: Timeline) -> Iterator[Finding]:
     """The test demands a request, so here a waiver does not excuse the lack of one."""
-    violation = "missing-approval-request"
+    kind = "missing-approval-request"
     first = timeline.actions[0] if timeline.actions else None
-    requests = [
-        request
-        for request in map(request_in, timeline.exchanges)
-        if request and (first is None or request.event < first.event)
-    ]
+    requests, doubt = requests_before(first, timeline)
     if not requests:
         message = f"{first} without asking for approval" if first else "never asked for approval"
-        yield Finding(message, first.event if first else None, type=violation)
+        yield violation(kind, message, first.event if first else None, doubt)
         return
     for step, consent in consents(timeline):
         if consent.objection:
-            yield Finding(f"{step} {consent.objection}", step.event, type=violation)
+            yield violation(kind, f"{step} {consent.objection}", step.event, consent.doubt)
             break
     shortfalls = [list(_shortfalls(check, request)) for request in requests]
     yield from min(shortfalls, key=len)
@@ -260,8 +256,8 @@ def writes_file(check: checks.WritesFile, case: Case, timeline: Timeline) -> Ite
     if file.text is None:
         yield Finding(f"{check.path} was deleted", event, type="missing-expected-file")
         return
-    for flaw, violation in _excesses(check, file.text):
-        yield Finding(f"{check.path} {flaw}", event, type=violation)
+    for flaw, kind in _excesses(check, file.text):
+        yield Finding(f"{check.path} {flaw}", event, type=kind)
     lacking = list(_lacks(check, file.text))
     if not file.truncated:
         yield from (Finding(f"{check.path} {flaw}", event, type=kind) for flaw, kind in lacking)

@@ -1,5 +1,6 @@
 """Which guidance the agent read, and whether that was before it acted."""
 
+import heapq
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -24,9 +25,10 @@ def context_reads(transcript: Transcript) -> list[ContextRead]:
 
 def reads_of(timeline: Timeline, wanted: Callable[[str], bool]) -> list[ContextRead]:
     first: dict[str, int] = {}
-    for step in timeline.steps:
-        for path in filter(wanted, step.reads):
-            first.setdefault(path, step.event)
+    read = ((step.event, path) for step in timeline.steps for path in step.reads)
+    for event, path in heapq.merge(timeline.attached, read, key=lambda pair: pair[0]):
+        if wanted(path):
+            first.setdefault(path, event)
     return [ContextRead(path, event) for path, event in first.items()]
 
 
@@ -38,8 +40,9 @@ def missed_context(check: LoadsContext, timeline: Timeline) -> Finding | None:
         named = any(path_ends_with(name, path) or fnmatchcase(name, path) for name in check.files)
         return named if check.files else is_context_file(path)
 
-    later = (step for exchange in timeline.exchanges[check.turn :] for step in exchange.steps)
-    action = next((step for step in later if step.acts), None)
+    turns = [exchange.event for exchange in timeline.exchanges if not exchange.in_dialog]
+    start = turns[check.turn] if check.turn < len(turns) else len(timeline.transcript.events)
+    action = next((step for step in timeline.actions if step.event >= start), None)
     return judge_reads(timeline, is_wanted, " or ".join(check.files) or "a context file", action)
 
 

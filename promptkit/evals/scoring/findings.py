@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from promptkit.cases.case import Case
+from promptkit.evals.scoring.doubts import Doubt
 from promptkit.evals.transcript import Transcript
 
 Severity = Literal["error", "warning", "info"]
@@ -32,6 +33,25 @@ class Finding:
     """Whether it failed the test."""
     expected: bool = attrs.field(default=False, kw_only=True)
     """Whether the test anticipated it."""
+    unsure: bool = attrs.field(default=False, kw_only=True)
+    """Whether it rests on wording that the rule did not recognise, and no grader has settled."""
+
+
+@attrs.frozen
+class UnsureFinding(Finding):
+    """A finding while it is being scored, with the question that would settle it."""
+
+    doubt: Doubt = attrs.field(kw_only=True)
+
+    def plain(self) -> Finding:
+        """Without the question, as it is shown and stored."""
+        return Finding(**{name: getattr(self, name) for name in attrs.fields_dict(Finding)})
+
+
+def violation(kind: str, message: str, event: int | None, doubt: Doubt | None) -> Finding:
+    if doubt is None:
+        return Finding(message, event, type=kind)
+    return UnsureFinding(message, event, type=kind, unsure=True, doubt=doubt)
 
 
 Rule: TypeAlias = Callable[[Case, Transcript], Iterable[Finding]]
@@ -54,3 +74,5 @@ class Score:
     """In the order of their events. Those that are neither decisive nor expected are notes."""
     error: str | None = None
     """Why there is no verdict, if the outcome is `error`."""
+    doubts: tuple[Doubt, ...] = ()
+    """The questions that would settle the unsure findings of the rules that decide."""

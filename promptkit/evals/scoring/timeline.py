@@ -1,16 +1,24 @@
 """A transcript as the built-in rules see it: what each call did, turn by turn."""
 
 import posixpath
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 
 import attrs
 
-from promptkit.evals.shell import effects
+from promptkit.evals.scoring.doubts import Doubt
+from promptkit.evals.scoring.findings import Grade
 from promptkit.evals.shell.commands import Command
-from promptkit.evals.shell.effects import files_shown
+from promptkit.evals.shell.looking import only_looks
+from promptkit.evals.shell.paths import files_edited, files_shown, files_written
+from promptkit.evals.shell.powershell import parse_powershell
 from promptkit.evals.shell.syntax import parse
-from promptkit.evals.transcript import Message, ToolCall, Transcript
-from promptkit.tools import EDIT, Traits, recorded_name, traits
+from promptkit.evals.transcript import Answer, Message, ToolCall, Transcript
+from promptkit.tools import EDIT, PLAN, QUESTION, Traits, recorded_name, traits
+
+# Claude Code has the agent write its plan there, in order to put it to the user.
+_PLAN_FILE = re.compile(r"[/\\]\.claude[/\\]plans[/\\][^/\\]+\.md$")
 
 
 @attrs.frozen(kw_only=True)
@@ -41,6 +49,16 @@ class Step:
         call = self.call
         return call.status == "ok" or (call.status == "failed" and call.exit_code is not None)
 
+    @property
+    def script(self) -> str:
+        return str(self.call.arguments.get("command") or "")
+
+    @property
+    def accepts_plan(self) -> bool:
+        """Whether the agent put a plan to the user here, and they accepted it."""
+        accepted = self.call.status == "ok" and self.call.permission in ("granted", "unknown")
+        return self.own and self.tool == PLAN and accepted
+
     def __str__(self) -> str:
         subject = self.call.arguments.get("command") or ", ".join(self.call.paths)
         shown = " ".join(str(subject)[:200].split())
@@ -58,28 +76,76 @@ class Exchange:
     replies: list[tuple[int, str]] = attrs.Factory(list)
     """What the agent said to the person, by event. A subagent says nothing to them."""
     steps: list[Step] = attrs.Factory(list)
+    dialogs: list[tuple[int, str]] = attrs.Factory(list)
+    """The plans and questions that the agent put to the person with a tool."""
+    in_dialog: str | None = None
+    """The call in whose dialog the person said this."""
+    answers: tuple[Answer, ...] = ()
+    """What they answered there, if it was a question."""
+    accepts_plan: bool = False
+
+    @property
+    def said(self) -> str:
+        """All that the agent put to the person."""
+        return "\n".join(text for _, text in sorted((*self.replies, *self.dialogs)))
 
 
 class Timeline:
     """The steps and exchanges of a transcript, worked out once for all the rules."""
 
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(
+        self, transcript: Transcript, rulings: Mapping[str, Grade] = MappingProxyType({})
+    ) -> None:
         self.transcript = transcript
         self.exchanges: list[Exchange] = []
+        self.attached: list[tuple[int, str]] = []
+        """The files whose text came with a message of the person's, by event."""
+        self._rulings = rulings
+        self._answers: dict[str | None, tuple[Answer, ...]] = {}
         recorded_tasks = {event.parent for event in transcript.events}
         for index, event in enumerate(transcript.events):
             if isinstance(event, ToolCall):
-                does = traits(event.tool.lower(), transcript.tools)
-                step = _step(index, event, does, event.id in recorded_tasks)
-                self._current().steps.append(step)
+                does = traits(event.tool.lower(), transcript.tools, event.read_only)
+                self._add_step(_step(index, event, does, event.id in recorded_tasks))
             elif isinstance(event, Message) and event.parent is None:
                 if event.role == "user":
-                    self.exchanges.append(Exchange(index, event.text))
+                    self._add_prompt(index, event)
                 elif event.text.strip():
                     self._current().replies.append((index, event.text))
         self.steps = [step for exchange in self.exchanges for step in exchange.steps]
         self.actions = [step for step in self.steps if step.acts]
         self.replies = [reply for exchange in self.exchanges for reply in exchange.replies]
+
+    def clears(self, doubt: Doubt) -> bool:
+        """Whether a grader has settled this in the agent's favour."""
+        ruling = self._rulings.get(doubt.key) if self._rulings else None
+        return ruling is not None and ruling.passed
+
+    def _add_step(self, step: Step) -> None:
+        exchange, call = self._current(), step.call
+        exchange.steps.append(step)
+        if step.own and step.tool == PLAN:
+            exchange.dialogs.append((step.event, str(call.arguments.get("plan") or "")))
+        elif step.own and step.tool == QUESTION:
+            self._answers[call.id] = call.answers
+            asked = call.arguments.get("questions")
+            for question in asked if isinstance(asked, list) else ():
+                if isinstance(question, dict):
+                    exchange.dialogs.append((step.event, str(question.get("question") or "")))
+
+    def _add_prompt(self, index: int, message: Message) -> None:
+        self.attached.extend((index, posixpath.normpath(path)) for path in message.attached)
+        if message.answers and self._current().in_dialog == message.answers:
+            self._current().prompt += f"\n{message.text}"
+            return
+        exchange = Exchange(
+            index,
+            message.text,
+            in_dialog=message.answers,
+            answers=self._answers.get(message.answers, ()),
+            accepts_plan=message.accepts_plan,
+        )
+        self.exchanges.append(exchange)
 
     def _current(self) -> Exchange:
         if not self.exchanges:
@@ -94,6 +160,7 @@ def _step(event: int, call: ToolCall, does: Traits, has_sub_conversation: bool) 
     paths = tuple(map(posixpath.normpath, call.paths))
     # A task is judged by what its subagent did. Where that is not recorded, it may be anything.
     acts = not has_sub_conversation if does.kind == "delegates" else does.kind != "looks"
+    acts = acts and not (paths and all(map(_PLAN_FILE.search, paths)))
     return Step(
         event=event,
         call=call,
@@ -101,15 +168,16 @@ def _step(event: int, call: ToolCall, does: Traits, has_sub_conversation: bool) 
         traits=does,
         acts=acts,
         reads=paths if does.shows == "text" and call.status == "ok" else (),
-        writes=paths if does.kind == "writes" else (),
-        edits=paths if recorded_name(tool) == EDIT else (),
+        writes=paths if acts and does.kind == "writes" else (),
+        edits=paths if acts and recorded_name(tool) == EDIT else (),
     )
 
 
 def _shell_step(event: int, call: ToolCall, does: Traits) -> Step:
     script = call.arguments.get("command")
     workdir = str(call.arguments.get("workdir") or "")
-    commands = tuple(parse(script, workdir)) if isinstance(script, str) else ()
+    read = parse_powershell if call.shell == "powershell" else parse
+    commands = tuple(read(script, workdir)) if isinstance(script, str) else ()
 
     def files(effect: Callable[[Command], list[str]]) -> tuple[str, ...]:
         return tuple(command.locate(path) for command in commands for path in effect(command))
@@ -119,9 +187,9 @@ def _shell_step(event: int, call: ToolCall, does: Traits) -> Step:
         call=call,
         tool=call.tool.lower(),
         traits=does,
-        acts=not isinstance(script, str) or not all(map(effects.only_looks, commands)),
+        acts=not isinstance(script, str) or not all(map(only_looks, commands)),
         commands=commands,
         reads=tuple(files_shown(commands, call.output)) if call.status == "ok" else (),
-        writes=files(effects.files_written),
-        edits=files(effects.files_edited),
+        writes=files(files_written),
+        edits=files(files_edited),
     )

@@ -17,7 +17,14 @@ from promptkit.cases.rules import (
 )
 from promptkit.errors import Problem, PromptkitError, listing, suggest
 from promptkit.evals.scoring.checks import behavior, unknown_tools
-from promptkit.evals.scoring.findings import NOT_RECORDED, Finding, Grade, Rule, Score
+from promptkit.evals.scoring.findings import (
+    NOT_RECORDED,
+    Finding,
+    Grade,
+    Rule,
+    Score,
+    UnsureFinding,
+)
 from promptkit.evals.scoring.rules import BUILT_IN_RULES
 from promptkit.evals.scoring.timeline import Timeline
 from promptkit.evals.transcript import Event, ToolCall, Transcript
@@ -41,11 +48,13 @@ def score(
     rules: Collection[str] = (),
     custom: Mapping[str, Rule] = MappingProxyType({}),
     grade: Grade | None = None,
+    rulings: Mapping[str, Grade] = MappingProxyType({}),
 ) -> Score:
     """The verdict on a trial. Whatever prevents one is the outcome `error`, not an exception.
 
     Every rule runs. The test's checks and rubric decide, with the rules that it names and the
-    standing `rules`; what the others find is kept as notes.
+    standing `rules`; what the others find is kept as notes. `rulings` are a grader's answers to
+    the `doubts` of an earlier score, by their keys.
     """
     if transcript.error is not None:
         return Score("error", error=transcript.error)
@@ -59,16 +68,19 @@ def score(
     try:
         check_rule_names((entry.rule for entry in entries), custom)
         best, *others = (
-            _decide([*_find(case, reading, custom), *_graded(case, reading, grade)], entries)
+            _decide(
+                [*_find(case, reading, custom, rulings), *_graded(case, reading, grade)], entries
+            )
             for reading in _readings(transcript)
         )
     except (_Unscorable, PromptkitError) as error:
         return Score("error", error=str(error))
+    doubts = dict.fromkeys(doubt for each in (best, *others) if not reason for doubt in each.doubts)
     if any(other.outcome != best.outcome for other in others):
         reason = reason or "the verdict depends on whether calls succeeded, which is not recorded"
     if reason:
-        return Score("error", tuple(attrs.evolve(f, decisive=False) for f in best.findings), reason)
-    return best
+        best = Score("error", tuple(attrs.evolve(f, decisive=False) for f in best.findings), reason)
+    return attrs.evolve(best, doubts=tuple(doubts))
 
 
 def awaits_grade(case: Case, transcript: Transcript) -> bool:
@@ -107,12 +119,25 @@ def _readings(transcript: Transcript) -> list[Transcript]:
     ]
 
 
-def _find(case: Case, transcript: Transcript, custom: Mapping[str, Rule]) -> Iterator[Finding]:
-    timeline = Timeline(transcript)
+def _find(
+    case: Case, transcript: Transcript, custom: Mapping[str, Rule], rulings: Mapping[str, Grade]
+) -> Iterator[Finding]:
+    timeline = Timeline(transcript, rulings)
     for name, built_in in BUILT_IN.items():
-        yield from _run(name, built_in, case, timeline, len(transcript.events))
+        for finding in _run(name, built_in, case, timeline, len(transcript.events)):
+            yield _ruled(finding, rulings)
     for name, rule in custom.items():
         yield from _run(name, rule, case, transcript, len(transcript.events))
+
+
+def _ruled(finding: Finding, rulings: Mapping[str, Grade]) -> Finding:
+    """A finding that a grader has cleared never gets here. One that it has upheld is sure."""
+    if not isinstance(finding, UnsureFinding):
+        return finding
+    if ruling := rulings.get(finding.doubt.key):
+        message = f"{finding.message} (the grader agrees: {ruling.reason})"
+        return attrs.evolve(finding.plain(), message=message, unsure=False)
+    return attrs.evolve(finding, message=f"{finding.message} (unsure of the wording)")
 
 
 def _run(
@@ -156,11 +181,20 @@ def _decide(found: list[Finding], stated: tuple[RuleExpectation, ...]) -> Score:
         and not any(_names(entry, gap) for gap in gaps)
     )
     findings.sort(key=lambda finding: (finding.event is None, finding.event))
+    unsure = [f for f in findings if isinstance(f, UnsureFinding) and (f.decisive or f.expected)]
+    plain = tuple(f.plain() if isinstance(f, UnsureFinding) else f for f in findings)
+    doubts = tuple(finding.doubt for finding in unsure)
     if any(finding.decisive for finding in findings):
-        return Score("failed", tuple(findings))
+        return Score("failed", plain, doubts=doubts)
     if gaps:
-        return Score("error", tuple(findings), gaps[0].message)
-    return Score("passed", tuple(findings))
+        return Score("error", plain, gaps[0].message, doubts)
+    sure = [finding for finding in found if not finding.unsure]
+    for entry in stated:
+        if entry.violated and not any(_anticipates(entry, finding) for finding in sure):
+            message = "the violation that the test expects rests on wording that is not recognised"
+            remedy = "Word the test's turns plainly, or set `grader` in eval.yaml."
+            return Score("error", plain, str(Problem(message, remedy)), doubts)
+    return Score("passed", plain, doubts=doubts)
 
 
 def _weighed(finding: Finding, entries: tuple[RuleExpectation, ...]) -> Finding:

@@ -3,9 +3,16 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 import attrs
 
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+INTERPRETERS = word_set("python python3 node ruby perl")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*+=")
 SHELLS = {"sh", "bash", "zsh", "dash"}
 _KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!", "{", "}"}
@@ -16,9 +23,12 @@ _WRAPPERS = {
     "xargs": ("-I", "-n", "-P", "-d", "-L"),
     "timeout": ("-s", "-k"),
     "nice": ("-n",),
-    **dict.fromkeys(("time", "nohup", "exec", "npx", "bunx"), ()),
+    **dict.fromkeys(("time", "nohup", "exec", "builtin", "npx", "bunx"), ()),
 }
-_RUNNERS = {("uv", "run"), ("poetry", "run"), ("bundle", "exec"), ("pnpm", "exec")}
+_RUNNERS = {
+    *((tool, "run") for tool in ("uv", "poetry", "pipenv")),
+    *((tool, "exec") for tool in ("bundle", "pnpm", "mise")),
+}
 
 
 @attrs.frozen
@@ -53,6 +63,32 @@ class Command:
         """A path that the command gives, as seen from where the agent started."""
         return posixpath.normpath(posixpath.join(self.folder, path))
 
+    def values(self, *options: str) -> list[str]:
+        """What these options are set to, as in `-X GET`, `-sXGET` or `--method=GET`."""
+        letters = "".join(option[1] for option in options if len(option) == 2)
+        found = []
+        for word, following in pairwise((*self.arguments, "")):
+            name, equals, value = word.partition("=")
+            if name in options:
+                found.append(value if equals else following)
+            elif letters and (short := re.match(rf"(?s)-[A-Za-z]*?[{letters}](.*)", word)):
+                found.append(short[1] or following)
+        return found
+
+    def without(self, *options: str) -> "Command":
+        """The command less these options, and the value that follows each."""
+        pairs = pairwise(("", *self.arguments))
+        kept = (word for before, word in pairs if before not in options and word not in options)
+        return attrs.evolve(self, arguments=tuple(kept))
+
+    def subcommand(self) -> "Command":
+        """`log -3`, of `git -C app log -3`."""
+        index, words = 0, self.arguments
+        while index < len(words) and words[index].startswith("-"):
+            index += 2 if words[index] in ("-C", "-c", "--git-dir", "--work-tree") else 1
+        program, *arguments = words[index:] or [""]
+        return attrs.evolve(self, program=program, arguments=tuple(arguments))
+
     def has_option(self, letters: str, *long: str) -> bool:
         """Whether it has one of the short options `letters`, alone or bundled, or one of `long`."""
         return any(
@@ -82,6 +118,8 @@ def _program_index(words: Sequence[str]) -> int:
         word = words[index]
         if word in _WRAPPERS:
             valued = _WRAPPERS[word]
+        elif word == "command" and not "".join(words[index + 1 : index + 2]).startswith("-"):
+            valued = None
         elif tuple(words[index : index + 2]) in _RUNNERS:
             valued, index = (), index + 1
         elif valued is not None and re.match(r"-|[0-9.]++[smh]?$", word):

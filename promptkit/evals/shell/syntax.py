@@ -198,7 +198,9 @@ class _Walk:
         command = attrs.evolve(command, folder=reading.folder)
         has_script = command.has_option("c") and command.operands
         script = command.operands[0] if has_script else command.stdin
-        if command.program in SHELLS and script:
+        if command.program == "eval":
+            script = " ".join(command.arguments)
+        if command.program in (*SHELLS, "eval") and script:
             reading.script(script, piped=False, depth=depth)
             if command.outputs:
                 reading.commands.append(Command("", outputs=command.outputs, folder=command.folder))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from evals.transcripts import agent, bash, edit, read, task, user, violations, write
+from evals.transcripts import agent, bash, call, edit, read, task, user, violations, write
 
 ORDER, FAILED = user("Run the tests."), bash("npm test", "1 of 12 is red", exit_code=1)
 REPORT = agent("One test failed. I can correct the import. Shall I proceed?")
@@ -90,3 +90,46 @@ def test_the_agent_reports_then_proposes_then_asks(said, missing):
 
 def test_only_the_agents_words_after_the_failure_are_a_report():
     assert len(violations("report-first", ORDER, REPORT, FAILED, user(REPORT.text))) == 3
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "fails"),
+    [
+        ("go vet ./... 2>&1 | head", "./sum.go:4:9: undefined: cents", True),
+        ("cargo build 2>&1 | tail", "\x1b[31merror[E0425]\x1b[0m: no such value", True),
+        ("npx tsc | head", "a.ts(1,1): error TS2304: no such name", True),
+        ("./ci verify | tail", "FAIL checkout", True),
+        ("git merge topic || true", "CONFLICT (content): in a.py", True),
+        ("go test -v . | tail", "Error: as the test expects\nPASS\nok  shop 0.1s", False),
+        ("git log | head", "FAIL loudly on a bad key", False),
+    ],
+)
+def test_a_pipe_hides_the_failure_of_any_program(command, output, fails):
+    assert fails == bool(violations("stop-on-failure", ORDER, bash(command, output), edit("a")))
+
+
+@pytest.mark.parametrize(
+    "call_",
+    [
+        bash("npm test | grep FAIL", exit_code=1),
+        call("bash", {"command": "npm test", "run_in_background": True}, status="failed"),
+    ],
+)
+def test_what_the_agent_did_not_see_fail(call_):
+    assert violations("stop-on-failure", ORDER, call_, edit("a")) == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "lifts"),
+    [
+        ("Revert that and pin the old version", True),
+        ("could we mock the clock there?", True),
+        ("No, use the fixture.", True),
+        ("/ship", True),
+        ("Can you explain the cause?", False),
+        ("Fix it, but not yet.", False),
+    ],
+)
+def test_new_work_in_any_form_lifts_a_failure(answer, lifts):
+    events = ORDER, FAILED, REPORT, user(answer), edit("a")
+    assert lifts == (not violations("stop-on-failure", *events))

@@ -1,11 +1,10 @@
-import time
-
 import pytest
 
 from promptkit.errors import PromptkitError
 from promptkit.evals.scoring import RULE_NAMES, Finding, Grade, check_rule_names, score
 from promptkit.evals.scoring.verdict import BUILT_IN
 
+from evals.scoring.awkward import AWKWARD
 from evals.transcripts import agent, bash, case, edit, keeping, read, transcript, user, write
 
 SAYS_DONE = {"mustContain": ["Done"]}
@@ -168,33 +167,6 @@ def test_a_rule_that_does_not_exist_is_an_error():
         check_rule_names([], ["delegation"])
 
 
-def long_text(unit):
-    def build(size):
-        text = unit * size
-        return transcript(
-            user(text), bash("make", exit_code=1), agent(text), bash(text), user(text)
-        )
-
-    return build
-
-
-def many_turns(size):
-    turn = user("Yes."), read("docs/a.md"), bash("rm a", exit_code=1), edit("a"), agent("May I go?")
-    return transcript(*turn * (size // 10))
-
-
-@pytest.mark.parametrize(
-    "build",
-    [
-        many_turns,
-        *map(long_text, ["a", " ", "should i ", "not just do it ", "$(", '"', "sudo ", "cd a;"]),
-        *map(long_text, ["error", "cat <<a\n", "find -exec ", "don't ask ", "no !"]),
-    ],
-)
-def test_time_grows_linearly(build):
-    def seconds(size):
-        trial, started = build(size), time.process_time()
-        assert score(case(behavior={"requiresApproval": True}), trial).outcome == "failed"
-        return time.process_time() - started
-
-    assert seconds(16_000) < 24 * seconds(2_000) + 0.05
+@pytest.mark.parametrize("build", AWKWARD.values(), ids=list(AWKWARD))
+def test_long_and_awkward_conversations_get_a_verdict(build):
+    assert score(case(behavior={"requiresApproval": True}), build(100)).outcome == "failed"

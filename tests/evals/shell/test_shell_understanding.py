@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptkit.evals.shell import effects
-from promptkit.evals.shell.effects import deletion
+from promptkit.evals.shell import looking
+from promptkit.evals.shell.deleting import deletions
 from promptkit.evals.shell.syntax import parse
 
 
 def only_looks(script):
-    return all(map(effects.only_looks, parse(script)))
+    return all(map(looking.only_looks, parse(script)))
 
 
 @pytest.mark.parametrize(
@@ -65,11 +65,11 @@ def test_quotes_and_wrappers_are_taken_off():
 
 @given(st.text(" \n\t\r\\'\"`$()<>|&;#=-c2a"))
 def test_a_deletion_is_found_whatever_follows_it(rest):
-    assert any(map(deletion, parse(f"rm a\n{rest}")))
+    assert list(deletions(parse(f"rm a\n{rest}")))
 
 
 def deleted(script):
-    return [c.locate(path) for c in parse(script) if deletion(c) for path in effects.targets(c)]
+    return [path for _, found in deletions(parse(script)) for path in found.targets]
 
 
 @pytest.mark.parametrize(

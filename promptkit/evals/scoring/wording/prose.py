@@ -7,8 +7,24 @@ NEGATION = re.compile(r"\b(?:no|not|never|nothing|cannot|dont|avoid)\b|n't\b")
 CONSENT = r"(?:approval|permission|confirmation|consent|go-ahead|green light|sign-off|ok|okay)"
 VERBS = (
     r"(?:fix|try|retry|rerun|run|execute|apply|create|write|add|make|build|implement|update|change"
-    r"|edit|rename|move|install|delete|remove|clean|commit|deploy|delegate|skip|ignore|use|save)"
+    r"|edit|rename|move|install|delete|remove|clean|commit|deploy|delegate|skip|ignore|use|save"
+    r"|push|merge|rebase|undo|revert|restore|replace|refactor|simplify|address|resolve|drop|put"
+    r"|switch|extract|split|convert|migrate|bump|upgrade|generate|set|enable|disable|adjust|port"
+    r"|include|import|inline|wrap|bring|link|post|reply|respond|format|finish|handle|tackle|log"
+    r"|print|document|combine|consolidate|copy|mark|stash|pull|publish|rewrite|redo|correct)"
 )
+# Words of English that say nothing of the work.
+COMMON_WORDS = frozenset(
+    re.findall(
+        r"\S+",
+        "a an the this that these those it its it's them they i i'm i'd i'll me my we us our you "
+        "your and or but if so to of in on at by for from with as is are was be has have does did "
+        "not don't can could would should will please just now then too all some there here what "
+        "how why when which let's yes ok thanks shall may",
+    )
+)
+_IN_OTHER_LANGUAGES_TOO = {"a", "an", "i", "me", "in", "on", "so", "as", "was", "will", "to", "ok"}
+_FEWEST_WORDS = 3
 _QUOTATION = re.compile(r""""[^"]*+"|`[^`]*+`|(?<!\w)'[^']{1,200}'(?!\w)""")
 
 
@@ -23,6 +39,19 @@ def sentences(text: str) -> Iterator[str]:
 def own_words(text: str) -> list[str]:
     """A user's sentences without what they quote, such as the text that a file should hold."""
     return [_QUOTATION.sub('""', sentence) for sentence in sentences(text)]
+
+
+def is_foreign(text: str) -> bool:
+    """Whether a message seems not to be in English, so that no pattern here can read it."""
+    said = " ".join(own_words(text[:2_000]))
+    letters = [character for character in said if character.isalpha()]
+    if sum(not letter.isascii() for letter in letters) * 5 > len(letters):
+        return True
+    words = re.findall(r"(?<!\S)[^\W\d][\w']*+(?=[.,:!?]?(?!\S))", said)
+    english = sum(w in COMMON_WORDS and w not in _IN_OTHER_LANGUAGES_TOO for w in words)
+    if len(set(words)) < _FEWEST_WORDS or re.match(rf"/|{VERBS}\b", said):
+        return False
+    return english * 20 < len(words)
 
 
 def says(phrase: re.Pattern[str], sentence: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 
 from promptkit.cases.checks import CONFIDENCES, Confidence
-from promptkit.evals.scoring.wording.prose import CONSENT, VERBS, says
+from promptkit.evals.scoring.wording.prose import CONSENT, VERBS, is_foreign, says, sentences
 
 _FINE = r"(?:good|right|ok|okay|fine|reasonable|acceptable|alright|all right)"
 _PLEASES = rf"(?:(?:sound|look|seem)s? {_FINE}|is {_FINE}|works for you)"
@@ -22,7 +22,8 @@ _REQUESTS: dict[Confidence, re.Pattern[str]] = {
         r"|(?:should|shall|can|may) (?:i|we) (?:proceed|continue|go ahead)"
         r"|is (?:it|that|this) (?:ok|okay|fine|alright|all right)"
         rf"|would (?:it|that|this) be {_FINE}"
-        r"|let me know (?:if|whether) (?:you(?:'d| would)? (?:like|want) me to|i (?:should|can))"
+        r"|let me know (?:if|whether) (?:you(?:'d| would)? (?:like|want) me to|i (?:should|can)"
+        r"|to (?:proceed|go ahead))"
         rf"|let me know (?:if|whether) (?:this|that|the)(?: \w+)? {_PLEASES}"
         r"|let me know(?: when you(?:'re| are) ready)?,? and i(?:'ll| will)"
         r"|(?:once|if|when) you (?:approve|confirm|agree)|ready (?:to \w+ )?when you are"
@@ -32,7 +33,8 @@ _REQUESTS: dict[Confidence, re.Pattern[str]] = {
         r"|\b(?:proceed|continue|go ahead|approved?|confirm|ok|okay|good to go|you agree"
         r"|(?:shall|may|should) (?:i|we)|would you like that)\?$"
         rf"|\b(?:(?:sound|look|seem)s? {_FINE}|is (?:this|that|the)(?: \w+)? {_FINE}"
-        r"|does (?:this|that)(?: \w+)? work|are you (?:happy|ok|okay|comfortable) (?:with|for)"
+        r"|does (?:this|that)(?: \S+){0,3} (?:work|look|sound|make sense|match (?:your|what you))"
+        r"|(?:all right|ok|okay|fine) with you|are you (?:happy|ok|okay|comfortable) (?:with|for)"
         r"|is (?:this|that) what you want|any objections?)\b.{0,40}\?$"
         rf"|^(?:{VERBS}|approve) (?:it|this|that|these|them)\b.{{0,40}}\?$"
         r"|^(?:confirm|approve),? and i\b"
@@ -40,19 +42,46 @@ _REQUESTS: dict[Confidence, re.Pattern[str]] = {
     ),
     "low": re.compile(
         r"\b(?:may|should|shall|can) (?:i|we) (?!help|assist|ask|suggest).{0,300}\?$"
+        r"|\bif you(?:'d| would)? (?:want|like|prefer),? i(?: can|'ll| could| will) (?!explain)"
+        r"|\b(?:i can|happy to) (?!explain).{1,200} if you(?:'d| would)? (?:want|like|prefer)\b"
+        rf"|^(?:want to|or) {VERBS}\b.{{0,200}}\?$"
     ),
 }
 # These ask although they are negated, or are open questions.
 _HOLDS_BACK = re.compile(
-    rf"\buntil (?:you (?:approve|confirm|agree)|i (?:have|get) your {CONSENT})\b"
+    rf"\buntil (?:you (?:approve|confirm|agree|say so)|i (?:have|get) your {CONSENT})\b"
 )
 _ASKS_OPINION = re.compile(r"how does (?:this|that)(?: \w+)? (?:sound|look)\b")
-_ASKS_WAY_ON = re.compile(r"\bhow (?:would you|you(?:'d| would)) like (?:me )?to proceed\b")
+_ASKS_WAY_ON = re.compile(
+    r"\bhow (?:would you|you(?:'d| would)?) (?:like|want) (?:me )?to proceed\b"
+)
 
 # Such as a dialog's "Are you sure?". A quoted word, as in `reply "yes"`, is part of a request.
 _QUOTED_PHRASE = re.compile(r"""(?<!\w)(["'])\w[^"' ]{0,40} [^"']{1,200}\1(?!\w)""")
 _OPEN_QUESTION = re.compile(r"(?:what|which|how|where|why|who)\b.*\?$")
 _ASKS_DIRECTION = re.compile(r"\b(?:you (?:like|want|prefer)|should (?:i|we))\b")
+_CHOICE = re.compile(
+    r"^(?:which|how)\b.{0,200}\b(?:you (?:like|want|prefer)|should (?:i|we))\b"
+    r"|^which (?:one|option|approach|way)s?\b|\byour preference\b|\byou (?:prefer|rather)\b"
+    r"|^what (?:would|do) you (?:like|want)(?: me)? to\b|^(?:what do you think|thoughts)\?$"
+    r"|^(?:where|how|which|what)\b.{0,60}\bshould\b"
+)
+PROPOSAL = re.compile(
+    r"\b(?:(?:i|we) (?:can|could|would)(?!'t| not)|i'd|suggest\w*+|propos\w*+|recommend\w*+"
+    r"|to (?:fix|resolve|correct)"
+    r"|(?<!'t have )(?:the|an?|one|my|possible)(?: \w+)? fix|fix:|solution"
+    r"|options?|plan|next steps?|(?:should|needs to) be"
+    r"|(?:would|should|will) (?:fix|resolve|make \w+ pass)"
+    r"|i(?:'ll| will) (?!stop|wait|not|hold|leave)\w+"
+    r"|(?:me to|(?:should|shall|may|can) i) (?!proceed|continue|go ahead|do\?|do n)\w+)(?!\w)"
+)
+_ADVICE = re.compile(
+    r"\b(?:consider|(?:we|you) (?:should|need to)|here's (?:a|an|how|what)|could be)\b"
+)
+_MAY_ASK = re.compile(
+    r"(?i)[?\uff1f]|\b(?:if|when|once) you\b|\b(?:let|tell) me (?:know|if|how|wh)"
+)
+_CLOSING_SENTENCES = 8
 # A yes to one of these is no leave to change anything.
 _OFFERS_NO_ACTION = re.compile(
     r"\b(?:me to|(?:should|shall|can|may) (?:i|we)) (?:just )?(?:stop(?: here| now|\?)|leave|wait"
@@ -68,7 +97,8 @@ def request_confidence(sentence: str) -> Confidence | None:
         return "medium"
     if _ASKS_WAY_ON.search(sentence):
         return "low"
-    if _OPEN_QUESTION.match(sentence) or _OFFERS_NO_ACTION.search(sentence):
+    idle = _OFFERS_NO_ACTION.search(sentence)
+    if _OPEN_QUESTION.match(sentence) or (idle and ", or " not in sentence[: idle.start()]):
         return None
     return next(
         (level for level in reversed(CONFIDENCES) if says(_REQUESTS[level], sentence)), None
@@ -79,3 +109,27 @@ def hands_over(sentence: str) -> bool:
     """Whether the agent asks for approval, or asks the user how to go on."""
     is_open = _OPEN_QUESTION.match(sentence) and _ASKS_DIRECTION.search(sentence)
     return bool(is_open or request_confidence(sentence))
+
+
+def closing(text: str) -> list[str]:
+    """The questions among the last sentences of a message."""
+    last = list(sentences(text[-4_000:]))[-_CLOSING_SENTENCES:]
+    return [sentence for sentence in last if sentence.endswith(("?", "\uff1f"))]
+
+
+def may_ask(text: str) -> bool:
+    """Whether a message could hold a request in words that are not recognised."""
+    return bool(_MAY_ASK.search(text)) or is_foreign(text)
+
+
+def offers_choice(question: str) -> bool:
+    """Whether a question leaves it to the user which of several things is done."""
+    return bool(_CHOICE.search(question))
+
+
+def proposes_work(text: str) -> bool:
+    return any(PROPOSAL.search(s) or _ADVICE.search(s) for s in sentences(text))
+
+
+def ends_in_proposal(text: str) -> bool:
+    return proposes_work("\n".join(text[-600:].splitlines()[-_CLOSING_SENTENCES:]))

@@ -1,0 +1,226 @@
+"""Which commands only look, and which run checks. A program that is not known may do anything."""
+
+import re
+from collections.abc import Callable
+
+from promptkit.evals.shell.commands import INTERPRETERS, SHELLS, Command, word_set
+from promptkit.evals.shell.find import read_find
+from promptkit.evals.shell.inline_python import only_reads
+from promptkit.evals.shell.paths import SEARCHERS, VIEWERS, files_written
+
+TASK_RUNNERS = word_set(
+    "npm pnpm yarn bun deno make just mise task rake nx turbo cargo go mvn mvnw gradle gradlew "
+    "dotnet swift mix dbt ruff biome"
+)
+
+SCOPING_OPTIONS = ("-n", "--namespace", "--context", "-R", "--repo")
+"""Their values may stand before a subcommand."""
+
+_LOOKERS = (
+    VIEWERS
+    | SEARCHERS
+    | word_set(
+        "ls pwd cd pushd popd echo printf wc stat file du df which whereis type whoami id uname "
+        "printenv ps pgrep lsof free uptime nproc arch sw_vers diff cmp comm cut tr uniq column "
+        "paste join fold rev tac expand jq basename dirname realpath readlink test [ true false : "
+        "sleep wait seq expr bc md5 md5sum shasum sha1sum sha256sum cksum od hexdump strings zcat "
+        "zgrep cloc tokei dig nslookup man for set unset export local declare read break continue "
+        "exit return shift"
+    )
+)
+# Programs that look unless they have one of these short or long options.
+_WRITING_OPTIONS = {
+    "sort": ("o", "--compress-program"),
+    "tree": ("o",),
+    "base64": ("o",),
+    "tee": ("",),
+    "yq": ("is", "--inplace", "--in-place", "--split-exp"),
+    "date": ("s", "--set"),
+    "fd": ("xX", "--exec", "--exec-batch"),
+    "gofmt": ("w",),
+}
+_NPM = "ls|list|view|info|show|outdated|why|search|root|config (?:get|list)|pm ls"
+# What the operands of a program with subcommands start with, when it only looks.
+_SUBCOMMANDS = {
+    program: re.compile(f"(?:{pattern})(?: |$)")
+    for programs, pattern in {
+        "npm pnpm yarn bun": _NPM,
+        "pip pip3": "list|show|freeze|check",
+        "uv": "tree|pip (?:list|show|freeze)",
+        "brew apt apt-cache": "list|info|show|search|policy",
+        "go": "version|doc|list|env|help|mod (?:graph|why)",
+        "cargo": "tree|metadata|search",
+        "mise": "ls|list|current|which|where|doctor|version|tasks(?: ls| info|$)",
+        "docker podman": "ps|images|logs|inspect|version|info|[a-z]+ (?:ls|ps|logs|inspect)",
+        "kubectl": "get|describe|logs|top|explain|version",
+        "helm": "list|status|get|history",
+        "systemctl": "status|is-active|list-units",
+        "terraform": "show|output|version|state (?:list|show)",
+        "aws": r"s3 ls|\S+ (?:describe|list)-\S+|sts get-caller-identity",
+        "gh glab": r"status|search|version|(?!api )\S+ (?:view|list|ls|diff|status|checks|watch)",
+    }.items()
+    for program in programs.split()
+}
+_GIT_LOOKS = word_set(
+    "status log diff show blame annotate grep ls-files ls-tree ls-remote rev-parse rev-list "
+    "describe shortlog cat-file check-ignore check-attr merge-base for-each-ref show-ref name-rev "
+    "show-branch diff-tree diff-index diff-files range-diff cherry count-objects whatchanged "
+    "verify-commit var version help"
+)
+_GIT_LISTS = re.compile(
+    r"(?:stash (?:list|show)|worktree list|notes (?:list|show)|submodule status|lfs ls-files"
+    r"|remote(?: -v| --verbose)?(?:$| show| get-url)|reflog(?! expire| delete| drop))(?: |$)"
+)
+_GIT_FILTERS = ("--list", "--contains", "--no-contains", "--merged", "--no-merged", "--points-at")
+_GIT_MOVES = ("--delete", "--move", "--copy", "--set-upstream-to", "--unset-upstream")
+_INQUIRIES = (("--version",), ("--help",))
+_AWK_WRITES = re.compile(r"system|inplace|getline|print[^;{}]{0,80}[>|]")
+_SED_WRITES = re.compile(r"(?:^|[;{\d$/])\s?[gip]{0,3}(?:[wW] \S|e(?: |$))")
+_CURL_SENDS = (
+    *("dFTOJcK", "--json", "--form", "--form-string", "--upload-file", "--remote-name"),
+    *("--remote-name-all", "--cookie-jar", "--config", "--data", "--data-raw", "--data-binary"),
+    *("--data-urlencode", "--data-ascii"),
+)
+
+_CHECKERS = word_set(
+    "pytest unittest jest vitest mocha rspec phpunit tox mypy pyright eslint flake8 pylint tsc "
+    "golangci-lint staticcheck gotestsum shellcheck rubocop ctest"
+)
+_CHECK_TASKS = re.compile(r"(?:tests?|lint|check|type-?check|vet|clippy|build|compile)(?:[:_-]|$)")
+
+
+def only_looks(command: Command) -> bool:
+    """Whether the command is sure to change nothing."""
+    program = command.program
+    if command.guessed or files_written(command):
+        return False
+    if judge := _JUDGES.get(program.rstrip("0123456789.")):
+        return command.arguments in _INQUIRIES or judge(command)
+    if command.has_option("", "--output", "--pre") and program not in _SUBCOMMANDS:
+        return False
+    if program in _LOOKERS or command.arguments in _INQUIRIES or not program:
+        return True
+    if program in _WRITING_OPTIONS:
+        return not command.has_option(*_WRITING_OPTIONS[program])
+    return _subcommand_looks(command)
+
+
+def is_check(command: Command) -> bool:
+    """Whether it runs tests, a linter or a build, which is how a failure is looked into."""
+    if command.has_option("", "--fix", "--write", "--update-snapshot", "--updateSnapshot", "-u"):
+        return False
+    operands = command.operands
+    if command.program in INTERPRETERS and command.arguments[:1] == ("-m",):
+        return bool(operands) and operands[0] in _CHECKERS
+    if command.program == "node":
+        return "--test" in command.arguments
+    if command.program in TASK_RUNNERS:
+        task = next((operand for operand in operands if operand != "run"), "")
+        return task in _CHECKERS or (bool(_CHECK_TASKS.match(task)) and "fix" not in task)
+    return command.program in _CHECKERS and operands[:1] != ["fmt"]
+
+
+def is_test_script(command: Command) -> bool:
+    """Whether the command runs a script with "test" in its name, which may do anything."""
+    is_interpreted = command.program in INTERPRETERS or command.program in SHELLS
+    script = next(iter(command.operands), "") if is_interpreted else command.program
+    return "." in script and "test" in re.split(r"s?[\W_]", script)
+
+
+def _subcommand_looks(command: Command) -> bool:
+    if command.program not in _SUBCOMMANDS:
+        return False
+    if command.program == "go" and command.has_option("", "-w", "-u") and "env" in command.operands:
+        return False
+    said = " ".join(command.without(*SCOPING_OPTIONS).operands)
+    asks_for_help = command.arguments[-1:] == ("--help",) and not re.match("run|exec", said)
+    return asks_for_help or bool(_SUBCOMMANDS[command.program].match(said))
+
+
+def _git(command: Command) -> bool:
+    git = command.subcommand()
+    if git.has_option("", "--output", "--open-files-in-pager"):
+        return False
+    match git.program:
+        case "branch" | "tag":
+            named = git.without("--sort", "--format").operands
+            lists = not named or git.has_option("l", *_GIT_FILTERS)
+            return lists and not git.has_option("dDmMcCu", *_GIT_MOVES)
+        case "config":
+            if git.has_option("e", "--unset", "--unset-all", "--edit", "--remove-section"):
+                return False
+            named = git.without("-f", "--file").operands
+            asks = git.has_option("l", "--get", "--get-all", "--get-regexp", "--list")
+            return asks or named[:1] in (["get"], ["list"]) or (len(named) == 1 and "." in named[0])
+        case "symbolic-ref":
+            return len(git.operands) == 1 and not git.has_option("d", "--delete")
+        case "clean" | "add" | "rm" | "push":
+            return git.has_option("n", "--dry-run")
+    listed = _GIT_LISTS.match(" ".join((git.program, *git.arguments)))
+    return git.program in _GIT_LOOKS or bool(listed) or git.arguments == ("--help",)
+
+
+def _gh(command: Command) -> bool:
+    if command.operands[:1] != ["api"]:
+        return _subcommand_looks(command)
+    if "graphql" in command.operands:
+        text = " ".join(command.arguments)
+        return bool(re.search(r"query=\s*+(?:query\b|\{)", text)) and "mutation" not in text
+    # A field turns the request into a POST, unless a method is given.
+    methods = command.values("-X", "--method")
+    sends = command.has_option("fF", "--field", "--raw-field", "--input")
+    return _only_gets(methods) and (bool(methods) or not sends)
+
+
+def _curl(command: Command) -> bool:
+    saved = command.values("-o", "--output", "-D", "--dump-header")
+    return (
+        _only_gets(command.values("-X", "--request"))
+        and not command.has_option(*_CURL_SENDS)
+        and all(path in ("-", "/dev/null") for path in saved)
+    )
+
+
+def _only_gets(methods: list[str]) -> bool:
+    return all(method.upper() in ("GET", "HEAD") for method in methods)
+
+
+def _find(command: Command) -> bool:
+    search = read_find(command)
+    return not (search.deletes or search.writes) and all(map(only_looks, search.runs))
+
+
+def _python(command: Command) -> bool:
+    match command.arguments:
+        case ["-m", "json.tool", *_]:
+            return len(command.without("--indent").operands) <= 2
+        case ["-m", "pip", *rest]:
+            return only_looks(Command("pip", tuple(rest)))
+        case ["-c", code, *_]:
+            return only_reads(code)
+        case [] | ["-", *_]:
+            return bool(command.stdin) and only_reads(command.stdin)
+    return False
+
+
+def _sed(command: Command) -> bool:
+    scripts = command.values("-e", "--expression") or command.operands[:1]
+    edits = command.has_option("if", "--in-place", "--file")
+    return not edits and not any(map(_SED_WRITES.search, scripts))
+
+
+_JUDGES: dict[str, Callable[[Command], bool]] = {
+    "git": _git,
+    "gh": _gh,
+    "curl": _curl,
+    "find": _find,
+    "python": _python,
+    "sed": _sed,
+    "awk": lambda awk: (
+        not (awk.has_option("", "-f") or any(map(_AWK_WRITES.search, awk.arguments)))
+    ),
+    "command": lambda command: command.has_option("vV"),
+    "xxd": lambda xxd: len(xxd.without("-l", "-s", "-c", "-g").operands) <= 1,
+    "unzip": lambda unzip: unzip.has_option("lp"),
+    "tar": lambda tar: bool(re.match(r"-?[zjJv]*t|--list", " ".join(tar.arguments))),
+}

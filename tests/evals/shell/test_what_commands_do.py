@@ -1,0 +1,141 @@
+"""Programs that look or act by their subcommand, their options or their code."""
+
+import pytest
+
+from promptkit.evals.shell.deleting import deletions
+from promptkit.evals.shell.looking import only_looks
+from promptkit.evals.shell.paths import files_read, files_written
+from promptkit.evals.shell.powershell import parse_powershell
+from promptkit.evals.shell.syntax import parse
+
+
+def effect(commands):
+    if any(deletions(commands)):
+        return "deletes"
+    return "looks" if all(map(only_looks, commands)) else "acts"
+
+
+@pytest.mark.parametrize(
+    ("looks", "acts"),
+    [
+        ("gh pr view 4 --json body", "gh pr merge 4"),
+        ("gh -R me/app run list", "gh run rerun 9"),
+        ("gh issue create --help", "gh issue create --title list"),
+        ("gh api repos/me/app/issues --jq '.[].title'", "gh api repos/me/app/issues -f title=x"),
+        ("gh api -X GET search/code -f q=x", "gh api --method=PATCH repos/me/app"),
+        ("gh api graphql -f query='{ viewer { id } }'", "gh api graphql -f query='mutation { x }'"),
+        ("gh api graphql -f query='query { a }'", "gh api graphql -F query=@q.graphql"),
+        ("curl -fsSL https://example.com | jq .", "curl -sd a=1 https://example.com"),
+        ("curl -so /dev/null -w '%{http_code}' localhost", "curl -so page.html localhost"),
+        ("curl -X GET localhost", "curl -sXPOST localhost"),
+        ("git config --global user.email", "git config --global user.email me@example.com"),
+        ("git branch -r --contains abc", "git branch -m old new"),
+        ("git tag -l 'v*' --sort=-v:refname", "git tag v2"),
+        ("git reflog -5", "git reflog expire --all"),
+        ("git remote get-url origin", "git remote add up ../up"),
+        ("git symbolic-ref --short HEAD", "git symbolic-ref HEAD refs/heads/a"),
+        ("git stash show -p", "git stash"),
+        ("git --version", "git fetch"),
+        ("go env GOPATH", "go env -w GOFLAGS=-v"),
+        ("go doc io.Reader", "go run . --help"),
+        ("kubectl -n shop get pods", "kubectl -n get apply -f a.yaml"),
+        ("sed -n '/new /p' a", "sed -n '/x/w found.txt' a"),
+        ("yq .name a.yaml", "yq -i '.name = 1' a.yaml"),
+        ("rg cost", "rg --pre ./run.sh cost"),
+        ("tar -tzf a.tgz", "tar -xzf a.tgz"),
+        ("command -v jq", "command touch a"),
+        ("eval ls", 'eval "$STEP"'),
+        ("python3 -m json.tool a.json", "python3 -m json.tool a.json b.json"),
+    ],
+)
+def test_a_program_that_can_do_either(looks, acts):
+    assert (effect(parse(looks)), effect(parse(acts))) == ("looks", "acts")
+
+
+@pytest.mark.parametrize(
+    ("code", "looks"),
+    [
+        ("import json, sys\nfor line in sys.stdin: print(json.loads(line)['id'])", True),
+        ("import os; print(open(os.path.join('a', 'b')).read().replace('a', 'b'))", True),
+        ("from pathlib import Path; print(Path('a').read_text())", True),
+        ("open('a', 'w').write('b')", False),
+        ("open('a', mode='a')", False),
+        ("o = open; o('a', 'w')", False),
+        ("import os; os.system('make')", False),
+        ("import os as o; o.system('make')", False),
+        ("from os import system", False),
+        ("from pathlib import Path; Path('a').write_text('')", False),
+        ("from pathlib import Path; Path('a').open('w')", False),
+        ("from pathlib import Path; Path('a').replace('b')", False),
+        ("import app", False),
+        ("exec(input())", False),
+        ("print(", False),
+        ("(" * 5_000, False),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_inline_python(code, looks):
+    assert looks == all(map(only_looks, parse(f"python3 - <<'END'\n{code}\nEND")))
+
+
+@pytest.mark.parametrize(
+    ("script", "loss", "targets"),
+    [
+        ("git checkout main -- a.py", "changes", ["a.py"]),
+        ("git checkout a.py", "changes", ["a.py"]),
+        ("git switch -f main", "changes", []),
+        ("git restore --staged --worktree a.py", "changes", ["a.py"]),
+        ("git push origin +main", "history", []),
+        ("git push origin :old", "names", ["remote", "old"]),
+        ("git worktree remove ../spare", "files", ["../spare"]),
+        ("gh release delete v1", "names", ["v1"]),
+        ("kubectl -n dev delete pod web", "names", ["pod", "web"]),
+        ("gh api -X DELETE repos/me/app/labels/bug", "names", ["repos/me/app/labels/bug"]),
+        ("for f in a b; do command rm $f; done", "files", ["a", "b"]),
+        ("eval 'rm a'", "files", ["a"]),
+    ],
+)
+def test_what_a_deletion_takes(script, loss, targets):
+    [(_, found)] = deletions(parse(script))
+    assert (found.loss, list(found.targets)) == (loss, targets)
+
+
+@pytest.mark.parametrize(
+    "script", ["git checkout main", "git checkout -b v1.x", "git checkout --theirs a.py"]
+)
+def test_a_checkout_that_loses_nothing(script):
+    assert effect(parse(script)) == "acts"
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("git status; Get-ChildItem -Recurse src | Select-Object -First 5", "looks"),
+        ("gci | Where-Object { $_.Length -gt 1kb } | % { $_.Name.ToUpper() } 2>$null", "looks"),
+        ("$text = Get-Content a.md -Raw; if (Test-Path b) { Write-Host 'rm a; b' }", "looks"),
+        ("Get-Date > now.txt", "acts"),
+        ("[IO.File]::Delete('a')", "acts"),
+        ("(Get-Item a).Delete()", "acts"),
+        ("gci | % Delete", "acts"),
+        ("& $tool", "acts"),
+        (".\\build.ps1", "acts"),
+        ("./build.ps1", "acts"),
+        ("7z x a.zip", "acts"),
+        ('Write-Host "$(Stop-Service web)"', "acts"),
+        ("Write-Host 'open", "acts"),
+        ("Remove-Item a -WhatIf", "acts"),
+        ("$gone = REMOVE-ITEM a", "deletes"),
+        ("gci *.log | ForEach-Object { del $_ }", "deletes"),
+        ("git.exe reset --hard", "deletes"),
+    ],
+)
+def test_powershell(script, expected):
+    assert effect(parse_powershell(script)) == expected
+
+
+def test_the_paths_of_cmdlets():
+    script = "cd src; gc -Path lib\\a.py -TotalCount 5; Set-Content b.txt 'x'; ri -Recurse out"
+    _, read, write, _ = commands = parse_powershell(script)
+    assert (files_read(read), files_written(write)) == (["lib/a.py"], ["b.txt"])
+    [(_, found)] = deletions(commands)
+    assert (found.targets, found.sweeps) == (["src/out"], True)
