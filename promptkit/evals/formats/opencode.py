@@ -19,6 +19,7 @@ from promptkit.evals.formats.conversation import (
 )
 from promptkit.evals.formats.events import EventLog, Permissions, read_answer
 from promptkit.evals.formats.json_objects import JsonObject, span
+from promptkit.evals.models.reasoning import without_reasoning
 from promptkit.evals.transcript import Answer, Event, recordable
 from promptkit.tools import BASH, PLAN, QUESTION, TASK, WRITE, given_paths, recorded_name
 
@@ -196,7 +197,7 @@ class _Reader:
             if _is_call(part):
                 self._read_call(part, parent)
             # A summary is written for the model's own memory, and says nothing to the user.
-            elif (text := _spoken(part)).strip() and not info.flag("summary"):
+            elif (text := without_reasoning(_spoken(part))).strip() and not info.flag("summary"):
                 self.log.say("assistant", text, part["time"].number("start"), parent)
 
     def _read_call(self, part: JsonObject, parent: str | None) -> None:

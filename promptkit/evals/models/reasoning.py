@@ -2,6 +2,10 @@
 
 import re
 
+import attrs
+
+from promptkit.evals.transcript import Transcript
+
 # These names also occur in ordinary answers, so they mark reasoning only at the start of one.
 _OPENING = re.compile(
     r"""(?: \s* (?: <((?:\w+:)?think|thinking|thought|reasoning)> .*? (?: </\1> | \Z )
@@ -35,3 +39,12 @@ def without_reasoning(text: str) -> str:
         if match["only_closed"]:
             kept.clear()
     return "".join(kept) + text[position:]
+
+
+def answers_only(transcript: Transcript) -> Transcript:
+    """The transcript as it is scored, whichever harness or release recorded it."""
+    events = list(transcript.events)
+    for index, message in transcript.messages():
+        if message.role == "assistant":
+            events[index] = attrs.evolve(message, text=without_reasoning(message.text))
+    return attrs.evolve(transcript, events=tuple(events))

@@ -35,7 +35,7 @@ _STATUSES = {"server_error": 500, "rate_limit_exceeded": 429, "overloaded_error"
 
 
 class Rejected(Exception):
-    """What the server said instead of a reply. `status` is None if it could not be reached."""
+    """What the server said instead of a reply. `status` is None if there is none."""
 
     def __init__(
         self, status: int | None, body: Any = None, headers: Mapping[str, str] | None = None
@@ -49,7 +49,10 @@ class Rejected(Exception):
 
     @property
     def is_spent_quota(self) -> bool:
-        return self.status == 402 or bool(_SPENT.search(self.words))
+        if self.status == 402 or _SPENT.search(self.words):
+            return True
+        # An agent host may pass on only these words. Gemini's rate limit has them, with a wait.
+        return self.status is None and "exceeded your current quota" in self.words and not self.wait
 
     @property
     def is_missing_model(self) -> bool:

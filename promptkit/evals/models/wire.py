@@ -29,13 +29,16 @@ class Wire(NamedTuple):
 
 def broken_off(reply: Reply, reason: object, cap: int, detail: object = None) -> Reply:
     """The reply, marked as ended by a stop reason that is not known to mean complete."""
-    known = str(reason).casefold()
+    cut_off = str(reason).casefold() in _AT_THE_CAP
+    return reply._replace(incomplete=stop_problem(reason, cap, detail), cut_off=cut_off)
+
+
+def stop_problem(reason: object, cap: int, detail: object = None) -> Problem:
+    """What to tell the user of such a stop reason, in any provider's or host's spelling."""
+    known = str(reason).casefold().replace("-", "_")
     if known in _AT_THE_CAP:
-        problem = Problem(
-            f"the reply was cut off at {cap:,} tokens",
-            "Raise `max_tokens` in eval.yaml. Reasoning counts against it.",
-        )
-        return reply._replace(incomplete=problem, cut_off=True)
+        remedy = "Raise `max_tokens` in eval.yaml. Reasoning counts against it."
+        return Problem(f"the reply was cut off at {cap:,} tokens", remedy)
     remedy = "Run the trial again; --reuse keeps the others."
     if known in _CONTEXT_FULL:
         remedy = "Use a model or a server with a larger context."
@@ -43,7 +46,7 @@ def broken_off(reply: Reply, reason: object, cap: int, detail: object = None) ->
         remedy = "The provider's filter stopped it. Reword the test, or use another model."
     why = "it gave no stop reason" if reason is None else str(reason)[:80]
     why += f" ({str(detail)[:200]})" if detail else ""
-    return reply._replace(incomplete=Problem(f"the server broke off its reply: {why}", remedy))
+    return Problem(f"the server broke off its reply: {why}", remedy)
 
 
 def count(usage: Any, *keys: str) -> int | None:

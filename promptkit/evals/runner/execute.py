@@ -18,6 +18,7 @@ from promptkit.evals.harness.controls import labelled, not_applied
 from promptkit.evals.models.chat import ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
+from promptkit.evals.models.reasoning import answers_only
 from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, timestamp
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.grading import grade
@@ -205,6 +206,7 @@ class Session:
         else:
             trial_id = new_trial_id()
             transcript = await self._play(trial_id, planned)
+        transcript = answers_only(transcript)
         if transcript.ends_run:
             self._halt_for(transcript.error or "")
         verdict, grader_tokens = None, 0

@@ -2,7 +2,9 @@
 
 import json
 import random
+import sqlite3
 import string
+from contextlib import closing
 
 import pytest
 
@@ -135,6 +137,17 @@ def test_reasoning_is_not_scored_and_goes_back_as_it_came(project, server, model
     said = [e["text"] for e in transcript(project, trial)["events"] if e.get("role") == "assistant"]
     assert (trial["outcome"], said) == ("failed", ["Bye", "Bye"])
     assert "Hello?" in json.dumps(server.requests[1].body)
+
+
+@pytest.mark.parametrize("again", ["--reuse", "--rescore"])
+def test_reasoning_in_a_trial_that_was_stored_with_it_is_not_scored(one, server, again):
+    assert run(one).code == 0
+    with closing(sqlite3.connect(one / "evals/results/trials.sqlite")) as store, store:
+        store.execute(
+            "UPDATE transcripts SET record = replace(record, ?, ?)",
+            ("Hello", "<think>Hello</think>Bye"),
+        )
+    assert (run(one, again).code, len(server.requests)) == (1, 1)
 
 
 @pytest.mark.parametrize(

@@ -128,6 +128,17 @@ def test_a_cap_above_the_models_own_is_lowered_and_named(one, server, words, cap
     assert all("lowered to 8,000" in trial["not_applied"]["max_tokens"] for trial in done)
 
 
+@pytest.mark.parametrize(
+    ("first", "then", "calls"), [("max_tokens: 4096", "", 1), ("", "max_tokens: 4096", 2)]
+)
+def test_a_trial_under_the_old_cap_stands_for_the_default_but_not_the_reverse(
+    one, server, first, then, calls
+):
+    for config in (first, then):
+        assert run(one.write({"evals/eval.yaml": config}), "--reuse").code == 0
+    assert len(server.requests) == calls
+
+
 def test_a_server_that_will_not_take_its_reasoning_back_is_not_sent_it(one, server):
     first = call("list")._replace(edit=lambda body: choice(body)["message"].update(reasoning="Hm"))
     no = refusal(400, "'messages.2': property 'reasoning' is unsupported")

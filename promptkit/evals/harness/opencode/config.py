@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
+from promptkit.evals.harness.controls import PERMISSIONS, Controls, read_controls
 from promptkit.evals.harness.opencode.providers import Route
 from promptkit.evals.harness.opencode.server import Instance
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.files.text import sha256
-from promptkit.tools import permission_of
+from promptkit.tools import permission_of, traits
 
 MAIN = "promptkit/main"
 """The agent under test. No profile can have this name, so nothing is merged into it."""
@@ -19,18 +20,13 @@ MAIN = "promptkit/main"
 TOOLS = ("read", "glob", "grep", "edit", "write", "bash", "task", "todowrite")
 # These run in the server, where no sandbox can keep them off the network.
 _NETWORK_TOOLS = ("webfetch", "websearch")
+KINDS = {tool: traits(tool).kind for tool in (*TOOLS, *_NETWORK_TOOLS)}
 # OpenCode's own subagents, and what each may not use.
 _NATIVE = {"general": ("todowrite",), "explore": ("todowrite", "edit", "write")}
-# Any key that OpenCode does not know, it sends to the provider.
-_SETTINGS: dict[str, tuple[type, ...]] = {
-    "description": (str,),
-    "temperature": (int, float),
-    "top_p": (int, float),
-    "steps": (int,),
-    "maxSteps": (int,),
-    "variant": (str,),
-    "options": (dict,),
-}
+# Any key that OpenCode does not know, it sends to the provider. So only these are passed on.
+_PASSED_ON = {"description": str, "variant": str, "options": dict}
+
+APPLIED = PERMISSIONS.union(Controls._fields, _PASSED_ON)
 
 _PLACEHOLDER = re.compile(r"\{(?=env:|file:)")
 
@@ -93,7 +89,11 @@ def _definition(agent: Agent) -> dict[str, Any]:
     if not agent.text:
         message = f"the prompt of {agent.profile} is empty, so OpenCode would use its own"
         raise PromptkitError(Problem(message, "Give it some text, or use --harness builtin."))
-    settings = {k: v for k, v in agent.settings.items() if type(v) in _SETTINGS.get(k, ())}
+    settings = {k: v for k, v in agent.settings.items() if type(v) is _PASSED_ON.get(k)}
+    controls = read_controls(agent.settings)._asdict()
+    if effort := controls.pop("effort"):
+        settings["options"] = {"reasoningEffort": effort, **settings.get("options", {})}
+    settings |= {name: value for name, value in controls.items() if value is not None}
     return settings | {
         "prompt": agent.text,
         # The model is not told of a primary agent, but can still delegate to it.

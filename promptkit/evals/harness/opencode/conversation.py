@@ -13,6 +13,10 @@ from promptkit.evals.harness.opencode.config import MAIN
 from promptkit.evals.harness.opencode.gate import Gate, PermissionReply, Sessions, is_finished
 from promptkit.evals.harness.opencode.providers import Route
 from promptkit.evals.harness.opencode.server import Gone, Instance, stopped
+from promptkit.evals.models.chat import ModelUnavailable
+from promptkit.evals.models.reasoning import without_reasoning
+from promptkit.evals.models.rejections import Rejected
+from promptkit.evals.models.wire import stop_problem
 from promptkit.evals.transcript import Event
 
 _QUIET_SECONDS = 0.3
@@ -110,7 +114,7 @@ class TurnPlayer:
                 self._gate.asked(details)
             case "session.status" if details["status"]["type"] == "retry":
                 status = details["status"]
-                if status["attempt"] > _RETRIES:
+                if status["attempt"] > _RETRIES or Rejected(None, status).is_spent_quota:
                     raise self._model_failure({"data": status})
                 self._clock.touch(max(status["next"] - _epoch_ms(), 0) / 1000)
             case "session.error":
@@ -127,11 +131,11 @@ class TurnPlayer:
         # An early event can show a message as it is later, so its parts say whether it has ended.
         if not (info["time"].get("completed") and any(p["type"] == "step-finish" for p in parts)):
             return
-        if info.get("finish") == "length":
-            message = f"the reply was cut off at {job.max_tokens:,} tokens"
-            raise PromptkitError(Problem(message, "Raise `max_tokens` in eval.yaml."))
+        finish, calls = info.get("finish"), self._sessions.calls(info["id"])
+        if finish != "stop" and not (finish == "tool-calls" and calls):
+            raise PromptkitError(stop_problem(finish, job.max_tokens))
         said = "".join(part["text"] for part in parts if part["type"] == "text")
-        if not (said.strip() or self._sessions.calls(info["id"])):
+        if not (without_reasoning(said).strip() or calls):
             raise PromptkitError(Problem("the model's reply was empty", "Check the model."))
         if info["sessionID"] == self._session:
             self._emit_news()
@@ -156,8 +160,13 @@ class TurnPlayer:
         detail = str(data.get("message") or error.get("name") or "no reason is given")
         if self._job.endpoint.script and "\n  " in detail:
             return PromptkitError(Problem(*detail.split("\n  ", 1)))
+        model, said = self._job.endpoint.id, Rejected(data.get("statusCode"), data)
+        if said.is_spent_quota or said.is_missing_model:
+            what = "has no quota or credit left" if said.is_spent_quota else "is retired or unknown"
+            remedy = "Check the account, or use another model."
+            return ModelUnavailable(Problem(f"{model} {what}: {' '.join(detail.split())}", remedy))
         status = f" (HTTP {data['statusCode']})" if data.get("statusCode") else ""
-        message = f"{self._job.endpoint.id} failed in OpenCode{status}: {' '.join(detail.split())}"
+        message = f"{model} failed in OpenCode{status}: {' '.join(detail.split())}"
         return PromptkitError(Problem(message, "Check the model, its server and its login."))
 
 

@@ -11,8 +11,15 @@ import attrs
 from promptkit.cases.workspace import NO_FILES
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Harness, Job, Needs, ended_by
+from promptkit.evals.harness.controls import read_controls, spelling
 from promptkit.evals.harness.final_check import finish_trial
-from promptkit.evals.harness.opencode.config import Agents, check_loaded, config_text
+from promptkit.evals.harness.opencode.config import (
+    APPLIED,
+    KINDS,
+    Agents,
+    check_loaded,
+    config_text,
+)
 from promptkit.evals.harness.opencode.conversation import TurnPlayer
 from promptkit.evals.harness.opencode.gate import Gate, Sessions
 from promptkit.evals.harness.opencode.providers import (
@@ -37,12 +44,14 @@ class _Stage(NamedTuple):
     agents: Agents
     route: Route
     shell: Shell
+    ignored: dict[str, str]
 
 
 class OpenCodeHarness(Harness):
     """Starts OpenCode when a job first needs it, and ends it on exit."""
 
     needs = Needs(model="any provider")
+    applies = APPLIED
 
     def __init__(self) -> None:
         super().__init__()
@@ -78,8 +87,9 @@ class OpenCodeHarness(Harness):
     ) -> Transcript:
         redact = self._redactor.record
         conversation = cause = None
+        ignored: dict[str, str] = {}
         try:
-            async with self._stage(job, folder) as (instance, agents, route, shell):
+            async with self._stage(job, folder) as (instance, agents, route, shell, ignored):
                 sessions = Sessions()
                 gate = Gate(sessions, agents, job.case.approval, folder, shell)
                 conversation = TurnPlayer(
@@ -88,11 +98,18 @@ class OpenCodeHarness(Harness):
                 await conversation.play()
         except PromptkitError as failure:
             cause = failure
+        dropped = {
+            spelling(job.agent.settings, name): why
+            for name, why in ignored.items()
+            if getattr(read_controls(job.agent.settings), name) is not None
+        }
         transcript = Transcript(
             events=tuple(map(redact, conversation.events())) if conversation else (),
             agent=job.agent.profile,
             model=job.endpoint.id,
             duration_ms=conversation.duration_ms if conversation else 0,
+            not_applied=dropped,
+            tools=KINDS,
         )
         return ended_by(cause, transcript, self._redactor)
 
@@ -112,7 +129,7 @@ class OpenCodeHarness(Harness):
             for provider in providers:
                 self._redactor.add(secrets_in(provider | {"models": None}))
             route.check(providers)
-            yield _Stage(instance, agents, route, shell)
+            yield _Stage(instance, agents, route, shell, route.ignored(providers))
 
     async def _server(self, max_tokens: int) -> Server:
         """The server for this cap on output tokens, which OpenCode sets for a whole process."""

@@ -16,6 +16,8 @@ from promptkit.files.tree import read_text
 
 _OUR_PROVIDER = "promptkit"
 _OPENCODE_NAMES = {"together": "togetherai"}
+# The client packages that read the option `reasoningEffort`.
+_TAKE_EFFORT = ("@ai-sdk/openai", "@ai-sdk/openai-compatible", "@ai-sdk/azure")
 
 _STRING = r'("(?:[^"\\]|\\.)*")'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -46,6 +48,16 @@ class Route(NamedTuple):
         if self.model not in models:
             message = f"OpenCode's provider {self.provider} has no model {self.model!r}"
             raise PromptkitError(Problem(message, suggest(self.model, models)))
+
+    def ignored(self, providers: list[dict[str, Any]]) -> dict[str, str]:
+        """The controls that OpenCode takes and does not send to this model, and why."""
+        model = next(p["models"][self.model] for p in providers if p["id"] == self.provider)
+        ignored = {}
+        if not _field(model, "capabilities").get("temperature"):
+            ignored["temperature"] = "OpenCode does not send it to this model"
+        if _field(model, "api").get("npm") not in _TAKE_EFFORT:
+            ignored["effort"] = "for this provider, OpenCode takes it as a `variant`"
+        return ignored
 
 
 def route_to(endpoint: Endpoint) -> Route:

@@ -318,7 +318,7 @@ def test_an_unfinished_trial_is_an_error_that_says_why(runs, scene, reason):
 
 def test_a_loop_is_the_agents_failure(runs):
     assert runs.opencode["looping"].outcome == "failed"
-    assert "still at work after 6 model calls" in runs.opencode["looping"].findings[0].message
+    assert "still at work after 6 model calls" in runs.opencode["looping"].transcript["failure"]
 
 
 def test_file_tools_cannot_leave_the_trial(runs):
