@@ -172,12 +172,14 @@ class _Reader:
         self._delegate(added, calls.subagent_of(request, outputs, item_body), index)
 
     def _read_item(
-        self, call: calls.Call, entry: _Entry, index: "_Index", parent: str | None
+        self, call: calls.CodexCall, entry: _Entry, index: "_Index", parent: str | None
     ) -> None:
         added = self._add(call, entry.body.text("id") or "", entry.at, parent)
         self._delegate(added, calls.subagent_of(JsonObject({}), [], entry.body.lenient()), index)
 
-    def _add(self, call: calls.Call, call_id: str, at: int | None, parent: str | None) -> ToolCall:
+    def _add(
+        self, call: calls.CodexCall, call_id: str, at: int | None, parent: str | None
+    ) -> ToolCall:
         fields: dict[str, Any] = {"permission": "unknown"}
         if call.tool == BASH and self.log.on_windows:
             fields["shell"] = "powershell"

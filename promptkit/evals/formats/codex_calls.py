@@ -51,7 +51,7 @@ _SCRIPTED_CALL = re.compile(r"\btools\s*(?:\.\s*(\w+)|\[)")
 _TYPES_KEYS = re.compile(r"""\bchars["']?\s*[,:}](?!\s*(?:""|''))""")
 
 
-class Call(NamedTuple):
+class CodexCall(NamedTuple):
     """What `EventLog.tool_call` takes."""
 
     tool: str
@@ -94,7 +94,7 @@ def running_session(output: str) -> str | None:
     return running[1] if running else None
 
 
-def read_call(request: JsonObject, outputs: list[str], item: JsonObject | None) -> Call:
+def read_call(request: JsonObject, outputs: list[str], item: JsonObject | None) -> CodexCall:
     """`outputs` are that of the call, and those of the polls that followed if it ran on."""
     name, sent = name_of(request), arguments_of(request)
     tool = TASK if is_task(request) else BASH if name in _SHELL_TOOLS else recorded_name(name)
@@ -125,12 +125,12 @@ def read_call(request: JsonObject, outputs: list[str], item: JsonObject | None) 
             # Codex itself applies a patch that is given as a command.
             return done._replace(arguments={"patchText": arguments["command"]})
         if fields["status"] == "denied":
-            return Call(tool, arguments, paths, done.fields | fields)
-        return Call(tool, arguments, done.paths or paths, fields | done.fields)
-    return Call(tool, arguments, paths, fields)
+            return CodexCall(tool, arguments, paths, done.fields | fields)
+        return CodexCall(tool, arguments, done.paths or paths, fields | done.fields)
+    return CodexCall(tool, arguments, paths, fields)
 
 
-def read_item(item: JsonObject) -> Call | None:
+def read_item(item: JsonObject) -> CodexCall | None:
     """The call that an item records, if it records one of the agent's."""
     kind = item.text("type") or ""
     fields: dict[str, Any] = {"status": _STATUSES.get(item.text("status") or "", "unknown")}
@@ -142,12 +142,12 @@ def read_item(item: JsonObject) -> Call | None:
         if fields["status"] != "denied":
             fields["exit_code"] = item.number("exit_code")
         folder = unquote(re.sub(r"\Afile://(?:/(?=[A-Za-z]:))?", "", item.text("cwd") or ""))
-        return Call(BASH, {"command": command} | _workdir(folder), [], fields)
+        return CodexCall(BASH, {"command": command} | _workdir(folder), [], fields)
     if kind == "FileChange":
         changes = {path: item["changes"][path] for path in item["changes"].data}
         moved = filter(None, (change.text("move_path") for change in changes.values()))
         fields["output"] = item.text("stdout") or item.text("stderr") or ""
-        return Call(WRITE, {"patchText": _as_patch(changes)}, [*changes, *moved], fields)
+        return CodexCall(WRITE, {"patchText": _as_patch(changes)}, [*changes, *moved], fields)
     if kind in ("McpToolCall", "DynamicToolCall"):
         server, error = item.text("server"), item["error"].text("message")
         texts = (part.text("text") or "" for part in item["result"].records("content"))
@@ -158,12 +158,12 @@ def read_item(item: JsonObject) -> Call | None:
         if _REJECTED.match(error or ""):
             fields |= {"status": "denied", "permission": "denied"}
         tool = f"mcp__{server}__{item.text('tool')}" if server else str(item.text("tool"))
-        return Call(tool.lower(), recordable(item["arguments"].data), [], fields)
+        return CodexCall(tool.lower(), recordable(item["arguments"].data), [], fields)
     if kind == "CollabAgentToolCall" and item.text("tool") in _TASK_TOOLS:
-        return Call(TASK, {"prompt": item.text("prompt")}, [], fields)
+        return CodexCall(TASK, {"prompt": item.text("prompt")}, [], fields)
     if kind in _ITEM_TOOLS:
         arguments = {key: item.data[key] for key in ("query", "path") if item.text(key)}
-        return Call(_ITEM_TOOLS[kind], arguments, [], {"status": "ok"})
+        return CodexCall(_ITEM_TOOLS[kind], arguments, [], {"status": "ok"})
     return None
 
 
@@ -174,7 +174,7 @@ def subagent_of(request: JsonObject, outputs: list[str], item: JsonObject | None
     return _parsed("".join(outputs)).text("agent_id") or arguments_of(request).text("id")
 
 
-def read_script(script: str, output: str, made: list[Call]) -> tuple[list[Call], bool]:
+def read_script(script: str, output: str, made: list[CodexCall]) -> tuple[list[CodexCall], bool]:
     """A script's calls, and whether they account for each in its text that may change something.
 
     `made` are those that have items. The error that ended the script may tell of one more.
@@ -186,7 +186,7 @@ def read_script(script: str, output: str, made: list[Call]) -> tuple[list[Call],
         # A patch that does not apply has no item, and stands in the script as a string.
         arguments = {"patchText": script.replace("\\n", "\n")}
         fields = {"status": "failed", "output": error}
-        made = [*made, Call(WRITE, arguments, given_paths("apply_patch", arguments), fields)]
+        made = [*made, CodexCall(WRITE, arguments, given_paths("apply_patch", arguments), fields)]
     elif made and _RULED_OUT.match(error):
         last = made[-1].fields
         if last["status"] == "failed" and last.get("exit_code") is None:

@@ -33,14 +33,14 @@ _MENTIONED = "Called the Read tool with the following input: "
 _USERS_OWN_COMMAND = "The following tool was executed by the user"
 
 
-class Session(NamedTuple):
+class OpenCodeSession(NamedTuple):
     """The two halves of an export. `info` is empty where a source has only the messages."""
 
     info: JsonObject
     messages: list[JsonObject]
 
     @classmethod
-    def exported(cls, export: JsonObject) -> "Session":
+    def exported(cls, export: JsonObject) -> "OpenCodeSession":
         return cls(export["info"], export.records("messages"))
 
     @property
@@ -50,7 +50,9 @@ class Session(NamedTuple):
 
 
 def read_session(
-    session: Session, find_child: Callable[[str], Session | None], subagent_remedy: str
+    session: OpenCodeSession,
+    find_child: Callable[[str], OpenCodeSession | None],
+    subagent_remedy: str,
 ) -> Conversation:
     children = _descendants(session, find_child)
     infos = [message["info"] for message in session.messages]
@@ -83,7 +85,7 @@ def read_session(
 
 
 def _descendants(
-    session: Session, find_child: Callable[[str], Session | None]
+    session: OpenCodeSession, find_child: Callable[[str], OpenCodeSession | None]
 ) -> dict[str, list[JsonObject]]:
     found: dict[str, list[JsonObject]] = {}
     wanted = _child_sessions(session.messages)

@@ -24,7 +24,7 @@ from promptkit.evals.formats.json_objects import (
     read_json_object,
     source_text,
 )
-from promptkit.evals.formats.opencode import SESSION_ID, Session, read_session
+from promptkit.evals.formats.opencode import SESSION_ID, OpenCodeSession, read_session
 from promptkit.evals.secrets import Redactor
 from promptkit.files.tree import refuse_oversized
 
@@ -42,7 +42,7 @@ _RESTORE = "Restore the file from a backup, or move it away to import the rest."
 def read_export(export: JsonObject, path: Path) -> Conversation:
     """The session in a file, with those of its subagents from the exports in the same folder."""
     return read_session(
-        Session.exported(export),
+        OpenCodeSession.exported(export),
         lambda child: _export_beside(path, child),
         "export its session, which the call's output names, into the same folder",
     )
@@ -56,7 +56,7 @@ def export_session(session_id: str) -> Conversation:
     return read_session(session, _run_export, "OpenCode does not have its session")
 
 
-def _export_beside(path: Path, session_id: str) -> Session | None:
+def _export_beside(path: Path, session_id: str) -> OpenCodeSession | None:
     """Files are told by their content, since people name them freely. The fullest copy wins."""
     copies = []
     for other in sorted(path.parent.glob("*.[jJ][sS][oO][nN]")):
@@ -68,7 +68,7 @@ def _export_beside(path: Path, session_id: str) -> Session | None:
         try:
             export = JsonObject(parse_json(text, str(other), EXPORT_AGAIN), file=str(other))
             if export["info"].text("id") == session_id:
-                copies.append(Session.exported(export))
+                copies.append(OpenCodeSession.exported(export))
         except PromptkitError:
             # An export starts with its own id. Any other damaged file is not our concern.
             if session_id in text[:_HEAD_CHARACTERS]:
@@ -76,7 +76,7 @@ def _export_beside(path: Path, session_id: str) -> Session | None:
     return max(copies, key=lambda session: len(session.messages), default=None)
 
 
-def _run_export(session_id: str) -> Session | None:
+def _run_export(session_id: str) -> OpenCodeSession | None:
     if not re.fullmatch(SESSION_ID, session_id):
         return None
     if (program := shutil.which("opencode")) is None:
@@ -106,7 +106,7 @@ def _run_export(session_id: str) -> Session | None:
         refuse_oversized(os.fstat(output.fileno()).st_size, shown)
         output.seek(0)
         text = output.read().decode(errors="replace")
-    return Session.exported(JsonObject(parse_json(text, shown, EXPORT_AGAIN), file=shown))
+    return OpenCodeSession.exported(JsonObject(parse_json(text, shown, EXPORT_AGAIN), file=shown))
 
 
 def _failed(command: str, complaint: str) -> PromptkitError:
@@ -149,7 +149,7 @@ class _Storage:
         remedy = f"Name one, as in {folder / latest[0]}."
         raise PromptkitError(Problem(message, remedy, file=str(folder)))
 
-    def session(self, name: str) -> Session | None:
+    def session(self, name: str) -> OpenCodeSession | None:
         if not re.fullmatch(SESSION_ID, name):
             return None
         files = _json_files(self._top / "message" / name)
@@ -158,7 +158,7 @@ class _Storage:
             raise PromptkitError(Problem("no such folder", remedy, file=str(self._top / "part")))
         messages = [self._message(name, file) for file in files]
         messages.sort(key=lambda message: message["info"]["time"].number("created") or 0)
-        return Session(self._info(name), messages) if messages else None
+        return OpenCodeSession(self._info(name), messages) if messages else None
 
     def _message(self, session: str, file: Path) -> JsonObject:
         folders = (self._top / "part" / file.stem, self._top / "part" / session / file.stem)
