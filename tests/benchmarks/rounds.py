@@ -29,6 +29,9 @@ class Played(NamedTuple):
     high: np.ndarray
     rounds: np.ndarray
     trials: np.ndarray
+    """New ones, until the verdict."""
+    extra: np.ndarray
+    """New ones after it, to settle which tests are broken."""
     flagged: np.ndarray
     """Whether any test was shown broken."""
 
@@ -44,7 +47,7 @@ def play(baseline, candidate, depth=0):
     gain, stake, noise = np.full((2, suites), math.log(RISK)), *np.zeros((2, 2, suites))
     totals, squares = np.zeros((2, 2, suites, tests))
     against, proof = np.ones((suites, tests)), tests / RISK
-    rounds, used, trials = np.zeros((3, suites), dtype=int)
+    rounds, used, trials, later = np.zeros((4, suites), dtype=int)
     live, group, start, spent = np.arange(suites), stored_a_round(depth * tests), 0, 0
     for r in range(candidate.shape[2] - MOST_EXTRA_PAIRS):
         end = start + (group if r < depth // group else 1)
@@ -72,9 +75,9 @@ def play(baseline, candidate, depth=0):
         suspect &= (against > 1) & (against < proof)
         odds = _odds(baseline[every, :, used + extra], candidate[every, :, rounds + extra])
         against *= np.where(suspect, odds, 1)
-        trials += suspect.sum(axis=1) * (1 + (used + extra >= depth))
+        later += suspect.sum(axis=1) * (1 + (used + extra >= depth))
     low, minus_high = np.maximum(gain / stake, -1)
-    return Played(low, -minus_high, rounds, trials, (against >= proof).any(axis=1))
+    return Played(low, -minus_high, rounds, trials, later, (against >= proof).any(axis=1))
 
 
 def _odds(before, after):
@@ -238,30 +241,34 @@ def measure():
     let_through, cleared, caught, fresh, with_store, to_catch = ([] for _ in range(6))
 
     def share(hits, played):
-        return f"{hits.mean():.1%} ({played.trials.mean():,.0f})"
+        return f"{hits.mean():.1%} ({played.trials.mean():,.0f} + {played.extra.mean():,.0f})"
 
     table(
         *("Suites", "Tests", "Equal prompts cleared", "With a store"),
-        *("A loss of 15 is `worse`", "A loss of 5 let through"),
+        *(
+            "15 points of broken tests caught",
+            "15 diffuse points caught",
+            "A loss of 5 let through",
+        ),
     )
     for name, family in families.items():
         for tests in SIZES:
             before = family(rng, (SUITES, tests))
             equal = [simulate(rng, before, before, store) for store in (0, STORE)]
             losses = [simulate(rng, before, lose(before, 0.15)) for lose in (breaking, diffuse)]
-            hard = min(losses, key=lambda p: ((p.high < 0).mean(), -p.trials.mean()))
             let_through += [
                 simulate(rng, before, lose(before, MARGIN), store).safe.mean()
                 for lose in (breaking, diffuse)
                 for store in (0, STORE)
             ]
             cells = (share(played.safe & ~played.flagged, played) for played in equal)
-            row(name, tests, *cells, share(hard.high < 0, hard), f"{max(let_through[-4:]):.1%}")
+            worse = (share(played.high < 0, played) for played in losses)
+            row(name, tests, *cells, *worse, f"{max(let_through[-4:]):.1%}")
             if family is mostly:
                 cleared += [(played.safe & ~played.flagged).mean() for played in equal]
-                fresh.append(equal[0].trials.mean())
-                with_store.append(equal[1].trials.mean())
-                caught.append((hard.high < 0).mean())
+                fresh.append((equal[0].trials + equal[0].extra).mean())
+                with_store.append((equal[1].trials + equal[1].extra).mean())
+                caught += [(played.high < 0).mean() for played in losses]
                 to_catch += [played.trials.mean() for played in losses]
 
     worst = {}
@@ -283,7 +290,7 @@ def measure():
         cells = [asyncio.run(ablations(rng, own, packs, kind)) for own in suites]
         row(name, packs, kind, *(f"{s:.1%}; {u:.1%}; {d:.1f} ({t:,.0f})" for s, u, d, t in cells))
         unsafe += [cell[1] for cell in cells]
-        if name == "90% suites" and kind != "creep":
+        if name == "90% suites" and kind in ("broken", "diffuse"):
             proposed += [cell[0] for cell in cells]
             ablating += [cell[3] for cell in cells if packs == 10]
 
@@ -291,7 +298,7 @@ def measure():
         "rounds let a 5-point loss through": (max(let_through), 0.05, ".1%"),
         "trials to clear equal prompts": (max(fresh), 650, ",.0f"),
         "trials to clear them with a store": (max(with_store), 320, ",.0f"),
-        "trials to catch a 15-point loss": (max(to_catch), 200, ",.0f"),
+        "trials until a 15-point loss is called worse": (max(to_catch), 200, ",.0f"),
         "unsafe proposals": (max(unsafe), 0.05, ".1%"),
         "trials to ablate 10 packs": (max(ablating), 1_250, ",.0f"),
     }

@@ -30,7 +30,7 @@ from promptkit.evals.results.store import Store
 from promptkit.evals.runner.plan import Plan, RunOptions
 from promptkit.evals.transcript import Message, ToolCall
 
-_USUAL_LIMIT = 2_000
+_USUAL_LIMIT = 2_500
 _TOLERATED_ERRORS = 0.02
 
 

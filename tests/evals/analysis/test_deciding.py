@@ -69,7 +69,7 @@ def test_equal_prompts_are_cleared_on_a_small_suite(lab, server):
     assert first.startswith("no-worse on these 6 tests: +0.0 points [90%: -1")
     assert first.endswith("after 4 rounds (48 trials). No test was shown broken.")
     assert second.startswith("On tasks that you have no test for: +0.0 points [95%: -44.7, +44.7]")
-    assert result.err.startswith("Deciding takes at most 2,000 new trials")
+    assert result.err.startswith("Deciding takes at most 2,500 new trials")
     assert result.err.count("\nround ") == 4
     assert len(server.requests) == 48
     (stored,) = analyses(lab)
@@ -278,7 +278,7 @@ def test_scripts_and_replayed_replies_are_flagged(lab, server):
 
 def test_a_dry_run_writes_and_calls_nothing(lab, server):
     before = lab.snapshot()
-    assert lab.ok(*DECIDE, "--dry-run", "--json").json["trials"] == 2000
+    assert lab.ok(*DECIDE, "--dry-run", "--json").json["trials"] == 2500
     assert (lab.snapshot(), server.requests) == (before, [])
 
 

@@ -52,7 +52,7 @@ def test_a_small_suite_gets_a_proposal_that_fresh_trials_confirm(lab, server, mo
     monkeypatch.setattr(BuiltinHarness, "__aenter__", lambda self: opened.append(1) or enter(self))
     result = lab.ok(*DECIDE)
     assert "Screening 3 packs takes up to 32 trials of 4 prompts" in result.err
-    assert "at most 2,064 new trials" in result.err
+    assert "at most 2,564 new trials" in result.err
     assert "Without a, c:\n  no-worse on these 4 tests" in result.out
     (stored,) = analyses(lab)
     assert [(row["role"], row["verdict"], row["ok"]) for row in stored["rows"]] == [

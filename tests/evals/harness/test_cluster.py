@@ -17,6 +17,7 @@ import pytest
 import promptkit.evals
 from promptkit.evals.results.store import STORE
 
+from evals.analysis.experiments import answering, build
 from servers import Reply, call
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
@@ -195,6 +196,14 @@ def test_a_comparison_runs_on_the_workers(project, server, cluster):
     assert keys_sent(server) == {WORKERS_KEY}
     prompts = {project.ok("assemble", name).out for name in ("builder", "qa")}
     assert {request.system for request in server.requests} == prompts
+
+
+def test_prompts_that_are_chosen_midway_reach_the_workers(folder, server, cluster, monkeypatch):
+    monkeypatch.setattr("promptkit.evals.analysis.screening.blocks", lambda packs: 2)
+    server.answer = answering(lambda packs, number: "b" in packs)
+    options = {"margin": 0.6, "decide": True, "scheduler": cluster.address}
+    result = promptkit.evals.ablate(root=build(folder, tests=2).path, **options)
+    assert (result.slimmer.omitted, keys_sent(server)) == (("a", "c"), {WORKERS_KEY})
 
 
 def test_keys_are_the_workers_and_no_secret_comes_back(project, server, cluster, monkeypatch):
