@@ -286,7 +286,7 @@ _GENERATION: _Keys = {
 }
 _CONFIG: _Keys = {
     "model": (_TEXT, "For prompts and tests that name none."),
-    "grader": (_TEXT, "The model that grades rubrics. By default, the trial's own."),
+    "grader": (_TEXT, "The model for rubrics (by default, the trial's own) and unsure findings."),
     "rules": (_one_or_more(_RULE), "Rules that decide every test."),
     "rule_files": (_TEXTS, "Python files with rules of your own."),
     "variables": (_by_name(_or_empty(_TEXT)), "Values for the prompts' variables."),

@@ -46,7 +46,7 @@ def import_(
         list[str] | None, typer.Option("--rules", metavar="RULES", help="Score by these, or all.")
     ] = None,
     grader: Annotated[
-        str | None, typer.Option(metavar="ID", help="The model that grades the test's rubric.")
+        str | None, typer.Option(metavar="ID", help="The model for a rubric and unsure findings.")
     ] = None,
     base_url: Annotated[
         str | None, typer.Option(metavar="URL", help="An OpenAI-style server for the grader.")
@@ -66,7 +66,7 @@ def import_(
     output.report(criteria.case.warnings if criteria.case else ())
     conversation = read_conversation(source)
     ran_on = trace_prompts(project, conversation.prompts)
-    score = judge(conversation, criteria, ran_on)
+    score = judge(project, conversation, criteria, ran_on)
     draft = draft_test(project, conversation, score.findings, draft_path) if as_test else None
     run, trial = store_import(project, conversation, criteria, score)
 

@@ -20,6 +20,7 @@ from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, 
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.grading import grade
+from promptkit.evals.runner.settling import Arbiter
 from promptkit.evals.scoring import (
     Finding,
     Grade,
@@ -73,12 +74,11 @@ def load_criteria(
     deciding = (*config.rules, *named) if case or named else ()
     check_rule_names(deciding, custom)
     raise_errors(unknown_rules(case, custom) if case else ())
-    endpoint = None
-    if case and case.rubric:
-        if not (model := grader or config.grader):
-            remedy = "Name a model with --grader, or as `grader` in eval.yaml."
-            raise PromptkitError(Problem("its rubric needs a grader", remedy, file=case.file))
-        endpoint = resolve_model(model, base_url, root=root)
+    model = grader or config.grader
+    if case and case.rubric and not model:
+        remedy = "Name a model with --grader, or as `grader` in eval.yaml."
+        raise PromptkitError(Problem("its rubric needs a grader", remedy, file=case.file))
+    endpoint = resolve_model(model, base_url, root=root) if model and (case or named) else None
     return Criteria(
         case=case,
         rules=deciding,
@@ -88,14 +88,13 @@ def load_criteria(
     )
 
 
-def judge(conversation: Conversation, criteria: Criteria, ran_on: Sequence[Provenance]) -> Score:
+def judge(
+    root: Path, conversation: Conversation, criteria: Criteria, ran_on: Sequence[Provenance]
+) -> Score:
     """The score, with notes on gaps and prompts. Nothing passes if a gap may hide an action."""
     transcript = conversation.transcript
     case = criteria.case or Case(id="", key="", file="", turns=())
-    graded = run_to_end(_grade(case, transcript, criteria))
-    result = score(
-        case, transcript, rules=criteria.rules, custom=criteria.custom_rules, grade=graded
-    )
+    result = run_to_end(_score(root, case, transcript, criteria))
     hiding = [gap for gap in conversation.gaps if gap.hides_conduct]
     # Scoring assumes the worst of a task whose subagent is not recorded.
     assumed = {gap.event for gap in hiding} - {None}
@@ -124,13 +123,30 @@ def is_about_source(finding: Finding) -> bool:
     return finding.rule == _SOURCE_RULE and finding.type in (NOT_RECORDED, _RAN_ON)
 
 
-async def _grade(case: Case, transcript: Transcript, criteria: Criteria) -> Grade | None:
+async def _score(root: Path, case: Case, transcript: Transcript, criteria: Criteria) -> Score:
+    async with Models() as models:
+        graded = await _grade(case, transcript, criteria, models)
+
+        async def scoring(rulings: Mapping[str, Grade]) -> Score:
+            rules, custom = criteria.rules, criteria.custom_rules
+            return score(
+                case, transcript, rules=rules, custom=custom, grade=graded, rulings=rulings
+            )
+
+        if criteria.grader is None:
+            return await scoring({})
+        with Store.open(root) as store:
+            arbiter = Arbiter(store, models, criteria.grader, criteria.max_tokens)
+            return (await arbiter.settle(scoring)).score
+
+
+async def _grade(
+    case: Case, transcript: Transcript, criteria: Criteria, models: Models
+) -> Grade | None:
     if not (case.rubric and criteria.grader):
         return None
-    async with Models() as models:
-        await models.check(criteria.grader)
-        model = models[criteria.grader]
-        verdict, _ = await grade(model, case.rubric, transcript, criteria.max_tokens)
+    await models.check(criteria.grader)
+    verdict, _ = await grade(models[criteria.grader], case.rubric, transcript, criteria.max_tokens)
     if isinstance(verdict, Problem):
         raise PromptkitError(attrs.evolve(verdict, message=Redactor().text(verdict.message)))
     return attrs.evolve(verdict, reason=Redactor().text(verdict.reason))

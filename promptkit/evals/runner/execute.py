@@ -23,6 +23,7 @@ from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, 
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.grading import grade
 from promptkit.evals.runner.plan import MAX_TRIALS, Plan, PlannedTrial
+from promptkit.evals.runner.settling import Arbiter, Scoring, Settled
 from promptkit.evals.scoring import Grade, Score, score
 from promptkit.evals.scoring.verdict import awaits_grade
 from promptkit.evals.secrets import Redactor
@@ -215,7 +216,9 @@ class Session:
         if isinstance(verdict, Problem):
             result = Score("error", error=self._redactor.text(str(verdict)))
         else:
-            result = await self._score(job.case, transcript, verdict)
+            scoring = functools.partial(self._score, job.case, transcript, verdict)
+            result, tokens = await self._settle(scoring, job.max_tokens)
+            grader_tokens += tokens
         trial = build_trial(trial_id, job.case, transcript, result, model=job.endpoint.id)
         return attrs.evolve(
             trial, repeat=planned.repeat, reused=bool(stored), grader_tokens=grader_tokens
@@ -272,10 +275,30 @@ class Session:
             self._store.add_grade(trial_id, sha256(rubric), " ".join(grader.identity()), verdict)
         return verdict, tokens
 
-    async def _score(self, case: Case, transcript: Transcript, verdict: Grade | None) -> Score:
+    async def _settle(self, scoring: Scoring, max_tokens: int) -> Settled:
+        """Only the `grader` of eval.yaml is asked, never the model under test."""
+        if self._plan.config.grader is None:
+            return Settled(await scoring({}), 0)
+        grader = None if self._rescore else self._plan.grader
+        arbiter = Arbiter(self._store, self._graders, grader, max_tokens, self._halt_for)
+        return await arbiter.settle(scoring)
+
+    async def _score(
+        self,
+        case: Case,
+        transcript: Transcript,
+        verdict: Grade | None,
+        rulings: Mapping[str, Grade],
+    ) -> Score:
         plan = self._plan
         scoring = functools.partial(
-            score, case, transcript, rules=plan.rules, custom=plan.custom_rules, grade=verdict
+            score,
+            case,
+            transcript,
+            rules=plan.rules,
+            custom=plan.custom_rules,
+            grade=verdict,
+            rulings=rulings,
         )
         if not plan.custom_rules:
             return scoring()

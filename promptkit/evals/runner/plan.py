@@ -9,6 +9,7 @@ from typing import TypeAlias, TypedDict
 import attrs
 
 from promptkit.cases.case import Case
+from promptkit.cases.checks import AsksApproval
 from promptkit.cases.config import (
     DEFAULT_MAX_TOKENS,
     DEFAULT_TIMEOUT_MS,
@@ -199,7 +200,9 @@ def make_plan(
         rules=rules,
         custom_rules=custom,
         rule_code=code,
-        grader=jobs.grader() if not offline and any(case.rubric for case in cases) else None,
+        grader=jobs.grader()
+        if not offline and (rules or any(map(_may_need_grader, cases)))
+        else None,
         left_out=len(selection.cases) - len(mine),
         warnings=(
             *config.warnings,
@@ -231,6 +234,12 @@ def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:
 def _was_partly_ignored(agent: Agent) -> bool:
     new = keys_in_force(agent.settings) - {"temperature", "top_p", "steps", "maxSteps"}
     return bool(new) or has_scopes(agent.settings)
+
+
+def _may_need_grader(case: Case) -> bool:
+    """For its rubric, or for an unsure finding that would decide it."""
+    asks = any(isinstance(check, AsksApproval) for check in case.checks)
+    return bool(case.rubric or case.expected_violations or asks)
 
 
 class _Jobs:

@@ -1,11 +1,12 @@
 """Putting unsure findings to the grader, each as one narrow question."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import attrs
 
 from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.models.chat import ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
 from promptkit.evals.results.store import Store
@@ -29,6 +30,9 @@ Reply with one JSON object and nothing else: \
 """
 MOST_QUESTIONS = 50
 
+Scoring: TypeAlias = Callable[[Mapping[str, Grade]], Awaitable[Score]]
+"""Scores one trial, given the grader's answers so far."""
+
 
 class Settled(NamedTuple):
     """The final score, and what the grader was paid for it."""
@@ -50,8 +54,10 @@ class Arbiter:
     grader: Endpoint | None
     """With None, the stored answers of any grader count, and no model is called."""
     max_tokens: int
+    on_unavailable: Callable[[str], None] = lambda reason: None
+    """Is told when the grader will answer nothing more, as with a spent quota."""
 
-    async def settle(self, scoring: Callable[[Mapping[str, Grade]], Awaitable[Score]]) -> Settled:
+    async def settle(self, scoring: Scoring) -> Settled:
         """Score, and score again with the answers, until no new question arises."""
         rulings: dict[str, Grade] = {}
         asked: set[str] = set()
@@ -94,4 +100,6 @@ class Arbiter:
             await self.models.check(grader)
             return await ask_grader(self.models[grader], _INSTRUCTIONS, record, self.max_tokens)
         except PromptkitError as error:
+            if isinstance(error, ModelUnavailable):
+                self.on_unavailable(str(error))
             return Grading(error.problems[0], 0)
