@@ -57,11 +57,14 @@ class DiskTree(Tree):
     def entries(self, folder: str) -> Mapping[str, bool]:
         try:
             with os.scandir(self._confine(folder)) as found:
-                return {as_utf8(entry.name): _is_folder(entry) for entry in found}
+                entries = {entry.name: _is_folder(entry) for entry in found}
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except OSError as error:
             raise unreadable(self.show(folder), error) from None
+        if "".join(entries).isascii():
+            return entries
+        return {as_utf8(name): is_folder for name, is_folder in entries.items()}
 
     def read(self, path: str, *, confined: bool = True) -> bytes | None:
         return read_file(self._confine(path) if confined else self._native(path), self.show(path))
@@ -85,12 +88,15 @@ class DiskTree(Tree):
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     """Only a link costs a call to the system, and one that leads nowhere is no folder."""
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False
 
 
 def as_utf8(name: str) -> str:
     """A name from the system as every tree spells it, whatever the locale."""
-    return name if name.isascii() else os.fsencode(name).decode(errors="surrogateescape")
+    return os.fsencode(name).decode(errors="surrogateescape")
 
 
 class PackageTree(Tree):

@@ -75,17 +75,20 @@ def _default(
     project: Assembler, lockfile: LockfileReader, thorough: bool
 ) -> tuple[str, str | None]:
     """The default profile, and why it is not the pinned default, if it is not."""
-    profiles = [name for name in lockfile.entries if "@" not in name]
     present = set(project.profile_names)
     if lockfile.version == 1:
         # It does not say which was the default, so any profile that is gone may have been.
         name = project.default_profile()
-        gone = [] if project.marked_default() else [p for p in profiles if p not in present]
+        gone = (
+            []
+            if project.marked_default()
+            else [p for p in lockfile.entries if "@" not in p and p not in present]
+        )
         return name, _missing(gone) if gone else None
 
-    selections = lockfile.selections(profiles)
+    selections = lockfile.selections(lockfile.default_candidates())
     pinned = choose_default(selections)
-    if pinned in present and not thorough and present <= selections.keys():
+    if pinned in present and not thorough and present <= lockfile.entries.keys():
         now = project.as_written(pinned).selection
         if (
             now._replace(recommended_models=selections[pinned].recommended_models)

@@ -173,6 +173,7 @@ class LockfileReader:
 
     def whole(self) -> Lockfile:
         with self._reading():
+            json.loads(self._text, object_pairs_hook=unique_keys)
             exports = _value(self._document, "exports", dict, "the top level")
             return Lockfile(
                 {name: self._pin(name) for name in self.entries},
@@ -182,7 +183,16 @@ class LockfileReader:
 
     def pin(self, name: str) -> Pin | None:
         with self._reading():
-            return self._pin(name) if name in self.entries else None
+            if name not in self.entries:
+                return None
+            # Looking for repeated keys slows parsing by half, so only this entry is searched,
+            # unless its name leaves doubt about where it stands.
+            spelled = re.escape(json.dumps(name)) + r"\s*:"
+            places = [key.end() for key in re.finditer(spelled, self._text)]
+            start = places[0] if len(places) == 1 else 0
+            decoder = json.JSONDecoder(object_pairs_hook=unique_keys)
+            decoder.raw_decode(self._text, self._text.index("{", start))
+            return self._pin(name)
 
     def identities(self) -> list[tuple[str, Identity, tuple[str, ...]]]:
         """Each prompt's name, identity and optional packs."""
@@ -192,6 +202,14 @@ class LockfileReader:
                 for name, entry in self.entries.items()
             ]
 
+    def default_candidates(self) -> list[str]:
+        """The profiles that decide the default: those marked as it, or else all."""
+        profiles = {name: entry for name, entry in self.entries.items() if "@" not in name}
+        marked = [
+            n for n, entry in profiles.items() if type(entry) is dict and entry.get("default")
+        ]
+        return marked or [*profiles]
+
     def selections(self, names: list[str]) -> dict[str, SelectionKeys]:
         """Only for version 2 and later."""
         with self._reading():
@@ -199,11 +217,11 @@ class LockfileReader:
 
     def _parse(self, data: bytes) -> Any:
         try:
-            text = decode(data, self._file).removeprefix(BOM)
+            self._text = text = decode(data, self._file).removeprefix(BOM)
         except PromptkitError as error:
             raise self._damaged(error.problems[0].message, error.problems[0].line) from None
         try:
-            return json.loads(text, object_pairs_hook=unique_keys)
+            return json.loads(text)
         except json.JSONDecodeError as error:
             if not (marker := re.search(CONFLICT_MARKER, text)):
                 raise self._damaged(f"not JSON ({error.msg})", error.lineno) from None

@@ -48,11 +48,11 @@ with tempfile.TemporaryDirectory() as folder:
         "load(name)": lambda: promptkit.load("p500", root=root),
         "load()": lambda: promptkit.load(root=root),
     }
-    _, parsing, named, unnamed = time_calls(calls, rounds=21)
+    parsing, _, named, unnamed = time_calls(calls, rounds=21)
 
 judge(
     ("time at 1,000 prompts / at 100", large.seconds / small.seconds, 10),
     ("MB at 1,000 prompts", large.megabytes, 150),
-    ("load(name) / reading the lockfile", named / parsing, 2),
-    ("load() / reading the lockfile", unnamed / parsing, 2),
+    ("load(name) / json.loads of the lockfile", named / parsing, 2),
+    ("load() / json.loads of the lockfile", unnamed / parsing, 2),
 )

@@ -138,3 +138,16 @@ def test_a_pin_of_something_unknown_is_refused(family):
     ):
         load(root=family.path)
     assert family.cli("pin", "update", "--force").code == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"default": true,', '"default": true, "size": 1,'),
+        ('"prompts": {', '"prompts": {"builder": {},'),
+    ],
+)
+def test_load_refuses_a_pin_that_a_merge_doubled(family, old, new):
+    family.replace(LOCK, old, new)
+    with pytest.raises(PromptkitError, match="stands twice"):
+        load(root=family.path)
