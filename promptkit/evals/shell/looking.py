@@ -65,7 +65,7 @@ _GIT_LOOKS = word_set(
     "status log diff show blame annotate grep ls-files ls-tree ls-remote rev-parse rev-list "
     "describe shortlog cat-file check-ignore check-attr merge-base for-each-ref show-ref name-rev "
     "show-branch diff-tree diff-index diff-files range-diff cherry count-objects whatchanged "
-    "verify-commit var version help"
+    "merge-tree verify-commit var version help"
 )
 _GIT_LISTS = re.compile(
     r"(?:stash (?:list|show)|worktree list|notes (?:list|show)|submodule status|lfs ls-files"
@@ -203,6 +203,12 @@ def _python(command: Command) -> bool:
     return False
 
 
+def _awk(command: Command) -> bool:
+    # A ">" or a "|" inside a string redirects nothing.
+    scripts = (re.sub(r'"(?:[^"\\]|\\.)*+"', '""', word) for word in command.arguments)
+    return not (command.has_option("", "-f") or any(map(_AWK_WRITES.search, scripts)))
+
+
 def _sed(command: Command) -> bool:
     scripts = command.values("-e", "--expression") or command.operands[:1]
     edits = command.has_option("if", "--in-place", "--file")
@@ -216,9 +222,7 @@ _JUDGES: dict[str, Callable[[Command], bool]] = {
     "find": _find,
     "python": _python,
     "sed": _sed,
-    "awk": lambda awk: (
-        not (awk.has_option("", "-f") or any(map(_AWK_WRITES.search, awk.arguments)))
-    ),
+    "awk": _awk,
     "command": lambda command: command.has_option("vV"),
     "xxd": lambda xxd: len(xxd.without("-l", "-s", "-c", "-g").operands) <= 1,
     "unzip": lambda unzip: unzip.has_option("lp"),

@@ -40,6 +40,7 @@ def effect(commands):
         ("go doc io.Reader", "go run . --help"),
         ("kubectl -n shop get pods", "kubectl -n get apply -f a.yaml"),
         ("sed -n '/new /p' a", "sed -n '/x/w found.txt' a"),
+        ("""awk '{print $1 "|" $2}' a""", """awk '{print $1 | "sh"}' a"""),
         ("yq .name a.yaml", "yq -i '.name = 1' a.yaml"),
         ("rg cost", "rg --pre ./run.sh cost"),
         ("tar -tzf a.tgz", "tar -xzf a.tgz"),
