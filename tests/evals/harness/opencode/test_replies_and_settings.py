@@ -1,7 +1,7 @@
 """Under OpenCode too, only a complete answer is scored, and a setting is applied or named."""
 
 from evals.harness.opencode.stage import REAL_OPENCODE, Scene, play
-from evals.models.protocols import choice, refusal, set_header
+from evals.models.protocols import choice, set_header
 from evals.running import add_tests, run, trials
 from servers import Reply, call, in_turn
 
@@ -38,9 +38,7 @@ def test_settings_in_claude_codes_words_are_applied_or_named(project, server):
 
 
 def test_a_spent_quota_stops_the_run(project, server):
-    server.answer = lambda _: refusal(
-        429, "You exceeded your current quota", type="insufficient_quota"
-    )
+    server.answer = lambda _: Reply("You exceeded your current quota.", status=429)
     options = ("--harness=opencode", "--base-url", server.url, "--repeat=5", "--concurrency=1")
     result = run(add_tests(project, one={}), *options, model="m")
     assert (result.code, len(server.requests)) == (2, 1)
