@@ -59,6 +59,8 @@ def typed_in_queue(lines):
     for number, (operation, text) in enumerate(queue):
         if operation == "enqueue" and text.strip() and not text.startswith(NOTIFICATIONS):
             later = queue[number + 1 :]
+            if text.startswith("/") and later and later[0][0] == "dequeue":
+                continue  # It ran as a command, and has a line of its own.
             sent = ("popAll", text) not in later and any(other != "enqueue" for other, _ in later)
             yield "typed while the agent worked" if sent else UNSENT, text.strip()
 
@@ -69,8 +71,6 @@ def in_claude_code(path):
     own = (line for line in users if not (line.get("isMeta") or line.get("isCompactSummary")))
     typed = [turn for line in own for turn in typed_in_line(line)]
     written = {text for _, text in typed}
-    local = (line for line in lines if line["type"] == "user" and LOCAL in str(line["message"]))
-    written |= {name for line in local for name in re.findall(f"{LOCAL}(.*?)<", str(line))}
     typed += [(kind, text) for kind, text in typed_in_queue(lines) if text not in written]
     relayed = [line["data"].get("message") for line in lines if line["type"] == "progress"]
 
