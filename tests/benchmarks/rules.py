@@ -49,7 +49,6 @@ def judged(timeline, step, rule):
         own = [failure for failure in failures(timeline) if failure.step is step]
         events = {s.event for failure in own for s in (step, *failure.unapproved[:1])}
     found = [f for f in BUILT_IN_RULES[rule](ANY_TEST, timeline) if f.event in events]
-    found = [finding for finding in found if finding.severity == "error"]
     if not found:
         return "kept"
     return "unsure" if all(finding.unsure for finding in found) else "broken"
