@@ -9,6 +9,7 @@ from promptkit.cli import hook, output
 from promptkit.cli.completion import prompt_names
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
 from promptkit.compose.assembly import open_project
+from promptkit.compose.prompt import name_without
 from promptkit.files.tree import Tree
 from promptkit.pins import tracing
 from promptkit.pins.drift import Drift
@@ -112,7 +113,7 @@ def which(
 
 
 def _describe_sighting(found: tracing.Sighting) -> str:
-    title = found.prompt + (f" without {', '.join(found.without)}" if found.without else "")
+    title = name_without(found.prompt, found.without)
     lines = [
         f"{title}: {'pinned now' if found.current else 'not pinned now'}",
         f"  fingerprint  {found.fingerprint}",

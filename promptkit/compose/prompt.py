@@ -18,6 +18,11 @@ def prompt_name(profile: str, variant: str) -> str:
     return profile if variant == DEFAULT_VARIANT else f"{profile}@{variant}"
 
 
+def name_without(name: str, omitted: tuple[str, ...]) -> str:
+    """How results and reports name a prompt that may lack some optional packs."""
+    return f"{name} without {', '.join(omitted)}" if omitted else name
+
+
 def placeholders(variables: tuple[str, ...]) -> re.Pattern[str]:
     """Matches `{{ name }}` for these names and no other. Group 1 is the name."""
     return re.compile(r"\{\{[ \t]*(" + ("|".join(variables) or "(?!)") + r")[ \t]*\}\}")

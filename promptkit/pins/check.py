@@ -54,7 +54,8 @@ def find_checked(
 
 
 def _mismatch(tree: Tree, lockfile: LockfileReader | None, prompt: Prompt) -> Problem | None:
-    prompt = prompt._whole or prompt
+    if prompt._whole and prompt._whole.without(*prompt.omitted) == prompt:
+        prompt = prompt._whole
     pin = lockfile.pin(prompt.name) if lockfile else None
     if pin and pin.matches(prompt):
         return None

@@ -8,7 +8,7 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from promptkit.cli.options import RootOption, SetOption, parse_values
+from promptkit.cli.options import RootOption, SetOption, WithoutOption, parse_values
 from promptkit.evals.runner.plan import RunOptions
 
 
@@ -22,6 +22,7 @@ def _flags(
     harness: Annotated[str | None, _flag("--harness", "NAME", "builtin, or opencode.")] = None,
     scheduler: Annotated[str | None, _flag("--scheduler", "ADDRESS", "Run on dask.")] = None,
     values: SetOption = None,
+    without: WithoutOption = None,
     tests: Annotated[Path | None, _flag("--tests", "DIR", "By default, evals/.")] = None,
     suite: Annotated[str | None, _flag("--suite", "NAME", "Only this suite.")] = None,
     pattern: Annotated[str | None, _flag("--pattern", "GLOB", "Only tests that match.")] = None,

@@ -66,7 +66,7 @@ def plan_ablation(
 ) -> AblationPlan:
     check_margin(margin)
     project = open_project(options.get("root"))
-    packs = Packs(project.root, profile)
+    packs = Packs(project.root, profile, options)
     if not packs.optional:
         remedy = "Split it into fragments, and `require` only those that must stay."
         raise PromptkitError(Problem(f"{packs.prompt.name} has no pack to leave out", remedy))
@@ -210,7 +210,7 @@ class _EachInTurn:
         packs = [pack for pack in self._packs.optional if pack in packs]
         comparison = compare_runs(
             self._planned.plan,
-            Labelled(self._packs.prompt.name, self._runs[0]),
+            Labelled(self._runs[0].prompt, self._runs[0]),
             Labelled(label_without(packs), run),
             margin=self._planned.margin,
             confidence=self._planned.confidence,

@@ -5,6 +5,7 @@ from typing import NamedTuple, Unpack
 import attrs
 
 from promptkit.compose.assembly import open_project
+from promptkit.compose.prompt import name_without
 from promptkit.errors import Problem, PromptkitError, gather
 from promptkit.evals.analysis import deciding
 from promptkit.evals.analysis.archive import comparison_row, store_analysis
@@ -30,7 +31,7 @@ from promptkit.evals.analysis.series import (
 from promptkit.evals.analysis.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
 from promptkit.evals.results.runs import Run
 from promptkit.evals.runner.execute import execute
-from promptkit.evals.runner.plan import Arm, Plan, RunOptions
+from promptkit.evals.runner.plan import Arm, Plan, RunOptions, as_asked
 from promptkit.pins.history import prompt_at
 
 
@@ -61,6 +62,7 @@ def compare(
     A prompt is `builder`, `builder@llama` or, from git, `HEAD:builder`. `model` is for both
     sides, unless there is a `candidate_model`; `candidate` may then be left out. Sides with the
     same bytes, settings and model are `identical`, and no model is called.
+    `without` is for both sides too, but one prompt alone is compared with itself less those packs.
 
     With `decide`, it runs rounds until there is a verdict about these tests, or until one more
     would pass `max_trials` new trials. It resumes an unfinished one, and gives a `Decided`.
@@ -89,11 +91,15 @@ def plan_comparison(
     elif max_trials is not None:
         remedy = "Add --decide. Without it, --repeat sets the number of trials."
         raise PromptkitError(Problem("--max-trials limits the rounds of --decide", remedy))
-    if not (candidate or candidate_model):
-        remedy = "Name a second prompt, or a second model with --candidate-model."
+    if not (candidate or candidate_model or options.get("without")):
+        remedy = "Name a second prompt, a second model with --candidate-model, or --without."
         raise PromptkitError(Problem(f"nothing to compare {baseline} with", remedy))
     project, names = open_project(options.get("root")), (baseline, candidate or baseline)
     before, after = gather(lambda name: prompt_at(project.root, name), names)
+    after = as_asked(after, options)
+    if names[0] != names[1] or candidate_model:
+        before = as_asked(before, options)
+    names = name_without(names[0], before.omitted), name_without(names[1], after.omitted)
     plan = plan_arms(project, [Arm(before), Arm(after, candidate_model)], options)
     sides = _planned_side(plan, 0, names[0]), _planned_side(plan, 1, names[1])
     if models_differ(plan) and not candidate_model:

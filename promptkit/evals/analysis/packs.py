@@ -12,9 +12,10 @@ from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Ref
 from promptkit.compose.frontmatter import require_frontmatter
 from promptkit.compose.layout import PROFILES
-from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
+from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, name_without, prompt_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.analysis.experiment import CostChange
+from promptkit.evals.runner.plan import RunOptions, as_asked
 from promptkit.files import yaml
 from promptkit.files.overlay import OverlayTree
 
@@ -54,20 +55,25 @@ class Slimmer:
 class Packs:
     """The packs of one prompt in the working tree."""
 
-    def __init__(self, root: Path, name: str | None) -> None:
+    def __init__(self, root: Path, name: str | None, options: RunOptions) -> None:
         # A prompt that is over its budget is the one most in need of slimming.
         self._project = open_project(root, budgets=False)
-        self.prompt = self._project.find(name)
+        self.prompt = as_asked(self._project.find(name), options)
+        self.label = name_without(self.prompt.name, self.prompt.omitted)
         self._profile = self._project.profile(self.prompt.profile)
-        self._all = [self._read(ref) for ref in self._listed()]
+        kept = set(self.prompt.parts)
+        self._all = [pack for ref in self._listed() for pack in _split(self._read(ref), kept)]
+        # The proposed YAML omits these too, so that it has exactly the bytes that were tested.
+        self._absent = {pack for pack in self._all if kept.isdisjoint(pack.parts)}
+        present = [pack for pack in self._all if pack not in self._absent]
         required = {part for ref in self._profile.require for part in self._read(ref).parts}
         self.optional = tuple(
             pack
-            for pack in self._all
+            for pack in present
             if required.isdisjoint(pack.parts) and 0 < pack.size < self.prompt.size
         )
         """Those that are not required, not empty and not the whole prompt."""
-        self.untested = tuple(pack.name for pack in self._all if pack not in self.optional)
+        self.untested = tuple(pack.name for pack in present if pack not in self.optional)
 
     def without(self, packs: Collection[Pack]) -> Prompt:
         """The prompt under its own name, so that it meets the same tests and settings."""
@@ -115,7 +121,7 @@ class Packs:
 
     def _assemble(self, packs: Collection[Pack]) -> tuple[Prompt, str, str]:
         """The prompt, path and YAML. The prompt is built from the YAML, as if that were saved."""
-        is_profile = self.prompt.variant == DEFAULT_VARIANT
+        is_profile, packs = self.prompt.variant == DEFAULT_VARIANT, {*packs, *self._absent}
         draft = self._new_profile(packs) if is_profile else self._edited_variant(packs)
         saved = OverlayTree(self._project.tree, {draft.path: draft.file})
         slim = Assembler(saved, budgets=False).find(draft.prompt)
@@ -144,6 +150,13 @@ class Packs:
         old = require_frontmatter(self._project.tree.text(path), path)
         new = old._replace(yaml=yaml.dump(old.fields(path).data() | compose))
         return _Draft(prompt_name(profile, variant), path, new.block + new.body, yaml.dump(compose))
+
+
+def _split(pack: Pack, kept: set[Part]) -> list[Pack]:
+    """A folder that `without` has taken some fragments from counts as its fragments."""
+    if kept.issuperset(pack.parts) or kept.isdisjoint(pack.parts):
+        return [pack]
+    return [Pack(part.name, (part,)) for part in pack.parts]
 
 
 class _Draft(NamedTuple):

@@ -38,7 +38,7 @@ async def slim(planned: AblationPlan, series: Series) -> tuple[Run, Ablation]:
     if bench.baseline.failed and not bench.baseline.passed:
         bench.problems.append(packs.nothing_to_lose())
     return bench.baseline, Ablation(
-        baseline=side_of(packs.prompt.name, bench.baseline),
+        baseline=side_of(packs.label, bench.baseline),
         packs=(),
         together=tuple(bench.together),
         untested=packs.untested,
@@ -119,7 +119,7 @@ class _Bench:
             self._series,
             f"Confirmation {len(self.together) + 1}, without {plural(len(packs), 'pack')}",
             planned.later_plan([(), packs], planned.plan.options),
-            (planned.packs.prompt.name, label_without(packs)),
+            (planned.packs.label, label_without(packs)),
             planned.margin,
             risk,
         )

@@ -14,7 +14,7 @@ import attrs
 
 import promptkit
 from promptkit.compose.layout import RESULTS
-from promptkit.compose.prompt import DEFAULT_VARIANT
+from promptkit.compose.prompt import DEFAULT_VARIANT, prompt_name
 from promptkit.evals.report.page import write_report
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
@@ -34,7 +34,13 @@ def write_outputs(root: Path, run: Run) -> None:
     for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
         if write_new(root / f"{stem}{suffix}.json", text):
             break
+    # A run without some optional packs is not the variant's result.
+    if run.prompt == prompt_name(run.profile, run.variant):
+        _write_variant_results(root, run)
+    write_report(root)
 
+
+def _write_variant_results(root: Path, run: Run) -> None:
     with Store.open(root) as store:
         earlier = [past for past in store.runs(run.prompt) if past.purpose in ("run", "rescore")]
         history = [_headline(past, store.outcomes(past.id)) for past in earlier]
@@ -49,7 +55,6 @@ def write_outputs(root: Path, run: Run) -> None:
         "history": history,
     }
     write_atomic(root / RESULTS / run.profile / f"{run.variant}-results.json", _dumps(document))
-    write_report(root)
 
 
 def results_document(run: Run) -> dict[str, Any]:

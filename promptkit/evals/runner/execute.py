@@ -10,6 +10,7 @@ import attrs
 
 from promptkit.cases.case import Case
 from promptkit.compose.layout import RESULTS
+from promptkit.compose.prompt import name_without
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.blocking import in_thread, run_to_end
 from promptkit.evals.harness import find_harness, on_cluster
@@ -382,7 +383,7 @@ def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, Origin
     return Run(
         started_at=timestamp(),
         purpose=purpose,
-        prompt=prompt.name,
+        prompt=name_without(prompt.name, prompt.omitted),
         profile=prompt.profile,
         variant=prompt.variant,
         model_family=family,

@@ -57,6 +57,8 @@ class RunOptions(TypedDict, total=False):
     """The address of a dask scheduler, whose workers then run the trials."""
     values: Mapping[str, object] | None
     """For the prompt's variables."""
+    without: Collection[str] | None
+    """Optional packs to leave out of the prompt."""
 
     tests: _Path | None
     suite: str | None
@@ -144,6 +146,12 @@ class Plan:
     @property
     def root(self) -> Path:
         return self.project.root
+
+
+def as_asked(prompt: Prompt, options: RunOptions) -> Prompt:
+    """The prompt less the optional packs that `without` names."""
+    packs = options.get("without") or ()
+    return prompt.without(*[packs] if isinstance(packs, str) else packs)
 
 
 def make_plan(

@@ -29,6 +29,8 @@ def plan_for_record(
     if partial or options.get("pattern") or options.get("tags"):
         remedy = "Leave out --pattern, --tag, --failed and --rescore."
         raise PromptkitError(Problem("only a run of a whole suite can be recorded", remedy))
+    if prompt.omitted:
+        raise PromptkitError(Problem("evidence is of the whole prompt", "Leave out --without."))
     records = read_records(project.tree, prompt.name)
     evidence = Evidence(project.root)
     suite = options.get("suite") or evidence.demand(prompt).suite

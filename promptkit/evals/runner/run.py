@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Unpack
 
 from promptkit.compose.assembly import open_project
+from promptkit.compose.prompt import name_without
 from promptkit.evals.report.result_files import write_outputs
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.execute import Interrupted, Observer, execute
-from promptkit.evals.runner.plan import Arm, Plan, RunOptions, make_plan
+from promptkit.evals.runner.plan import Arm, Plan, RunOptions, as_asked, make_plan
 from promptkit.evals.runner.record import plan_for_record, record_run
 
 
@@ -56,8 +57,8 @@ def plan_run(
     project = open_project(options.get("root"))
     # Other tools name an agent by its path, such as core/builder.
     name = profile and profile.rpartition("/")[2]
-    prompt = project.find(name, variant=variant)
-    only = _not_passed(project.root, prompt.name) if failed else None
+    prompt = as_asked(project.find(name, variant=variant), options)
+    only = _not_passed(project.root, name_without(prompt.name, prompt.omitted)) if failed else None
     if record:
         return plan_for_record(project, prompt, options, partial=failed or rescore)
     return make_plan(project, [Arm(prompt)], options, only=only, offline=rescore)
