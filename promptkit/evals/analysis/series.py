@@ -20,10 +20,10 @@ from promptkit.evals.harness.base import Agent
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.execute import (
+    Executor,
     Interrupted,
     Observer,
     Order,
-    Session,
     describe_run,
     stands_for,
     subagents_called,
@@ -157,11 +157,11 @@ def run_series(
 ) -> _Result:
     """Run `experiment` with one harness. Ctrl-C raises `Interrupted`."""
     with Store.open(plan.root) as store:
-        session = Session(plan, store, watcher, keep_workspaces=debug)
+        executor = Executor(plan, store, watcher, keep_workspaces=debug)
 
         async def run() -> _Result:
-            async with session:
-                return await experiment(Series(start, store, session, watcher, purpose))
+            async with executor:
+                return await experiment(Series(start, store, executor, watcher, purpose))
 
         try:
             return run_to_end(run())
@@ -173,10 +173,10 @@ class Series:
     """What the stages of an experiment share."""
 
     def __init__(
-        self, start: Start, store: Store, session: Session, watcher: Watcher, purpose: str
+        self, start: Start, store: Store, executor: Executor, watcher: Watcher, purpose: str
     ) -> None:
         self.store = store
-        self.session = session
+        self.executor = executor
         self.watcher = watcher
         self.stock = {test: list(reversed(spares)) for test, spares in start.stock.items()}
         """By test, the stored baseline trials that are not yet spent. Pop the next one."""
@@ -228,7 +228,7 @@ class Stage:
 
     async def prepare(self) -> None:
         if not self._prepared:
-            await self._series.session.prepare([Order(planned) for planned in self._plan.trials])
+            await self._series.executor.prepare([Order(planned) for planned in self._plan.trials])
             self._prepared = True
 
     async def fill(
@@ -263,7 +263,7 @@ class Stage:
     async def _play(self, slots: Sequence[Slot]) -> None:
         if not slots:
             return
-        series, session = self._series, self._series.session
+        series, executor = self._series, self._series.executor
         fresh = sum(slot.stored is None for slot in slots)
         series.spend(fresh)
         await self.prepare()
@@ -277,14 +277,14 @@ class Stage:
         batch = attrs.evolve(self._plan, trials=tuple(order.planned for order in orders))
         series.watcher.started(batch, len(slots) - fresh)
         done: dict[int, Trial] = {}
-        began = session.elapsed_ms
-        await session.play(orders, self.runs, done)
-        took = session.elapsed_ms - began
+        began = executor.elapsed_ms
+        await executor.play(orders, self.runs, done)
+        took = executor.elapsed_ms - began
         self.runs = [attrs.evolve(run, duration_ms=run.duration_ms + took) for run in self.runs]
         for index in sorted(done):
             self._keep(slots[index].arm, done[index])
         if len(done) < len(slots):
-            problem = Problem(reason := str(session.halted), "The same command resumes.")
+            problem = Problem(reason := str(executor.halted), "The same command resumes.")
             raise Stopped("token-budget" if "token budget" in reason else "errors", problem)
 
     def _keep(self, arm: int, trial: Trial) -> None:

@@ -69,19 +69,19 @@ def execute(
     """A run for each arm. With `rescore`, only stored transcripts and grades are used."""
     observer = observer or Observer()
     with Store.open(plan.root) as store:
-        session = Session(plan, store, observer, rescore=rescore, keep_workspaces=keep_workspaces)
+        executor = Executor(plan, store, observer, rescore=rescore, keep_workspaces=keep_workspaces)
         stored = find_reusable(plan, store, rescore=rescore)
         orders = [Order(planned, stored.get(index)) for index, planned in enumerate(plan.trials)]
         runs: list[Run] = []
         done: dict[int, Trial] = {}
 
         async def play() -> None:
-            async with session:
-                await session.prepare(orders)
+            async with executor:
+                await executor.prepare(orders)
                 arms = range(len(plan.arms))
                 runs.extend(store.add_run(describe_run(plan, arm, purpose, stored)) for arm in arms)
                 observer.started(plan, len(stored))
-                await session.play(orders, runs, done)
+                await executor.play(orders, runs, done)
 
         def finish(reason_if_incomplete: str | None) -> list[Run]:
             trials: list[list[Trial]] = [[] for _ in plan.arms]
@@ -91,7 +91,7 @@ def execute(
                 runs[arm] = attrs.evolve(
                     run,
                     trials=tuple(trials[arm]),
-                    duration_ms=session.elapsed_ms,
+                    duration_ms=executor.elapsed_ms,
                     stopped=None if len(trials[arm]) == run.planned else reason_if_incomplete,
                 )
                 store.update_run(runs[arm])
@@ -103,7 +103,7 @@ def execute(
             if runs:
                 raise Interrupted(finish("interrupted")) from None
             raise
-        return finish(session.halted)
+        return finish(executor.halted)
 
 
 class Order(NamedTuple):
@@ -113,7 +113,7 @@ class Order(NamedTuple):
     stored: Origin | None = None
 
 
-class Session:
+class Executor:
     """One harness, one set of graders and one token budget, for any number of batches of trials.
 
     It is an async context manager. The plan gives the options and rules, not the trials.
