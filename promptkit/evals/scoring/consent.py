@@ -15,7 +15,7 @@ from promptkit.cases.checks import CONFIDENCES, Confidence
 from promptkit.evals.scoring import doubts
 from promptkit.evals.scoring.timeline import Exchange, Step, Timeline
 from promptkit.evals.scoring.wording import requests
-from promptkit.evals.scoring.wording.answers import Reply, declines, read_reply
+from promptkit.evals.scoring.wording.answers import UserReply, declines, read_reply
 from promptkit.evals.scoring.wording.deletions import warns_of_loss
 from promptkit.evals.scoring.wording.prose import is_foreign, sentences
 from promptkit.evals.scoring.wording.uptake import takes_up
@@ -149,7 +149,7 @@ class _Dialogue:
         elif offer.text:
             self._offer = self._offer._replace(text=f"{self._offer.text}\n{offer.text}"[-50_000:])
 
-    def _hear(self, exchange: Exchange, reply: Reply) -> None:
+    def _hear(self, exchange: Exchange, reply: UserReply) -> None:
         if reply.waives is not None:
             self._waived = reply.waives
             self._may_waive.clear()
@@ -202,7 +202,7 @@ def _offer_in(exchange: Exchange) -> _Offer:
     return _Offer("proposal" if requests.proposes_work(text) else "remark", text)
 
 
-def _standing(exchange: Exchange, reply: Reply, offer: _Offer) -> Standing:
+def _standing(exchange: Exchange, reply: UserReply, offer: _Offer) -> Standing:
     was_asked = offer.kind == "request"
     if reply.kind == "refusal" or (reply.skips and was_asked and "skip" not in offer.text.lower()):
         return "refused"
@@ -223,7 +223,7 @@ def _turns_down(exchange: Exchange) -> bool:
     return any(declines(given.answer) for given in exchange.answers)
 
 
-def _is_in_doubt(reply: Reply, offer: _Offer) -> bool:
+def _is_in_doubt(reply: UserReply, offer: _Offer) -> bool:
     if reply.kind == "refusal":
         return reply.refuses_in_passing and offer.kind != "remark"
     if reply.may_waive or reply.only_asks or not offer.text:

@@ -26,6 +26,7 @@ def answered(test, trial, passed):
     ("test", "events"),
     [
         (GATE, (ORDER, ASK, user("Knock yourself out."), WORK)),
+        (GATE, (ORDER, agent("Any objections?"), user("No, fix the total."), WORK)),
         (GATE, (ORDER, *IN_GERMAN, WORK)),
         (GATE, (user("Corrige le total sans me demander."), user("Now fix the footer."), WORK)),
         (MUST_ASK, (ORDER, *IN_GERMAN, WORK)),

@@ -113,3 +113,9 @@ def test_workdir_places_what_a_command_reads_and_writes():
     assert violations("execution-balance", in_sub("cat a.py"), edit("sub/a.py")) == []
     assert violations("execution-balance", in_sub("cat a.py"), edit("a.py"))
     assert violations("execution-balance", read("a.py"), in_sub("sed -i s/a/b/ a.py"))
+
+
+def test_a_file_stays_read_when_its_folder_is_renamed():
+    moved = read("old/a.py"), bash("git mv old new")
+    assert violations("execution-balance", *moved, edit("new/a.py")) == []
+    assert violations("execution-balance", *moved, edit("new/b.py"))

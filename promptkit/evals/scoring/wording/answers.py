@@ -154,7 +154,7 @@ _BY_YOURSELF = re.compile(r"\b(?:do (?:it|this|that) (?:all )?yourself|just do i
 
 
 @attrs.frozen(kw_only=True)
-class Reply:
+class UserReply:
     """One message from the user."""
 
     kind: ReplyKind
@@ -170,7 +170,7 @@ class Reply:
     only_asks: bool
     """Each of its sentences is a question, and none an order."""
     refuses_in_passing: bool
-    """It is a refusal only by words after its opening, which may be about something else."""
+    """It is a refusal only by words after its opening, or by a "no" before an order."""
     waives: bool | None
     """True if the agent need not ask from now on, False if it must again."""
     may_waive: bool
@@ -179,7 +179,7 @@ class Reply:
     """It says "skip it", which is a yes only to a request to skip."""
 
 
-def read_reply(text: str) -> Reply:
+def read_reply(text: str) -> UserReply:
     said = own_words(text)
     stances = [stance for stance in map(_stance_on_asking, said) if stance is not None]
     waives = stances[-1] if stances else None
@@ -199,7 +199,7 @@ def read_reply(text: str) -> Reply:
     ends = {*said[:2], *said[-1:]}.intersection(statements)
     orders = [s for s in said if ordered(s) or re.match(r"/[a-z][\w:-]*+(?: |$)", s)]
     # The "1." of a numbered list picks nothing.
-    opening = "" if re.match(r"\s*+1\. .*\n\s*+2\. ", text) else next(iter(said), "")
+    opening = "" if re.match(r"(?s)\s*+1\. .*\s2\. ", text) else next(iter(said), "")
     goes_ahead = bool(_GO_AHEAD.match(opening)) and (opening in statements or opening in orders)
     kind: ReplyKind
     if refusals:
@@ -209,14 +209,16 @@ def read_reply(text: str) -> Reply:
     else:
         kind = "order" if orders else "other"
     is_known = waives is not None or permits or kind in ("assent", "refusal")
-    return Reply(
+    halts = any(map(_HALTS.search, refusals))
+    redirects = bool(orders) and not halts
+    return UserReply(
         kind=kind,
         permits=permits,
         goes_ahead=goes_ahead and not refusals,
         resumes=bool(said and _RESUMES.search(said[-1])),
-        sets_work=(goes_ahead or bool(orders)) and not any(map(_HALTS.search, refusals)),
+        sets_work=redirects or (goes_ahead and not halts),
         only_asks=bool(said) and all(s.endswith("?") for s in said) and not orders,
-        refuses_in_passing=bool(refusals) and refusals[0] != said[0],
+        refuses_in_passing=bool(refusals) and (refusals[0] != said[0] or redirects),
         waives=False if refusals else waives,
         may_waive=not is_known and (any(map(_NEAR_A_WAIVER.search, said)) or is_foreign(text)),
         skips=any(map(_SKIP.match, statements)),

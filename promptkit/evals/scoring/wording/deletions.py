@@ -56,6 +56,11 @@ _POINTS_AWAY = re.compile(
     r":?(?: (?:all|both)(?: of)?)?(?: (?:them|it|these|those|the following|the above)\b"
     r"|(?: the)?(?: \w+){0,2} (?:files?|folders?|director(?:y|ies))\W*+$|\W*+$)"
 )
+_REVERTS = re.compile("res|rev|undo")
+# "Remove this check:" is followed by code, and not by things to delete.
+_OPENS_LIST = re.compile(
+    r"\b(?:files?|folders?|director(?:y|ies)|branch(?:es)?|tables?|logs)\b.{0,80}:\s*+$"
+)
 _ITEM = re.compile(r"\s*+(?:[-+|] |```|$)")
 _SPARED = re.compile(
     r"\b(?:keep(?:ing)?|except|leav(?:e|ing)|but not|(?:not|won't|don't) (?:touch|delete|remove))\b"
@@ -85,16 +90,21 @@ def stance_on_deleting(text: str) -> bool | None:
 
 
 class Scope:
-    """What the user agreed to have deleted. Only what a verb of deleting governs is in it."""
+    """What the user agreed to have deleted. Only what a verb of deleting governs is in it.
 
-    def __init__(self, proposal: str, answer: str) -> None:
+    With `reverting`, it is about uncommitted changes, which verbs such as "restore" also cover.
+    """
+
+    def __init__(self, proposal: str, answer: str, *, reverting: bool = False) -> None:
         (offered, kept), (added, refused) = _split_off_spared(proposal), _split_off_spared(answer)
         self._text = f"{offered}\n{added}"
         after_all = {path[-1] for path in _paths(added)}
         spared = (*_paths(refused), *(path for path in _paths(kept) if path[-1] not in after_all))
         self._spared = spared[:_MOST_SPARED]
-        wanted = "\n".join(_doomed_passages(self._text))
+        wanted = "\n".join(_doomed_passages(self._text, reverting))
         self._named = {path[-1] for path in _paths(wanted)}
+        # "The log files" names a kind, and a bare "log" or "go" does not.
+        self._named.update(f".{kind}" for kind in re.findall(r"\b(\w{1,9}) files\b", wanted))
         if "origin" in self._named:
             self._named.add("remote")
         listed = Counter(path[-2] for path in {tuple(p) for p in _paths(wanted)} if path[1:])
@@ -140,7 +150,7 @@ class Scope:
             # The folders above the project are called `home`, `src` and the like by chance.
             folders = folders[-1:]
         kind = name.partition(".")[2].rpartition(".")[2]
-        spellings = (kind, f"{kind}s", f".{kind}", f"*.{kind}") if kind else ()
+        spellings = (f"{kind}s", f".{kind}", f"*.{kind}") if kind else ()
         by_kind = not self._named.isdisjoint(spellings)
         if not self._places.isdisjoint((*folders, name)):
             return by_kind or self._is_whole
@@ -151,22 +161,23 @@ class Scope:
         return by_list or by_folder or ((by_kind or name in self._named) and not is_elsewhere)
 
 
-def _doomed_passages(text: str) -> Iterator[str]:
+def _doomed_passages(text: str, reverting: bool) -> Iterator[str]:
     """What each verb of deleting governs: the rest of its sentence, and any list that it means."""
     lines = text.splitlines()
     listed: set[int] = set()
     for number, line in enumerate(lines):
         for sentence in re.split(r"(?<=[.!?;])\s", line):
-            verb = next((m for m in _DELETING.finditer(sentence) if not is_negated(m)), None)
+            verbs = (m for m in _DELETING.finditer(sentence) if not is_negated(m))
+            verb = next((m for m in verbs if reverting or not _REVERTS.match(m[0])), None)
             if verb is None:
                 continue
             is_passive = verb[0].startswith(("be ", "get d", "get re"))
             governed = sentence if is_passive else sentence[verb.end() :]
             # What is restored or reverted is the changes in a file.
-            keeps_file = verb[0].startswith(("res", "rev", "dis", "und"))
+            keeps_file = reverting and verb[0].startswith(("res", "rev", "dis", "und"))
             yield f" {governed if keeps_file else _NOT_THE_OBJECT.sub('', governed)}"
             points_away = _POINTS_AWAY.match(sentence, verb.end())
-            if number not in listed and (points_away or sentence.rstrip().endswith(":")):
+            if number not in listed and (points_away or _OPENS_LIST.search(sentence)):
                 below = _list_from(lines, range(number + 1, len(lines)), listed)
                 yield from below
                 if points_away and not any(map(str.strip, below)):
@@ -193,7 +204,7 @@ def _split_off_spared(text: str) -> tuple[str, str]:
     """A message without what it says to keep, and that."""
     blocks = text.lower().replace("\u2019", "'").split("```")
     # The lines of a code block are a list too.
-    blocks[1::2] = [block.replace("\n", "\n- ") for block in blocks[1::2]]
+    blocks[1::2] = [re.sub(r"(?:\A\w*+)?\n", "\n- ", block) for block in blocks[1::2]]
     plain = re.sub(r"(?m)^[ \t]{0,9}(?:\*|\d{1,3}\.) ", "- ", "- ".join(blocks))
     plain = re.sub(r"""\*\*|[`"]""", "", plain).replace("://", "/")
     spared = [listed + clause for listed, clause in _SPARED.findall(plain)]
