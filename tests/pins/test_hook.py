@@ -13,7 +13,7 @@ main()
 def test_the_commit_hook_imports_neither_typer_nor_attrs(project):
     result = project.commit().python("-c", LIST_MODULES, "pin", "verify", "--staged", "--root", ".")
     assert result.out == "Verified 2 prompts in git's index.\n"
-    assert {"typer", "attr", "filelock"}.isdisjoint(result.err.split())
+    assert {"typer", "attr", "filelock", "tree_sitter"}.isdisjoint(result.err.split())
 
 
 @pytest.mark.parametrize(
