@@ -115,7 +115,7 @@ def describe_start(start: Start, plan: Plan) -> Iterator[str]:
         yield f"It also stops once {budget:,} tokens are spent."
     elif start.tokens_a_trial:
         most = start.tokens_a_trial * start.max_trials
-        yield f"At {start.tokens_a_trial:,} tokens a trial, as stored, that is about {most:,}."
+        yield f"That is at most about {most:,} tokens, going by stored trials."
     if graded := sum(bool(case.rubric) for case in plan.cases):
         yield f"Each trial of {plural(graded, 'test')} with a rubric also calls the grader."
     if start.since:

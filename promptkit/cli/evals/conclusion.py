@@ -64,7 +64,7 @@ def figures(result: Comparison) -> Iterator[_Row]:
         seconds = (f"{ms / 1000:,.2f} s" for ms in (time.baseline, time.candidate))
         yield "time a trial", *seconds, describe_change(time)
     if tokens := result.tokens:
-        counts = round(tokens.baseline), round(tokens.candidate)
+        counts = f"{tokens.baseline:,.0f}", f"{tokens.candidate:,.0f}"
         yield "tokens a trial", *counts, describe_change(tokens)
     yield "errors", before.errors, after.errors, ""
     if before.not_run or after.not_run:

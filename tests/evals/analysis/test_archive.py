@@ -24,8 +24,8 @@ def test_the_proposal_is_stored_with_its_saving(folder, server):
     assert stored["rows"][stored["proposal"]["row"]]["packs"] == ["c"]
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_every_version_opens_whole_with_the_keys_of_a_new_one(folder, server, version):
+@pytest.mark.parametrize(("version", "screens"), [("1", 4), ("2", 4), ("2-rounds", 10)])
+def test_every_version_opens_whole_with_the_keys_of_a_new_one(folder, server, version, screens):
     lab = build(folder, tests=1)
     server.answer = lambda request: "yes"
     records = json.loads((FIXTURES / f"v{version}.json").read_text())
@@ -40,4 +40,4 @@ def test_every_version_opens_whole_with_the_keys_of_a_new_one(folder, server, ve
         for row, found_row in zip(record["rows"], found["rows"], strict=True):
             assert found_row.keys() == new["rows"][0].keys()
             assert found_row.items() >= row.items()
-    assert [row["role"] for row in opened[1]["rows"]] == ["screen"] * 4 + ["joint"]
+    assert [row["role"] for row in opened[1]["rows"]] == ["screen"] * screens + ["joint"]

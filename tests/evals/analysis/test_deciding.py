@@ -276,6 +276,12 @@ def test_scripts_and_replayed_replies_are_flagged(lab, server):
     assert scripted.out.endswith("so this has no guarantee.\n")
 
 
+def test_the_most_tokens_are_estimated_from_stored_trials(lab, server):
+    server.answer = lambda request: Reply("yes", input_tokens=95)
+    promptkit.evals.run("main", root=lab.path)
+    assert "at most about 5,000 tokens" in lab.ok(*DECIDE, "--dry-run", "--max-trials", 50).out
+
+
 def test_a_dry_run_writes_and_calls_nothing(lab, server):
     before = lab.snapshot()
     assert lab.ok(*DECIDE, "--dry-run", "--json").json["trials"] == 2500
