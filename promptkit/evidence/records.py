@@ -48,6 +48,10 @@ class Record:
         default=None, validator=optional(instance_of(dict))
     )
     """The fingerprint of each that a trial delegated to; None for a name that was no profile."""
+    host_version: str | None = None
+    """Of the program that played the trials, if one did."""
+    prompt_as: str | None = None
+    """Where that program got the prompt: `project-file` or `system`."""
 
     def differences(self, prompt: Identity) -> tuple[Aspect, ...]:
         """How a prompt differs from the one that ran."""

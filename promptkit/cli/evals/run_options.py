@@ -20,6 +20,9 @@ def _flags(
     model: Annotated[str | None, _flag("--model", "ID", "provider/model, or script/FILE.")] = None,
     base_url: Annotated[str | None, _flag("--base-url", "URL", "An OpenAI-style server.")] = None,
     harness: Annotated[str | None, _flag("--harness", "NAME", "builtin, or opencode.")] = None,
+    prompt_as: Annotated[
+        str | None, _flag("--prompt-as", "PLACE", "For a host: project-file, or system.")
+    ] = None,
     scheduler: Annotated[str | None, _flag("--scheduler", "ADDRESS", "Run on dask.")] = None,
     values: SetOption = None,
     without: WithoutOption = None,

@@ -22,7 +22,7 @@ from promptkit.evals.formats.conversation import (
     RecordedPrompt,
     as_conversation,
 )
-from promptkit.evals.formats.events import EventLog
+from promptkit.evals.formats.events import EventLog, Permissions
 from promptkit.evals.formats.json_lines import Lines
 from promptkit.evals.formats.json_objects import JsonObject, span
 from promptkit.evals.transcript import ToolCall, recordable
@@ -39,11 +39,14 @@ _ARGUMENTS = {
 }
 
 
-def read_claude_code(source: Lines, path: Path | None = None) -> Conversation:
+def read_claude_code(
+    source: Lines, path: Path | None = None, permissions: Permissions | None = None
+) -> Conversation:
     """The session in `source`, with the subagents whose files lie near `path`.
 
     `source` has the lines of a session's file, or the events of `--output-format stream-json`.
     A stream leaves out what the user sent, so a harness adds the lines that it writes.
+    A harness that has Claude Code ask about every call says in `permissions` which were questions.
     """
     lines = claude.without_repeats(map(claude.from_stream, source.records))
     is_subagent = all(is_subagents(line) for line in _spoken(lines))
@@ -55,7 +58,7 @@ def read_claude_code(source: Lines, path: Path | None = None) -> Conversation:
     start = min(times, default=None)
     # `cwd` follows the agent's `cd`, so only the first is the project's folder.
     log = EventLog(next(filter(None, (line.text("cwd") for line in own)), None), start)
-    reader = _Reader(log, subagents, background_endings(lines))
+    reader = _Reader(log, subagents, background_endings(lines), permissions)
     reader.read(own, parent=None)
 
     gaps = [*source.gaps, *subagents.gaps, *subagents.unclaimed(), *unsent]
@@ -87,7 +90,14 @@ def read_claude_code(source: Lines, path: Path | None = None) -> Conversation:
 
 
 class _Reader:
-    def __init__(self, log: EventLog, subagents: Subagents, endings: Mapping[str, Ending]) -> None:
+    def __init__(
+        self,
+        log: EventLog,
+        subagents: Subagents,
+        endings: Mapping[str, Ending],
+        permissions: Permissions | None,
+    ) -> None:
+        self._permissions = permissions
         self.local_commands: list[str] = []
         self._log = log
         self._subagents = subagents
@@ -158,6 +168,8 @@ class _Reader:
             fields["duration_ms"] = span(at, result.line.time("timestamp"))
             if tool == PLAN and (accepted := result.details.text("plan")):
                 arguments["plan"] = accepted  # The user may have edited it.
+        if self._permissions is not None:
+            fields["permission"] = self._permissions.get(use.required_text("id"), "none")
         if name == "PowerShell":
             fields["shell"] = "powershell"
         call = self._log.tool_call(tool, arguments, at, parent, **fields)

@@ -13,8 +13,8 @@ from promptkit.evals.formats.json_objects import JsonObject, span
 from promptkit.evals.transcript import Answer, Event, Message, ModelCall, ToolCall
 from promptkit.tools import given_paths
 
-Permissions: TypeAlias = Mapping[str, Literal["granted", "denied"]]
-"""How a harness answered each permission request, by the host's id of the call."""
+Permissions: TypeAlias = Mapping[str, Literal["none", "granted", "denied"]]
+"""How a test's strategy answered, by the host's id of the call. `none`: it was not asked."""
 
 
 class EventLog:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import attrs
 
@@ -14,11 +14,14 @@ from promptkit.cases.case import Case
 from promptkit.cases.config import ShellPolicy
 from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.harness.host_program import HostProgram
 from promptkit.evals.models.chat import ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
 from promptkit.files.text import sha256
+
+PromptAs: TypeAlias = Literal["project-file", "system"]
 
 
 @attrs.frozen(kw_only=True)
@@ -38,6 +41,16 @@ class Agent:
         return sha256(json.dumps([self.text, self.settings]))
 
 
+class HostSetup(NamedTuple):
+    """What else shapes a conversation when an agent host plays it."""
+
+    version: str | None = None
+    """None if the host is installed only on a cluster's workers."""
+    prompt_as: PromptAs = "system"
+    roster_sha256: str = ""
+    """Of what the host tells the model about the subagents, whether or not it calls one."""
+
+
 @attrs.frozen(kw_only=True)
 class Job:
     """One trial. It can be pickled, and refers to no file of the project."""
@@ -54,6 +67,7 @@ class Job:
     """How far the model was looked up depends on `Needs.model`."""
     workspace: Workspace = NO_FILES
     shell: ShellPolicy = attrs.field(factory=ShellPolicy)
+    host: HostSetup | None = None
     keep_in: Path | None = None
     """Where to run the trial and leave its files, instead of in a temporary folder."""
 
@@ -66,6 +80,8 @@ class Needs(NamedTuple):
     provider. `optional`: it is only a name to pass on, if one is given."""
     sandbox: bool = True
     """A workspace, and a policy that confines the shell."""
+    host: HostProgram | None = None
+    """The program that plays the trials. Each job then has a `HostSetup`."""
 
 
 class Harness(ABC):

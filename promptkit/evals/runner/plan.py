@@ -26,11 +26,12 @@ from promptkit.compose.layout import EVALS
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError, listing, raise_errors
 from promptkit.evals.harness import DEFAULT_HARNESS, find_harness
-from promptkit.evals.harness.base import Agent, Job, Needs
+from promptkit.evals.harness.base import Agent, Job, Needs, PromptAs
 from promptkit.evals.harness.controls import keys_in_force
 from promptkit.evals.harness.permissions import Permissions, has_scopes
 from promptkit.evals.models.endpoints import Endpoint, resolve_model
 from promptkit.evals.runner.custom_rules import load_rules
+from promptkit.evals.runner.host_setup import host_setup
 from promptkit.evals.scoring import Rule, check_rule_names, unknown_rules
 from promptkit.files.text import sha256
 from promptkit.files.tree import read_file
@@ -53,6 +54,8 @@ class RunOptions(TypedDict, total=False):
     model: str | None
     base_url: str | None
     harness: str | None
+    prompt_as: PromptAs | None
+    """Where an agent host gets the prompt. By default, that follows the profile's exports."""
     scheduler: str | None
     """The address of a dask scheduler, whose workers then run the trials."""
     values: Mapping[str, object] | None
@@ -226,6 +229,7 @@ def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:
     setting = [job.workspace.sha256, job.endpoint.identity(), harness]
     # The command needs the trial's files, which a stored transcript no longer has.
     setting += [job.case.verify.sha256] if job.case.verify else []
+    setting += [json.dumps(job.host)] if job.host else []
     # The first release ignored these settings, so its trials of such a prompt are of another.
     revision = [2] if _was_partly_ignored(job.agent) else []
     shell = attrs.astuple(job.shell)
@@ -279,6 +283,16 @@ class _Jobs:
         self._agents = [self._agent(arm.prompt) for arm in arms]
         profiles = self._profiles()
         self._subagents = [profiles | {agent.profile: agent} for agent in self._agents]
+        self._hosts = [
+            host_setup(
+                needs.host,
+                project.profile(agent.profile),
+                subagents,
+                prompt_as=options.get("prompt_as"),
+                on_cluster=options.get("scheduler") is not None,
+            )
+            for agent, subagents in zip(self._agents, self._subagents, strict=True)
+        ]
 
     def interleaved(self, cases: Sequence[Case]) -> Iterator[PlannedTrial]:
         repeats, arms = self._options.get("repeat") or self._config.repeat, len(self._arms)
@@ -310,6 +324,7 @@ class _Jobs:
             endpoint=self._endpoint(self._model(self._arms[arm], case)),
             workspace=self._workspace,
             shell=self._shell,
+            host=self._hosts[arm],
             timeout_ms=case.timeout_ms
             or self._options.get("timeout_ms")
             or self._config.timeout_ms,

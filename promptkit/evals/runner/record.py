@@ -84,6 +84,8 @@ def _record(
         suite=run.suite or "",
         model=run.model,
         harness=run.harness,
+        host_version=job.host.version if job.host else None,
+        prompt_as=job.host.prompt_as if job.host else None,
         own_server=any(trial.job.endpoint.is_own_server for trial in plan.trials),
         recorded_at=run.started_at,
         prompt_sha256=identity.sha256,
