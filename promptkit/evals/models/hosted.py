@@ -5,6 +5,7 @@ and check every message and tool schema again on each call.
 """
 
 import datetime
+import functools
 import json
 import re
 import urllib.parse
@@ -19,7 +20,12 @@ from promptkit.evals.models.clients import open_client
 from promptkit.evals.models.endpoints import CLOUDS, Endpoint
 from promptkit.evals.models.openai_chat import CHAT_COMPLETIONS
 from promptkit.evals.models.openai_responses import RESPONSES
-from promptkit.evals.models.rejections import MOST_WAIT_SECONDS, Rejected, raise_if_failed, retrying
+from promptkit.evals.models.rejections import (
+    MOST_WAIT_SECONDS,
+    Rejected,
+    raise_if_failed,
+    with_retries,
+)
 from promptkit.evals.models.truncation import cut_prompt, dropped_messages
 from promptkit.evals.models.wire import Wire, count
 from promptkit.evals.secrets import Redactor
@@ -118,7 +124,9 @@ class HostedModel:
         while True:
             sent = terms.body(request, self._endpoint)
             try:
-                body: object = await retrying(request.on_wait)(self._post, terms, sent, request)
+                body: object = await with_retries(
+                    functools.partial(self._post, terms, sent, request), request.on_wait
+                )
             except Rejected as rejected:
                 if (eased := self._eased(terms, request, sent, rejected)) is None:
                     raise
@@ -157,20 +165,20 @@ class HostedModel:
         if self._unavailable:
             raise ModelUnavailable(*self._unavailable.problems)
         timeout = self._sdk.Timeout(request.timeout, connect=_CHECK_SECONDS)
-        options = {"headers": terms.wire.headers(sent), "timeout": timeout}
+        headers = {"Content-Type": "application/json", **terms.wire.headers(sent)}
+        options = {"headers": headers, "timeout": timeout}
         try:
+            # A reply may hold half of a surrogate pair, which cannot be sent back.
+            data = json.dumps(sent, ensure_ascii=False, allow_nan=False).encode(errors="replace")
+            # Bytes spare OpenAI's SDK a walk through every schema. Vertex's client edits the body.
+            is_openai = self._endpoint.api == "openai"
+            payload = {"content": data} if is_openai else {"body": json.loads(data)}
             body = await self._client.post(
-                terms.wire.path, body=sent, cast_to=object, options=options
+                terms.wire.path, cast_to=object, options=options, **payload
             )
         except UnicodeEncodeError as error:
-            # A reply may hold half of a surrogate pair, which cannot be sent back.
-            whole = json.loads(json.dumps(sent, ensure_ascii=False).encode(errors="replace"))
-            if whole == sent:
-                remedy = "Look for a stray character in its key and its address."
-                raise model_error(
-                    f"cannot call {self._endpoint.id}: {error.reason}", remedy
-                ) from None
-            return await self._post(terms, whole, request)
+            remedy = "Look for a stray character in its key and its address."
+            raise model_error(f"cannot call {self._endpoint.id}: {error.reason}", remedy) from None
         except self._sdk.APIStatusError as error:
             raise Rejected(error.status_code, error.body, error.response.headers) from None
         except self._sdk.APIConnectionError:

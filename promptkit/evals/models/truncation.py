@@ -1,5 +1,6 @@
 """Noticing that a server read less than it was sent. Ollama drops text without saying so."""
 
+import functools
 import json
 from collections.abc import Sequence
 
@@ -20,7 +21,7 @@ def cut_prompt(request: Request, read: int | None) -> str | None:
     # is suspect sooner.
     characters = sum(map(len, texts))
     is_context_size = read >= 2048 and (read & (read - 1) == 0 or read & (read + 1) == 0)
-    words = sum(len(text.split()) for text in texts)
+    words = _prompt_words(request.system) + sum(len(text.split()) for text in texts[1:])
     if read < 0.9 * words or (is_context_size and read < characters / 5):
         return f"read only {read:,} tokens of {words:,} words: the prompt was cut"
     return None
@@ -45,6 +46,11 @@ def dropped_messages(request: Request, read: int | None, context: int | None) ->
             "it dropped messages"
         )
     return None
+
+
+@functools.lru_cache(maxsize=16)
+def _prompt_words(prompt: str) -> int:
+    return len(prompt.split())
 
 
 def _comparable_reply(turns: Sequence[Turn]) -> int | None:
