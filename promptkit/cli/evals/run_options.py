@@ -19,7 +19,9 @@ def _flag(name: str, metavar: str, about: str) -> Any:
 def _flags(
     model: Annotated[str | None, _flag("--model", "ID", "provider/model, or script/FILE.")] = None,
     base_url: Annotated[str | None, _flag("--base-url", "URL", "An OpenAI-style server.")] = None,
-    harness: Annotated[str | None, _flag("--harness", "NAME", "builtin, or opencode.")] = None,
+    harness: Annotated[
+        str | None, _flag("--harness", "NAME", "builtin, claude-code, codex or opencode.")
+    ] = None,
     prompt_as: Annotated[
         str | None, _flag("--prompt-as", "PLACE", "For a host: project-file, or system.")
     ] = None,

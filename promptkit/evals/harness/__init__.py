@@ -11,6 +11,8 @@ DEFAULT_HARNESS = "builtin"
 # Each is imported only when it is chosen, since it may need an extra.
 _HARNESSES = {
     "builtin": "builtin:BuiltinHarness",
+    "claude-code": "claude_code.harness:ClaudeCodeHarness",
+    "codex": "codex.harness:CodexHarness",
     "opencode": "opencode.harness:OpenCodeHarness",
 }
 
@@ -20,8 +22,9 @@ def find_harness(name: str) -> type[Harness]:
         raise PromptkitError(Problem(f"no harness {name!r}", suggest(name, _HARNESSES)))
     try:
         found: type[Harness] = pkgutil.resolve_name(f"{__name__}.{_HARNESSES[name]}")
-    except ImportError:
-        raise missing_extra("evals", f"--harness {name}") from None
+    except ImportError as missing:
+        extra = "claude-code" if missing.name == "claude_agent_sdk" else "evals"
+        raise missing_extra(extra, f"--harness {name}") from None
     return found
 
 

@@ -31,12 +31,12 @@ _BESIDE_BIN = (
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _REMEDY = "Install bubblewrap, set `shell.wrapper` in eval.yaml, or pass --unsafe-shell."
 
-# OpenCode runs `SHELL -c COMMAND` in a process group of its own, with all of the server's
-# environment. The watcher ends that group once the command or the server has gone.
+# A host runs `SHELL -c COMMAND` in a process group of its own, with all of its own
+# environment. The watcher ends that group once the command or the host has gone.
 # After a failure, an empty command shows whether the sandbox works. Docker's own errors exit 125.
 _SCRIPT = """\
 #!/bin/sh
-(
+{first}(
   trap '' TERM
   while kill -0 $$ && kill -0 $PPID; do sleep 0.2; done
   kill -s TERM -- -$$; sleep 0.2; kill -s KILL -- -$$
@@ -141,22 +141,26 @@ class Shell(NamedTuple):
     problem: PromptkitError | None
 
 
-def write_shell(policy: ShellPolicy, folder: TrialFolder) -> Shell:
-    """The script stands beside the workspace, out of the agent's reach."""
+def write_shell(policy: ShellPolicy, folder: TrialFolder, *, first: str = "") -> Shell:
+    """The script stands beside the workspace, out of the agent's reach.
+
+    `first` is lines of `sh` that run before the sandbox, and may change the arguments.
+    """
     workspace, problem = str(folder.workspace), None
     try:
-        # OpenCode tells the model the workspace's real path, so commands must find it there.
+        # A host tells the model the workspace's real path, so commands must find it there.
         command, environment = confine(_IN_THE_WORKDIR, policy, folder, seen_as=workspace)
     except PromptkitError as error:
         text, problem = "#!/bin/sh\nexit 126\n", error
     else:
         words = [*(f"{name}={value}" for name, value in environment.items()), *command]
         text = _SCRIPT.format(
+            first=first,
             confined=shlex.join(words),
             workspace=shlex.quote(workspace),
             log=shlex.quote(str(folder.sandbox_log)),
         )
-    # OpenCode tells the model which shell it has by this name.
+    # A host tells the model which shell it has by this name.
     script = folder.make() / "bash"
     script.write_text(text, "utf-8", "surrogateescape")
     script.chmod(0o700)

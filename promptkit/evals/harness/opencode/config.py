@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.controls import PERMISSIONS, Controls, read_controls
+from promptkit.evals.harness.host_stage import is_project_file, require_text
 from promptkit.evals.harness.opencode.providers import Route
-from promptkit.evals.harness.opencode.server import Instance
+from promptkit.evals.harness.opencode.server import OPENCODE, Instance
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.files.text import sha256
 from promptkit.tools import permission_of, traits
@@ -43,7 +44,11 @@ class Agents:
         self.unusable: dict[str, str] = {}
         """Why a profile cannot be a subagent. That matters only once it is called."""
         self._offline = () if job.shell.network or job.shell.unsafe else _NETWORK_TOOLS
-        self._roles = {MAIN: self._role(_definition(job.agent) | {"mode": "primary"}, job.agent)}
+        self.reads_project_file = is_project_file(job)
+        main = _definition(job.agent) | {"mode": "primary"}
+        if self.reads_project_file:
+            del main["prompt"]  # OpenCode then uses its own.
+        self._roles = {MAIN: self._role(main, job.agent)}
         for name, without in _NATIVE.items():
             self._roles[name] = self._role({}, job.agent, "task", *without)
         for name, profile in job.subagents.items():
@@ -86,9 +91,7 @@ class Agents:
 
 
 def _definition(agent: Agent) -> dict[str, Any]:
-    if not agent.text:
-        message = f"the prompt of {agent.profile} is empty, so OpenCode would use its own"
-        raise PromptkitError(Problem(message, "Give it some text, or use --harness builtin."))
+    require_text(agent, OPENCODE.title)
     settings = {k: v for k, v in agent.settings.items() if type(v) is _PASSED_ON.get(k)}
     controls = read_controls(agent.settings)._asdict()
     if effort := controls.pop("effort"):
@@ -114,7 +117,7 @@ def _asking_for_everything(permissions: Permissions) -> dict[str, str]:
     }
 
 
-def config_text(agents: Agents, route: Route, shell: Path) -> str:
+def config_text(agents: Agents, route: Route, shell: Path, workspace: Path) -> str:
     """JSON in which OpenCode finds nothing to expand, but in the user's own provider."""
     config = {
         "$schema": "https://opencode.ai/config.json",
@@ -127,6 +130,9 @@ def config_text(agents: Agents, route: Route, shell: Path) -> str:
         # Else a refusal ends the turn before the model has answered it.
         "experimental": {"continue_loop_on_deny": True},
     }
+    if agents.reads_project_file:
+        # It is told to load nothing of a project's, and sends a file named here in the same way.
+        config["instructions"] = [str(workspace / OPENCODE.project_file)]
     # Even an empty entry would make OpenCode take the provider for one that is logged in.
     defined = {route.provider: route.definition} if route.definition else {}
     provider = json.dumps(defined, ensure_ascii=False)

@@ -9,6 +9,7 @@ from typing import Any
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.formats.opencode import read_messages
 from promptkit.evals.harness.base import Clock, Job, out_of_steps
+from promptkit.evals.harness.host_trial import empty_reply
 from promptkit.evals.harness.opencode.config import MAIN
 from promptkit.evals.harness.opencode.gate import Gate, PermissionReply, Sessions, is_finished
 from promptkit.evals.harness.opencode.providers import Route
@@ -136,7 +137,7 @@ class TurnPlayer:
             raise PromptkitError(stop_problem(finish, job.max_tokens))
         said = "".join(part["text"] for part in parts if part["type"] == "text")
         if not (without_reasoning(said).strip() or calls):
-            raise PromptkitError(Problem("the model's reply was empty", "Check the model."))
+            raise empty_reply()
         if info["sessionID"] == self._session:
             self._emit_news()
 

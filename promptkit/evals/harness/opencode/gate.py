@@ -1,18 +1,17 @@
-"""Answering OpenCode's permission requests as the builtin harness would decide the same calls.
+"""Answering OpenCode's permission requests as the builtin harness would decide the same calls."""
 
-OpenCode's file tools run in its server, outside any sandbox, and it compares paths by their
-spelling only. So every path is also checked to lead to the trial's own files.
-"""
-
-import os
-import re
 from collections import defaultdict
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from promptkit.cases.approval import ApprovalStrategy
 from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.harness.host_calls import (
+    Referee,
+    check_instructions,
+    check_mentions,
+    name_in_trial,
+)
 from promptkit.evals.harness.opencode.config import TOOLS, Agents
 from promptkit.evals.harness.sandbox import Shell
 from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
@@ -28,8 +27,6 @@ _Request = dict[str, Any]
 
 # When a file is read, OpenCode adds these from the folders above it.
 _INSTRUCTIONS = ("AGENTS.md", "CONTEXT.md")
-# In a task's prompt, OpenCode attaches the file that this names, without asking.
-_MENTION = re.compile(r"(?<![\w`])@(\.?[^\s`,.]*(?:\.[^\s`,.]+)*)", re.ASCII)
 
 
 class Sessions:
@@ -101,11 +98,11 @@ class Gate:
         folder: TrialFolder,
         shell: Shell,
     ) -> None:
-        self.decisions: dict[str, Literal["granted", "denied"]] = {}
+        self._referee = Referee(strategy)
+        self.decisions = self._referee.decisions
         """The strategy's, by the id of the call's part."""
         self._sessions = sessions
         self._agents = agents
-        self._strategy = strategy
         self._folder = folder
         self._shell = shell
         self._requests: dict[str, _Request] = {}
@@ -203,13 +200,14 @@ class Gate:
             case "bash":
                 return [(tool, arguments["command"])]
             case "task":
-                _check_mentions(arguments["prompt"], folder)
+                # With no repository, a relative mention starts at the top of the file system.
+                check_mentions(arguments["prompt"], "/", folder, _INSTRUCTIONS)
                 return [(tool, arguments["subagent_type"])]
             case "apply_patch" if request["permission"] == "external_directory":
-                return [("edit", _name_in_trial(request["metadata"]["filepath"], folder))]
+                return [("edit", name_in_trial(request["metadata"]["filepath"], folder))]
             case "apply_patch":
                 return [
-                    ("write" if file["type"] == "add" else "edit", _name_in_trial(path, folder))
+                    ("write" if file["type"] == "add" else "edit", name_in_trial(path, folder))
                     for file in request["metadata"]["files"]
                     for path in filter(None, (file["filePath"], file.get("movePath")))
                 ]
@@ -218,22 +216,15 @@ class Gate:
                 if tool in ("read", "grep") and given in self._saved_outputs:
                     return [(tool, given)]
                 if tool == "read":
-                    _check_instructions(given, folder)
-                return [(tool, _name_in_trial(given, folder))]
+                    check_instructions(given, folder, _INSTRUCTIONS)
+                return [(tool, name_in_trial(given, folder))]
             case _:
                 return [(tool, pattern) for pattern in request["patterns"]]
 
     def _authorise(self, call: MessagePart, uses: list[tuple[str, str]]) -> None:
         permissions = self._agents.permissions(self._sessions.agent_of(call))
-        actions = {use: permissions.action(*use) for use in uses}
-        if "deny" in actions.values():
-            raise ToolFailure(_RULED_OUT)
-        if asked := [use for use, action in actions.items() if action == "ask"]:
-            so_far = list(self.decisions.values()).count("granted")
-            granted = all(self._strategy.decide(*use, so_far) for use in asked)
-            self.decisions[call["id"]] = "granted" if granted else "denied"
-            if not granted:
-                raise ToolFailure(_REJECTED)
+        if not self._referee.allows(call["id"], permissions, uses):
+            raise ToolFailure(_REJECTED if self.decisions[call["id"]] == "denied" else _RULED_OUT)
         if call["tool"] == "bash" and self._shell.problem:
             raise self._shell.problem
         if call["tool"] == "task":
@@ -245,33 +236,3 @@ class Gate:
         # OpenCode's `build` and `plan` would run without asking.
         if name not in self._agents.subagents:
             raise ToolFailure(f"There is no subagent {name!r}.")
-
-
-def _name_in_trial(given: str, folder: TrialFolder) -> str:
-    """What permission rules call the path. Raises unless it is a file or folder of the trial."""
-    path = folder.workspace / given
-    # The system resolves `link/..` after the link, and OpenCode sometimes before.
-    spellings = (path, Path(os.path.normpath(path)))
-    if "\0" in given or not all(map(folder.holds, spellings)):
-        raise ToolFailure(f"{given} is outside the workspace, {folder.workspace}.")
-    if any(os.path.exists(p) and not (p.is_file() or p.is_dir()) for p in spellings):
-        raise ToolFailure(f"{given} is not a regular file.")
-    return folder.name(Path(os.path.realpath(path)))
-
-
-def _check_instructions(given: str, folder: TrialFolder) -> None:
-    """Raise if reading `given` would bring in instructions from outside the trial."""
-    for parent in Path(os.path.normpath(folder.workspace / given)).parents:
-        if folder.workspace in parent.parents:
-            for name in _INSTRUCTIONS:
-                _name_in_trial(str(parent / name), folder)
-
-
-def _check_mentions(prompt: str, folder: TrialFolder) -> None:
-    """Raise if a task's prompt would attach a file from outside the trial."""
-    for mention in filter(None, _MENTION.findall(prompt)):
-        # With no repository, OpenCode starts a relative mention at the top of the file system.
-        path = os.path.normpath(os.path.join("/", os.path.expanduser(mention)))
-        if os.path.exists(path):
-            _name_in_trial(path, folder)
-            _check_instructions(path, folder)

@@ -13,6 +13,7 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Harness, Job, Needs, ended_by
 from promptkit.evals.harness.controls import read_controls, spelling
 from promptkit.evals.harness.final_check import finish_trial
+from promptkit.evals.harness.host_stage import secrets_in, starting_files, temporary_trial
 from promptkit.evals.harness.opencode.config import (
     APPLIED,
     KINDS,
@@ -26,10 +27,9 @@ from promptkit.evals.harness.opencode.providers import (
     Route,
     direct_route,
     route_to,
-    secrets_in,
     stored_logins,
 )
-from promptkit.evals.harness.opencode.server import Instance, Server, serve, trial_folder
+from promptkit.evals.harness.opencode.server import OPENCODE, Instance, Server, serve
 from promptkit.evals.harness.sandbox import Shell, write_shell
 from promptkit.evals.harness.script_server import ScriptServer
 from promptkit.evals.harness.trial_folder import TrialFolder
@@ -50,7 +50,7 @@ class _Stage(NamedTuple):
 class OpenCodeHarness(Harness):
     """Starts OpenCode when a job first needs it, and ends it on exit."""
 
-    needs = Needs(model="any provider")
+    needs = Needs(model="any provider", host=OPENCODE)
     applies = APPLIED
 
     def __init__(self) -> None:
@@ -69,14 +69,15 @@ class OpenCodeHarness(Harness):
                     if self._route(job.endpoint).is_direct:
                         await models.check(job.endpoint)
             for job in kinds:
-                with trial_folder(NO_FILES) as folder:
+                OPENCODE.require(job.host.version if job.host else None)
+                with temporary_trial(NO_FILES) as folder:
                     async with self._stage(job, folder):
                         pass
         except PromptkitError as error:
             raise PromptkitError(*map(self._redacted, error.problems)) from None
 
     async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
-        with trial_folder(job.workspace, job.keep_in) as folder:
+        with temporary_trial(starting_files(job, OPENCODE.project_file), job.keep_in) as folder:
             transcript = await self._play(job, folder, emit)
             if not transcript.events:  # Nothing was changed, and the workspace may be set aside.
                 return transcript
@@ -122,7 +123,7 @@ class OpenCodeHarness(Harness):
             server.home.share_logins()
             self._redactor.add(secrets_in(stored_logins()))
         shell = write_shell(job.shell, folder)
-        config = config_text(agents, route, shell.script)
+        config = config_text(agents, route, shell.script, folder.workspace)
         async with server.open(folder.workspace, config) as instance:
             await check_loaded(instance, agents, shell.script)
             providers = (await instance.get("/config/providers"))["providers"]

@@ -6,7 +6,6 @@ Logins and provider definitions are all that is taken from the user's own OpenCo
 import json
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +22,6 @@ _STRING = r'("(?:[^"\\]|\\.)*")'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 _RELATIVE_FILE = re.compile(r"\{file:(?![/~])")
-_SECRET_FIELD = re.compile(r"(?i)key|token|secret|access|refresh|authorization")
 
 
 class Route(NamedTuple):
@@ -100,15 +98,6 @@ def _provider_definition(provider: str) -> dict[str, Any]:
     for file in files:
         definition = _merged(definition, _field(_field(_read(file), "provider"), provider))
     return dict(definition)
-
-
-def secrets_in(value: Any, name: str = "") -> Iterator[str]:
-    """The keys and tokens anywhere in a JSON value."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from secrets_in(item, key)
-    elif isinstance(value, str) and _SECRET_FIELD.search(name):
-        yield value.removeprefix("Bearer ")
 
 
 def _folder(variable: str, default: str) -> Path:

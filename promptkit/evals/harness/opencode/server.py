@@ -13,7 +13,6 @@ import re
 import secrets
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -21,11 +20,19 @@ from typing import Any, NamedTuple
 
 import httpx2
 
-from promptkit.cases.workspace import Workspace
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness import supervisor
+from promptkit.evals.harness.host_program import HostProgram
+from promptkit.evals.harness.host_stage import host_variables
 from promptkit.evals.harness.opencode.providers import logins_file
-from promptkit.evals.harness.trial_folder import TrialFolder
+from promptkit.evals.harness.supervisor import supervised
+
+OPENCODE = HostProgram(
+    title="OpenCode",
+    command="opencode",
+    package="opencode-ai",
+    project_file="AGENTS.md",
+    homes=("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
+)
 
 _SWITCHED_OFF = (
     *("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "CLAUDE_CODE", "EXTERNAL_SKILLS", "FFF"),
@@ -71,10 +78,9 @@ class Home:
             for name, value in os.environ.items()
             if name in _LOGIN_VARIABLES or not name.startswith(("OPENCODE_", "OTEL_"))
         }
-        unproxied = inherited.get("no_proxy") or inherited.get("NO_PROXY")
         return {
             **inherited,
-            **dict.fromkeys(("no_proxy", "NO_PROXY"), f"127.0.0.1,{unproxied or ''}".rstrip(",")),
+            **host_variables(self.path),
             **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _SWITCHED_OFF},
             **{f"XDG_{n.upper()}_HOME": str(self.path / n) for n in ("config", "data", "state")},
             "TMPDIR": str(self.path / "tmp"),
@@ -83,8 +89,6 @@ class Home:
             "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER": "1",
             # This hides ~/.opencode. HOME itself stays, for logins such as ~/.aws.
             "OPENCODE_TEST_HOME": str(self.path),
-            # OpenCode must not run git on the agent's `.git/config`, nor write into any `.git`.
-            "GIT_DIR": str(self.path / "no-repository"),
         }
 
 
@@ -175,14 +179,10 @@ class Server:
 @contextlib.asynccontextmanager
 async def serve(max_tokens: int) -> AsyncIterator[Server]:
     """Start the `opencode` on PATH. Afterwards, neither it nor its home is left."""
-    program = shutil.which("opencode")
-    if program is None:
-        remedy = "Install it with `npm install -g opencode-ai`, or use --harness builtin."
-        raise PromptkitError(Problem("`opencode` is not on PATH", remedy))
+    program = str(OPENCODE.find())
     home, password = Home(), secrets.token_urlsafe()
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", "-S", supervisor.__file__, home.path),
-        *(Path(program).absolute(), "serve", "--hostname", "127.0.0.1", "--port", "0"),
+        *supervised([program, "serve", "--hostname", "127.0.0.1", "--port", "0"], home.path),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -212,6 +212,7 @@ async def serve(max_tokens: int) -> AsyncIterator[Server]:
         process.stdin.close()
         await process.wait()
         await reader
+        shutil.rmtree(home.path, ignore_errors=True)
 
 
 def stopped() -> PromptkitError:
@@ -236,19 +237,6 @@ async def _in_time(address: asyncio.Future[str]) -> str:
     except TimeoutError:
         message = f"OpenCode did not start within {_ANSWER_SECONDS} s"
         raise PromptkitError(Problem(message, _REMEDY)) from None
-
-
-@contextlib.contextmanager
-def trial_folder(workspace: Workspace, keep_in: Path | None = None) -> Iterator[TrialFolder]:
-    """Always a temporary one, since `keep_in` is in the user's project. That gets a copy."""
-    folder = TrialFolder(workspace, None)
-    try:
-        yield folder
-    finally:
-        if keep_in:
-            with contextlib.suppress(shutil.Error):  # All was copied but pipes and the like.
-                shutil.copytree(folder.make(), keep_in, symlinks=True)
-        folder.remove()
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""The harness that plays trials in Claude Code."""

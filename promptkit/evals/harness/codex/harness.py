@@ -1,0 +1,281 @@
+"""Playing a trial in the installed Codex.
+
+Codex can leave all commands and file changes to a second process, its `exec-server`. That one
+runs in our sandbox, and the process that holds the login runs nothing of the agent's.
+"""
+
+import contextlib
+import functools
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+import tomli_w
+
+from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.formats.codex import read_codex
+from promptkit.evals.formats.conversation import Conversation
+from promptkit.evals.formats.json_lines import read_lines
+from promptkit.evals.harness.base import Needs
+from promptkit.evals.harness.codex.access import access_to, direct_access, is_codexs_own
+from promptkit.evals.harness.codex.app_server import start_app_server
+from promptkit.evals.harness.codex.scripted import as_codexs_call
+from promptkit.evals.harness.controls import PERMISSIONS, read_controls
+from promptkit.evals.harness.host_calls import name_in_trial
+from promptkit.evals.harness.host_program import HostProgram
+from promptkit.evals.harness.host_stage import host_variables, is_project_file
+from promptkit.evals.harness.host_trial import HostHarness, HostTrial, empty_reply, kinds_of
+from promptkit.evals.harness.permissions import Permissions
+from promptkit.evals.harness.sandbox import write_shell
+from promptkit.evals.harness.supervisor import supervised
+from promptkit.evals.harness.trial_folder import ToolFailure, never_started
+from promptkit.evals.models.wire import stop_problem
+from promptkit.tools import BASH, EDIT, TASK, WRITE
+
+_SANDBOX = "trial"
+_SWITCHED_OFF = (
+    # These would act outside the sandbox, or on the user's account.
+    *("apps", "plugins", "remote_plugin", "hooks", "browser_use", "computer_use", "tool_suggest"),
+    *("image_generation", "memories", "daemon_auto_start", "skill_mcp_dependency_install"),
+    # Codex does not ask before it shows an image, or types into a running command.
+    *("view_image", "unified_exec_tty"),
+    # These would go on after a turn, or for ever.
+    *("goals", "unbounded_connection_retries"),
+    "shell_snapshot",
+)
+_CONFIG = {
+    "check_for_update_on_startup": False,
+    "cli_auth_credentials_store": "file",
+    "analytics": {"enabled": False},
+    "feedback": {"enabled": False},
+    "features": dict.fromkeys(_SWITCHED_OFF, False),
+    "skills": {"include_instructions": False, "bundled": {"enabled": False}},
+    "project_root_markers": [],
+    # A login shell would replace the sandbox's PATH.
+    "allow_login_shell": False,
+}
+_FINAL = {
+    **dict.fromkeys(("usageLimitExceeded", "apiKeySpendLimitExceeded"), 402),
+    **dict.fromkeys(("projectSpendLimitExceeded", "organizationSpendLimitExceeded"), 402),
+    "unauthorized": 401,
+    "modelNotFound": 404,
+}
+
+
+class CodexTrial(HostTrial):
+    """One `codex app-server`, with its `exec-server` in the sandbox."""
+
+    program = HostProgram(
+        title="Codex",
+        command="codex",
+        package="@openai/codex",
+        project_file="AGENTS.md",
+        homes=("CODEX_HOME",),
+        oldest="0.177.3",
+    )
+    # `exec` is the script from which newer models make their calls, each recorded by itself.
+    tools = kinds_of(BASH, WRITE, EDIT, TASK, "todowrite", "websearch") | {"exec": "looks"}
+    other_project_files = ("AGENTS.override.md",)
+    alters = "it cuts the file at 32 KiB"
+
+    _recording: Path | None = None
+
+    async def start(self, resources: contextlib.AsyncExitStack) -> None:
+        job, workspace = self.job, self.folder.workspace
+        program = _native_program(self.program.find())
+        self._permissions = Permissions(job.agent.settings)
+        self._changes: dict[str, list[dict[str, Any]]] = {}
+        self._write_config(resources)
+        self._write_sandbox(program)
+        inherited = {name: value for name, value in os.environ.items() if not is_codexs_own(name)}
+        self._server = await resources.enter_async_context(
+            start_app_server(
+                supervised([str(program), "app-server"], self.home, self.folder.make()),
+                self.home,
+                inherited | host_variables(self.home) | {"CODEX_HOME": str(self.home)},
+                self.home / "stderr.log",
+                self.stopped,
+            )
+        )
+        account = await self._server.request("account/read")
+        if account["requiresOpenaiAuth"] and not account["account"]:
+            remedy = "Run `codex login`, or set OPENAI_API_KEY. A login in a keyring is not found."
+            raise PromptkitError(Problem("Codex has no login in its auth.json", remedy))
+        await self._check_sandbox()
+        started = await self._server.request(
+            "thread/start",
+            cwd=str(workspace),
+            approvalPolicy="untrusted",
+            approvalsReviewer="user",
+            sandbox="danger-full-access",  # Of what our sandbox shows.
+            baseInstructions=None if is_project_file(job) else job.agent.text,
+        )
+        thread = started["thread"]
+        if [place["environmentId"] for place in thread.get("environments") or ()] != [_SANDBOX]:
+            message = "Codex did not take promptkit's sandbox, so commands would not be confined"
+            raise PromptkitError(Problem(message, f"Use Codex {self.program.oldest}."))
+        self._thread, self._recording = thread["id"], Path(thread["path"])
+
+    async def say(self, text: str) -> None:
+        said = [{"type": "text", "text": text}]
+        await self._server.request("turn/start", threadId=self._thread, input=said)
+        # A subagent may still be at work when the agent has answered.
+        working, answer = {self._thread}, ""
+        while working:
+            message = await self._server.receive()
+            method, details = message.get("method"), message.get("params") or {}
+            if "id" in message:
+                self._answer(message["id"], str(method), details)
+            elif method == "turn/started":
+                working.add(details["threadId"])
+            elif method == "turn/completed":
+                self._check_turn(details["turn"])
+                working.discard(details["threadId"])
+            elif method == "item/completed" and details["threadId"] == self._thread:
+                answer = _answer_after(details["item"], answer)
+            self._note(str(method), details)
+        await self._check_sandbox()
+        if not answer.strip():
+            raise empty_reply()
+
+    def recordings(self) -> list[Path]:
+        files = self.home.glob("sessions/*/*/*/*.jsonl")
+        return sorted(files, key=lambda file: file != self._recording)
+
+    def read(self, recording: Path) -> Conversation:
+        return read_codex(read_lines(recording), recording, self.referee.decisions)
+
+    def _note(self, method: str, details: dict[str, Any]) -> None:
+        if method.startswith(("item/", "turn/", "error")):
+            self.clock.touch()
+        match method, details:
+            case "thread/tokenUsage/updated", _:
+                self.count_step(object())
+            case "item/started", {"item": {"type": "fileChange", "id": item, "changes": changes}}:
+                self._changes[item] = changes
+            case "item/started", {"item": {"type": "contextCompaction"}}:
+                # A summary in place of the conversation would hide what the prompt did.
+                problem = stop_problem("model_context_window_exceeded", self.job.max_tokens)
+                raise PromptkitError(problem)
+            case "thread/environment/disconnected", _:
+                raise never_started("Codex lost its connection to it")
+
+    def _check_turn(self, turn: dict[str, Any]) -> None:
+        if error := turn.get("error"):
+            cause = error.get("codexErrorInfo")
+            facts = next(iter(cause.values())) if isinstance(cause, dict) else {}
+            status = facts.get("httpStatusCode") or _FINAL.get(str(cause))
+            raise self.model_failure(status, error["message"])
+
+    def _answer(self, request: int, method: str, details: dict[str, Any]) -> None:
+        if method not in (
+            "item/commandExecution/requestApproval",
+            "item/fileChange/requestApproval",
+        ):
+            refusal = {"code": -32601, "message": "No one can answer this. Ask in your reply."}
+            self._server.send(id=request, error=refusal)
+            return
+        item = details["itemId"]
+        try:
+            allowed = self.referee.allows(item, self._permissions, list(self._uses(details)))
+        except ToolFailure:
+            self.referee.decisions[item], allowed = "none", False
+        self._server.send(id=request, result={"decision": "accept" if allowed else "decline"})
+
+    def _uses(self, request: dict[str, Any]) -> Iterator[tuple[str, str]]:
+        """Each tool and subject that the call amounts to. Raises if it would leave the trial."""
+        if "command" in request:
+            words = shlex.split(request["command"] or "")
+            is_script = len(words) == 3 and words[1] in ("-c", "-lc")
+            yield BASH, words[2] if is_script else request["command"] or ""
+            return
+        if request["itemId"] not in self._changes:
+            raise self.stopped("it asked about a change that it had not announced")
+        for change in self._changes[request["itemId"]]:
+            tool = WRITE if change["kind"]["type"] == "add" else EDIT
+            for path in filter(None, (change["path"], change["kind"].get("move_path"))):
+                yield tool, name_in_trial(path, self.folder)
+
+    def _write_config(self, resources: contextlib.AsyncExitStack) -> None:
+        job = self.job
+        if job.endpoint.script:
+            translate = functools.partial(as_codexs_call, folder=self.folder)
+            access = direct_access(self.serve_script(translate, resources), "script")
+        else:
+            access = access_to(job.endpoint)
+        self.redactor.add(access.secrets())
+        if access.login:
+            # A link, since a token that was renewed in a copy would log the user out.
+            (self.home / "auth.json").symlink_to(access.login)
+        is_online = job.shell.network or job.shell.unsafe
+        config = {
+            **_CONFIG,
+            **access.config,
+            # Else a workspace's own .codex/config.toml could start programs outside the sandbox.
+            "projects": {str(self.folder.workspace): {"trust_level": "untrusted"}},
+            "web_search": "live" if is_online and self._is_free("websearch") else "disabled",
+            "agents": {"enabled": self._is_free(TASK)},
+        }
+        if not is_project_file(job):
+            config["project_doc_max_bytes"] = 0
+        if effort := read_controls(job.agent.settings).effort:
+            config["model_reasoning_effort"] = effort
+        (self.home / "config.toml").write_text(tomli_w.dumps(config), "utf-8")
+
+    def _is_free(self, tool: str) -> bool:
+        """Codex does not ask about this tool, so it is offered only if any call would be let."""
+        action = self._permissions.action(tool, "")
+        return action == "allow" or (action == "ask" and self.job.case.approval.decide(tool, "", 0))
+
+    def _write_sandbox(self, program: Path) -> None:
+        package = program.parent.parent
+        shown = package if (package / "codex-package.json").is_file() else program
+        policy = attrs.evolve(self.job.shell, mounts=(*self.job.shell.mounts, str(shown)))
+        shell = write_shell(policy, self.folder)
+        if shell.problem:
+            raise shell.problem
+        sandbox = {
+            "id": _SANDBOX,
+            "program": str(shell.script),
+            "args": ["-c", f"exec {shlex.quote(str(program))} exec-server --listen stdio"],
+            "cwd": str(self.folder.workspace),
+        }
+        places = {"default": _SANDBOX, "include_local": False, "environments": [sandbox]}
+        (self.home / "environments.toml").write_text(tomli_w.dumps(places), "utf-8")
+
+    async def _check_sandbox(self) -> None:
+        try:
+            await self._server.request("environment/info", environmentId=_SANDBOX)
+        except PromptkitError as error:
+            log = self.folder.sandbox_log
+            said = log.read_text("utf-8", "replace").strip() if log.exists() else ""
+            raise never_started(said or error.problems[0].message) from None
+
+
+class CodexHarness(HostHarness):
+    """Needs a sandbox even for a trial that runs no command."""
+
+    trial = CodexTrial
+    needs = Needs(model="any provider", host=trial.program)
+    applies = PERMISSIONS | {"effort"}
+
+
+def _native_program(found: Path) -> Path:
+    """The program that npm's launcher would start, since the sandbox may not show Node."""
+    real = found.resolve()
+    packages = real.parents[1:3] if real.suffix == ".js" else ()
+    patterns = ("node_modules/@openai/codex-*/vendor/*/bin/codex", "codex-*/vendor/*/bin/codex")
+    native = (
+        file for top, name in zip(packages, patterns, strict=False) for file in top.glob(name)
+    )
+    return next(native, real).resolve()
+
+
+def _answer_after(item: dict[str, Any], so_far: str) -> str:
+    """What the agent has said since its last call."""
+    if item["type"] in ("agentMessage", "plan"):
+        return so_far + str(item.get("text"))
+    return so_far if item["type"] in ("reasoning", "subAgentActivity") else ""
