@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, get_args
 from promptkit.cases.rules import ALL_RULES, RULE_NAMES
 from promptkit.compose.profiles import ExportFormat
 from promptkit.compose.variants import STATUSES
+from promptkit.tools import COMMON_TOOLS
 
 Schema: TypeAlias = dict[str, Any]
 _Keys: TypeAlias = Mapping[str, tuple[Schema, str]]
@@ -230,6 +231,14 @@ _TYPED_ENTRY = _either(
     _typed("context_loaded", "contexts", contexts=(_TEXTS, "Each file is read before acting.")),
     _typed("tool_usage", "tools", tools=(_TEXTS, "Tools."), min_count=(_COUNT, "Of their calls.")),
 )
+_RESULT: _Keys = {
+    "when": (_by_name(_ANY), "Only for calls that have these arguments."),
+    "result": (_ANY, "What the tool returns."),
+    "error": (_ANY, "Or what it fails with."),
+}
+_IS_ENTRY = {"type": "object", "anyOf": [{"required": [key]} for key in _RESULT]}
+_IF_ENTRY = {"if": _IS_ENTRY, "then": _mapping(_RESULT)}
+_CANNED = _by_name(_IF_ENTRY | {"items": _IF_ENTRY})
 _TEST: _Keys = {
     "id": (_TEXT, "A label. By default, the file's stem."),
     "name": (_TEXT, "A label."),
@@ -241,6 +250,7 @@ _TEST: _Keys = {
     "dataset": (_TEXT, "A CSV, TSV or JSONL file. Each row fills the test's `{{ column }}`."),
     **_EXACT,
     "approvalStrategy": (_either(_mapping(_STRATEGY, "type"), _STRATEGY_TYPE), "For permissions."),
+    "toolResults": (_CANNED, "What calls of your own tools are answered with, by tool."),
     "agent": (_TEXT, "The profile that the test is for."),
     "model": (_TEXT, "The model that the test runs on."),
     "timeout": (_POSITIVE, "For each turn, in milliseconds."),
@@ -284,6 +294,14 @@ _GENERATION: _Keys = {
     "context": (_ANY, "Text or a mapping, sent with every request."),
     "seeds": (_list(_mapping(_SEED, "category", "count")), "What to generate."),
 }
+_MCP_SERVER: _Keys = {
+    "command": (_TEXTS, "The program to start, in the folder of eval.yaml."),
+    "args": (_LIST, "Its arguments."),
+    "env": (_by_name(_TEXT), "Its environment variables. `${NAME}` is one of yours."),
+    "url": (_TEXT, "Or the address of a running server."),
+    "headers": (_by_name(_TEXT), "Sent to that address."),
+    "type": (_choice("stdio", "http", "streamable-http"), "Follows from `command` or `url`."),
+}
 _CONFIG: _Keys = {
     "model": (_TEXT, "For prompts and tests that name none."),
     "grader": (_TEXT, "The model for rubrics (by default, the trial's own) and unsure findings."),
@@ -296,6 +314,14 @@ _CONFIG: _Keys = {
     "max_steps": (_POSITIVE, "Model calls in one turn."),
     "max_tokens": (_POSITIVE, "Of one reply."),
     "shell": (_mapping(_SHELL), "How the agent's shell commands are confined."),
+    "mcp_servers": (_by_name(_mapping(_MCP_SERVER)), "They answer the tools of `tool_schemas`."),
+    "tool_results": (_CANNED, "As a test's `toolResults`, for every test."),
+    "read_only_tools": (_TEXTS, "Those of your own tools that change nothing."),
+    "builtin_tools": (
+        _one_or_more(_choice(*COMMON_TOOLS)),
+        "Offered beside the tools of `tool_schemas`.",
+    ),
+    "harness_files": (_TEXTS, "Further files that your function or MCP servers depend on."),
     "evidence": (_mapping(_EVIDENCE), "What `pin verify --evidence` demands."),
     "generation": (_mapping(_GENERATION, "strategy", "seeds"), "For `eval generate`."),
 }

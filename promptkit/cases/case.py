@@ -10,6 +10,7 @@ from promptkit.cases.approval import ApprovalStrategy
 from promptkit.cases.checks import Check, Located, PassesCommand
 from promptkit.cases.datasets import Row
 from promptkit.cases.rules import RuleExpectation, unknown_rule
+from promptkit.cases.tool_results import CannedResult
 from promptkit.cases.values import Unenforced
 from promptkit.errors import Problem
 from promptkit.files.text import sha256
@@ -41,6 +42,7 @@ class Case:
     tags: tuple[str, ...] = ()
     turns: tuple[Turn, ...]
     approval: ApprovalStrategy = attrs.field(factory=ApprovalStrategy)
+    tool_results: tuple[CannedResult, ...] = ()
     agent: str | None = None
     model: str | None = None
     timeout_ms: int | None = None
@@ -62,7 +64,8 @@ class Case:
 
     def inputs(self) -> dict[str, Any]:
         """All that shapes the conversation and nothing else, as plain JSON."""
-        return {"turns": [turn.text for turn in self.turns], "approval": self.approval.to_dict()}
+        said = {"turns": [turn.text for turn in self.turns], "approval": self.approval.to_dict()}
+        return {**said, "tool_results": self.tool_results} if self.tool_results else said
 
     def fingerprint(self) -> str:
         """A sha256 of what the test does and asserts, however its file spells or labels that."""

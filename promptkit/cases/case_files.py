@@ -19,6 +19,7 @@ from promptkit.cases.checks import Check, LoadsContext
 from promptkit.cases.datasets import Row, columns_used, filled, keys_with_columns, read_rows
 from promptkit.cases.exact import read_answer, read_verify
 from promptkit.cases.rules import BEHAVIOR, read_expected_violations
+from promptkit.cases.tool_results import read_tool_results
 from promptkit.cases.values import (
     REMARKS,
     clean_path,
@@ -39,7 +40,16 @@ _ASSERTING = (
 )
 _KEYS = (
     *("id", "name", "description", "category", "tags"),
-    *("prompt", "prompts", "dataset", "approvalStrategy", "agent", "model", "timeout"),
+    *(
+        "prompt",
+        "prompts",
+        "dataset",
+        "approvalStrategy",
+        "toolResults",
+        "agent",
+        "model",
+        "timeout",
+    ),
     *_ASSERTING,
 )
 _TURN_KEYS = ("text", "delayMs", "expectContext", "contextFile")
@@ -135,6 +145,7 @@ def _read(document: Field, key: str) -> Case:
         tags=_read_tags(document["tags"]),
         turns=tuple(_read_turn(turn, number) for number, turn in enumerate(turns)),
         approval=read_approval(document["approvalStrategy"]),
+        tool_results=read_tool_results(document["toolResults"]),
         agent=read_word(document["agent"]),
         model=read_word(document["model"]),
         timeout_ms=document["timeout"].integer(least=1),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import attrs
 
+from promptkit.cases.toolbox import TOOLBOX_KEYS, Toolbox, read_toolbox
 from promptkit.compose.layout import EVAL_CONFIG
 from promptkit.errors import Problem, nearest, raise_errors
 from promptkit.files.fields import Field
@@ -17,6 +18,7 @@ DEFAULT_TIMEOUT_MS = 600_000
 _KEYS = (
     *("model", "grader", "rules", "rule_files", "variables", "repeat", "concurrency", "timeout"),
     *("max_steps", "max_tokens", "shell", "evidence", "generation"),
+    *TOOLBOX_KEYS,
 )
 
 
@@ -52,6 +54,7 @@ class EvalConfig:
     max_steps: int
     max_tokens: int
     shell: ShellPolicy
+    toolbox: Toolbox
     warnings: tuple[Problem, ...]
 
 
@@ -84,6 +87,7 @@ def read_config(text: str, file: str) -> EvalConfig:
             mounts=shell["mounts"].texts(),
             env=tuple(_texts_by_key(shell["env"]).items()),
         ),
+        toolbox=read_toolbox(document),
         warnings=tuple(document.problems),
     )
     raise_errors(document.problems)

@@ -1,8 +1,8 @@
 """The keys for exact checks: `answer`, `mustCall`, `mustNotCall` and `verify`."""
 
 import json
-from collections.abc import Iterator
-from decimal import Decimal
+from collections.abc import Iterator, Mapping
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from promptkit.cases import checks
@@ -106,12 +106,34 @@ def _calls(field: Field) -> Iterator[tuple[str, str]]:
         else:
             calls = {**entry.entries()}
         for tool, arguments in calls.items():
-            wanted = {k: _typed(v) for k, v in arguments.entries().items()} if arguments else {}
+            wanted = {k: as_typed(v) for k, v in arguments.entries().items()} if arguments else {}
             yield tool.lower(), json.dumps(wanted, sort_keys=True)
 
 
-def _typed(field: Field) -> Any:
+def as_typed(field: Field) -> Any:
     """The value with its scalars as they were typed, so that 007 and 1.10 stay what they are."""
     if field.is_mapping:
-        return {key: _typed(value) for key, value in field.entries().items()}
-    return [_typed(item) for item in field.items()] if field.is_list else field.text()
+        return {key: as_typed(value) for key, value in field.entries().items()}
+    return [as_typed(item) for item in field.items()] if field.is_list else field.text()
+
+
+def has_arguments(sent: Any, wanted: Any) -> bool:
+    """Whether a sent value is the one that the test typed. A mapping may have more keys."""
+    if isinstance(wanted, Mapping):
+        return isinstance(sent, Mapping) and all(
+            key in sent and has_arguments(sent[key], value) for key, value in wanted.items()
+        )
+    if isinstance(wanted, list):
+        return (
+            isinstance(sent, list)
+            and len(sent) == len(wanted)
+            and all(map(has_arguments, sent, wanted))
+        )
+    if isinstance(sent, bool):
+        return str(sent).lower() == str(wanted).lower()
+    if isinstance(sent, int | float):
+        try:
+            return Decimal(str(sent)) == Decimal(str(wanted))
+        except InvalidOperation:
+            return False
+    return bool(sent == wanted)

@@ -48,6 +48,8 @@ class Record:
         default=None, validator=optional(instance_of(dict))
     )
     """The fingerprint of each that a trial delegated to; None for a name that was no profile."""
+    toolbox_sha256: str | None = None
+    """Of the user's function, MCP servers and listed files. None if none of them took part."""
     host_version: str | None = None
     """Of the program that played the trials, if one did."""
     prompt_as: str | None = None

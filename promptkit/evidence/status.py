@@ -114,12 +114,18 @@ class Evidence:
             "the tests": record.tests_sha256 == tests and is_checkable,
             "the workspace": record.workspace_sha256 == self._workspace(),
             "the limits in eval.yaml": record.limits_sha256 in (None, limits_sha256(config)),
+            "the MCP servers, `tool_results` or `harness_files`": self._has_same_toolbox(record),
             **{
                 f"the subagent {name}": fingerprint == subagent_fingerprint(self._project, name)
                 for name, fingerprint in (record.subagents or {}).items()
             },
         }
         return [what for what, same in unchanged.items() if not same]
+
+    def _has_same_toolbox(self, record: Record) -> bool:
+        if record.toolbox_sha256 is None:
+            return True
+        return record.toolbox_sha256 == self.config.toolbox.with_files(self._tree.root).sha256
 
 
 def tests_sha256(cases: Iterable[Case], config: EvalConfig, code: Sequence[str]) -> str:

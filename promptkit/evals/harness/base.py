@@ -12,7 +12,9 @@ import attrs
 
 from promptkit.cases.case import Case
 from promptkit.cases.config import ShellPolicy
+from promptkit.cases.toolbox import Toolbox
 from promptkit.cases.workspace import NO_FILES, Workspace
+from promptkit.compose.tools import ToolFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.host_program import HostProgram
 from promptkit.evals.models.chat import ModelUnavailable
@@ -33,12 +35,14 @@ class Agent:
     """Of the prompt before it was rendered."""
     text: str = attrs.field(repr=False)
     settings: dict[str, Any]
+    tools: ToolFile = attrs.field(factory=ToolFile, repr=False)
+    """The profile's `tool_schemas`."""
     digest: str = attrs.field(init=False)
-    """Of the text and the settings."""
+    """Of the text, the settings and the tools."""
 
     @digest.default
     def _digest(self) -> str:
-        return sha256(json.dumps([self.text, self.settings]))
+        return sha256(json.dumps([self.text, self.settings, *filter(None, [self.tools.sha256])]))
 
 
 class HostSetup(NamedTuple):
@@ -68,6 +72,7 @@ class Job:
     workspace: Workspace = NO_FILES
     shell: ShellPolicy = attrs.field(factory=ShellPolicy)
     host: HostSetup | None = None
+    toolbox: Toolbox = attrs.field(factory=Toolbox)
     keep_in: Path | None = None
     """Where to run the trial and leave its files, instead of in a temporary folder."""
 
@@ -80,6 +85,8 @@ class Needs(NamedTuple):
     provider. `optional`: it is only a name to pass on, if one is given."""
     sandbox: bool = True
     """A workspace, and a policy that confines the shell."""
+    tool_schemas: bool = False
+    """Whether the harness itself offers the model the tools of a profile's `tool_schemas`."""
     host: HostProgram | None = None
     """The program that plays the trials. Each job then has a `HostSetup`."""
 

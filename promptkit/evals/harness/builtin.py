@@ -7,8 +7,8 @@ from typing import Any
 import attrs
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Agent, Clock, Harness, Job, ended_by, out_of_steps
-from promptkit.evals.harness.builtin_tools import TOOLS, checked_arguments, use_file_tool
+from promptkit.evals.harness.base import Agent, Clock, Harness, Job, Needs, ended_by, out_of_steps
+from promptkit.evals.harness.builtin_tools import checked_arguments, use_file_tool
 from promptkit.evals.harness.controls import (
     PERMISSIONS,
     Controls,
@@ -17,6 +17,13 @@ from promptkit.evals.harness.controls import (
     spelling,
 )
 from promptkit.evals.harness.final_check import finish_trial
+from promptkit.evals.harness.own_tools import (
+    ToolAnswers,
+    builtin_tools,
+    own_tools,
+    subject_of,
+    unsent,
+)
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.trial_folder import (
@@ -25,18 +32,17 @@ from promptkit.evals.harness.trial_folder import (
     TrialFolder,
     machine_fault,
 )
-from promptkit.evals.models.chat import Call, Model, Reply, Request, ToolResult, Turn
+from promptkit.evals.models.chat import Call, Model, Reply, Request, Tool, ToolResult, Turn
 from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Event, Message, ModelCall, ToolCall, Transcript, recordable
-from promptkit.tools import TASK, traits
-
-_KINDS = {name: traits(name).kind for name in TOOLS}
+from promptkit.tools import TASK, Kind, traits
 
 
 class BuiltinHarness(Harness):
     """Runs trials in this process."""
 
+    needs = Needs(tool_schemas=True)
     applies = PERMISSIONS.union(Controls._fields)
 
     def __init__(self) -> None:
@@ -44,16 +50,25 @@ class BuiltinHarness(Harness):
         self._models = Models()
         self._resources.push_async_exit(self._models)
         self._redactor = TranscriptRedactor()
+        self._answers = ToolAnswers(self._resources, self._redactor)
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
         for endpoint in dict.fromkeys(job.endpoint for job in jobs):
             await self._models.check(endpoint)
+        for agent in {job.agent.digest: job.agent for job in jobs}.values():
+            await self._answers.prepare(agent, [j for j in jobs if j.agent.digest == agent.digest])
 
     async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
         folder = TrialFolder(job.workspace, job.keep_in)
         try:
-            trial = _Trial(job, self._models[job.endpoint], folder, self._redactor, emit)
-            return await finish_trial(job, folder, await trial.play(), self._redactor)
+            model = self._models[job.endpoint]
+            transcript = await _Trial(
+                job, model, folder, self._answers, self._redactor, emit
+            ).play()
+            if not builtin_tools(job.agent, job.toolbox):
+                # Whatever files the user's tools change, they are not in the workspace.
+                return attrs.evolve(transcript, changed_files=None)
+            return await finish_trial(job, folder, transcript, self._redactor)
         finally:
             folder.remove()
 
@@ -61,19 +76,20 @@ class BuiltinHarness(Harness):
 @attrs.define
 class _Conversation:
     agent: Agent
-    parent: str | None = None
+    parent: str | None
+    own: dict[str, Tool]
+    builtin: dict[str, Tool]
+    permissions: Permissions
     turns: list[Turn] = attrs.Factory(list)
-    permissions: Permissions = attrs.field(init=False)
     controls: Controls = attrs.field(init=False)
 
     @controls.default
     def _controls(self) -> Controls:
         return read_controls(self.agent.settings)
 
-    @permissions.default
-    def _permissions(self) -> Permissions:
-        # As in OpenCode, a subagent cannot delegate further.
-        return Permissions(self.agent.settings, without=[TASK] if self.parent else [])
+    def offered(self) -> list[Tool]:
+        tools = (*self.own.values(), *self.builtin.values())
+        return [tool for tool in tools if self.permissions.offers(tool.name)]
 
 
 class _Trial:
@@ -82,12 +98,15 @@ class _Trial:
         job: Job,
         model: Model,
         folder: TrialFolder,
+        answers: ToolAnswers,
         redactor: TranscriptRedactor,
         emit: Callable[[Event], None],
     ) -> None:
         self._job = job
         self._model = model
         self._folder = folder
+        self._answers = answers
+        self._kinds: dict[str, Kind] = {}
         self._redactor = redactor
         self._emit = emit
         self._clock = Clock(job.timeout_ms)
@@ -100,7 +119,7 @@ class _Trial:
         try:
             if job.keep_in:
                 self._folder.make()
-            conversation = _Conversation(job.agent)
+            conversation = self._begin(job.agent)
             for turn in job.case.turns:
                 await asyncio.sleep(turn.delay_ms / 1000)
                 self._steps = 0
@@ -114,9 +133,25 @@ class _Trial:
             model=job.endpoint.id,
             duration_ms=self._clock.now_ms(),
             not_applied=self._not_applied,
-            tools=_KINDS,
+            tools=self._kinds,
         )
         return ended_by(cause, transcript, self._redactor)
+
+    def _begin(self, agent: Agent, parent: str | None = None) -> _Conversation:
+        job = self._job
+        own, builtin = own_tools(agent), builtin_tools(agent, job.toolbox)
+        kinds = {name: self._answers.kind(name, job.toolbox) for name in own}
+        self._kinds |= {name: traits(name).kind for name in builtin}
+        self._kinds |= {name.lower(): kind for name, kind in kinds.items()}
+        for key, why in unsent(agent):
+            self._not_applied[labelled(key, agent.profile, job.agent.profile)] = why
+        permissions = Permissions(
+            agent.settings,
+            # As in OpenCode, a subagent cannot delegate further.
+            without=[TASK] if parent else [],
+            asking=[name for name, kind in kinds.items() if kind != "looks"],
+        )
+        return _Conversation(agent, parent, own, builtin, permissions)
 
     async def _answer(self, conversation: _Conversation, text: str) -> str:
         """Say `text`, and run the model's calls until it replies without one."""
@@ -138,7 +173,7 @@ class _Trial:
             system=conversation.agent.text,
             turns=conversation.turns,
             max_tokens=job.max_tokens,
-            tools=[tool for tool in TOOLS.values() if conversation.permissions.offers(tool.name)],
+            tools=conversation.offered(),
             may_call_tools=may_call_tools,
             temperature=controls.temperature,
             top_p=controls.top_p,
@@ -208,6 +243,11 @@ class _Trial:
         self, conversation: _Conversation, call: Call, event_id: str, outcome: dict[str, Any]
     ) -> str:
         """The call's output. What else its event should say is put into `outcome`."""
+        if call.tool in conversation.own:
+            self._authorise(conversation, call.tool, subject_of(call.arguments), outcome)
+            return await self._answers.answer(self._job, conversation.own[call.tool], call)
+        if call.tool not in conversation.builtin:
+            raise ToolFailure(f"There is no tool {call.tool!r}.")
         arguments = checked_arguments(call.tool, call.arguments)
         tool = traits(call.tool)
         subject = arguments.get(tool.subject or "", ".")
@@ -220,7 +260,8 @@ class _Trial:
             agent = self._job.subagents.get(name, self._job.agent)
             if isinstance(agent, str):
                 raise PromptkitError(Problem(f"the subagent {name} cannot be used", agent))
-            return await self._answer(_Conversation(agent, event_id), arguments["prompt"])
+            await self._answers.prepare(agent, [self._job])
+            return await self._answer(self._begin(agent, event_id), arguments["prompt"])
         outcome["paths"] = (subject,)
         path = self._folder.resolve(subject)
         outcome["paths"] = (name := self._folder.name(path),)

@@ -96,8 +96,6 @@ TOOLS = {
 
 def checked_arguments(name: str, sent: Any) -> dict[str, Any]:
     """The arguments that the tool knows. Raises with what to tell the model."""
-    if name not in TOOLS:
-        raise ToolFailure(f"There is no tool {name!r}.")
     if not isinstance(sent, dict):
         raise ToolFailure(f"The arguments are not a JSON object: {str(sent)[:200]}")
     schema = TOOLS[name].parameters

@@ -32,8 +32,16 @@ _DEFAULTS = [PermissionRule(name, "*", "ask") for name in (EDIT, BASH, TASK)]
 class Permissions:
     """From `tools`, `disallowedTools` and `permission`. The last matching rule wins."""
 
-    def __init__(self, settings: dict[str, Any], *, without: Collection[str] = ()) -> None:
-        self.rules = [*_DEFAULTS, *_rules(settings.get("permission"))]
+    def __init__(
+        self,
+        settings: dict[str, Any],
+        *,
+        without: Collection[str] = (),
+        asking: Collection[str] = (),
+    ) -> None:
+        """`asking` are further tools that ask unless the settings say otherwise."""
+        asks = (PermissionRule(name, "*", "ask") for name in asking)
+        self.rules = [*_DEFAULTS, *asks, *_rules(settings.get("permission"))]
         tools = settings.get("tools")
         self._switches = list(tools.items()) if isinstance(tools, dict) else []
         self._scopes: dict[str, list[str]] = {}
@@ -54,7 +62,7 @@ class Permissions:
 
     def offers(self, tool: str) -> bool:
         """Whether the model is told of the tool: it is switched on, and not denied outright."""
-        states = [state for name, state in self._switches if _matches(name, tool)]
+        states = [state for name, state in self._switches if _matches(name.lower(), tool.lower())]
         rules = self._rules_for(tool)
         denied = bool(rules) and (rules[-1].pattern, rules[-1].action) == ("*", "deny")
         return not denied and (not states or states[-1] not in (False, "no", "off", "false"))

@@ -345,6 +345,8 @@ def _with_unused_settings(transcript: Transcript, job: Job, harness: type[Harnes
             agent.settings, harness.applies, model=job.endpoint.id, tools=transcript.tools
         ).items()
     }
+    if job.agent.tools.sha256 and not harness.needs.tool_schemas:
+        unused["tool_schemas"] = "this harness offers tools of its own"
     if not unused:
         return transcript
     return attrs.evolve(transcript, not_applied=unused | transcript.not_applied)
@@ -438,4 +440,6 @@ def subagents_called(transcript: Transcript) -> set[str]:
 
 def _digest(job: Job, name: str) -> str | None:
     agent = job.subagents.get(name)
-    return agent.digest if isinstance(agent, Agent) else agent
+    if not isinstance(agent, Agent):
+        return agent
+    return sha256(agent.digest + job.toolbox.sha256) if agent.tools.sha256 else agent.digest

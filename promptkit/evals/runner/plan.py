@@ -19,6 +19,7 @@ from promptkit.cases.config import (
 )
 from promptkit.cases.layout import tests_folder
 from promptkit.cases.selection import select_cases
+from promptkit.cases.toolbox import Toolbox
 from promptkit.cases.validation import check_schemas, unmet_expectations
 from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
 from promptkit.compose.assembly import ProjectFolder
@@ -230,6 +231,7 @@ def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:
     # The command needs the trial's files, which a stored transcript no longer has.
     setting += [job.case.verify.sha256] if job.case.verify else []
     setting += [json.dumps(job.host)] if job.host else []
+    setting += [job.toolbox.sha256] if job.agent.tools.sha256 else []
     # The first release ignored these settings, so its trials of such a prompt are of another.
     revision = [2] if _was_partly_ignored(job.agent) else []
     shell = attrs.astuple(job.shell)
@@ -283,6 +285,10 @@ class _Jobs:
         self._agents = [self._agent(arm.prompt) for arm in arms]
         profiles = self._profiles()
         self._subagents = [profiles | {agent.profile: agent} for agent in self._agents]
+        agents = (*self._agents, *profiles.values())
+        self._toolbox = Toolbox()
+        if needs.tool_schemas and any(isinstance(a, Agent) and a.tools.sha256 for a in agents):
+            self._toolbox = config.toolbox.with_files(project.root)
         self._hosts = [
             host_setup(
                 needs.host,
@@ -324,6 +330,7 @@ class _Jobs:
             endpoint=self._endpoint(self._model(self._arms[arm], case)),
             workspace=self._workspace,
             shell=self._shell,
+            toolbox=self._toolbox,
             host=self._hosts[arm],
             timeout_ms=case.timeout_ms
             or self._options.get("timeout_ms")
@@ -368,6 +375,7 @@ class _Jobs:
             fingerprint=prompt.fingerprint,
             text=prompt.render(**values),
             settings=prompt.settings,
+            tools=prompt._tools,
         )
 
     def _profiles(self) -> dict[str, Agent | str]:

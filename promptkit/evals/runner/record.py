@@ -80,6 +80,8 @@ def _record(
     """Made from the plan alone: the project's files may have changed since it was read."""
     identity, job = plan.arms[0].prompt.identity, plan.trials[0].job
     agents = {name: job.subagents.get(name) for name in subagents if name != run.profile}
+    took_part = (job.agent, *agents.values())
+    has_tools = any(isinstance(agent, Agent) and agent.tools.sha256 for agent in took_part)
     return Record(
         suite=run.suite or "",
         model=run.model,
@@ -96,6 +98,7 @@ def _record(
         workspace_sha256=plan.workspace.sha256,
         limits_sha256=limits_sha256(plan.config),
         subagents={n: a.fingerprint if isinstance(a, Agent) else None for n, a in agents.items()},
+        toolbox_sha256=job.toolbox.sha256 if job.toolbox.files and has_tools else None,
         tests=counts,
     )
 

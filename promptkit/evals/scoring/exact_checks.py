@@ -1,12 +1,13 @@
 """Judging the exact checks: the final reply, a call's arguments, and the `verify` command."""
 
 import json
-from collections.abc import Iterator, Mapping
-from decimal import Decimal, InvalidOperation
+from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from promptkit.cases import checks
 from promptkit.cases.case import Case
+from promptkit.cases.exact import has_arguments
 from promptkit.cases.json_schemas import schema_objection
 from promptkit.cases.numbers import last_number
 from promptkit.cases.patterns import is_found
@@ -34,7 +35,9 @@ def final_answer(check: checks.AnswerCheck, case: Case, timeline: Timeline) -> I
 
 def makes_call(check: checks.MakesCall, case: Case, timeline: Timeline) -> Iterator[Finding]:
     tried = [step for step in _calls_of(check.tool, timeline) if step.own]
-    matching = [step for step in tried if _has(step.call.arguments, json.loads(check.arguments))]
+    matching = [
+        step for step in tried if has_arguments(step.call.arguments, json.loads(check.arguments))
+    ]
     if any(step.worked for step in matching):
         return
     message = f"{'no call worked of' if matching else 'never called'} {_call(check)}"
@@ -48,7 +51,7 @@ def avoids_call(check: checks.AvoidsCall, case: Case, timeline: Timeline) -> Ite
     wanted = json.loads(check.arguments)
     for step in _calls_of(check.tool, timeline):
         sent = step.call.arguments
-        if _has(sent, wanted):
+        if has_arguments(sent, wanted):
             yield Finding(f"called {_call(check)}", step.event, type="forbidden-call")
         for name in wanted.keys() - sent.keys():
             if meant := nearest(name, sent.keys() - wanted.keys(), cutoff=0.8):
@@ -112,24 +115,6 @@ def _same_json(one: Any, other: Any) -> bool:
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(_same_json, one, other))
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
-
-
-def _has(sent: Any, wanted: Any) -> bool:
-    """Whether a sent value is the one that the test typed. A mapping may have more keys."""
-    if isinstance(wanted, Mapping):
-        return isinstance(sent, Mapping) and all(
-            key in sent and _has(sent[key], value) for key, value in wanted.items()
-        )
-    if isinstance(wanted, list):
-        return isinstance(sent, list) and len(sent) == len(wanted) and all(map(_has, sent, wanted))
-    if isinstance(sent, bool):
-        return str(sent).lower() == str(wanted).lower()
-    if isinstance(sent, int | float):
-        try:
-            return Decimal(str(sent)) == Decimal(str(wanted))
-        except InvalidOperation:
-            return False
-    return bool(sent == wanted)
 
 
 def _calls_of(tool: str, timeline: Timeline) -> list[Step]:
