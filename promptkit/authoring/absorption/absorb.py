@@ -15,8 +15,8 @@ from promptkit.authoring.absorption.attribution import (
     conflict,
     unreproducible,
 )
-from promptkit.authoring.absorption.draft import NEW_HEADER, Draft
 from promptkit.authoring.absorption.merging import Overlap, merge
+from promptkit.authoring.absorption.pending import NEW_HEADER, PendingProject
 from promptkit.authoring.gitignore import ignored_warnings
 from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import DEFAULT_VARIANT
@@ -82,7 +82,7 @@ def absorb(
         raise PromptkitError(Problem("--everywhere and --here contradict each other", "Give one."))
     named = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     with nullcontext() if dry_run else exclusive():
-        plan = _Plan(Draft(find_root(root)))
+        plan = _Plan(PendingProject(find_root(root)))
         traces = gather(plan.tracer.trace, plan.choose(named))
         gather(plan.prove_alone, traces)
         if not here:
@@ -94,10 +94,10 @@ def absorb(
 
 
 class _Plan:
-    def __init__(self, draft: Draft) -> None:
-        self._draft, self._tree = draft, draft.tree
-        self._lockfile = read_lockfile(draft.tree) or Lockfile({}, {})
-        self.tracer = Tracer(draft, self._lockfile)
+    def __init__(self, pending: PendingProject) -> None:
+        self._pending, self._tree = pending, pending.tree
+        self._lockfile = read_lockfile(pending.tree) or Lockfile({}, {})
+        self.tracer = Tracer(pending, self._lockfile)
         self._authors: dict[str, set[str]] = {}
         """For each prompt that is meant to change, the exports whose edits reach it."""
         self._warnings: list[Problem] = []
@@ -105,7 +105,7 @@ class _Plan:
     def choose(self, named: Sequence[Path]) -> list[ExportFile]:
         """The edited exports. A file that promptkit never wrote counts only if it is named."""
         exports = inspect_exports(
-            self._draft.project, self._tree.root, [self._lockfile], self._draft.prompts
+            self._pending.project, self._tree.root, [self._lockfile], self._pending.prompts
         )
         by_path = {self._tree.real_path(file.path): file for file in exports}
 
@@ -120,14 +120,14 @@ class _Plan:
             if file.state == "edited" or (file.state == "foreign" and named):
                 chosen.append(file)
             elif file.state not in ("current", "stale"):
-                problem = export_problem(file, self._draft.project)
+                problem = export_problem(file, self._pending.project)
                 self._warn(file, f"left out: {problem.message}", problem.remedy)
         return chosen
 
     def prove_alone(self, trace: Trace) -> None:
         """Check that an export's edits, with no other's, reassemble to its bytes."""
         if NEW_HEADER not in trace.texts and not trace.repeats:
-            prompt = self._draft.with_files(trace.texts).prompt(
+            prompt = self._pending.with_files(trace.texts).prompt(
                 trace.prompt.profile, trace.prompt.variant
             )
             self._require_bytes(trace, render(prompt, trace.file.export.format))
@@ -135,7 +135,7 @@ class _Plan:
     def require_in_place(self, trace: Trace) -> None:
         """Refuse the edits that only a copy can hold."""
         for path in trace.texts:
-            if pack := self._draft.pack_of(path):
+            if pack := self._pending.pack_of(path):
                 raise CheckFailed(
                     Problem(
                         f"the edit lies in {self._tree.show(path)}, of the installed pack {pack}",
@@ -177,32 +177,34 @@ class _Plan:
         copied: dict[str, dict[str, list[tuple[Trace, str]]]] = {}
         for trace, path, others in self._edits(traces):
             text, name = trace.texts[path], trace.prompt.name
-            is_foreign = path == NEW_HEADER or self._draft.pack_of(path)
+            is_foreign = path == NEW_HEADER or self._pending.pack_of(path)
             if is_foreign or (others and (here or self._was_moved(trace, path))):
                 copied.setdefault(name, {}).setdefault(path, []).append((trace, text))
                 reached = {name}
             else:
-                in_place.setdefault(min(self._draft.spellings(path)), []).append((trace, text))
-                reached = self._draft.users(path)
+                in_place.setdefault(min(self._pending.spellings(path)), []).append((trace, text))
+                reached = self._pending.users(path)
             for prompt in reached:
                 self._authors.setdefault(prompt, set()).add(trace.file.path)
-        self._draft.texts = {path: self._combined(path, edits) for path, edits in in_place.items()}
+        self._pending.texts = {
+            path: self._combined(path, edits) for path, edits in in_place.items()
+        }
         for trace in (trace for trace in traces if trace.repeats):
             self._authors.setdefault(trace.prompt.name, set()).add(trace.file.path)
-            self._draft.copy_places(trace.prompt, trace.repeats)
+            self._pending.copy_places(trace.prompt, trace.repeats)
         for name, edits in copied.items():
             texts = {path: self._combined(path, versions) for path, versions in edits.items()}
-            self._draft.copy_fragments(self._draft.prompts[name], texts)
+            self._pending.copy_fragments(self._pending.prompts[name], texts)
 
     def finish(self, traces: Sequence[Trace], *, dry_run: bool) -> Absorption:
-        after = self._draft.prompts
-        if self._draft.texts:
-            project = self._draft.result()
+        after = self._pending.prompts
+        if self._pending.texts:
+            project = self._pending.result()
             after = project.prompts()
             inspect_exports(project, self._tree.root, [], after)  # Raises if one cannot be written.
         moved = [
             name
-            for name, old in self._draft.prompts.items()
+            for name, old in self._pending.prompts.items()
             if after[name].identity != old.identity
         ]
         if strays := [name for name in moved if name not in self._authors]:
@@ -219,11 +221,11 @@ class _Plan:
                 back = shlex.join(["variant", "use", trace.prompt.profile, DEFAULT_VARIANT])
                 message = f"taken for {trace.prompt.name}, which it resembles most"
                 self._warn(trace.file, message, f"Switch back with `promptkit {back}`.")
-        new = [path for path in self._draft.texts if self._tree.read(path) is None]
+        new = [path for path in self._pending.texts if self._tree.read(path) is None]
         self._warnings += ignored_warnings(self._tree.root, new)
-        rewrites = tuple(map(self._rewrite, sorted(self._draft.texts)))
+        rewrites = tuple(map(self._rewrite, sorted(self._pending.texts)))
         # New files go first and exports last, so that a kill leaves every edit on disk.
-        writes = dict.fromkeys(new, "") | self._draft.texts | merged
+        writes = dict.fromkeys(new, "") | self._pending.texts | merged
         if not dry_run:
             self._write(writes, traces)
         return Absorption(
@@ -254,18 +256,19 @@ class _Plan:
                 agreeing.setdefault((path, text), set()).add(trace.prompt.name)
         for trace in traces:
             for path, text in trace.texts.items():
-                yield trace, path, sorted(self._draft.users(path) - agreeing[path, text])
+                yield trace, path, sorted(self._pending.users(path) - agreeing[path, text])
 
     def _was_moved(self, trace: Trace, path: str) -> bool:
         """Whether a fragment's text only went elsewhere, which must not delete it from others."""
         text = self._tree.text(path).strip()
         return text not in trace.texts[path] and any(
-            text in new and text not in self._draft.old_text(at) for at, new in trace.texts.items()
+            text in new and text not in self._pending.old_text(at)
+            for at, new in trace.texts.items()
         )
 
     def _combined(self, path: str, versions: Sequence[tuple[Trace, str]]) -> str:
         """One text with what each export did to the file."""
-        base = text = self._draft.old_text(path)
+        base = text = self._pending.old_text(path)
         for index, (trace, version) in enumerate(versions):
             try:
                 text = merge(base, text, version)
@@ -277,12 +280,12 @@ class _Plan:
 
     def _rewrite(self, path: str) -> Rewrite:
         old, new = (
-            self._draft.old_text(self._draft.originals.get(path, path)),
-            self._draft.texts[path],
+            self._pending.old_text(self._pending.originals.get(path, path)),
+            self._pending.texts[path],
         )
         return Rewrite(
             path=path,
-            copy_of=self._draft.originals.get(path) or None,
+            copy_of=self._pending.originals.get(path) or None,
             notes=describe_invisible(old, new) if old and new else (),
             diff=line_diff(old, new),
         )

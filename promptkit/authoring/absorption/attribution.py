@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from promptkit.authoring.absorption.draft import NEW_HEADER, Draft
 from promptkit.authoring.absorption.merging import Overlap, blends, merge
+from promptkit.authoring.absorption.pending import NEW_HEADER, PendingProject
 from promptkit.authoring.absorption.placing import place
 from promptkit.authoring.variant_files import with_settings
 from promptkit.compose.frontmatter import find_frontmatter, require_frontmatter
@@ -46,8 +46,8 @@ class Trace(NamedTuple):
 class Tracer:
     """Traces the edited exports of one project. It raises `CheckFailed` for what it cannot."""
 
-    def __init__(self, draft: Draft, lockfile: Lockfile) -> None:
-        self._draft, self._project, self._root = draft, draft.project, draft.tree.root
+    def __init__(self, pending: PendingProject, lockfile: Lockfile) -> None:
+        self._pending, self._project, self._root = pending, pending.project, pending.tree.root
         self._lockfile = lockfile
 
     def trace(self, file: ExportFile) -> Trace:
@@ -90,7 +90,7 @@ class Tracer:
         words, own = Counter(found.split()), Counter(file.wanted.split())
         least = to_own = _distance(words, own)
         for name in variants:
-            prompt = self._draft.prompts[prompt_name(profile, name)]
+            prompt = self._pending.prompts[prompt_name(profile, name)]
             with suppress(PromptkitError):
                 other = Counter(render(prompt, file.export.format).split())
                 distance, added = _distance(words, other), other - own
@@ -147,7 +147,7 @@ class Tracer:
             slots.append((len(prompt.parts), variant_path, ""))
         positions, paths, old = zip(*slots or [(0, prompt.parts[0].path, "")], strict=True)
         uses = Counter(paths)
-        new = place(old, [uses[path] > 1 or self._draft.is_shared(path) for path in paths], body)
+        new = place(old, [uses[path] > 1 or self._pending.is_shared(path) for path in paths], body)
         versions = Counter(zip(paths, new, strict=True))
         texts, repeats = {}, {}
         for position, path, before, after in zip(positions, paths, old, new, strict=True):

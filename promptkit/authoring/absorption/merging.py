@@ -60,7 +60,7 @@ def merge(base: str, first: str, second: str) -> str:
         one, other = (_apply(lines, sorted(side & {*cluster}), start, end) for side in sides)
         if one != other:
             raise Overlap(one, other)
-        merged.append(_Replacement(start, end, one))
+        merged.append(_Splice(start, end, one))
     return _apply(lines, merged, 0, len(lines))
 
 
@@ -84,27 +84,27 @@ def blends(first: str, second: str) -> Iterator[str]:
         yield _apply(lines, [differences[index] for index in choice], 0, len(lines))
 
 
-class _Replacement(NamedTuple):
+class _Splice(NamedTuple):
     start: int
     end: int
     text: str
 
 
-def _replacements(old: list[str], new: list[str]) -> set[_Replacement]:
+def _replacements(old: list[str], new: list[str]) -> set[_Splice]:
     """The hunks, line by line where they keep the number of lines."""
     found = set()
     for start, end, new_start, new_end in hunks(old, new):
         if end - start == new_end - new_start:
             pairs = enumerate(new[new_start:new_end], start)
-            found |= {_Replacement(at, at + 1, line) for at, line in pairs if line != old[at]}
+            found |= {_Splice(at, at + 1, line) for at, line in pairs if line != old[at]}
         else:
-            found.add(_Replacement(start, end, "".join(new[new_start:new_end])))
+            found.add(_Splice(start, end, "".join(new[new_start:new_end])))
     return found
 
 
-def _clusters(replacements: list[_Replacement]) -> Iterator[list[_Replacement]]:
+def _clusters(replacements: list[_Splice]) -> Iterator[list[_Splice]]:
     """Those that overlap, together. Neighbours are apart only if each rewrites one whole line."""
-    cluster: list[_Replacement] = []
+    cluster: list[_Splice] = []
     end = 0
     for each in replacements:
         if cluster and (
@@ -118,12 +118,12 @@ def _clusters(replacements: list[_Replacement]) -> Iterator[list[_Replacement]]:
         yield cluster
 
 
-def _is_one_line(replacement: _Replacement) -> bool:
+def _is_one_line(replacement: _Splice) -> bool:
     start, end, text = replacement
     return end - start == 1 and text.count("\n") == 1 and text.endswith("\n")
 
 
-def _apply(lines: list[str], replacements: list[_Replacement], start: int, end: int) -> str:
+def _apply(lines: list[str], replacements: list[_Splice], start: int, end: int) -> str:
     pieces = []
     for each in replacements:
         pieces += [*lines[start : each.start], each.text]

@@ -23,7 +23,7 @@ NEW_HEADER = ""
 """Stands for the path of a header that a prompt does not have yet."""
 
 
-class Draft:
+class PendingProject:
     """`project` and `prompts` are as on disk. Paths are from the project's root."""
 
     def __init__(self, root: Path) -> None:
