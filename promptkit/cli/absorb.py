@@ -19,7 +19,7 @@ app = new_app()
 @app.command()
 def absorb(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="FILE", help="Edited exports; else all.")
+        list[Path] | None, typer.Argument(metavar="FILE", help="Exports or folders; else all.")
     ] = None,
     everywhere: Annotated[
         bool, typer.Option("--everywhere", help="Change a shared fragment for all its prompts.")

@@ -109,9 +109,7 @@ def test_only_named_files_are_absorbed(two):
         ("push.\n", "push.\n\nA paragraph.\n", ["end"]),
         ("push.\n", "push.\n- Never merge.\n", ["rule"]),
         ("- Ask", "- Look.\n- Ask", ["rule"]),
-        ("\nReport.\n", "", ["end"]),
         ("Report.\n", "Report.", ["end"]),
-        ("\n- Ask first.\n- Never push.\n", "", ["rule"]),
         ("Five.\n\n- Ask first.", "Five or so.\n- Ask me first.", ["intro", "rule"]),
         ("push.\n\nReport", "push at all.\nEver.\nDo Report", ["rule", "end"]),
         ("# A\n", "Above.\n\n# A\n", ["intro"]),
@@ -344,6 +342,54 @@ def test_one_line_can_be_edited_and_absorbed_again_before_the_pin_moves(two):
     assert "Zwei." in two.read("fragments/intro.md")
     two.write({"fragments/intro.md": FILES["fragments/intro.md"]})
     assert "Zwei." in absorbs(two, "A.md")["fragments/intro.md"]
+
+
+def test_an_absorbed_edit_that_is_undone_is_warned_of_and_can_be_taken_back(two):
+    two.replace("A.md", "Two.", "Deux.")
+    two.ok("absorb")
+    two.replace("A.md", "Deux.", "Two.")
+    assert "run `promptkit absorb A.md`" in two.ok("absorb").err
+    assert "Deux." in two.read("fragments/intro.md")
+    two.ok("absorb", "A.md")
+    two.ok("pin", "verify")
+
+
+def test_an_export_that_is_only_out_of_date_never_undoes_a_fragment(two):
+    two.replace("fragments/intro.md", "Two.", "Deux.")
+    assert two.ok("absorb", "A.md").out == "Nothing to absorb.\n"
+
+
+def test_a_folder_stands_for_its_edited_exports(two):
+    two.write({"profiles/c.yaml": "fragments: [own]\nexports: [{path: c/d/C.md}]\n"})
+    two.write({"fragments/own.md": "C\n"}).ok("pin", "update")
+    two.write({"c/d/C.md": "See\n"}).replace("A.md", "Two.", "Deux.")
+    assert two.ok("absorb", "c", "--json").json["exports"] == ["c/d/C.md"]
+
+
+def test_the_refusal_says_when_line_endings_are_the_edit(two):
+    two.write({"B.md": two.read("B.md").replace("\n", "\r\n")})
+    assert "other prompt: a; line endings changed from LF to CRLF" in refuses(two)
+
+
+@pytest.mark.parametrize("name", ["rule", "end"])
+def test_an_emptied_fragment_is_deleted_and_leaves_every_list(family, name):
+    path = f"fragments/{name}.md"
+    family.replace("A.md", FILES[path], "")
+    assert "the file is deleted" in family.ok("absorb", "--everywhere", "--dry-run").out
+    assert all(file.startswith("profiles/") for file in absorbs(family, "A.md", "--everywhere"))
+    assert not (family / path).exists()
+    assert "empty-fragment" not in family.ok("lint").out
+
+
+def test_an_emptied_fragment_stays_if_it_is_required(two):
+    two.replace("profiles/a.yaml", "header: header", "header: header\nrequire: [end]")
+    two.replace("A.md", FILES["fragments/end.md"], "")
+    assert absorbs(two, "A.md") == {"fragments/end.md": ""}
+
+
+def test_an_emptied_prompt_keeps_one_fragment(two):
+    absorbs(two.write({"B.md": ""}), "B.md", "--everywhere")
+    assert two.read("profiles/b.yaml").startswith("fragments: [other]")
 
 
 def test_a_fragment_saved_meanwhile_is_kept(two, monkeypatch):

@@ -1,6 +1,7 @@
 """Absorbing edited exports: plan every write, prove the result, and only then write."""
 
 import functools
+import itertools
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -36,14 +37,14 @@ _NAMED_PROMPTS = 50
 
 @attrs.frozen(kw_only=True)
 class Rewrite:
-    """A fragment, header, variant or profile that `absorb` changes or creates."""
+    """A fragment, header, variant or profile that `absorb` changes, creates or deletes."""
 
     path: str
     """From the project's root."""
     copy_of: str | None
     """For a prompt's own copy, the shared fragment. `diff` is then against that."""
     notes: tuple[str, ...]
-    """Invisible changes, in words."""
+    """What the diff does not show, in words."""
     diff: str
 
 
@@ -72,7 +73,7 @@ def absorb(
     dry_run: bool = False,
     root: str | os.PathLike[str] | None = None,
 ) -> Absorption:
-    """Carry the hand edits of these exports, or of all, into their fragments and headers.
+    """Carry the hand edits of these exports or folders, or of all, into fragments and headers.
 
     No pin moves. An edit in a fragment that other prompts use needs `everywhere`, which changes
     those too, or `here`, which gives the edited prompt its own copy. If any edit cannot be
@@ -103,22 +104,35 @@ class _Plan:
         self._warnings: list[Problem] = []
 
     def choose(self, named: Sequence[Path]) -> list[ExportFile]:
-        """The edited exports. A file that promptkit never wrote counts only if it is named."""
+        """The edited exports among the named files and folders, or among all.
+
+        One that promptkit never wrote, or that was set back, counts only if it is itself named.
+        """
         exports = inspect_exports(
             self._pending.project, self._tree.root, [self._lockfile], self._pending.prompts
         )
         by_path = {self._tree.real_path(file.path): file for file in exports}
 
-        def find(path: Path) -> str:
-            if (real := os.path.realpath(path)) not in by_path:
-                remedy = suggest(str(path), (self._tree.show(file.path) for file in exports))
-                raise PromptkitError(Problem("no profile exports to this", remedy, file=str(path)))
-            return real
+        def find(path: Path) -> list[str]:
+            real = os.path.realpath(path)
+            if real in by_path:
+                return [real]
+            if found := [other for other in by_path if Path(other).is_relative_to(real)]:
+                return found
+            remedy = suggest(str(path), (self._tree.show(file.path) for file in exports))
+            raise PromptkitError(Problem("no profile exports to this", remedy, file=str(path)))
 
-        chosen = []
-        for file in map(by_path.__getitem__, dict.fromkeys(gather(find, named)) or by_path):
-            if file.state == "edited" or (file.state == "foreign" and named):
+        chosen, singled_out = [], {*map(os.path.realpath, named)}
+        for real in dict.fromkeys(itertools.chain(*gather(find, named))) or by_path:
+            file = by_path[real]
+            is_set_back = self.tracer.is_set_back(file)
+            needs_naming = is_set_back or file.state == "foreign"
+            if file.state == "edited" or (needs_naming and real in singled_out):
                 chosen.append(file)
+            elif is_set_back:
+                command = shlex.join(["absorb", self._tree.show(file.path)])
+                message = "lacks an edit that was absorbed, which `pin update` would write again"
+                self._warn(file, message, f"To undo it in the sources, run `promptkit {command}`.")
             elif file.state not in ("current", "stale"):
                 problem = export_problem(file, self._pending.project)
                 self._warn(file, f"left out: {problem.message}", problem.remedy)
@@ -163,6 +177,9 @@ class _Plan:
                 count = plural(len(others), "other prompt")
                 names = listing(others, most=_NAMED_PROMPTS)
                 message = f"the edit lies in {self._tree.show(path)}, shared with {count}: {names}"
+                # An editor that changes line endings edits every fragment without a sign.
+                unseen = describe_invisible(self._tree.text(path), trace.texts[path])
+                message = "; ".join((message, *(unseen if trace.texts[path] else ())))
                 remedy = (
                     f"To change it for all, run `promptkit {command} --everywhere`. "
                     f"To give {trace.prompt.name} its own copy, pass --here instead."
@@ -195,10 +212,11 @@ class _Plan:
         for name, edits in copied.items():
             texts = {path: self._combined(path, versions) for path, versions in edits.items()}
             self._pending.copy_fragments(self._pending.prompts[name], texts)
+        self._pending.remove_emptied()
 
     def finish(self, traces: Sequence[Trace], *, dry_run: bool) -> Absorption:
         after = self._pending.prompts
-        if self._pending.texts:
+        if self._pending.texts or self._pending.removed:
             project = self._pending.result()
             after = project.prompts()
             inspect_exports(project, self._tree.root, [], after)  # Raises if one cannot be written.
@@ -223,9 +241,10 @@ class _Plan:
                 self._warn(trace.file, message, f"Switch back with `promptkit {back}`.")
         new = [path for path in self._pending.texts if self._tree.read(path) is None]
         self._warnings += ignored_warnings(self._tree.root, new)
-        rewrites = tuple(map(self._rewrite, sorted(self._pending.texts)))
+        rewrites = tuple(map(self._rewrite, sorted([*self._pending.texts, *self._pending.removed])))
         # New files go first and exports last, so that a kill leaves every edit on disk.
-        writes = dict.fromkeys(new, "") | self._pending.texts | merged
+        removed = dict.fromkeys(self._pending.removed)
+        writes = dict.fromkeys(new, "") | self._pending.texts | removed | merged
         if not dry_run:
             self._write(writes, traces)
         return Absorption(
@@ -238,10 +257,13 @@ class _Plan:
             dry_run=dry_run,
         )
 
-    def _write(self, writes: Mapping[str, str], traces: Sequence[Trace]) -> None:
+    def _write(self, writes: Mapping[str, str | None], traces: Sequence[Trace]) -> None:
         root, read = self._tree.root, functools.partial(self._tree.read, confined=False)
         kept = [trace for trace in traces if trace.file.path not in writes]
-        edits = [FileEdit(root / path, read(path), text.encode()) for path, text in writes.items()]
+        edits = [
+            FileEdit(root / path, read(path), None if text is None else text.encode())
+            for path, text in writes.items()
+        ]
         with all_or_nothing(edits):
             for trace in kept:
                 require_unchanged(root / trace.file.path, trace.file.found)
@@ -279,14 +301,13 @@ class _Plan:
         return text
 
     def _rewrite(self, path: str) -> Rewrite:
-        old, new = (
-            self._pending.old_text(self._pending.originals.get(path, path)),
-            self._pending.texts[path],
-        )
+        old = self._pending.old_text(self._pending.originals.get(path, path))
+        new = self._pending.texts.get(path, "")
+        notes = describe_invisible(old, new) if old and new else ()
         return Rewrite(
             path=path,
             copy_of=self._pending.originals.get(path) or None,
-            notes=describe_invisible(old, new) if old and new else (),
+            notes=("the file is deleted",) if path in self._pending.removed else notes,
             diff=line_diff(old, new),
         )
 

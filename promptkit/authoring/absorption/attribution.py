@@ -76,8 +76,16 @@ class Tracer:
         with suppress(OSError):  # Without the note, that edit is merged like any other.
             self._note(trace.file, trace.content).touch(mode=0o600, exist_ok=False)
 
+    def is_set_back(self, file: ExportFile) -> bool:
+        """Whether an export has its pinned text again, after an edit of it was absorbed."""
+        return file.state == "stale" and self._note(file, file.wanted).exists()
+
     def _note(self, file: ExportFile, content: str) -> Path:
-        """An empty file whose name says it all. Any write of the lockfile outdates it."""
+        """An empty file, named by a hash of the export's place and `content`.
+
+        It lies outside the project, so that it is never committed, and works without git. The
+        hash covers the time of the lockfile, so the next `pin update` outdates the note.
+        """
         written = os.stat(self._root / LOCKFILE).st_mtime_ns
         key = sha256(repr((self._root, file.path, written, content)))
         return Path(tempfile.gettempdir(), f"promptkit-{key[:32]}.absorbed")

@@ -14,7 +14,7 @@ from promptkit.compose.assembly import Assembler
 from promptkit.compose.frontmatter import require_frontmatter
 from promptkit.compose.layout import FRAGMENTS, without_suffix
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
-from promptkit.errors import CheckFailed, Problem
+from promptkit.errors import CheckFailed, Problem, PromptkitError
 from promptkit.files.overlay import OverlayTree
 from promptkit.files.tree import DiskTree
 from promptkit.pins.installed import read_packs
@@ -32,6 +32,8 @@ class PendingProject:
         self.prompts = self.project.prompts()
         self.texts: dict[str, str] = {}
         """What is to be written, by path."""
+        self.removed: list[str] = []
+        """The fragments that are to be deleted."""
         self.originals: dict[str, str] = {}
         """For each new file, the one that it is a copy of."""
         self._packs = read_packs(self.tree)
@@ -65,7 +67,7 @@ class PendingProject:
 
     def with_files(self, texts: Mapping[str, str]) -> Assembler:
         spelled = {name: text for path, text in texts.items() for name in self.spellings(path)}
-        return Assembler(OverlayTree(self.tree, spelled), budgets=False)
+        return Assembler(OverlayTree(self.tree, spelled, self.removed), budgets=False)
 
     def result(self) -> Assembler:
         return self.with_files(self.texts)
@@ -109,6 +111,37 @@ class PendingProject:
                 values["fragments"][at : at + 1] = map(_name, copies)
 
         self._edit_profile(prompt, swap)
+
+    def remove_emptied(self) -> None:
+        """Delete the fragments that have lost all their text, and take them off every list.
+
+        One stays, as an empty file, if it is a link, is required, or a prompt needs it.
+        """
+        emptied = {
+            path
+            for path, text in self.texts.items()
+            if not text and path not in self.originals and self.spellings(path) == {path}
+            if not (self.tree.root / path).is_symlink()
+        }
+        if not emptied:
+            return
+        before = self.result()
+        prompts = before.prompts()
+        for prompt in prompts.values():
+            profile = before.profile(prompt.profile)
+            for ref in (*profile.require, *profile.optional):
+                emptied -= {f"{FRAGMENTS}/{file}" for file in before.fragments.files(ref)}
+            if all(part.path in emptied for part in prompt.parts):
+                emptied -= {part.path for part in prompt.parts[:1]}
+        try:
+            swaps = dict.fromkeys(emptied, ())
+            lists = relist(before, OverlayTree(before.tree, {}, emptied), swaps)
+            after = Assembler(OverlayTree(before.tree, lists, emptied), budgets=False).prompts()
+        except PromptkitError:
+            return  # An empty file gives the same bytes.
+        if all(after[name].identity == old.identity for name, old in prompts.items()):
+            self.texts = {p: text for p, text in self.texts.items() if p not in emptied} | lists
+            self.removed = sorted(emptied)
 
     def _sources(self, prompt: Prompt) -> list[str]:
         header = self.project.header_part(self.project.profile(prompt.profile))
