@@ -244,6 +244,39 @@ def test_fragments_left_by_a_killed_run_are_used_again(folder):
     }
 
 
+def test_a_run_that_was_killed_before_the_lockfile_is_pointed_out(folder):
+    assert not adopted(folder, "A\n")["warnings"]
+    (folder / "pins/promptkit.lock").unlink()
+    assert "no pin yet for p-0" in folder.ok("adopt", "p").err
+
+
+def test_names_that_differ_only_in_case_do_not_stop_the_others(folder):
+    folder.write({"p/A.md": "One\n", "p/a.md": "Two\n", "p/b\\c.md": "Three\n"})
+    for _ in range(2):
+        said = folder.ok("adopt", "p").out
+        assert "Skipped p/a.md: differs only in letter case from p/A.md" in said
+        assert "has a backslash" in said
+    assert stored(folder) == {"p-a/body": "One\n"}
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_the_files_of_another_project_are_left_to_it(folder, in_git):
+    folder.write({"inner/a.md": "A\n", "b.md": "B\n"})
+    if in_git:
+        folder.commit()
+    folder.ok("adopt", "inner", "--root", "inner")
+    assert "inner/a.md: is an export of the project in inner" in folder.ok("adopt", ".").out
+    assert stored(folder) == {"b/body": "B\n"}
+
+
+def test_frontmatter_that_is_added_later_becomes_the_header(folder):
+    adopted(folder, "A\n")
+    folder.write({"p/0.md": "---\nname: a\n---\nA\n"}).ok("absorb")
+    folder.ok("pin", "update")
+    prompt = promptkit.load("p-0", root=folder.path)
+    assert (prompt.text, prompt.settings) == ("A\n", {"name": "a"})
+
+
 def test_near_copies_are_reported_with_their_places(folder):
     drifted = RULE.replace("never20", "sometimes")
     result = adopted(folder, f"A\n\n{RULE}", RULE, f"---\na: 1\n---\n{drifted}", OTHER)

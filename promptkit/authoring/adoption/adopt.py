@@ -56,5 +56,5 @@ def adopt(
         )
     if not (each or folder):
         remedy = "Add --name NAME for one prompt and its variants, or --each for separate prompts."
-        raise PromptkitError(Problem("say what these files are", remedy))
+        raise PromptkitError(Problem("files need --name or --each", remedy))
     return adopt_each(open_or_start(root), paths, dry_run=dry_run)

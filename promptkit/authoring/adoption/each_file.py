@@ -13,7 +13,7 @@ from promptkit.authoring.adoption.near_copies import excerpt, group_alike, has_s
 from promptkit.authoring.adoption.originals import find_files
 from promptkit.authoring.adoption.paragraphs import Occurrence, Paragraphs, Stretch
 from promptkit.authoring.adoption.prompt_source import PromptSource
-from promptkit.authoring.adoption.proposal import Proposal, export_entry, refuse_fragment_count
+from promptkit.authoring.adoption.proposal import Proposal, refuse_fragment_count
 from promptkit.authoring.adoption.report import Adoption, NearCopy, Wording
 from promptkit.authoring.gitignore import paths_not_ignored
 from promptkit.authoring.linting.prompt_rules import Text, check_characters, check_text
@@ -27,6 +27,7 @@ from promptkit.files import yaml
 from promptkit.files.overlay import OverlayTree
 from promptkit.files.text import line_at
 from promptkit.pins.exports import export_targets
+from promptkit.pins.lockfile import read_lockfile
 
 # Lint warns of these, and here they come from where the cuts had to fall.
 _CAUSED_BY_CUTS = ("trailing-blank-lines", "empty-fragment")
@@ -46,8 +47,16 @@ def adopt_each(project: EditableProject, paths: Sequence[Path], *, dry_run: bool
         skipped=tuple(found.skipped),
         already_adopted=tuple(found.already_adopted),
         notes=(*layout.notes, *result.notes),
-        warnings=(*layout.warnings, *result.warnings),
+        warnings=(*layout.warnings, *result.warnings, *_unpinned(project)),
     )
+
+
+def _unpinned(project: EditableProject) -> list[Problem]:
+    """A run that was killed just before it wrote the lockfile leaves profiles without pins."""
+    lockfile = read_lockfile(project.tree)
+    names = [name for name in project.prompts() if not lockfile or name not in lockfile.pins]
+    message = f"there is no pin yet for {listing(names)}"
+    return [Problem(message, "Run `promptkit pin update`.", severity="warning")] if names else []
 
 
 class _Layout:
@@ -186,7 +195,8 @@ class _Layout:
         if name in self._headers:
             profile["header"] = self._names[self._headers[name]]
         profile["fragments"] = [self._names[stretch] for stretch in row]
-        profile["exports"] = export_entry(source, export)
+        # Also without a header, so that frontmatter which is added later becomes one.
+        profile["exports"] = [{"path": export, "format": "agent"}]
         _allow([row], profile)
         # An error that the file had all along must not block the commit that adopts it.
         for found in check_characters(Text(source.block + source.body, source.label)):

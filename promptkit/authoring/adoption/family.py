@@ -15,7 +15,7 @@ from promptkit.authoring.adoption.family_pieces import Piece, share
 from promptkit.authoring.adoption.originals import fate_of, redundant
 from promptkit.authoring.adoption.outline import Block, outline
 from promptkit.authoring.adoption.prompt_source import PromptSource
-from promptkit.authoring.adoption.proposal import Proposal, export_entry, refuse_fragment_count
+from promptkit.authoring.adoption.proposal import Proposal, refuse_fragment_count
 from promptkit.authoring.adoption.report import Adoption
 from promptkit.authoring.same_bytes import EditableProject
 from promptkit.authoring.variant_files import amend_frontmatter, check_new_name
@@ -182,7 +182,7 @@ def _files(
         profile["header"] = f"{name}/{naming.HEADER}"
     profile["fragments"] = base
     if export:
-        profile["exports"] = export_entry(first, export)
+        profile["exports"] = [{"path": export, "format": "agent" if first.block else "text"}]
 
     def variant_file(index: int) -> str:
         return _variant_file(others[index], first, _compose(base, lists[index]), bodies[index])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.gitignore import ignoring_rules
+from promptkit.authoring.neighbours import exporters, other_projects
 from promptkit.compose.layout import SOURCE_FOLDERS, WORKSPACE, has_layout
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.git import git, work_tree
@@ -43,25 +44,40 @@ def find_files(paths: Sequence[Path], root: Path, exports: Collection[str]) -> F
     real = [
         path.resolve() if path.is_dir() else path.parent.resolve() / path.name for path in paths
     ]
-    for file in sorted({*_walk(real, root, found.skipped)}):
+    others = other_projects(root)
+    owners = exporters(others)
+    by_folded_case = {export.casefold(): export for export in exports}
+    for file in sorted({*_walk(real, root, others, found.skipped)}):
         path, shown = _from_root(file, root), Path(show_path(file))
         if os.path.realpath(file) in exports:
             found.already_adopted.append(str(shown))
+        elif owner := owners.get(str(file)):
+            message = f"is an export of the project in {show_path(owner)}"
+            remedy = f"To add files to that project, pass --root {show_path(owner)}."
+            found.skipped.append(Problem(message, remedy, file=str(shown)))
+        elif twin := by_folded_case.get(str(file).casefold()):
+            message = f"differs only in letter case from {show_path(Path(twin))}"
+            remedy = "Rename one: on macOS and Windows, they are one file."
+            found.skipped.append(Problem(message, remedy, file=str(shown)))
         elif refusal := _refusal(file, path, root):
             found.skipped.append(Problem(*refusal, file=str(shown)))
         else:
             try:
                 found.new[path] = PromptSource.read(shown)
+                by_folded_case[str(file).casefold()] = str(file)
             except PromptkitError as error:
                 found.skipped.extend(error.problems)
     found.skipped.sort(key=lambda problem: problem.file or "")
     return found
 
 
-def _walk(level: list[Path], root: Path, skipped: list[Problem]) -> Iterator[Path]:
+def _walk(
+    level: list[Path], root: Path, others: Sequence[Path], skipped: list[Problem]
+) -> Iterator[Path]:
     """Level by level, so that git is asked once for each, and no ignored folder is searched."""
     top = work_tree(root) or root
-    own = {root / name for name in (*SOURCE_FOLDERS, WORKSPACE)} if has_layout(root) else set()
+    projects = filter(has_layout, (root, *others))
+    sources = {project / name for project in projects for name in (*SOURCE_FOLDERS, WORKSPACE)}
     count = 0
     while level:
         ignored = ignoring_rules(top, [*map(str, level)])
@@ -72,7 +88,7 @@ def _walk(level: list[Path], root: Path, skipped: list[Problem]) -> Iterator[Pat
                 if not is_folder or any(map(_is_markdown, path.rglob("*"))):
                     skipped.append(Problem(*reason, file=show_path(path)))
             elif is_folder:
-                below += (entry for entry in _entries(path, skipped) if entry not in own)
+                below += (entry for entry in _entries(path, skipped) if entry not in sources)
             elif (count := count + 1) > MAX_FILES:
                 message = f"more than {MAX_FILES:,} files, which is the limit"
                 raise PromptkitError(Problem(message, "Name the folders that hold prompts."))
@@ -100,7 +116,7 @@ def _left_out(path: Path, top: Path, rule: str | None) -> tuple[str, str] | None
         return f"git ignores it, because of {rule}", remedy
     if path.is_symlink():
         target = show_path(Path(os.path.realpath(path)))
-        return f"is a link to {target}", "It follows its target, so adopt that."
+        return f"is a link to {target}", "It follows its target, so only that needs a pin."
     if path.is_relative_to(top) and work_tree(path) not in (top, None):
         return "belongs to another git repository", "Adopt it there."
     return None
@@ -109,6 +125,8 @@ def _left_out(path: Path, top: Path, rule: str | None) -> tuple[str, str] | None
 def _refusal(file: Path, path: str, root: Path) -> tuple[str, str] | None:
     if re.search("[\ud800-\udfff]", path):
         return "its name is not UTF-8", "Rename it."
+    if re.search(r"[\\\x00-\x1f]", path):
+        return "its name has a backslash or a control character", "Rename it."
     if ".py:" in file.name:
         return "a constant cannot be an export", "Adopt it on its own, with --name."
     if refusal := refuse_export_path(path, root):
@@ -171,6 +189,6 @@ def redundant(sources: Sequence[PromptSource], root: Path, exports: Collection[s
     mentioned: set[str] = set()
     if top and spare:
         patterns = (f"-e{path.name}" for path in spare)
-        with suppress(PromptkitError):  # As it does where nothing matches.
+        with suppress(PromptkitError):  # git grep fails where nothing matches.
             mentioned = {*git(top, "grep", "-IFoh", "--untracked", *patterns).splitlines()}
     return [str(path) for path in spare if path.name not in mentioned]

@@ -34,10 +34,6 @@ def open_or_start(root: str | os.PathLike[str] | None) -> EditableProject:
         return EditableProject(named_root(root) or Path.cwd())
 
 
-def export_entry(source: PromptSource, path: str) -> list[dict[str, str]]:
-    return [{"path": path, "format": "agent" if source.block else "text"}]
-
-
 def refuse_fragment_count(count: int, remedy: str) -> None:
     if count > MAX_FRAGMENTS:
         message = f"this would make {count:,} fragments; the limit is {MAX_FRAGMENTS:,}"
@@ -164,8 +160,8 @@ class Proposal(NamedTuple):
         ]:
             yield (
                 f"git stores {listing(converted, most=3)} with LF and checked that out as CRLF, "
-                "which is what gets pinned. To pin LF, adopt in a checkout with "
-                "core.autocrlf=false."
+                "which is what gets pinned, so git lists that as modified. To pin LF, adopt in a "
+                "checkout with core.autocrlf=false."
             )
 
 
