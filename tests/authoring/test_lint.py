@@ -12,6 +12,7 @@ GUARD, FINISH, QA = "fragments/packs/guard.md", "fragments/packs/finish.txt", "p
 RULE = "Never drop a table without asking first."
 DATED = {QA: "fragments: [date, core]\nvariables: [today]"}
 REQUIRING = {QA: "extends: builder\nrequire: [core]"}
+EMPTY_VERSION_1 = '{"version": 1, "prompts": {}, "exports": {}}'
 
 
 def variant(body, keys="", name="v"):
@@ -92,6 +93,7 @@ CASES = [
             ("tools: {steps: [010]}", "tools: {steps: [10], 404: a}"),
             ("on: push", "'on': push"),
             ("since: 2030-13-45", "since: '2030-13-45'"),
+            ("description: 2030-01-31", "since: 2030-01-31"),
         )
     ),
     (
@@ -236,3 +238,12 @@ def test_many_findings_of_one_code_do_not_bury_another(project):
     assert (report.count("[unused-fragment]"), report.count("[conflict-marker]")) == (5, 1)
     assert report.endswith("--all: 95 unused-fragment.\n1 error, 100 warnings.\n")
     assert project.cli("lint", "--all").out.count("[unused-fragment]") == 100
+
+
+def test_newer_codes_fail_strict_only_once_the_lockfile_is_upgraded(folder):
+    folder.write(exporting(AGENT) | {"pins/promptkit.lock": EMPTY_VERSION_1})
+    assert "has version 1: missing-setting." in folder.ok("lint", "--strict").out
+    assert folder.write({"fragments/spare.md": "A\n"}).cli("lint", "--strict").code == 1
+    (folder / "fragments/spare.md").unlink()
+    folder.ok("pin", "update", "--upgrade")
+    assert folder.cli("lint", "--strict").code == 1

@@ -1,5 +1,6 @@
 """Rules about what the programs that read exports do to them. docs/lint.md gives the sources."""
 
+import datetime
 import os
 import re
 import reprlib
@@ -11,16 +12,16 @@ import yaml
 
 from promptkit.authoring.linting.codes import LintFinding, finding
 from promptkit.authoring.linting.prompt_rules import parse_blocks
+from promptkit.authoring.neighbours import exporters, files_named, other_projects
 from promptkit.compose.assembly import ProjectFolder
-from promptkit.compose.catalog import Catalog
 from promptkit.compose.frontmatter import Frontmatter, find_frontmatter, require_frontmatter
 from promptkit.compose.profiles import Profile
 from promptkit.errors import PromptkitError, listing, raise_errors
-from promptkit.files.git import git_paths, work_tree
+from promptkit.files.git import work_tree
 from promptkit.files.text import BOM
-from promptkit.files.tree import DiskTree, show_path
+from promptkit.files.tree import show_path
 from promptkit.pins.attributes import protected_files
-from promptkit.pins.exports import ExportFile, export_targets
+from promptkit.pins.exports import ExportFile
 from promptkit.pins.invisible import as_seen
 
 
@@ -53,6 +54,7 @@ _HOSTS = (
     ),
     _Host("Windsurf", r"\.(windsurf|devin)/rules/.+\.md", (), (("file", 12_000),)),
 )
+_MUST_BE_TEXT = ("name", "description")
 _CODEX_FILES = ("AGENTS.override.md", "AGENTS.md")
 _CODEX_BYTES = 32 * 1024
 _IMPORTING = (
@@ -97,17 +99,12 @@ class HostRules:
 
     def left_behind(self, recorded: Sequence[str]) -> Iterator[LintFinding]:
         """Former exports: those that the lockfile has `recorded`, or a .gitattributes names."""
-        if work_tree(self._project.root):
-            command = ("--cached", "--others", "--exclude-standard")
-            files = [self._top / path for path in git_paths(self._top, "ls-files", *command)]
-        else:
-            files = [*self._top.rglob(".gitattributes"), *self._top.rglob("promptkit.lock")]
+        root = self._project.root
+        marked = (protected_files(file) for file in files_named(".gitattributes", root))
+        former = {Path(self._tree.real_path(path)) for path in recorded}.union(*marked)
         # The exports of a neighbouring project are marked in the same way.
-        others = [f.parents[1] for f in files if f.name == "promptkit.lock"]
-        attributes = (file for file in files if file.name == ".gitattributes")
-        marked = [path for file in attributes for path in protected_files(file)]
-        former = {Path(self._tree.real_path(path)) for path in recorded}.union(marked)
-        for path in sorted(former - self._by_path.keys() - _exports_of(others, self._project.root)):
+        current = {*self._by_path, *map(Path, exporters(other_projects(root)))}
+        for path in sorted(former - current):
             if path.is_file():
                 yield finding(
                     "export-left-behind",
@@ -161,11 +158,6 @@ class HostRules:
                     self._tree.show(file.path),
                     min(unpinned.values()),
                 )
-
-
-def _exports_of(roots: Sequence[Path], own: Path) -> set[Path]:
-    targets = (export_targets(Catalog(DiskTree(root)), root) for root in roots if root != own)
-    return {Path(target) for group in targets for target in group}
 
 
 def _mentions(text: str) -> Iterator[tuple[str, int]]:
@@ -255,5 +247,7 @@ def _differences(ours: Any, theirs: Any, key: str) -> Iterator[tuple[str, str, s
     elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
         for index, pair in enumerate(zip(ours, theirs, strict=True)):
             yield from _differences(*pair, f"{key}[{index}]")
+    elif type(theirs) is datetime.date and str(theirs) == ours and key not in _MUST_BE_TEXT:
+        return  # It names the same day to both, and prints the same.
     elif repr(ours) != repr(theirs):
         yield key, reprlib.repr(ours), reprlib.repr(theirs)

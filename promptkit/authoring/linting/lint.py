@@ -3,7 +3,13 @@
 import os
 from collections.abc import Collection, Iterable, Iterator
 
-from promptkit.authoring.linting.codes import SEVERITIES, LintFinding, finding, from_validation
+from promptkit.authoring.linting.codes import (
+    SEVERITIES,
+    SINCE_LOCKFILE_2,
+    LintFinding,
+    finding,
+    from_validation,
+)
 from promptkit.authoring.linting.host_rules import HostRules
 from promptkit.authoring.linting.prompt_rules import PromptRules
 from promptkit.authoring.overview import assemble_each
@@ -17,7 +23,7 @@ from promptkit.files.git import git_paths, work_tree
 from promptkit.files.tree import DiskTree
 from promptkit.pins.exports import ExportFile, inspect_exports
 from promptkit.pins.installed import read_packs
-from promptkit.pins.lockfile import read_lockfile
+from promptkit.pins.lockfile import Lockfile, read_lockfile
 
 _IGNORABLE = [code for code in SEVERITIES if code != "invalid"]
 
@@ -58,8 +64,14 @@ def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[LintFinding, ..
         used = (path for name, ps in families.items() for path in _files(project, name, ps))
         findings += _unused_fragments(project, tree, used)
     if not invalid and "export-left-behind" not in anywhere:
-        findings += hosts.left_behind(_recorded_exports(tree))
+        findings += hosts.left_behind(list(_lockfile(tree).exports))
     return tuple(sorted(dict.fromkeys(findings), key=lambda f: (f.file or "", f.line or 0)))
+
+
+def exempt_from_strict(root: str | os.PathLike[str] | None) -> frozenset[str]:
+    """The codes that are newer than the project's lockfile."""
+    is_old = _lockfile(open_project(root).tree).version == 1
+    return SINCE_LOCKFILE_2 if is_old else frozenset()
 
 
 def _assemble(
@@ -72,17 +84,19 @@ def _assemble(
         families.setdefault(prompt.profile, []).append(prompt)
     problems = [problem for group in broken.values() for problem in group]
     try:
-        return families, inspect_exports(project, project.root, [], project.prompts()), problems
+        exports = inspect_exports(
+            project, project.root, [], project.prompts() if broken else prompts
+        )
+        return families, exports, problems
     except PromptkitError as error:
         return families, [], [*problems, *error.problems]
 
 
-def _recorded_exports(tree: DiskTree) -> list[str]:
+def _lockfile(tree: DiskTree) -> Lockfile:
     try:
-        lockfile = read_lockfile(tree)
+        return read_lockfile(tree) or Lockfile({}, {})
     except PromptkitError:
-        return []  # A damaged lockfile is for `pin verify` to report.
-    return list(lockfile.exports) if lockfile else []
+        return Lockfile({}, {})  # A damaged lockfile is for `pin verify` to report.
 
 
 def _files(project: Assembler, profile: str, prompts: list[Prompt]) -> Iterator[str]:
