@@ -6,7 +6,7 @@ imported by the method that does.
 
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 Root: TypeAlias = "str | os.PathLike[str] | Traversable | None"
 
+_under_test: Callable[..., Prompt | None] | None = None
+"""Set while evals call a user's function. Inside a trial it gives that trial's prompt."""
+
 
 def load(
     name: str | None = None,
@@ -46,8 +49,7 @@ def load(
         UnknownPrompt: There is no such profile or variant.
         PromptkitError: The project cannot be found or read.
     """
-    project = Assembler(Project.open(root)._tree())
-    return _checked(project, name, variant, model)
+    return _checked(lambda: Assembler(Project.open(root)._tree()), name, variant, model)
 
 
 @frozen
@@ -73,7 +75,9 @@ class Project:
         self, name: str | None = None, *, variant: str | None = None, model: str | None = None
     ) -> Prompt:
         """As `load`, but without the check against the pin."""
-        return Assembler(self._tree()).find(name, variant=variant, model=model)
+        project = Assembler(self._tree())
+        tested = _under_test and _under_test(lambda: project, name, variant, model)
+        return tested or project.find(name, variant=variant, model=model)
 
     def select(
         self,
@@ -99,9 +103,8 @@ class Project:
 
         if name and not (name in project.profile_names and is_offered(name)):
             raise unknown_profile(name, filter(is_offered, project.profile_names))
-        return _checked(
-            project, name or default, None, model, gated=bool(name) and name not in enabled
-        )
+        gated = bool(name) and name not in enabled
+        return _checked(lambda: project, name or default, None, model, gated=gated)
 
     def verify(self, *, staged: bool = False) -> "Verification":
         """Check every prompt and export against the lockfile; with `staged`, as in git's index.
@@ -137,16 +140,18 @@ class Project:
 
 
 def _checked(
-    project: Assembler,
+    project: Callable[[], Assembler],
     name: str | None,
     variant: str | None,
     model: str | None,
     *,
     gated: bool = False,
 ) -> Prompt:
+    if _under_test and (tested := _under_test(project, name, variant, model)):
+        return tested
     lenient = _is_on("PROMPTKIT_UNPINNED")
     prompt, problem = find_checked(
-        project, name, variant=variant, model=model, gated=gated, thorough=lenient
+        project(), name, variant=variant, model=model, gated=gated, thorough=lenient
     )
     if problem:
         if not lenient:

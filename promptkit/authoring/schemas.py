@@ -306,6 +306,7 @@ _CONFIG: _Keys = {
     "model": (_TEXT, "For prompts and tests that name none."),
     "grader": (_TEXT, "The model for rubrics (by default, the trial's own) and unsure findings."),
     "rules": (_one_or_more(_RULE), "Rules that decide every test."),
+    "harness": (_TEXT, "What plays the tests: a name, or your function as FILE.py:FUNCTION."),
     "rule_files": (_TEXTS, "Python files with rules of your own."),
     "variables": (_by_name(_or_empty(_TEXT)), "Values for the prompts' variables."),
     "repeat": (_POSITIVE, "Trials of each test."),

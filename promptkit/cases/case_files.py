@@ -40,16 +40,8 @@ _ASSERTING = (
 )
 _KEYS = (
     *("id", "name", "description", "category", "tags"),
-    *(
-        "prompt",
-        "prompts",
-        "dataset",
-        "approvalStrategy",
-        "toolResults",
-        "agent",
-        "model",
-        "timeout",
-    ),
+    *("prompt", "prompts", "dataset", "approvalStrategy", "toolResults"),
+    *("agent", "model", "timeout"),
     *_ASSERTING,
 )
 _TURN_KEYS = ("text", "delayMs", "expectContext", "contextFile")

@@ -16,8 +16,8 @@ DEFAULT_MAX_TOKENS = 32_000
 DEFAULT_TIMEOUT_MS = 600_000
 
 _KEYS = (
-    *("model", "grader", "rules", "rule_files", "variables", "repeat", "concurrency", "timeout"),
-    *("max_steps", "max_tokens", "shell", "evidence", "generation"),
+    *("model", "grader", "harness", "rules", "rule_files", "variables", "repeat", "concurrency"),
+    *("timeout", "max_steps", "max_tokens", "shell", "evidence", "generation"),
     *TOOLBOX_KEYS,
 )
 
@@ -44,6 +44,7 @@ class EvalConfig:
     """The whole document, for the blocks that have readers of their own."""
     model: str | None
     grader: str | None
+    harness: str | None
     rules: tuple[str, ...]
     rule_files: tuple[Path, ...]
     """Relative to the folder of eval.yaml."""
@@ -73,6 +74,7 @@ def read_config(text: str, file: str) -> EvalConfig:
         source=document,
         model=document["model"].text() or None,
         grader=document["grader"].text() or None,
+        harness=document["harness"].text() or None,
         rules=_one_or_more(document["rules"]),
         rule_files=tuple(map(Path, _one_or_more(document["rule_files"]))),
         variables=_texts_by_key(document["variables"]),

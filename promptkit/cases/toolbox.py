@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 from pathlib import Path
 
 import attrs
@@ -52,10 +53,15 @@ class Toolbox:
             for entry, names in found.items()
             if not names
         )
-        names = [*more, *self.scripts(), *(name for names in found.values() for name in names)]
+        names = [*more, *self._scripts(), *(name for names in found.values() for name in names)]
         return attrs.evolve(self, files=OwnFiles.read(root, names))
 
-    def scripts(self) -> list[str]:
+    def paths(self, root: Path) -> list[str]:
+        """Files and folders, from the root, outside which `with_files` finds nothing."""
+        listed = (_from_root(root, entry) for entry in self.listed)
+        return [*self._scripts(), *(re.sub(r"[^/]*[*?[].*", "", path) or "." for path in listed)]
+
+    def _scripts(self) -> list[str]:
         """Each word of a server's command that may be a file, as a path from the root."""
         words = (word for server in self.servers for word in server.command)
         return [posixpath.normpath(f"{EVALS}/{w}") for w in words if not Path(w).is_absolute()]

@@ -5,10 +5,12 @@ from promptkit.evals.analysis.compare import compare
 from promptkit.evals.analysis.rounds import compare_rounds
 from promptkit.evals.analysis.statistics import compare_outcomes
 from promptkit.evals.generation.generate import generate
+from promptkit.evals.harness.function.chat import Chat
 from promptkit.evals.runner.run import run
 from promptkit.evals.scoring import Finding
 
 __all__ = [
+    "Chat",
     "Finding",
     "ablate",
     "compare",

@@ -135,6 +135,10 @@ class Transcript:
     verification: CommandResult | None = None
     tools: dict[str, Kind] | None = None
     """The kind of each tool that the harness has, by its name in lower case; None if unknown."""
+    taken_sha256: str | None = None
+    """Of what a user's function read of the prompt and the model."""
+    also_loaded: tuple[str, ...] = ()
+    """The other prompts that such a function loaded."""
 
     def messages(self) -> Iterator[tuple[int, Message]]:
         """Each message, with its index in `events`."""

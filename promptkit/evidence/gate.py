@@ -3,6 +3,7 @@
 import os
 import shlex
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import attrs
@@ -25,9 +26,22 @@ def with_evidence(result: Verification, root: Path) -> Verification:
         return _check(result, DiskTree(root), root)
     # Tests and the workspace are read as folders, so the staged ones are laid out as such.
     with tempfile.TemporaryDirectory() as copy, snapshot(root) as index:
-        files = os.fsencode(git(root, "ls-files", "-z", "--", EVALS, EVIDENCE))
-        git(root, "checkout-index", "-z", "--stdin", f"--prefix={copy}/", stdin=files)
-        return _check(result, index, Path(copy, git(root, "rev-parse", "--show-prefix")[:-1]))
+        staged = Path(copy, git(root, "rev-parse", "--show-prefix")[:-1])
+
+        def lay_out(paths: Iterable[str]) -> None:
+            if inside := [
+                p for p in paths if (staged / p).resolve().is_relative_to(Path(copy).resolve())
+            ]:
+                files = os.fsencode(
+                    git(root, "--literal-pathspecs", "ls-files", "-z", "--", *inside)
+                )
+                git(root, "checkout-index", "-f", "-z", "--stdin", f"--prefix={copy}/", stdin=files)
+
+        lay_out([EVALS, EVIDENCE])
+        evidence = Evidence(staged)
+        prompts = Assembler(index).prompts().values()
+        lay_out({path for prompt in prompts for path in evidence.own_paths(prompt)})
+        return _check(result, index, staged)
 
 
 def _check(result: Verification, tree: Tree, evals_root: Path) -> Verification:

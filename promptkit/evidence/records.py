@@ -30,7 +30,7 @@ class Record:
 
     suite: str = attrs.field(validator=instance_of(str))
     model: str = attrs.field(validator=instance_of(str))
-    harness: str
+    harness: str = attrs.field(validator=instance_of(str))
     own_server: bool
     """Whether a base URL was given, so that nothing shows which model really answered."""
     recorded_at: str
@@ -60,6 +60,11 @@ class Record:
         variables = prompt.variables if self.variables is None else tuple(self.variables)
         ran = Identity(self.prompt_sha256, self.settings_sha256, variables, self.tools_sha256)
         return ran.differences(prompt)
+
+    @property
+    def function_file(self) -> str | None:
+        """From the project's root, if a function of the user's played the trials."""
+        return self.harness.rpartition(":")[0] or None
 
     @property
     def setup(self) -> tuple[str, str, str]:

@@ -90,6 +90,7 @@ class Evidence:
             return EvidenceStatus("stale", f"its evidence is stale: {changed} changed")
         rate = current[-1].pass_rate
         summary = f"it passed {rate:.1%} of {demand.suite} on {current[-1].model}"
+        summary += f" through {current[-1].harness}" * bool(current[-1].function_file)
         summary += " (at a base URL)" * current[-1].own_server
         if rate < demand.threshold - 1e-9:
             return EvidenceStatus("failing", f"{summary}, and needs {demand.threshold:.1%}", rate)
@@ -109,12 +110,13 @@ class Evidence:
         tests = tests_sha256(cases, config, rule_code(self._tree.root / EVALS, config))
         # Version 1 passed over what it could not check, and its records keep counting.
         is_checkable = record.limits_sha256 is None or not any(c.unenforced for c in cases)
+        own = f"{record.function_file or 'an MCP server'}, `harness_files` or eval.yaml's tools"
         unchanged = {
             **{_ASPECTS[aspect]: False for aspect in record.differences(prompt.identity)},
             "the tests": record.tests_sha256 == tests and is_checkable,
             "the workspace": record.workspace_sha256 == self._workspace(),
             "the limits in eval.yaml": record.limits_sha256 in (None, limits_sha256(config)),
-            "the MCP servers, `tool_results` or `harness_files`": self._has_same_toolbox(record),
+            own: self._has_same_toolbox(record),
             **{
                 f"the subagent {name}": fingerprint == subagent_fingerprint(self._project, name)
                 for name, fingerprint in (record.subagents or {}).items()
@@ -122,10 +124,20 @@ class Evidence:
         }
         return [what for what, same in unchanged.items() if not same]
 
+    def own_paths(self, prompt: Prompt) -> list[str]:
+        """Paths from the root that hold all of the user's own files that its records depend on."""
+        records = [r for r in read_records(self._tree, prompt.name) if r.toolbox_sha256]
+        functions = [record.function_file for record in records if record.function_file]
+        return [*functions, *self.config.toolbox.paths(self._tree.root)] if records else []
+
     def _has_same_toolbox(self, record: Record) -> bool:
         if record.toolbox_sha256 is None:
             return True
-        return record.toolbox_sha256 == self.config.toolbox.with_files(self._tree.root).sha256
+        function = filter(None, [record.function_file])
+        return (
+            record.toolbox_sha256
+            == self.config.toolbox.with_files(self._tree.root, *function).sha256
+        )
 
 
 def tests_sha256(cases: Iterable[Case], config: EvalConfig, code: Sequence[str]) -> str:
@@ -147,6 +159,7 @@ def limits_sha256(config: EvalConfig) -> str:
 def subagent_fingerprint(project: Assembler, name: str) -> str | None:
     """None if there is no such profile, or if it cannot be assembled."""
     try:
-        return project.prompt(name).fingerprint if name in project.profile_names else None
+        is_known = name.partition("@")[0] in project.profile_names
+        return project.find(name).fingerprint if is_known else None
     except PromptkitError:
         return None

@@ -20,7 +20,8 @@ def _flags(
     model: Annotated[str | None, _flag("--model", "ID", "provider/model, or script/FILE.")] = None,
     base_url: Annotated[str | None, _flag("--base-url", "URL", "An OpenAI-style server.")] = None,
     harness: Annotated[
-        str | None, _flag("--harness", "NAME", "builtin, claude-code, codex or opencode.")
+        str | None,
+        _flag("--harness", "NAME", "builtin, claude-code, codex, opencode, or FILE.py:FUNCTION."),
     ] = None,
     prompt_as: Annotated[
         str | None, _flag("--prompt-as", "PLACE", "For a host: project-file, or system.")

@@ -275,7 +275,8 @@ def plan_arms(project: ProjectFolder, arms: Sequence[Arm], options: RunOptions) 
 def conditions(plan: Plan) -> object:
     """The tests, and how they are judged. Later trials must share these with earlier ones."""
     tests = [(case.key, case.fingerprint()) for case in plan.cases]
-    return tests, plan.workspace.sha256, plan.rules, plan.rule_code
+    own_files = [planned.job.toolbox.sha256 for planned in plan.trials[:1]]
+    return tests, own_files, plan.workspace.sha256, plan.rules, plan.rule_code
 
 
 def all_alike(plan: Plan) -> bool:

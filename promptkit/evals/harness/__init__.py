@@ -15,13 +15,16 @@ _HARNESSES = {
     "codex": "codex.harness:CodexHarness",
     "opencode": "opencode.harness:OpenCodeHarness",
 }
+_FUNCTION = "function.harness:FunctionHarness"
 
 
 def find_harness(name: str) -> type[Harness]:
-    if name not in _HARNESSES:
-        raise PromptkitError(Problem(f"no harness {name!r}", suggest(name, _HARNESSES)))
+    """A name with a colon is that of a function, as in `agent.py:support`."""
+    if not (place := _FUNCTION if ":" in name else _HARNESSES.get(name)):
+        remedy = f"{suggest(name, _HARNESSES)} For an agent of your own, write FILE.py:FUNCTION."
+        raise PromptkitError(Problem(f"no harness {name!r}", remedy))
     try:
-        found: type[Harness] = pkgutil.resolve_name(f"{__name__}.{_HARNESSES[name]}")
+        found: type[Harness] = pkgutil.resolve_name(f"{__name__}.{place}")
     except ImportError as missing:
         extra = "claude-code" if missing.name == "claude_agent_sdk" else "evals"
         raise missing_extra(extra, f"--harness {name}") from None

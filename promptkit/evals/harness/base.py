@@ -14,14 +14,21 @@ from promptkit.cases.case import Case
 from promptkit.cases.config import ShellPolicy
 from promptkit.cases.toolbox import Toolbox
 from promptkit.cases.workspace import NO_FILES, Workspace
+from promptkit.compose.prompt import Prompt
 from promptkit.compose.tools import ToolFile
 from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.harness.function_source import FunctionSource
 from promptkit.evals.harness.host_program import HostProgram
 from promptkit.evals.models.chat import ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
 from promptkit.files.text import sha256
+
+NO_MODEL = "no model"
+"""The model's name in a run that needs none."""
+UNREAD_MODEL = "the model"
+"""In `not_applied`, says that a function was offered a model and never asked which."""
 
 PromptAs: TypeAlias = Literal["project-file", "system"]
 
@@ -43,6 +50,15 @@ class Agent:
     @digest.default
     def _digest(self) -> str:
         return sha256(json.dumps([self.text, self.settings, *filter(None, [self.tools.sha256])]))
+
+
+class FunctionSetup(NamedTuple):
+    """The user's function that plays a trial, and what it is given."""
+
+    source: FunctionSource
+    prompt: Prompt
+    values: dict[str, str]
+    """For those of the prompt's variables that the run has a value for."""
 
 
 class HostSetup(NamedTuple):
@@ -72,6 +88,7 @@ class Job:
     workspace: Workspace = NO_FILES
     shell: ShellPolicy = attrs.field(factory=ShellPolicy)
     host: HostSetup | None = None
+    function: FunctionSetup | None = None
     toolbox: Toolbox = attrs.field(factory=Toolbox)
     keep_in: Path | None = None
     """Where to run the trial and leave its files, instead of in a temporary folder."""
@@ -95,10 +112,11 @@ class Harness(ABC):
     """An async context manager that runs jobs, several at once."""
 
     needs = Needs()
-    applies: frozenset[str] = frozenset()
+    applies: frozenset[str] | None = frozenset()
     """The settings that it applies: keys, or the names of `Controls`. A run names all the others.
 
     One that it fails to apply in some trial, it puts into that transcript's `not_applied`.
+    None says that it names them all there.
     """
     threads = 0
     """How many jobs it can run at once, if it knows that after `prepare`."""

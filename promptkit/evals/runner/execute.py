@@ -143,6 +143,7 @@ class Executor:
         self._graders = Models()
         self._redactor = Redactor()
         self._tokens = self._fresh = 0
+        self._takers: dict[tuple[str, str], tuple[str, str]] = {}
 
     async def __aenter__(self) -> Self:
         self._harness = await self._resources.enter_async_context(_open_harness(self._plan))
@@ -208,7 +209,7 @@ class Executor:
         else:
             trial_id = new_trial_id()
             transcript = await self._play(trial_id, planned)
-        transcript = answers_only(transcript)
+        transcript = self._unless_alike(job, answers_only(transcript))
         if transcript.ends_run:
             self._halt_for(transcript.error or "")
         verdict, grader_tokens = None, 0
@@ -224,6 +225,19 @@ class Executor:
         return attrs.evolve(
             trial, repeat=planned.repeat, reused=bool(stored), grader_tokens=grader_tokens
         )
+
+    def _unless_alike(self, job: Job, transcript: Transcript) -> Transcript:
+        """An error, if a function took the same from this arm as it did from another one."""
+        if transcript.taken_sha256 is None or transcript.error:
+            return transcript
+        arm = (job.agent.fingerprint, job.endpoint.id)
+        if self._takers.setdefault((job.case.key, transcript.taken_sha256), arm) == arm:
+            return transcript
+        problem = Problem(
+            "the function ran the same bytes for two sides: it never read what they differ in",
+            "Have it use that pack, or `prompt.settings`, `prompt.tools` or `chat.model`.",
+        )
+        return attrs.evolve(transcript, error=str(problem))
 
     async def _play(self, trial_id: str, planned: PlannedTrial) -> Transcript:
         job = planned.job
@@ -336,6 +350,8 @@ class Executor:
 
 def _with_unused_settings(transcript: Transcript, job: Job, harness: type[Harness]) -> Transcript:
     """Add the settings that the harness does not declare, of each profile that took part."""
+    if harness.applies is None:
+        return transcript
     called = map(job.subagents.get, sorted(subagents_called(transcript)))
     unused = {
         labelled(key, agent.profile, job.agent.profile): why
@@ -433,9 +449,10 @@ def stands_for(origin: Origin, planned: PlannedTrial) -> bool:
 
 
 def subagents_called(transcript: Transcript) -> set[str]:
-    """The profiles that were delegated to. Only these can make a stored trial out of date."""
+    """The prompts that were delegated to or loaded. No other makes a stored trial out of date."""
     tasks = (call for _, call in transcript.tool_calls() if call.tool == TASK)
-    return {str(call.arguments.get("subagent_type")).rpartition("/")[2] for call in tasks}
+    named = {str(call.arguments.get("subagent_type")).rpartition("/")[2] for call in tasks}
+    return named.union(transcript.also_loaded)
 
 
 def _digest(job: Job, name: str) -> str | None:

@@ -24,11 +24,12 @@ from promptkit.cases.validation import check_schemas, unmet_expectations
 from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.layout import EVALS
-from promptkit.compose.prompt import Prompt
+from promptkit.compose.prompt import Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError, listing, raise_errors
 from promptkit.evals.harness import DEFAULT_HARNESS, find_harness
-from promptkit.evals.harness.base import Agent, Job, Needs, PromptAs
+from promptkit.evals.harness.base import NO_MODEL, Agent, FunctionSetup, Job, Needs, PromptAs
 from promptkit.evals.harness.controls import keys_in_force
+from promptkit.evals.harness.function_source import Function, FunctionSource, find_function
 from promptkit.evals.harness.permissions import Permissions, has_scopes
 from promptkit.evals.models.endpoints import Endpoint, resolve_model
 from promptkit.evals.runner.custom_rules import load_rules
@@ -54,7 +55,8 @@ class RunOptions(TypedDict, total=False):
     root: _Path | None
     model: str | None
     base_url: str | None
-    harness: str | None
+    harness: str | Function | None
+    """A name, `FILE.py:FUNCTION`, or the function itself."""
     prompt_as: PromptAs | None
     """Where an agent host gets the prompt. By default, that follows the profile's exports."""
     scheduler: str | None
@@ -190,13 +192,13 @@ def make_plan(
     for arm in arms:
         Permissions(arm.prompt.settings)  # Raises for a rule that cannot be read.
     raise_errors(problem for case in cases for problem in unknown_rules(case, custom))
-    harness = options.get("harness") or DEFAULT_HARNESS
+    harness, function = _choose_harness(root, options, config)
     needs = Needs(model="optional") if offline else find_harness(harness).needs
     named, workspace = options.get("workspace"), NO_FILES
     if needs.sandbox:
         workspace = project_workspace(root, Path(named) if named else None, tests_folder(folder))
 
-    jobs = _Jobs(project, arms, options, config, workspace, harness, needs)
+    jobs = _Jobs(project, arms, options, config, workspace, harness, needs, function)
     files = {case.file for case in selection.cases} - {case.file for case in cases}
     return Plan(
         project=project,
@@ -212,7 +214,7 @@ def make_plan(
         rules=rules,
         custom_rules=custom,
         rule_code=code,
-        grader=jobs.grader()
+        grader=jobs.grader(cases)
         if not offline and (rules or any(map(_may_need_grader, cases)))
         else None,
         left_out=len(selection.cases) - len(mine),
@@ -225,13 +227,26 @@ def make_plan(
     )
 
 
+def _choose_harness(
+    root: Path, options: RunOptions, config: EvalConfig
+) -> tuple[str, FunctionSource | None]:
+    """The harness's name, and the user's function if it is one."""
+    chosen = options.get("harness") or config.harness or DEFAULT_HARNESS
+    function = find_function(chosen, root, is_configured=not options.get("harness"))
+    if function and not function.file and options.get("scheduler") is not None:
+        message = f"a worker cannot import the function {function.name}"
+        raise PromptkitError(Problem(message, "Define it at the top level of a file."))
+    return function.label if function else str(chosen), function
+
+
 def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:
     inputs = sha256(json.dumps([_KEY_VERSION, job.agent.digest, job.case.inputs(), repeat]))
     setting = [job.workspace.sha256, job.endpoint.identity(), harness]
     # The command needs the trial's files, which a stored transcript no longer has.
     setting += [job.case.verify.sha256] if job.case.verify else []
     setting += [json.dumps(job.host)] if job.host else []
-    setting += [job.toolbox.sha256] if job.agent.tools.sha256 else []
+    setting += [job.toolbox.sha256] if job.agent.tools.sha256 or job.function else []
+    setting += [job.agent.fingerprint, job.function.source.nonce] if job.function else []
     # The first release ignored these settings, so its trials of such a prompt are of another.
     revision = [2] if _was_partly_ignored(job.agent) else []
     shell = attrs.astuple(job.shell)
@@ -268,7 +283,9 @@ class _Jobs:
         workspace: Workspace,
         harness: str,
         needs: Needs,
+        function: FunctionSource | None,
     ) -> None:
+        self._function = function
         self._harness = harness
         self._needs = needs
         self._project = project
@@ -287,8 +304,14 @@ class _Jobs:
         self._subagents = [profiles | {agent.profile: agent} for agent in self._agents]
         agents = (*self._agents, *profiles.values())
         self._toolbox = Toolbox()
-        if needs.tool_schemas and any(isinstance(a, Agent) and a.tools.sha256 for a in agents):
+        if function:
+            self._toolbox = config.toolbox.with_files(project.root, *filter(None, [function.file]))
+        elif needs.tool_schemas and any(isinstance(a, Agent) and a.tools.sha256 for a in agents):
             self._toolbox = config.toolbox.with_files(project.root)
+        self._functions = [
+            FunctionSetup(function, arm.prompt, self._values_for(arm.prompt)) if function else None
+            for arm in arms
+        ]
         self._hosts = [
             host_setup(
                 needs.host,
@@ -311,8 +334,15 @@ class _Jobs:
                 for offset in range(arms):
                     yield self._planned((index + repeat + offset) % arms, case, repeat + 1)
 
-    def grader(self) -> Endpoint | None:
-        if (model := self._config.grader) is None:
+    def grader(self, cases: Sequence[Case]) -> Endpoint | None:
+        model = self._config.grader
+        # Only a name is known of a function's model, so a trial has none that could grade it.
+        if not model and self._function and (graded := [case for case in cases if case.rubric]):
+            model = self._model(self._arms[0], graded[0])
+            if model == NO_MODEL:
+                message, remedy = "no model to grade its rubric", "Set `grader` in eval.yaml."
+                raise PromptkitError(Problem(message, remedy, file=graded[0].file))
+        if model is None:
             return None
         try:
             return resolve_model(model, root=self._project.root)
@@ -332,6 +362,7 @@ class _Jobs:
             shell=self._shell,
             toolbox=self._toolbox,
             host=self._hosts[arm],
+            function=self._functions[arm],
             timeout_ms=case.timeout_ms
             or self._options.get("timeout_ms")
             or self._config.timeout_ms,
@@ -348,7 +379,7 @@ class _Jobs:
             *recommended,
             case.model,
             self._config.model,
-            "no model" if self._needs.model == "optional" else None,
+            NO_MODEL if self._needs.model == "optional" else None,
         )
         if model := next(filter(None, choices), None):
             return model
@@ -356,10 +387,16 @@ class _Jobs:
         raise PromptkitError(Problem(f"no model to run {arm.prompt.name} on", remedy))
 
     def _endpoint(self, model: str) -> Endpoint:
-        if self._needs.model == "optional":
-            return Endpoint(id=model, provider=None, name=model)
-        if model not in self._endpoints:
-            base_url = self._options.get("base_url")
+        base_url = self._options.get("base_url")
+        if model not in self._endpoints and self._needs.model == "optional":
+            self._endpoints[model] = Endpoint(
+                id=model,
+                provider=None,
+                name=model,
+                base_url=base_url or "",
+                is_own_server=bool(base_url),
+            )
+        elif model not in self._endpoints:
             self._endpoints[model] = resolve_model(
                 model,
                 base_url,
@@ -368,8 +405,14 @@ class _Jobs:
             )
         return self._endpoints[model]
 
+    def _values_for(self, prompt: Prompt) -> dict[str, str]:
+        return {name: str(self._values[name]) for name in prompt.variables if name in self._values}
+
     def _agent(self, prompt: Prompt) -> Agent:
-        values = {name: self._values[name] for name in prompt.variables if name in self._values}
+        values = self._values_for(prompt)
+        if self._function:
+            # It renders the prompt itself, perhaps with values of its own.
+            values = {name: f"{{{{ {name} }}}}" for name in prompt.variables} | values
         return Agent(
             profile=prompt.profile,
             fingerprint=prompt.fingerprint,
@@ -381,9 +424,12 @@ class _Jobs:
     def _profiles(self) -> dict[str, Agent | str]:
         """A profile that is broken matters only to a trial that delegates to it."""
         profiles: dict[str, Agent | str] = {}
-        for name in self._project.profile_names:
+        project, names = self._project, list(self._project.profile_names)
+        if self._function:
+            names += [prompt_name(name, v) for name in names for v in project.variant_paths(name)]
+        for name in names:
             try:
-                profiles[name] = self._agent(self._project.prompt(name))
+                profiles[name] = self._agent(project.find(name))
             except PromptkitError as error:
                 profiles[name] = str(error)
         return profiles

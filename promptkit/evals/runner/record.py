@@ -11,7 +11,7 @@ from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.layout import EVALS
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Agent
+from promptkit.evals.harness.base import NO_MODEL, UNREAD_MODEL, Agent
 from promptkit.evals.results.runs import Run
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.execute import describe_run, subagents_called
@@ -39,6 +39,10 @@ def plan_for_record(
     if any(endpoint and endpoint.script for endpoint in endpoints):
         message = "scripted replies are no evidence, and cannot be recorded"
         raise PromptkitError(Problem(message, "Run on a real model."))
+
+    if any(trial.job.function and not trial.job.function.source.file for trial in plan.trials):
+        message = f"evidence needs a function's file, and {plan.harness} is not as any file has it"
+        raise PromptkitError(Problem(message, 'Name it as harness="FILE.py:FUNCTION".'))
 
     run = describe_run(plan, 0, "run", {})
     with suppress(PromptkitError):
@@ -84,7 +88,7 @@ def _record(
     has_tools = any(isinstance(agent, Agent) and agent.tools.sha256 for agent in took_part)
     return Record(
         suite=run.suite or "",
-        model=run.model,
+        model=NO_MODEL if UNREAD_MODEL in run.not_applied else run.model,
         harness=run.harness,
         host_version=job.host.version if job.host else None,
         prompt_as=job.host.prompt_as if job.host else None,
@@ -98,7 +102,9 @@ def _record(
         workspace_sha256=plan.workspace.sha256,
         limits_sha256=limits_sha256(plan.config),
         subagents={n: a.fingerprint if isinstance(a, Agent) else None for n, a in agents.items()},
-        toolbox_sha256=job.toolbox.sha256 if job.toolbox.files and has_tools else None,
+        toolbox_sha256=job.toolbox.sha256
+        if job.toolbox.files and (has_tools or job.function)
+        else None,
         tests=counts,
     )
 

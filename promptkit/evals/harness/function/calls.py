@@ -1,0 +1,179 @@
+"""Recording the calls that a user's agent makes of its own tools."""
+
+import dataclasses
+import functools
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from enum import Enum
+from typing import Any
+
+from promptkit.cases.tool_results import find_result
+from promptkit.evals.harness.function.recording import Recording
+from promptkit.evals.harness.own_tools import subject_of
+from promptkit.evals.transcript import ToolCall, recordable
+from promptkit.tools import given_paths
+
+MAX_RECORDED_OUTPUT = 2**20
+
+_DENIED = "The user denied permission for this call."
+_NO_STAND_IN = object()
+
+
+class RecordedCall:
+    """A call, which stands in the transcript from the moment that it is made."""
+
+    def __init__(self, recording: Recording, tool: str, arguments: Mapping[str, Any]) -> None:
+        self._recording = recording
+        self._tool = tool
+        self._arguments = recordable(json.loads(as_json(dict(arguments))))
+        is_read_only = tool.lower() in recording.job.toolbox.read_only
+        with recording.lock:
+            recording.require_open()
+            kind = recording.kinds.setdefault(tool.lower(), "looks" if is_read_only else "writes")
+        self._is_denied = kind != "looks" and not recording.grants(
+            tool, subject_of(self._arguments)
+        )
+        results = (*recording.job.case.tool_results, *recording.job.toolbox.results)
+        self._is_canned = any(canned.tool == tool.lower() for canned in results)
+        self._canned = find_result(results, tool, self._arguments)
+        event = ToolCall(
+            id="",
+            tool=tool,
+            arguments=self._arguments,
+            status="failed",
+            output="(interrupted)",
+            paths=tuple(given_paths(tool, self._arguments)),
+            at_ms=recording.now_ms(),
+        )
+        self._index = recording.add(event, is_complete=False)
+
+    def stand_in(self) -> object:
+        """What the test answers in the tool's place, or `_NO_STAND_IN` if the tool is to run."""
+        if self._is_denied:
+            self._recording.finish_call(
+                self._index, status="denied", permission="denied", output=_DENIED
+            )
+            return _DENIED
+        if canned := self._canned:
+            self.returned(canned.text, failed=canned.failed)
+            return json.loads(canned.text) if canned.is_json else canned.text
+        if self._is_canned:
+            message = f"no canned result fits {self._tool}({subject_of(self._arguments)[:200]})"
+            raise self._recording.spoil(message, "End its list with an entry without `when`.")
+        return _NO_STAND_IN
+
+    def require_no_stand_in(self) -> None:
+        if self._is_denied or self._is_canned:
+            what = "denies" if self._is_denied else "has a canned result for"
+            message = (
+                f"the test {what} {self._tool}, which the function does not let promptkit answer"
+            )
+            raise self._recording.spoil(message, "Wrap that tool with `chat.tool`.")
+
+    def returned(self, result: object, *, failed: bool = False) -> None:
+        """MCP's results say themselves whether they are errors."""
+        failed = failed or getattr(result, "is_error", None) is True
+        output = as_text(_content(result))[:MAX_RECORDED_OUTPUT]
+        self._recording.finish_call(self._index, status="failed" if failed else "ok", output=output)
+
+    def run(self, work: Callable[[], Any]) -> Any:
+        """Do the work and record how it ends, which for an awaitable is when that is awaited."""
+        try:
+            result = work()
+        except Exception as error:
+            self._raised(error)
+            raise
+        if inspect.isawaitable(result):
+            return self._awaited(result)
+        self.returned(result)
+        return result
+
+    async def _awaited(self, pending: Awaitable[Any]) -> Any:
+        try:
+            result = await pending
+        except Exception as error:
+            self._raised(error)
+            raise
+        self.returned(result)
+        return result
+
+    def _raised(self, error: Exception) -> None:
+        self.returned(f"{type(error).__name__}: {error}", failed=True)
+
+
+def recorded_tool(recording: Recording, function: Callable[..., Any], name: str) -> Any:
+    signature = inspect.signature(function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        made = RecordedCall(recording, name, _named(signature.bind(*args, **kwargs)))
+        if (result := made.stand_in()) is not _NO_STAND_IN:
+            return result
+        return made.run(lambda: function(*args, **kwargs))
+
+    wrapper = _like(function, call)
+    wrapper.__name__ = name
+    return wrapper
+
+
+def recorded_dispatcher(recording: Recording, function: Callable[..., Any]) -> Any:
+    def call(
+        name: str, arguments: Mapping[str, Any] | None = None, *more: Any, **options: Any
+    ) -> Any:
+        made = RecordedCall(recording, name, arguments or {})
+        made.require_no_stand_in()
+        return made.run(lambda: function(name, arguments, *more, **options))
+
+    return _like(function, call)
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else as_json(value)
+
+
+def as_json(value: object) -> str:
+    """Whatever JSON cannot hold is given as its text."""
+    try:
+        return json.dumps(value, default=_plain, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        is_mapping = isinstance(value, dict)
+        return json.dumps({str(k): str(v) for k, v in value.items()} if is_mapping else str(value))  # type: ignore[attr-defined]
+
+
+def _like(function: Callable[..., Any], call: Callable[..., Any]) -> Any:
+    """`call`, with the function's signature and docstring, and async if the function is."""
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        result = call(*args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+    return functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+
+
+def _named(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """The arguments by name, less the context object that a framework passes."""
+    bound.apply_defaults()
+    named: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            named |= value
+        elif not type(value).__name__.endswith(("Context", "ContextWrapper")):
+            named[name] = value
+    return named
+
+
+def _content(result: Any) -> object:
+    """The text of an MCP result. Any other result is returned as it is."""
+    if hasattr(result, "is_error") and isinstance(getattr(result, "content", None), list):
+        return "\n".join(as_text(getattr(block, "text", block)) for block in result.content)
+    return result
+
+
+def _plain(value: Any) -> object:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.value if isinstance(value, Enum) else str(value)

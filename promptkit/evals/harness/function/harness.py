@@ -1,0 +1,227 @@
+"""Calling the user's function once for each trial, and making a transcript of what it reports."""
+
+import asyncio
+import contextlib
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+
+import attrs
+
+from promptkit.cases.checks import LoadsContext, ReadsFiles
+from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.blocking import in_thread
+from promptkit.evals.harness.base import (
+    NO_MODEL,
+    UNREAD_MODEL,
+    Clock,
+    Harness,
+    Job,
+    Needs,
+    ended_by,
+)
+from promptkit.evals.harness.controls import not_applied
+from promptkit.evals.harness.final_check import finish_trial
+from promptkit.evals.harness.function.chat import Chat
+from promptkit.evals.harness.function.loading import on_behalf_of, redirected_loads
+from promptkit.evals.harness.function.recording import Recording
+from promptkit.evals.harness.function_source import Function, imported, raised
+from promptkit.evals.harness.trial_folder import TrialFolder
+from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.transcript import Event, Message, Transcript
+from promptkit.tools import READ
+
+_SECONDS_TO_STOP = 2
+
+
+class FunctionHarness(Harness):
+    """A plain function gets a thread for each trial. Async ones share one loop, as in a server."""
+
+    needs = Needs(model="optional")
+    applies = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._function: Function | None = None
+        self._loop: _SharedLoop | None = None
+        self._redactor = TranscriptRedactor()
+
+    async def prepare(self, jobs: Sequence[Job]) -> None:
+        if self._function or not jobs:
+            return
+        setup, files = jobs[0].function, jobs[0].toolbox.files
+        assert setup
+        assert files
+        self._resources.enter_context(redirected_loads())
+
+        def load() -> Function:
+            with on_behalf_of("import"):
+                return self._resources.enter_context(imported(setup.source, files))
+
+        # The file may start a loop of its own as it is imported.
+        self._function = await in_thread(load)
+        # It may also have read secrets into the environment, as from a .env file.
+        self._redactor = TranscriptRedactor()
+        try:
+            inspect.signature(self._function).bind(None)
+        except TypeError:
+            message, remedy = f"{setup.source.name} must take one argument", "Call it `chat`."
+            raise PromptkitError(Problem(message, remedy, file=setup.source.file)) from None
+
+    async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
+        folder, clock = TrialFolder(job.workspace, job.keep_in), Clock(job.timeout_ms)
+        loop, news = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
+
+        def notify(event: Event) -> None:
+            loop.call_soon_threadsafe(news.put_nowait, event)
+
+        recording = Recording(job, folder, self._redactor, clock.now_ms, notify)
+        playing = asyncio.create_task(self._call(recording))
+        playing.add_done_callback(lambda _: news.put_nowait(None))
+        cause = None
+        try:
+            try:
+                await _follow(news, clock, job, emit)
+                cause = recording.mistake or playing.result()
+                if cause is None:
+                    recording.check_complete()
+                    _check_reads_are_recorded(recording)
+            except PromptkitError as error:
+                cause = recording.mistake or error
+            finally:
+                recording.close()
+                playing.cancel()
+                await asyncio.wait([playing])
+            transcript = ended_by(cause, _transcript(recording), self._redactor)
+            if not recording.took("workspace"):
+                return attrs.evolve(transcript, changed_files=None)
+            return await finish_trial(job, folder, transcript, self._redactor)
+        finally:
+            folder.remove()
+
+    async def _call(self, recording: Recording) -> PromptkitError | None:
+        """Why the function did not return, if it did not."""
+        function = self._function
+        assert function
+
+        def failure(error: BaseException) -> PromptkitError:
+            remedy = "The function raised this, so the trial has no verdict."
+            return PromptkitError(
+                raised(error, recording.setup.source.file, self._redactor, remedy)
+            )
+
+        def begin() -> object:
+            try:
+                with on_behalf_of(recording):
+                    return function(Chat(recording))
+            except BaseException as error:  # noqa: BLE001 - even `sys.exit` ends only this trial
+                return failure(error)
+
+        async def go_on(rest: Awaitable[object]) -> PromptkitError | None:
+            try:
+                with on_behalf_of(recording):
+                    await rest
+            except BaseException as error:  # noqa: BLE001 - as above
+                return failure(error)
+            return None
+
+        result = await in_thread(begin)
+        if not inspect.isawaitable(result):
+            return result if isinstance(result, PromptkitError) else None
+        if self._loop is None or self._loop.is_stuck:
+            self._loop = _SharedLoop()
+            self._resources.push_async_callback(self._loop.stop)
+        return await self._loop.run(lambda: go_on(result))
+
+
+class _SharedLoop:
+    """An event loop in a thread of its own, so that code which blocks it can still be timed out.
+
+    Async clients that a module keeps are tied to one loop, which is why trials share it.
+    """
+
+    def __init__(self) -> None:
+        self.is_stuck = False
+        self._loop = asyncio.new_event_loop()
+        self._stopping = asyncio.Event()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    async def run(
+        self, work: Callable[[], Awaitable[PromptkitError | None]]
+    ) -> PromptkitError | None:
+        async def started() -> PromptkitError | None:
+            return await work()
+
+        try:
+            return await asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(started(), self._loop)
+            )
+        except asyncio.CancelledError:
+            responds = threading.Event()
+            self._loop.call_soon_threadsafe(responds.set)
+            self.is_stuck |= not await in_thread(lambda: responds.wait(_SECONDS_TO_STOP))
+            raise
+
+    async def stop(self) -> None:
+        with contextlib.suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._stopping.set)
+        # Cancelled trials get a moment to stop what they started, such as an MCP server.
+        await in_thread(lambda: self._thread.join(0 if self.is_stuck else 5 * _SECONDS_TO_STOP))
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._stopping.wait())
+
+
+async def _follow(
+    news: "asyncio.Queue[Event | None]", clock: Clock, job: Job, emit: Callable[[Event], None]
+) -> None:
+    """Pass events on until the function ends. Its start-up is timed as a turn of its own."""
+    for pause_ms in (*(turn.delay_ms for turn in job.case.turns), 0):
+        async with clock.turn():
+            while True:
+                if (event := await news.get()) is None:
+                    return
+                emit(event)
+                if isinstance(event, Message) and event.role == "user":
+                    break
+                clock.touch(pause_ms / 1000 if isinstance(event, Message) else 0)
+
+
+def _check_reads_are_recorded(recording: Recording) -> None:
+    asks = any(isinstance(check, LoadsContext | ReadsFiles) for check in recording.job.case.checks)
+    if asks and READ not in recording.kinds:
+        raise recording.spoil(
+            "the test checks which files are read, and the function records no reads",
+            "Use `mustCall`, or record them as a read-only tool `read` with a `filePath`.",
+        )
+
+
+def _transcript(recording: Recording) -> Transcript:
+    job = recording.job
+    return Transcript(
+        events=tuple(recording.events),
+        agent=job.agent.profile,
+        model=job.endpoint.id,
+        duration_ms=recording.now_ms(),
+        not_applied=dict(_unread(recording)),
+        tools=dict(recording.kinds),
+        taken_sha256=recording.taken_sha256(),
+        also_loaded=tuple(sorted(recording.loaded)),
+    )
+
+
+def _unread(recording: Recording) -> Iterator[tuple[str, str]]:
+    """What the run offered and the function never looked at."""
+    job, setup = recording.job, recording.setup
+    settings = not_applied(job.agent.settings, (), model=job.endpoint.id, tools=None)
+    for aspect, attribute, names in (
+        ("settings", "prompt.settings", list(settings)),
+        ("tools", "prompt.tools", ["tool_schemas"] if job.agent.tools.sha256 else []),
+        ("values", "values", [f"variables.{name}" for name in setup.values]),
+        ("model", "model", [UNREAD_MODEL] if job.endpoint.id != NO_MODEL else []),
+        ("base_url", "base_url", ["--base-url"] if job.endpoint.base_url else []),
+    ):
+        if not recording.took(aspect):
+            yield from ((name, f"the function did not read chat.{attribute}") for name in names)
