@@ -162,7 +162,7 @@ class Bench:
         self.trials = 0
         self._rng, self._chances, self._limit = rng, chances, limit
 
-    def leaves_text(self, omitted):
+    def can_lack(self, omitted):
         return True
 
     def note(self, effects):

@@ -35,6 +35,7 @@ from promptkit.evals.analysis.ablate import (
     run_ablation,
 )
 from promptkit.evals.analysis.omissions import Ablation, AblationPlan, Omission
+from promptkit.evals.analysis.packs import TOOL_PREFIX
 from promptkit.evals.analysis.screening import design
 from promptkit.evals.analysis.statistics import MARGIN
 from promptkit.evals.runner.plan import RunOptions
@@ -54,13 +55,16 @@ def ablate(
     ] = None,
     margin: MarginOption = MARGIN,
     decide: DecideOption = False,
+    tools: Annotated[
+        bool, typer.Option("--tools", help="Leave out the profile's tool schemas too.")
+    ] = False,
     max_trials: MaxTrialsOption = None,
     dry_run: DryRunOption = False,
     debug: DebugOption = False,
     json: JsonOption = False,
 ) -> None:
     """Find the packs that the tests can do without."""
-    planned = plan_ablation(profile, margin, max_trials, options, decide=decide)
+    planned = plan_ablation(profile, margin, max_trials, options, decide=decide, tools=tools)
     output.report(planned.plan.warnings)
     check_affordable(planned)
     output.show(_describe_cost(planned), err=json or not dry_run)
@@ -193,11 +197,16 @@ def _show_proposal(result: Ablation, planned: AblationPlan) -> None:
         output.show(f"No slimmer prompt: {reason}.")
         return
     droppable = (omission.packs[0] for omission in result.packs if omission.verdict == "drop")
-    if kept := [pack for pack in droppable if pack not in slimmer.omitted]:
+    if kept := [pack for pack in droppable if pack not in slimmer.omitted + slimmer.omitted_tools]:
         output.show(f"Kept, as not shown to be droppable with the others: {listing(kept)}.")
+    if slimmer.tools_json:
+        output.show(f"\nSave as {slimmer.tools_path}:\n{slimmer.tools_json.rstrip()}")
     is_profile = whole.variant == DEFAULT_VARIANT
     output.show(f"\n# {'Save as' if is_profile else 'Replace `compose` in'} {slimmer.path}")
     output.show(f"# {whole.size:,} -> {slimmer.size:,} bytes, sha256 {slimmer.sha256[:12]}")
+    if gone := [name.removeprefix(TOOL_PREFIX) for name in slimmer.omitted_tools]:
+        saved = slimmer.saved_bytes - (whole.size - slimmer.size)
+        output.show(f"# {saved:,} fewer bytes of tools, without {listing(gone, most=len(gone))}")
     if slimmer.saved_tokens is not None:
         output.show(f"# {slimmer.saved_tokens:,} fewer tokens in a mean trial")
     if result.baseline.scripted:

@@ -30,6 +30,7 @@ from promptkit.evals.analysis.statistics import (
     require_scipy,
     tests_to_settle,
 )
+from promptkit.evals.harness import DEFAULT_HARNESS, find_harness
 from promptkit.evals.results.runs import Run
 from promptkit.evals.runner.execute import Observer, execute
 from promptkit.evals.runner.plan import Arm, Plan, RunOptions
@@ -41,18 +42,20 @@ def ablate(
     margin: float = MARGIN,
     max_trials: int | None = None,
     decide: bool = False,
+    tools: bool = False,
     **options: Unpack[RunOptions],
 ) -> Ablation:
     """Find the packs of a profile or `profile@variant` that the tests can do without.
 
     With `decide`, it screens all packs at once and confirms the slimmer prompt in rounds, on
-    these tests. It then resumes an unfinished ablation.
+    these tests. It then resumes an unfinished ablation. With `tools`, each of the profile's
+    tool schemas is a pack too, named `tool:NAME`.
 
     Every trial is stored, and no file of the project is changed. `max_trials` counts the trials
     that are not reused. Errors in trials are in the result. What keeps the ablation from
     starting, such as a first round of more than `max_trials`, raises `PromptkitError`.
     """
-    planned = plan_ablation(profile, margin, max_trials, options, decide=decide)
+    planned = plan_ablation(profile, margin, max_trials, options, decide=decide, tools=tools)
     return run_ablation(planned, Watcher())
 
 
@@ -63,10 +66,16 @@ def plan_ablation(
     options: RunOptions,
     *,
     decide: bool = False,
+    tools: bool = False,
 ) -> AblationPlan:
     check_margin(margin)
     project = open_project(options.get("root"))
-    packs = Packs(project.root, profile, options)
+    harness = options.get("harness") or DEFAULT_HARNESS
+    if tools and not find_harness(harness).needs.tool_schemas:
+        # Tools that a harness ignores would all be shown to be droppable.
+        message = f"the harness {harness} may not offer the profile's tools to the model"
+        raise PromptkitError(Problem(message, "Use --tools with the builtin harness."))
+    packs = Packs(project.root, profile, options, tools=tools)
     if not packs.optional:
         remedy = "Split it into fragments, and `require` only those that must stay."
         raise PromptkitError(Problem(f"{packs.prompt.name} has no pack to leave out", remedy))
@@ -171,8 +180,8 @@ class _EachInTurn:
     def _can_go(self, packs: Sequence[Pack]) -> bool:
         """False unless it is shown. No set is run twice, and no prompt is left empty."""
         chosen = frozenset(packs)
-        leaves_text = self._packs.leaves_text(packs)
-        if chosen not in self._together and leaves_text and (plan := self._next_round(packs)):
+        possible = self._packs.can_lack(packs)
+        if chosen not in self._together and possible and (plan := self._next_round(packs)):
             (run,) = self._execute(plan)
             self._together[chosen] = self._judge(packs, run)
         return chosen in self._together and self._together[chosen].verdict == "drop"

@@ -1,6 +1,7 @@
 """A prompt with packs left out, and the YAML that builds it."""
 
 import itertools
+import json
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,24 +12,29 @@ from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Ref
 from promptkit.compose.frontmatter import require_frontmatter
-from promptkit.compose.layout import PROFILES
+from promptkit.compose.layout import FRAGMENTS, PROFILES
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, name_without, prompt_name
+from promptkit.compose.tools import ToolFile, tool_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.analysis.experiment import CostChange
 from promptkit.evals.runner.plan import RunOptions, as_asked
 from promptkit.files import yaml
 from promptkit.files.overlay import OverlayTree
 
+TOOL_PREFIX = "tool:"
+
 
 class Pack(NamedTuple):
-    """An entry in a prompt's list: a fragment, or a folder of them."""
+    """An entry in a prompt's list: a fragment, or a folder of them. Or one of its tools."""
 
     name: str
     parts: tuple[Part, ...]
+    tool: str = ""
+    """A tool's definition, as compact JSON."""
 
     @property
     def size(self) -> int:
-        return sum(part.size for part in self.parts)
+        return sum(part.size for part in self.parts) + len(self.tool.encode())
 
 
 @attrs.frozen(kw_only=True)
@@ -47,6 +53,7 @@ class Slimmer:
     saved_tokens: int | None
     """In a mean trial, as the model counted them. None if it gave no counts."""
     omitted_tools: tuple[str, ...] = ()
+    """As they are named among the packs: `tool:NAME`."""
     tools_path: str | None = None
     tools_json: str | None = None
     """If tools are omitted: the file of the remaining ones, which `yaml` names."""
@@ -55,7 +62,9 @@ class Slimmer:
 class Packs:
     """The packs of one prompt in the working tree."""
 
-    def __init__(self, root: Path, name: str | None, options: RunOptions) -> None:
+    def __init__(
+        self, root: Path, name: str | None, options: RunOptions, *, tools: bool = False
+    ) -> None:
         # A prompt that is over its budget is the one most in need of slimming.
         self._project = open_project(root, budgets=False)
         self.prompt = as_asked(self._project.find(name), options)
@@ -67,25 +76,37 @@ class Packs:
         self._absent = {pack for pack in self._all if kept.isdisjoint(pack.parts)}
         present = [pack for pack in self._all if pack not in self._absent]
         required = {part for ref in self._profile.require for part in self._read(ref).parts}
-        self.optional = tuple(
+        self._tools = self._read_tools() if tools else {}
+        # A provider's built-in tool is never offered in a trial, so no test could miss it.
+        self._offered = tuple(tool for tool, offered in self._tools.items() if offered)
+        fragments = tuple(
             pack
             for pack in present
             if required.isdisjoint(pack.parts) and 0 < pack.size < self.prompt.size
         )
-        """Those that are not required, not empty and not the whole prompt."""
-        self.untested = tuple(pack.name for pack in present if pack not in self.optional)
+        self.optional = fragments + (self._offered if self._offered[1:] else ())
+        """Those that are not required, not empty and not the whole prompt, and then any tools."""
+        self.untested = tuple(
+            pack.name for pack in (*present, *self._tools) if pack not in self.optional
+        )
 
     def without(self, packs: Collection[Pack]) -> Prompt:
         """The prompt under its own name, so that it meets the same tests and settings."""
         if not packs:
             return self.prompt
-        slim = self._assemble(packs)[0]
-        return attrs.evolve(
+        slim, draft = self._assemble(packs)
+        prompt = attrs.evolve(
             self.prompt, text=slim.text, sha256=slim.sha256, size=slim.size, parts=slim.parts
         )
+        if draft.tools_path and draft.tools_json:
+            return attrs.evolve(prompt, tools=ToolFile.parse(draft.tools_json, draft.tools_path))
+        return prompt
 
-    def leaves_text(self, packs: Collection[Pack]) -> bool:
-        return sum(part.size for pack in packs for part in pack.parts) < self.prompt.size
+    def can_lack(self, packs: Collection[Pack]) -> bool:
+        """Whether some text is left, and some tool: a profile with none gets the harness's own."""
+        gone = {part for pack in packs for part in pack.parts}
+        has_text = any(part.text for part in self.prompt.parts if part not in gone)
+        return has_text and not (self._offered and set(self._offered) <= set(packs))
 
     def nothing_to_lose(self) -> Problem:
         message = f"{self.prompt.name} passed no trial, so no loss could be seen"
@@ -93,15 +114,18 @@ class Packs:
         return Problem(message, remedy, severity="warning")
 
     def slimmer(self, packs: Collection[Pack], tokens: CostChange | None) -> Slimmer:
-        slim, path, text = self._assemble(packs)
+        slim, draft = self._assemble(packs)
         return Slimmer(
             omitted=tuple(pack.name for pack in self._all if pack in packs),
-            path=path,
-            yaml=text,
+            path=draft.path,
+            yaml=draft.yaml,
             sha256=slim.sha256,
             size=slim.size,
             saved_bytes=sum(pack.size for pack in packs),
             saved_tokens=round(tokens.baseline - tokens.candidate) if tokens else None,
+            omitted_tools=tuple(tool.name for tool in self._tools if tool in packs),
+            tools_path=draft.tools_path,
+            tools_json=draft.tools_json,
         )
 
     def check_budget(self, slimmer: Slimmer) -> Iterator[Problem]:
@@ -119,28 +143,53 @@ class Packs:
         fragments = self._project.fragments
         return Pack(ref.name, tuple(map(fragments.read, fragments.files(ref))))
 
-    def _assemble(self, packs: Collection[Pack]) -> tuple[Prompt, str, str]:
-        """The prompt, path and YAML. The prompt is built from the YAML, as if that were saved."""
+    def _read_tools(self) -> dict[Pack, bool]:
+        """Each tool, and whether it is a function."""
+        if self.prompt.variant != DEFAULT_VARIANT:
+            message = f"{self.prompt.name} cannot have other tools than its profile"
+            raise PromptkitError(Problem(message, f"Ablate {self.prompt.profile} with --tools."))
+        if not (tools := self.prompt.tools):
+            remedy = "Name a file of them under `tool_schemas`, or leave out --tools."
+            raise PromptkitError(Problem(f"{self.prompt.name} has no tool schemas", remedy))
+        found = {}
+        for tool, converted in zip(tools, tools.anthropic(), strict=True):
+            text = json.dumps(tool, separators=(",", ":"), ensure_ascii=False)
+            found[Pack(TOOL_PREFIX + tool_name(tool), (), text)] = "input_schema" in converted
+        return found
+
+    def _assemble(self, packs: Collection[Pack]) -> tuple[Prompt, "_Draft"]:
+        """The prompt is built from the draft's files, as if they were saved."""
         is_profile, packs = self.prompt.variant == DEFAULT_VARIANT, {*packs, *self._absent}
         draft = self._new_profile(packs) if is_profile else self._edited_variant(packs)
-        saved = OverlayTree(self._project.tree, {draft.path: draft.file})
+        files = {draft.path: draft.file}
+        if draft.tools_path and draft.tools_json:
+            files[draft.tools_path] = draft.tools_json
+        saved = OverlayTree(self._project.tree, files)
         slim = Assembler(saved, budgets=False).find(draft.prompt)
         gone = {part for pack in packs for part in pack.parts}
         if slim.text != "".join(part.text for part in self.prompt.parts if part not in gone):
             raise changed_meanwhile(self.prompt.name)
-        return slim, draft.path, draft.yaml
+        return slim, draft
 
     def _new_profile(self, packs: Collection[Pack]) -> "_Draft":
         parent = self._profile
         taken = set(map(str.casefold, self._project.profile_names))
-        suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-        names = (f"{parent.name}-slim{suffix}" for suffix in suffixes)
+        names = _numbered(f"{parent.name}-slim")
         name = next(name for name in names if name.casefold() not in taken)
         # `opt_in` is not inherited, and a slimmer copy must not be a way round the gate.
         gate = {"opt_in": parent.opt_in} if parent.opt_in else {}
         omit = [pack.name for pack in self._all if pack in packs]
-        text = yaml.dump({"extends": parent.name, **gate, "omit": omit})
-        return _Draft(name, f"{PROFILES}/{name}.yaml", text, text)
+        keys = {"extends": parent.name, **gate, **({"omit": omit} if omit else {})}
+        tools_path = tools_json = None
+        if any(pack.tool for pack in packs):
+            # Not beside the old file, whose folder may be installed from elsewhere.
+            folder, files = self._project.root / FRAGMENTS, _numbered(f"{name}-tools", ".json")
+            keys["tool_schemas"] = file = next(f for f in files if not (folder / f).exists())
+            kept = [json.loads(tool.tool) for tool in self._tools if tool not in packs]
+            tools_path = f"{FRAGMENTS}/{file}"
+            tools_json = json.dumps(kept, indent=2, ensure_ascii=False) + "\n"
+        text = yaml.dump(keys)
+        return _Draft(name, f"{PROFILES}/{name}.yaml", text, text, tools_path, tools_json)
 
     def _edited_variant(self, packs: Collection[Pack]) -> "_Draft":
         """In place, since a second variant for the same models would tie with the first."""
@@ -165,6 +214,13 @@ class _Draft(NamedTuple):
     file: str
     yaml: str
     """As much of the file as the user has to write."""
+    tools_path: str | None = None
+    tools_json: str | None = None
+
+
+def _numbered(stem: str, ending: str = "") -> Iterator[str]:
+    yield stem + ending
+    yield from (f"{stem}-{number}{ending}" for number in itertools.count(2))
 
 
 def changed_meanwhile(what: str) -> PromptkitError:

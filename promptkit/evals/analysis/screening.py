@@ -44,7 +44,7 @@ class Confirmation(NamedTuple):
 class Bench(Protocol):
     """Where the search has its trials run."""
 
-    def leaves_text(self, omitted: Sequence[int]) -> bool: ...
+    def can_lack(self, omitted: Sequence[int]) -> bool: ...
 
     async def run_blocks(
         self, prompts: Sequence[Sequence[int]], tests: Sequence[int]
@@ -65,7 +65,7 @@ async def search(bench: Bench, packs: int, tests: int) -> list[int]:
         tried = len(spare)
         if tried > 1:
             prompts = [[spare[n] for n in row] for row in design(tried)]
-            prompts = list(filter(bench.leaves_text, prompts))
+            prompts = list(filter(bench.can_lack, prompts))
             # A pack that only one test needs shows only in that test's blocks.
             chosen = list(itertools.islice(itertools.cycle(broken), blocks(tried) // 2))
             chosen += itertools.islice(order, blocks(tried) - len(chosen))
@@ -74,8 +74,11 @@ async def search(bench: Bench, packs: int, tests: int) -> list[int]:
             spare = [e.pack for e in sorted(effects, key=lambda e: -e.change) if not e.suspect]
         if attempt and len(spare) == tried:
             spare = spare[: tried // 2]
-        if not bench.leaves_text(spare):
-            spare.pop()
+        if not bench.can_lack(spare):
+            fewer: list[int] = []
+            for pack in spare:
+                fewer += [pack] if bench.can_lack([*fewer, pack]) else []
+            spare = fewer
         if not spare:
             break
         result = await bench.confirm(sorted(spare), risk)

@@ -63,8 +63,8 @@ class _Bench:
     def packs(self, numbers: Sequence[int]) -> list[Pack]:
         return [self._planned.packs.optional[number] for number in numbers]
 
-    def leaves_text(self, omitted: Sequence[int]) -> bool:
-        return self._planned.packs.leaves_text(self.packs(omitted))
+    def can_lack(self, omitted: Sequence[int]) -> bool:
+        return self._planned.packs.can_lack(self.packs(omitted))
 
     async def run_blocks(
         self, prompts: Sequence[Sequence[int]], tests: Sequence[int]

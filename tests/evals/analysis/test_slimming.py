@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -137,3 +138,59 @@ def test_one_pack_needs_no_screen(lab):
 def test_nothing_is_proposed_if_nothing_passes_or_every_pack_matters(lab, server, rule):
     server.answer = answering(rule)
     assert "No slimmer prompt: none was shown to be safe" in lab.ok(*DECIDE).out
+
+
+@pytest.fixture
+def equipped(lab, server):
+    """Its model needs the pack b and the tool `find`."""
+    tools = [
+        {"name": name, "description": f"Can {name}.", "input_schema": {"type": "object"}}
+        for name in ("find", "refund", "sing")
+    ]
+    search = {"type": "web_search_20250305", "name": "web_search"}
+    lab.write({"fragments/tools.json": json.dumps([*tools, search])})
+    lab.append("profiles/main.yaml", "tool_schemas: tools.json\n")
+    lab.append("evals/eval.yaml", "tool_results: {find: Done., refund: Done., sing: Done.}\n")
+    server.answer = lambda r: "yes" if "[b]" in r.system and "find" in r.tools else "no"
+    return lab
+
+
+@pytest.mark.parametrize("options", [{"decide": True, "margin": MARGIN}, {"margin": 0.95}])
+def test_tools_are_ablated_and_the_saved_files_send_what_was_tested(equipped, server, options):
+    result = promptkit.evals.ablate(root=equipped.path, tools=True, **options)
+    slimmer = result.slimmer
+    assert (slimmer.omitted, slimmer.omitted_tools) == (("a", "c"), ("tool:refund", "tool:sing"))
+    assert result.untested == ("core", "tool:web_search")
+    assert analyses(equipped)[0]["proposal"]["saved_bytes"] > len(PACKS["a"] + PACKS["c"]) + 100
+    tested = {json.dumps(request.body) for request in server.requests}
+
+    equipped.write({slimmer.path: slimmer.yaml, slimmer.tools_path: slimmer.tools_json})
+    assert promptkit.evals.run("main-slim", root=equipped.path).ok
+    assert server.requests[-1].tools == ["find"]
+    assert json.dumps(server.requests[-1].body) in tested
+    assert "web_search" in slimmer.tools_json
+
+
+def test_one_tool_always_stays(equipped, server):
+    server.answer = lambda request: "yes"
+    result = equipped.ok(*DECIDE, "--tools")
+    assert "Save as fragments/main-slim-tools.json:\n[" in result.out
+    assert "fewer bytes of tools, without find, refund\n" in result.out
+    assert {name for r in server.requests for name in r.tools} == {"find", "refund", "sing"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--harness", "opencode"], "may not offer the profile's tools"),
+        (["main@small"], "cannot have other tools than its profile"),
+        (["bare"], "has no tool schemas"),
+    ],
+)
+def test_tools_that_cannot_be_varied_are_refused(equipped, server, arguments, message):
+    equipped.write({"profiles/main/small.md": "---\nmodel_family: m\ncompose: {}\n---\n"})
+    result = equipped.write({"profiles/bare.yaml": "fragments: [a, b]\n"}).cli(
+        *DECIDE, "--tools", *arguments
+    )
+    assert (result.code, server.requests) == (2, [])
+    assert message in result.err
