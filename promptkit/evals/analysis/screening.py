@@ -8,15 +8,16 @@ import itertools
 import math
 import random
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from promptkit.evals.analysis.statistics import require_scipy
 
 RISKS = (0.04, 0.01)
 """Of the first confirmation and of the second. Together, the risk of one comparison."""
 
-_FEWEST_BLOCKS = 36
-_FEWEST_TRIALS = 432
+BLOCKS = 36
+"""How many times a screen runs all its prompts on one test."""
+
 _ROUNDING = 1e-9
 
 
@@ -67,8 +68,8 @@ async def search(bench: Bench, packs: int, tests: int) -> list[int]:
             prompts = [[spare[n] for n in row] for row in design(tried)]
             prompts = list(filter(bench.can_lack, prompts))
             # A pack that only one test needs shows only in that test's blocks.
-            chosen = list(itertools.islice(itertools.cycle(broken), blocks(tried) // 2))
-            chosen += itertools.islice(order, blocks(tried) - len(chosen))
+            chosen = list(itertools.islice(itertools.cycle(broken), BLOCKS // 2))
+            chosen += itertools.islice(order, BLOCKS - len(chosen))
             effects = _fit(spare, prompts, await bench.run_blocks(prompts, chosen))
             bench.note(effects)
             spare = [e.pack for e in sorted(effects, key=lambda e: -e.change) if not e.suspect]
@@ -96,21 +97,17 @@ def design(packs: int) -> list[list[int]]:
     Each pack is out of half of the prompts, and any two are out together in a quarter. Paley's
     construction gives that for any prime that is 3 more than a multiple of 4.
     """
-    sizes = (n for n in itertools.count(3, 4) if n >= packs)
+    # In a smaller design, two packs that matter can look exactly like a third that does not.
+    sizes = (n for n in itertools.count(11, 4) if n >= packs)
     prime = next(n for n in sizes if all(n % d for d in range(3, math.isqrt(n) + 1)))
     squares = {n * n % prime for n in range(prime)}
     rows = ([p for p in range(packs) if (p - shift) % prime in squares] for shift in range(prime))
     return [[], *rows]
 
 
-def blocks(packs: int) -> int:
-    """How many times a screen runs all its prompts on one test."""
-    return max(_FEWEST_BLOCKS, _FEWEST_TRIALS // len(design(packs)))
-
-
 def screen_size(packs: int) -> int:
     """The most trials that a screen takes. One pack needs none."""
-    return len(design(packs)) * blocks(packs) if packs > 1 else 0
+    return len(design(packs)) * BLOCKS if packs > 1 else 0
 
 
 def _fit(
@@ -121,13 +118,26 @@ def _fit(
     import numpy as np
 
     omitted = np.array([[pack in prompt for pack in packs] for prompt in prompts], dtype=float)
-    omitted -= omitted.mean(axis=0)
     passed = np.array(results, dtype=float)
     passed -= passed.mean(axis=1, keepdims=True)
-    inverse = np.linalg.pinv(omitted.T @ omitted)
-    changes = inverse @ omitted.T @ passed.mean(axis=0)
-    freedom = passed.size - len(results) - len(packs)
-    variance = ((passed - omitted @ changes) ** 2).sum() / freedom
-    reaches = 2 * np.sqrt(variance * inverse.diagonal() / len(results))
-    # Rounded, so that the last digits of a machine's arithmetic cannot reorder tied packs.
-    return list(map(Effect, packs, changes.round(12).tolist(), reaches.round(12).tolist()))
+
+    def solve(columns: Any) -> tuple[Any, Any]:
+        columns = columns - columns.mean(axis=0)
+        inverse = np.linalg.pinv(columns.T @ columns)
+        changes = inverse @ columns.T @ passed.mean(axis=0)
+        freedom = passed.size - len(results) - len(changes)
+        variance = ((passed - columns @ changes) ** 2).sum() / freedom
+        reaches = 2 * np.sqrt(variance * inverse.diagonal() / len(results))
+        # Rounded, so that the last digits of a machine's arithmetic cannot reorder tied packs.
+        return changes.round(12), reaches.round(12)
+
+    changes, reaches = solve(omitted)
+    # Two packs that the same tests need cost less together than apart, and the design would lay
+    # the difference on innocent packs. So a clear overlap of the two worst gets its own term.
+    both = (omitted[:, changes.argsort(kind="stable")[:2]] - 0.5).prod(axis=1)
+    wider = np.column_stack([omitted, both])
+    if np.linalg.matrix_rank(wider - wider.mean(axis=0)) > len(packs):
+        refitted, spreads = solve(wider)
+        if abs(refitted[-1]) > 1.5 * spreads[-1] + _ROUNDING:
+            changes, reaches = refitted[:-1], spreads[:-1]
+    return list(map(Effect, packs, changes.tolist(), reaches.tolist()))

@@ -1,4 +1,4 @@
-"""`eval ablate --decide`. The server's screens are cut to one or two blocks for each test."""
+"""`eval ablate --decide`. The server's screens are cut to 4 blocks, or 48 trials."""
 
 import asyncio
 import itertools
@@ -12,7 +12,7 @@ import promptkit.evals
 from promptkit.evals.analysis import screening
 from promptkit.evals.harness.builtin import BuiltinHarness
 
-from evals.analysis.experiments import PACKS, analyses, answering, build
+from evals.analysis.experiments import PACKS, analyses, answering, build, question
 from servers import Reply
 
 MARGIN = 0.3
@@ -22,7 +22,7 @@ UNWELL = Reply("The server is unwell.", status=400)
 
 @pytest.fixture
 def lab(folder, server, monkeypatch):
-    monkeypatch.setattr(screening, "blocks", lambda packs: 8)
+    monkeypatch.setattr(screening, "BLOCKS", 4)
     server.answer = answering(lambda packs, number: "b" in packs)
     return build(folder, tests=4)
 
@@ -31,7 +31,7 @@ def ablate(lab, profile=None, **options):
     return promptkit.evals.ablate(profile, root=lab.path, margin=MARGIN, decide=True, **options)
 
 
-@pytest.mark.parametrize(("packs", "prompts"), [(3, 4), (10, 12), (12, 20), (30, 32), (100, 104)])
+@pytest.mark.parametrize(("packs", "prompts"), [(3, 12), (10, 12), (12, 20), (30, 32), (100, 104)])
 def test_the_design_is_balanced_for_every_pair_of_packs(packs, prompts):
     rows = screening.design(packs)
     assert (len(rows), rows[0]) == (prompts, [])
@@ -52,8 +52,8 @@ def test_a_small_suite_gets_a_proposal_that_fresh_trials_confirm(lab, server, mo
     opened, enter = [], BuiltinHarness.__aenter__
     monkeypatch.setattr(BuiltinHarness, "__aenter__", lambda self: opened.append(1) or enter(self))
     result = lab.ok(*DECIDE)
-    assert "Screening 3 packs takes up to 32 trials of 4 prompts" in result.err
-    assert "at most 2,564 new trials" in result.err
+    assert "Screening 3 packs takes up to 48 trials of 12 prompts" in result.err
+    assert "at most 2,596 new trials" in result.err
     assert "Without a, c:\n  no-worse on these 4 tests" in result.out
     (stored,) = analyses(lab)
     assert [(row["role"], row["verdict"], row["ok"]) for row in stored["rows"]] == [
@@ -63,7 +63,7 @@ def test_a_small_suite_gets_a_proposal_that_fresh_trials_confirm(lab, server, mo
         ("joint", "drop", True),
     ]
     assert (stored["rows"][1]["difference"], stored["proposal"]["row"], opened) == (-1, 3, [1])
-    assert len(server.requests) == 32 + 8 * stored["rows"][3]["sequential"]["rounds"]
+    assert len(server.requests) == 48 + 8 * stored["rows"][3]["sequential"]["rounds"]
 
     lab.write({"profiles/main-slim.yaml": result.out[result.out.index("# Save as") :]})
     assert lab.ok("assemble", "main-slim").out == "Be careful.\n" + PACKS["b"]
@@ -77,7 +77,7 @@ def test_a_pack_that_one_unscreened_test_needs_is_found_by_the_second_screen(lab
     screened = set()
 
     def decide(packs, number):
-        if len(server.requests) <= 32:
+        if len(server.requests) <= 48:
             screened.add(number)
             return True
         return "c" in packs or number != min(set(range(12)) - screened)
@@ -91,19 +91,28 @@ def test_a_pack_that_one_unscreened_test_needs_is_found_by_the_second_screen(lab
 
 def test_no_stored_trial_serves_two_confirmations(lab, server):
     promptkit.evals.run(root=lab.path, repeat=6)
-    server.answer = answering(lambda packs, number: bool(packs))
-    first, second = ablate(lab, reuse=True).together
+    screened_again = []
+
+    def decide(packs, number):
+        """Only the first confirmation, which is of no packs at all, sees a loss."""
+        if len(server.requests) <= 24 + 48:
+            return True
+        screened_again.append(0 < len(packs) < 3)
+        return bool(packs) or any(screened_again)
+
+    server.answer = answering(decide)
+    first, second = ablate(lab, reuse=True, concurrency=1).together
     assert first.comparison.stored.trials + second.comparison.stored.trials == 24
 
 
 def test_the_cap_gives_no_proposal_and_the_same_command_resumes(lab, server):
-    assert "the first step takes 32 trials" in lab.cli(*DECIDE, "--max-trials", 31).err
-    capped = lab.ok(*DECIDE, "--max-trials", 45)
+    assert "the first step takes 48 trials" in lab.cli(*DECIDE, "--max-trials", 47).err
+    capped = lab.ok(*DECIDE, "--max-trials", 61)
     assert capped.out.count("Stopped at --max-trials") == 1
-    assert ("No slimmer prompt" in capped.out, len(server.requests)) == (True, 40)
+    assert ("No slimmer prompt" in capped.out, len(server.requests)) == (True, 56)
     result = ablate(lab)
     assert result.slimmer.omitted == ("a", "c")
-    assert len(server.requests) == 32 + 8 * result.together[0].comparison.rounds
+    assert len(server.requests) == 48 + 8 * result.together[0].comparison.rounds
 
 
 def test_a_pack_whose_absence_causes_errors_is_kept(lab, server):
@@ -111,7 +120,7 @@ def test_a_pack_whose_absence_causes_errors_is_kept(lab, server):
     assert ablate(lab).slimmer.omitted == ("b", "c")
 
 
-@pytest.mark.parametrize("healthy", [0, 32])
+@pytest.mark.parametrize("healthy", [0, 48])
 def test_an_outage_gives_no_proposal_until_it_is_over(lab, server, healthy):
     working = server.answer
     server.answer = lambda request: working(request) if len(server.requests) <= healthy else UNWELL
@@ -126,6 +135,11 @@ def test_the_prompt_is_never_emptied(lab, server):
     lab.write({"profiles/loose.yaml": "fragments: [a, b]\n"})
     assert len(ablate(lab, "loose").slimmer.omitted) == 1
     assert all(request.system for request in server.requests)
+
+
+def test_two_packs_that_both_matter_do_not_hide_a_third_that_does_not(lab, server):
+    server.answer = answering(lambda packs, number: packs >= {"a", "b"})
+    assert ablate(lab).slimmer.omitted == ("c",)
 
 
 def test_one_pack_needs_no_screen(lab):
@@ -155,8 +169,9 @@ def equipped(lab, server):
     return lab
 
 
-@pytest.mark.parametrize("options", [{"decide": True, "margin": MARGIN}, {"margin": 0.95}])
+@pytest.mark.parametrize("options", [{"decide": True, "margin": MARGIN}, {"margin": 0.8}])
 def test_tools_are_ablated_and_the_saved_files_send_what_was_tested(equipped, server, options):
+    equipped.write({f"evals/tests/more-{n}.yaml": question(n) for n in range(4, 8)})
     result = promptkit.evals.ablate(root=equipped.path, tools=True, **options)
     slimmer = result.slimmer
     assert (slimmer.omitted, slimmer.omitted_tools) == (("a", "c"), ("tool:refund", "tool:sing"))

@@ -199,7 +199,7 @@ def test_a_comparison_runs_on_the_workers(project, server, cluster):
 
 
 def test_prompts_that_are_chosen_midway_reach_the_workers(folder, server, cluster, monkeypatch):
-    monkeypatch.setattr("promptkit.evals.analysis.screening.blocks", lambda packs: 2)
+    monkeypatch.setattr("promptkit.evals.analysis.screening.BLOCKS", 2)
     server.answer = answering(lambda packs, number: "b" in packs)
     options = {"margin": 0.6, "decide": True, "scheduler": cluster.address}
     result = promptkit.evals.ablate(root=build(folder, tests=2).path, **options)
