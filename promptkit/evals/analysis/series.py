@@ -32,7 +32,7 @@ from promptkit.evals.runner.plan import Plan, PlannedTrial, plan_trial
 from promptkit.files.text import sha256
 
 # Raise this when a change would make the same trials lead to other choices.
-_METHOD_VERSION = 1
+_METHOD_VERSION = 2
 
 _Result = TypeVar("_Result")
 
