@@ -30,7 +30,7 @@ from promptkit.evals.analysis.statistics import (
     require_scipy,
     tests_to_settle,
 )
-from promptkit.evals.harness import DEFAULT_HARNESS, find_harness
+from promptkit.evals.harness import find_harness
 from promptkit.evals.results.runs import Run
 from promptkit.evals.runner.execute import Observer, execute
 from promptkit.evals.runner.plan import Arm, Plan, RunOptions
@@ -70,24 +70,28 @@ def plan_ablation(
 ) -> AblationPlan:
     check_margin(margin)
     project = open_project(options.get("root"))
-    harness = options.get("harness") or DEFAULT_HARNESS
-    if tools and not find_harness(harness).needs.tool_schemas:
-        # Tools that a harness ignores would all be shown to be droppable.
-        message = f"the harness {harness} may not offer the profile's tools to the model"
-        raise PromptkitError(Problem(message, "Use --tools with the builtin harness."))
     packs = Packs(project.root, profile, options, tools=tools)
     if not packs.optional:
         remedy = "Split it into fragments, and `require` only those that must stay."
         raise PromptkitError(Problem(f"{packs.prompt.name} has no pack to leave out", remedy))
     if decide:
         plan = plan_arms(project, [Arm(packs.prompt)], once_each(options))
+        _check_harness(plan, tools)
         return _plan_screens(packs, plan, margin, max_trials)
     prompts = [packs.prompt, *(packs.without([pack]) for pack in packs.optional)]
     plan = keep_apart(plan_arms(project, [Arm(prompt) for prompt in prompts], options))
+    _check_harness(plan, tools)
     # Bonferroni: the packs share the chance of error that one comparison has.
     confidence = 1 - (1 - CONFIDENCE) / len(packs.optional)
     plan = attrs.evolve(plan, warnings=(*plan.warnings, *_too_few_tests(plan, margin, confidence)))
     return AblationPlan(packs, plan, margin, confidence, max_trials, count_fresh(plan))
+
+
+def _check_harness(plan: Plan, tools: bool) -> None:
+    """Tools that a harness ignores would all be shown to be droppable."""
+    if tools and not find_harness(plan.harness).needs.tool_schemas:
+        message = f"the harness {plan.harness} may not offer the profile's tools to the model"
+        raise PromptkitError(Problem(message, "Use --tools with the builtin harness."))
 
 
 def _plan_screens(packs: Packs, plan: Plan, margin: float, max_trials: int | None) -> AblationPlan:
