@@ -197,12 +197,13 @@ def test_one_tool_always_stays(equipped, server):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--harness", "opencode"], "may not offer the profile's tools"),
+        (["--harness", "agent.py:answer"], "may not offer the profile's tools"),
         (["main@small"], "cannot have other tools than its profile"),
         (["bare"], "has no tool schemas"),
     ],
 )
 def test_tools_that_cannot_be_varied_are_refused(equipped, server, arguments, message):
+    equipped.write({"agent.py": "def answer(trial):\n    return 'yes'\n"})
     equipped.write({"profiles/main/small.md": "---\nmodel_family: m\ncompose: {}\n---\n"})
     result = equipped.write({"profiles/bare.yaml": "fragments: [a, b]\n"}).cli(
         *DECIDE, "--tools", *arguments
