@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,7 +15,9 @@ from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError, plural
 from promptkit.files.git import file_versions, git, snapshot, work_tree
-from promptkit.pins.lockfile import LockfileReader, read_lockfile
+from promptkit.files.text import sha256
+from promptkit.files.tree import DiskTree
+from promptkit.pins.lockfile import LockfileReader
 
 MAX_COMBINATIONS = 4_096
 
@@ -73,6 +75,22 @@ def _matched(identity: Identity, prefix: str) -> bool:
     return identity.sha256.startswith(prefix) or identity.fingerprint.startswith(prefix)
 
 
+def _combinations(prompt: Prompt) -> Iterator[tuple[tuple[str, ...], Identity]]:
+    """Each choice of optional packs to leave out, the fewest first, and what the rest hashes to.
+
+    A history has millions of them, so this hashes bytes and builds no prompts.
+    """
+    whole, optional = prompt.identity, dict(sorted(prompt._optional))
+    parts = [
+        (part.text.encode(), {pack for pack in optional if part.path in optional[pack]})
+        for part in prompt.parts
+    ]
+    choices = (c for n in range(len(optional)) for c in itertools.combinations(optional, n + 1))
+    for packs in itertools.islice(choices, MAX_COMBINATIONS):
+        if kept := [data for data, owners in parts if owners.isdisjoint(packs)]:
+            yield packs, Identity(sha256(b"".join(kept)), *whole[1:])
+
+
 class History:
     """What each commit that changed the lockfile pinned, and what the working tree pins."""
 
@@ -82,7 +100,7 @@ class History:
         self._commits: dict[str, Commit] = {}
         self._parents: dict[str, list[str]] = {}
         self._pinned: dict[str | None, set[_Version]] = {}
-        self.versions: dict[_Version, _Version] = {}
+        self._versions: dict[_Version, _Version] = {}
         self._unreadable = 0
         self._note(None, open_project(root).tree.read(LOCKFILE))
         if work_tree(root):
@@ -93,14 +111,14 @@ class History:
     def with_hash(self, prefix: str) -> tuple[Sighting, ...]:
         """The prompts whose fingerprint or sha256 starts with `prefix`, by name."""
         found: list[tuple[_Version, tuple[str, ...], Identity]] = [
-            (v, (), v.identity) for v in self.versions if _matched(v.identity, prefix)
+            (v, (), v.identity) for v in self._versions if _matched(v.identity, prefix)
         ] or [
-            (version, prompt.omitted, prompt.identity)
-            for version in self.versions
-            for prompt in self.combinations(version)
-            if _matched(prompt.identity, prefix)
+            (version, packs, identity)
+            for version, prompt in self._assembled(v for v in self._versions if v.optional)
+            for packs, identity in _combinations(prompt)
+            if _matched(identity, prefix)
         ]
-        sightings = dict.fromkeys(self.sighting(*each, prefix) for each in found)
+        sightings = dict.fromkeys(self._sighting(*each, prefix) for each in found)
         return tuple(sorted(sightings, key=lambda sighting: sighting.prompt))
 
     def with_text(
@@ -108,21 +126,19 @@ class History:
     ) -> tuple[Sighting, ...]:
         """The versions of these prompts whose text fits. Each has to be assembled."""
         return tuple(
-            self.sighting(version, (), version.identity, version.identity.sha256)
-            for version in self.versions
-            if version.prompt in prompts
-            and (prompt := self._assemble(version))
-            and fits(prompt.text)
+            self._sighting(version, (), version.identity, version.identity.sha256)
+            for version, prompt in self._assembled(v for v in self._versions if v.prompt in prompts)
+            if fits(prompt.text)
         )
 
     def version_of(
         self, prompt: str, fits: Callable[[Identity], bool]
     ) -> tuple[Prompt | None, tuple[Commit, ...]]:
         """The version whose hashes fit, if it can be assembled, and the commits that pinned it."""
-        for version in self.versions:
+        for version in self._versions:
             if version.prompt == prompt and fits(version.identity):
-                sighting = self.sighting(version, (), version.identity, version.identity.sha256)
-                return self._assemble(version), sighting.pinned_by
+                sighting = self._sighting(version, (), version.identity, version.identity.sha256)
+                return dict(self._assembled([version])).get(version), sighting.pinned_by
         return None, ()
 
     def _read_log(self, most: int) -> None:
@@ -146,42 +162,30 @@ class History:
             self._unreadable += 1
             versions = []
         # Commits share most of their pins, so each is kept once.
-        self._pinned[commit] = {self.versions.setdefault(v, v) for v in versions}
+        self._pinned[commit] = {self._versions.setdefault(v, v) for v in versions}
 
-    def combinations(self, version: _Version) -> Iterator[Prompt]:
-        """The prompt less some of its optional packs, those that lack the fewest first."""
-        if not version.optional or not (prompt := self._assemble(version)):
-            return
-        choices = itertools.chain.from_iterable(
-            itertools.combinations(version.optional, n + 1) for n in range(len(version.optional))
-        )
-        for packs in itertools.islice(choices, MAX_COMBINATIONS):
-            with suppress(PromptkitError):
-                yield prompt.without(*packs)
+    def _assembled(self, versions: Iterable[_Version]) -> Iterator[tuple[_Version, Prompt]]:
+        """Each from the newest place whose sources agree with its lockfile, if there is one."""
+        wanted = set(versions)
+        for commit, pinned in self._pinned.items():
+            if not (due := wanted & pinned):
+                continue
+            place = snapshot(self._root, commit) if commit else nullcontext(DiskTree(self._root))
+            with suppress(PromptkitError), place as tree:
+                project, lockfile = Assembler(tree, budgets=False), LockfileReader.open(tree)
+                for version in sorted(due, key=lambda version: version.prompt):
+                    with suppress(PromptkitError):
+                        prompt = project.find(version.prompt)
+                        pin = lockfile.pin(version.prompt) if lockfile else None
+                        if pin and pin.matches(prompt):
+                            wanted.remove(version)
+                            yield version, prompt
 
-    def _assemble(self, version: _Version) -> Prompt | None:
-        """From the first place whose sources agree with its lockfile."""
-
-        def pinned_in(project: Assembler) -> Prompt | None:
-            prompt, lockfile = project.find(version.prompt), read_lockfile(project.tree)
-            return prompt if lockfile and lockfile.pins[version.prompt].matches(prompt) else None
-
-        for commit in (commit for commit, pinned in self._pinned.items() if version in pinned):
-            with suppress(PromptkitError):
-                if commit is None:
-                    prompt = pinned_in(open_project(self._root, budgets=False))
-                else:
-                    with snapshot(self._root, commit) as tree:
-                        prompt = pinned_in(Assembler(tree, budgets=False))
-                if prompt:
-                    return prompt
-        return None
-
-    def sighting(
+    def _sighting(
         self, version: _Version, without: tuple[str, ...], identity: Identity, prefix: str
     ) -> Sighting:
         # A pack that becomes optional does not make a new version of what was there before.
-        alike = {v for v in self.versions if v[:2] == version[:2] and {*without} <= {*v.optional}}
+        alike = {v for v in self._versions if v[:2] == version[:2] and {*without} <= {*v.optional}}
         holders = {commit for commit, pinned in self._pinned.items() if alike & pinned}
         return Sighting(
             prompt=version.prompt,
@@ -213,7 +217,7 @@ class History:
             remedy = "Searched only the lockfile: the project is not in a git repository."
         elif git(self._root, "rev-parse", "--is-shallow-repository").strip() == "true":
             remedy = f"{searched}. This clone is shallow: run `git fetch --unshallow`."
-        elif any(2 ** len(version.optional) > MAX_COMBINATIONS for version in self.versions):
+        elif any(2 ** len(version.optional) > MAX_COMBINATIONS for version in self._versions):
             remedy = f"{searched}, but only {MAX_COMBINATIONS:,} combinations of optional packs."
         else:
             remedy = f"{searched}. Run `git fetch`, and log the hash from before render()."

@@ -103,6 +103,18 @@ def test_a_prompt_without_an_optional_pack_is_traced_too(project):
     assert project.ok(*command).out == slim.text
 
 
+def test_every_combination_is_traced_through_a_commit_whose_sources_drifted(project):
+    files = {"fragments/more/a.md": "A\n", "fragments/more/b.md": "B\n"}
+    project.write(files).append("profiles/qa.yaml", "insert: [more]\n")
+    first = repin(project, "profiles/qa.yaml", "optional: [more/a, more, packs/finish]\n")
+    whole = load(project, "qa")
+    project.append("fragments/more/b.md", "Unpinned.\n").append("fragments/packs/guard.md", "G\n")
+    project.ok("pin", "update", "builder")
+    project.commit()
+    for packs in (["more/a"], ["more/a", "packs/finish"], ["more", "packs/finish"]):
+        assert which(project, whole.without(*packs).fingerprint)[0] == ("qa", [first], [])
+
+
 def test_a_project_in_a_subfolder_and_a_damaged_past(folder):
     project = Folder(folder / "agents/prompts")
     project.ok("init")
