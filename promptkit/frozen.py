@@ -20,11 +20,14 @@ else:
         if cls is None:
             return lambda cls: frozen(cls, kw_only=kw_only)
         fields = {}
-        for name in cls.__annotations__:
+        for name, kind in cls.__annotations__.items():
             declared = vars(cls).get(name, field())
             options = declared if isinstance(declared, field) else {"default": declared}
-            fields[name] = {"kw_only": kw_only, **options}
-            if name in vars(cls):
+            fields[name] = {"kw_only": kw_only, "type": kind, **options}
+            # Left on the class, a default also serves an object pickled before the field existed.
+            if "default" in options:
+                setattr(cls, name, options["default"])
+            elif name in vars(cls):
                 delattr(cls, name)
         cls._declared = fields
         cls.__match_args__ = tuple(name for name in fields if not fields[name]["kw_only"])
@@ -48,7 +51,10 @@ else:
         values = ", ".join(f"{name}={name.lstrip('_')}" for name in cls._declared)
         scope = {"fields": cls._declared}
         exec(f"def __init__({parameters}): self.__dict__.update({values})", scope)
-        return scope["__init__"]
+        initialiser = scope["__init__"]
+        initialiser.__qualname__ = f"{cls.__qualname__}.__init__"
+        initialiser.__annotations__ = {n.lstrip("_"): t for n, t in cls.__annotations__.items()}
+        return initialiser
 
     class _AttrsFields:
         """What attrs knows its classes by. It is taken from a real one on its first use."""

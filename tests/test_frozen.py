@@ -35,7 +35,9 @@ def test_both_kinds_of_class_behave_alike(module):
     assert [*inspect.signature(point_class).parameters] == ["x", "y", "note", "secret"]
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         point.x = 5
-    with pytest.raises(TypeError):
+    assert [field.type for field in attrs.fields(point_class)] == [int, int, str, int]
+    assert inspect.signature(point_class).parameters["note"].annotation is str
+    with pytest.raises(TypeError, match=r"Point\.__init__"):
         point_class(1, 2, "positional")
 
     @attrs.frozen
@@ -48,3 +50,14 @@ def test_both_kinds_of_class_behave_alike(module):
 def test_a_prompt_can_be_sent_to_another_process(project):
     prompt = promptkit.load(root=project.path)
     assert pickle.loads(pickle.dumps(prompt)) == prompt
+
+
+def test_a_prompt_with_only_the_fields_of_the_first_release_is_whole(project):
+    prompt = promptkit.load("qa", root=project.path)
+    names = ["profile", "variant", "text", "sha256", "size", "parts", "variables"]
+    names += ["recommended_models", "_settings"]
+    state = {name: getattr(prompt, name) for name in names}
+    assert promptkit.Prompt(**{name.lstrip("_"): state[name] for name in names}) == prompt
+    unpickled = object.__new__(promptkit.Prompt)
+    vars(unpickled).update(state)
+    assert unpickled == prompt

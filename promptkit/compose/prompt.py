@@ -74,9 +74,9 @@ class Prompt:
     omitted: tuple[str, ...] = field(default=(), repr=False)
     """The optional packs that `without` has left out, sorted."""
     _settings: Settings = field(repr=False)
-    _tools: ToolFile = field(repr=False)
-    _selection: SelectionKeys = field(repr=False)
-    _optional: tuple[tuple[str, frozenset[str]], ...] = field(repr=False)
+    _tools: ToolFile = field(default=ToolFile(), repr=False)
+    _selection: SelectionKeys = field(default=SelectionKeys(), repr=False)
+    _optional: tuple[tuple[str, frozenset[str]], ...] = field(default=(), repr=False)
     """Each optional pack's name, and the paths of its parts."""
     _whole: "Prompt | None" = field(default=None, repr=False)
     """The prompt that `without` made this one from."""
