@@ -213,6 +213,8 @@ def _fields(tool: Tool) -> dict[str, Any]:
         return tool
     fields = _definition(tool)
     del fields["name"]
+    if fields.get("strict") is False:  # The Responses form spells out what the others leave out.
+        del fields["strict"]
     schema: Mapping[str, Any] = fields.pop("parameters", {})
     for key, value in schema.items():
         if key == "properties" and isinstance(value, dict):

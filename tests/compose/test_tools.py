@@ -166,6 +166,9 @@ def test_other_tools_are_compared_in_any_form_and_order(tooled):
     tools = load(root=tooled.path).tools
     ping = {"name": "ping", "description": None, "inputSchema": {"type": "object"}}
     assert tools.differences([ping, FORMS["openai_chat"]]) == []
+    assert tools.differences(tools.openai_responses()) == []
+    strict = FORMS["openai_responses"] | {"strict": True}
+    assert tools.differences([ping, strict]) == ["tool run_sql: strict was added"]
     assert tools.differences([FORMS["mcp"] | {"description": "Also mail it."}]) == [
         "tool ping was removed",
         "tool run_sql: description was changed",
