@@ -130,10 +130,16 @@ def _other_variant(
         if name.partition("@")[0] == profile
     }
     present = {DEFAULT_VARIANT, *project.variant_paths(profile)}
-    if lockfile.version == 1:
-        gone = [name for name, variant in family.items() if variant not in present]
-        return _missing(gone) if gone else None
     selections = {family[name]: s for name, s in lockfile.selections([*family]).items()}
+    # Version 1 pinned no model family, and an upgrade cannot add one for a file that is missing.
+    if gone := [
+        name
+        for name, variant in family.items()
+        if variant not in present and not selections[variant].model_family
+    ]:
+        return _missing(gone)
+    if lockfile.version == 1:
+        return None
     try:
         pinned = choose_variant(model, selections, "").variant
     except PromptkitError:

@@ -20,7 +20,8 @@ FORMAT_VERSION = 2
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _REBUILD = "Restore it from git, or delete it and pin every prompt with `promptkit pin update`."
 _TOP_KEYS = ("version", "prompts", "exports", "tools")
-_PIN_KEYS = (*Identity._fields, *SelectionKeys._fields, "size", "parts", "optional", "tool_schemas")
+_SINCE_VERSION_2 = (*SelectionKeys._fields, "optional", "tool_schemas", "tools_sha256")
+_PIN_KEYS = (*Identity._fields, "size", "parts", *_SINCE_VERSION_2)
 
 
 class PartPin(NamedTuple):
@@ -211,7 +212,7 @@ class LockfileReader:
         return marked or [*profiles]
 
     def selections(self, names: list[str]) -> dict[str, SelectionKeys]:
-        """Only for version 2 and later."""
+        """What picks each of these prompts. Version 1 has only empty ones."""
         with self._reading():
             return {name: _selection(self.entries[name], f"prompts.{name}") for name in names}
 
@@ -242,6 +243,8 @@ class LockfileReader:
             for part in _value(entry, "parts", list, where)
         )
         self._refuse_unknown(entry, _PIN_KEYS, f"{where}.")
+        if self.version == 1 and (newer := entry.keys() & _SINCE_VERSION_2):
+            raise ValueError(f"it says version 1, but {where} has {min(newer)!r} of version 2")
         identity = _identity(entry, where)
         optional = _value(entry, "optional", dict, where, {})
         file = _value(entry, "tool_schemas", str, where, "")
