@@ -41,7 +41,7 @@ class Fetched(NamedTuple):
     """What is of no kind that a pack takes along."""
 
 
-class _Entry(NamedTuple):
+class _TreeEntry(NamedTuple):
     mode: str
     id: str
     size: int
@@ -49,11 +49,12 @@ class _Entry(NamedTuple):
 
 def without_credentials(url: str) -> str:
     """`url` less its password and, over HTTP, its user name and query, which may be tokens."""
-    if re.match(r"(?i)https?://", url):
+    # Searched for anywhere, since a mistyped URL, such as pip's `git+https://`, is shown too.
+    if re.search(r"(?i)https?://", url):
         # The second form is a password with a slash in it.
         url = re.sub(r"://(?:[^/]*|[^/:]*:(?!\d+/).*)@", "://", url, count=1)
         return re.sub(r"[?#].*", "", url)
-    return re.sub(r"^(\w[\w+]*://[^/:@]*):[^/]*@", r"\1@", url)
+    return re.sub(r"(://[^/:@]*):(?:[^/]*|(?![/:]|\d+/).*)@", r"\1@", url, count=1)
 
 
 def fetch_folder(url: str, ref: str | None, path: str, *, base: Path) -> Fetched:
@@ -80,7 +81,7 @@ def _read(clone: "_Clone", commit: str, path: str) -> Fetched:
     def refuse(file: str, message: str, remedy: str) -> PromptkitError:
         return PromptkitError(Problem(message, remedy, file=shown(file)))
 
-    def followed(file: str) -> _Entry:
+    def followed(file: str) -> _TreeEntry:
         if not is_plain_path(file):
             raise refuse(file, "not every system can have a file of this name", "Rename it there.")
         entry = entries[file]
@@ -152,7 +153,7 @@ class _Clone:
             raise PromptkitError(Problem(f"has no commit {ref!r}", remedy, file=self.shown))
         return commit.decode().strip()
 
-    def entries(self, commit: str, path: str) -> dict[str, _Entry]:
+    def entries(self, commit: str, path: str) -> dict[str, _TreeEntry]:
         """Everything below the folder `path`."""
         folder = f"{commit}:{path}"
         if self._git("cat-file", "-t", folder, fine=128) != b"tree\n":
@@ -165,10 +166,10 @@ class _Clone:
         for record in listed.split("\0")[:-1]:
             details, _, file = record.partition("\t")
             mode, _, blob, size = details.split()
-            entries[file] = _Entry(mode, blob, int(size) if size.isdigit() else 0)
+            entries[file] = _TreeEntry(mode, blob, int(size) if size.isdigit() else 0)
         return entries
 
-    def contents(self, entries: list[_Entry]) -> list[bytes]:
+    def contents(self, entries: list[_TreeEntry]) -> list[bytes]:
         asked = "".join(f"{entry.id}\n" for entry in entries).encode()
         replies, end, contents = self._git("cat-file", "--batch", stdin=asked), 0, []
         for entry in entries:

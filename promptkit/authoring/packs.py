@@ -131,7 +131,7 @@ def update_packs(
         remedy = "Name the pack: `promptkit pack update NAME --ref REF`."
         raise PromptkitError(Problem(f"a ref is for one pack, and there are {len(chosen)}", remedy))
 
-    def plan(pack: PackRecord) -> _Replacement:
+    def plan(pack: PackRecord) -> _PackWrites:
         wanted = pack.ref if ref is None else ref
         return _plan(tree, pack, wanted, fetch_folder(pack.url, wanted, pack.path, base=tree.root))
 
@@ -171,7 +171,7 @@ def _check_name(project: ProjectFolder, name: str) -> None:
             raise project.tree.error(f"{parent}/{entry}", message, "Choose another --name.")
 
 
-class _Replacement(NamedTuple):
+class _PackWrites(NamedTuple):
     """The writes that bring one pack up to date."""
 
     old: PackRecord
@@ -181,7 +181,7 @@ class _Replacement(NamedTuple):
     """By path from the root, what is there and what should be. The record comes last."""
 
 
-def _plan(tree: DiskTree, old: PackRecord, ref: str | None, fetched: Fetched) -> _Replacement:
+def _plan(tree: DiskTree, old: PackRecord, ref: str | None, fetched: Fetched) -> _PackWrites:
     hashes = {file: sha256(text) for file, text in fetched.files.items()}
     new = old._replace(ref=ref, commit=fetched.commit, files=hashes)
     found = read_folder(tree, old)
@@ -206,11 +206,11 @@ def _plan(tree: DiskTree, old: PackRecord, ref: str | None, fetched: Fetched) ->
             writes[path] = (found.get(file), fetched.files.get(file))
     if new != old:
         writes[record_path(new.name)] = (tree.read(record_path(new.name)), new.dumps())
-    return _Replacement(old, new, fetched, writes)
+    return _PackWrites(old, new, fetched, writes)
 
 
 def _carry_out(
-    tree: DiskTree, plans: list[_Replacement], *, dry_run: bool
+    tree: DiskTree, plans: list[_PackWrites], *, dry_run: bool
 ) -> tuple[PackUpdate, ...]:
     before = _identities(tree)
     results = tuple(_report(tree, plan, before) for plan in plans)
@@ -229,7 +229,7 @@ def _carry_out(
 
 
 def _report(
-    tree: DiskTree, plan: _Replacement, before: dict[str, Identity | list[Problem]]
+    tree: DiskTree, plan: _PackWrites, before: dict[str, Identity | list[Problem]]
 ) -> PackUpdate:
     added = {path: text for path, (_, text) in plan.writes.items() if text is not None}
     after = _identities(OverlayTree(tree, added, plan.writes.keys() - added.keys()))
@@ -247,7 +247,7 @@ def _report(
     )
 
 
-def _changes(plan: _Replacement) -> Iterator[PackFileDiff]:
+def _changes(plan: _PackWrites) -> Iterator[PackFileDiff]:
     for path, (was, text) in plan.writes.items():
         if (file := path.removeprefix(f"{plan.new.folder}/")) == path:
             continue

@@ -69,6 +69,7 @@ def update(
     show_writes(result, tree)
     if not result.written:
         output.show("Nothing to update.")
+    output.report(result.warnings, root)
     if result.outdated:
         output.say(
             "This lockfile does not pin the default, the opt-ins or each model's variant. To add "

@@ -11,8 +11,6 @@ from promptkit.errors import Problem, PromptkitError, nearest
 from promptkit.files.fields import Field
 from promptkit.files.tree import Tree
 
-MAX_FOLDER_DEPTH = 32
-
 # Each suffix in every letter case. Trying these is quicker than indexing a large folder.
 _SPELLINGS = sorted(
     {"".join(s) for suffix in SUFFIXES for s in product(*zip(suffix, suffix.upper(), strict=True))}
@@ -119,10 +117,10 @@ class Fragments:
 
     def walk(self, folder: str = "") -> Iterator[str]:
         """Every fragment file at or below `folder`."""
-        yield from self._files_in(folder)
-        for name, is_folder in sorted(self._folder(folder).items()):
-            if is_folder and not name.startswith(".") and folder.count("/") < MAX_FOLDER_DEPTH:
-                yield from self.walk(posixpath.join(folder, name))
+        for path, entries in self._tree.walk(f"{FRAGMENTS}/{folder}".rstrip("/")):
+            below = path.partition("/")[2]
+            self._folders.setdefault(below, entries)
+            yield from self._files_in(below)
 
     def _files_in(self, folder: str) -> list[str]:
         entries = self._folder(folder)

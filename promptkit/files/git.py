@@ -130,6 +130,9 @@ class _GitTree(Tree):
         shown = self._disk.show(path)
         return shown if self._revision is None else f"{self._revision}:{shown}"
 
+    def real_path(self, path: str) -> str:
+        return self._resolve(path, confined=True)
+
     def _is_folder(self, path: str) -> bool:
         try:
             return self._resolve(path, confined=True) in self._folders

@@ -31,3 +31,6 @@ class OverlayTree(Tree):
 
     def show(self, path: str) -> str:
         return self._base.show(path)
+
+    def real_path(self, path: str) -> str:
+        return self._base.real_path(path)

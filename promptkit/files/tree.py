@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
 
 MAX_FILE_BYTES = 64 * 2**20
+MAX_FOLDER_DEPTH = 32
 
 
 class Tree(ABC):
@@ -29,6 +30,20 @@ class Tree(ABC):
     @abstractmethod
     def show(self, path: str) -> str:
         """How a message names the file."""
+
+    def real_path(self, path: str) -> str:
+        """A path that is the same for a file and for every link to it."""
+        return path
+
+    def walk(self, top: str) -> Iterator[tuple[str, Mapping[str, bool]]]:
+        """`top` and each folder below it, with its entries. Skips hidden folders and loops."""
+        pending: list[tuple[str, tuple[str, ...]]] = [(top, ())]
+        while pending:
+            folder, above = pending.pop()
+            if len(above) <= MAX_FOLDER_DEPTH and (real := self.real_path(folder)) not in above:
+                yield folder, (entries := self.entries(folder))
+                below = (n for n in sorted(entries, reverse=True) if entries[n] and n[0] != ".")
+                pending += ((f"{folder}/{name}", (*above, real)) for name in below)
 
     def text(self, path: str) -> str:
         """The exact text of a file that must exist."""

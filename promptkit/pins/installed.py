@@ -2,14 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from promptkit.compose.fragments import MAX_FOLDER_DEPTH
 from promptkit.compose.layout import FRAGMENTS, PINS, without_suffix
 from promptkit.errors import Problem, gather
 from promptkit.files.text import BOM, CONFLICT_MARKER, sha256
-from promptkit.files.tree import Tree
+from promptkit.files.tree import MAX_FOLDER_DEPTH, Tree
 
 FORMAT_VERSION = 1
 
@@ -57,19 +55,19 @@ def is_pack_file(path: str) -> bool:
     return not any(n.startswith(".") for n in names) and bool(re.fullmatch(_COPIED, names[-1]))
 
 
-def files_below(tree: Tree, folder: str, depth: int = 0) -> Iterator[str]:
-    """The files of a pack's kinds below `folder`, by their paths from it."""
-    for name, is_folder in sorted(tree.entries(folder).items()):
-        if not is_folder and is_pack_file(name):
-            yield name
-        elif is_folder and not name.startswith(".") and depth < MAX_FOLDER_DEPTH:
-            below = files_below(tree, f"{folder}/{name}", depth + 1)
-            yield from (f"{name}/{file}" for file in below)
+def _pack_files(tree: Tree, top: str) -> list[str]:
+    """The files of a pack's kinds below `top`, by their paths from it."""
+    return sorted(
+        f"{folder}/{name}".removeprefix(f"{top}/")
+        for folder, entries in tree.walk(top)
+        for name, is_folder in entries.items()
+        if not is_folder and is_pack_file(name)
+    )
 
 
 def read_packs(tree: Tree) -> list[PackRecord]:
     """Every installed pack, by name."""
-    names = (file[:-5] for file in files_below(tree, _RECORDS) if file.endswith(".json"))
+    names = (file[:-5] for file in _pack_files(tree, _RECORDS) if file.endswith(".json"))
     return gather(lambda name: _read_record(tree, name), sorted(names))
 
 
@@ -106,7 +104,7 @@ def _read_record(tree: Tree, name: str) -> PackRecord:
 
 def read_folder(tree: Tree, pack: PackRecord) -> dict[str, bytes]:
     """What the pack's folder holds now."""
-    found = ((file, tree.read(f"{pack.folder}/{file}")) for file in files_below(tree, pack.folder))
+    found = ((file, tree.read(f"{pack.folder}/{file}")) for file in _pack_files(tree, pack.folder))
     return {file: data for file, data in found if data is not None}
 
 
@@ -138,7 +136,7 @@ def local_edits(tree: Tree, pack: PackRecord, found: dict[str, bytes]) -> dict[s
     return edits
 
 
-def pack_problems(tree: Tree) -> Iterator[Problem]:
-    """Every local edit of an installed pack."""
-    for pack in read_packs(tree):
-        yield from local_edits(tree, pack, read_folder(tree, pack)).values()
+def pack_problems(tree: Tree) -> dict[str, list[Problem]]:
+    """The local edits of each installed pack that has any, by its name."""
+    edits = ((p.name, local_edits(tree, p, read_folder(tree, p))) for p in read_packs(tree))
+    return {name: [*problems.values()] for name, problems in edits if problems}

@@ -25,6 +25,7 @@ from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import ExportFile, inspect_exports
 from promptkit.pins.formats import render
 from promptkit.pins.history import pinned_export
+from promptkit.pins.installed import pack_problems
 from promptkit.pins.invisible import describe_invisible
 from promptkit.pins.linediff import line_diff
 from promptkit.pins.lockfile import (
@@ -64,6 +65,8 @@ class Update:
     discarded: tuple[Discarded, ...] = ()
     left_behind: tuple[str, ...] = ()
     """Files that were exports until now. They stay, and are no longer kept current."""
+    warnings: tuple[Problem, ...] = ()
+    """That older releases now refuse the lockfile, and each edit of an installed pack."""
 
 
 def update_pins(
@@ -105,6 +108,7 @@ def update_pins(
             ]
             _refuse(switched + _hand_written(due), project, shlex.join(["pin", "update", *names]))
 
+        edits = [problem for found in pack_problems(project.tree).values() for problem in found]
         new = Lockfile(
             pins={name: pin for name, pin in old.pins.items() if name not in chosen}
             | {name: pin for name, pin in current.items() if name in chosen},
@@ -118,6 +122,7 @@ def update_pins(
         if not outdated and (content := _with_selections(new, current).dumps().encode()) != stored:
             write_atomic(root / LOCKFILE, content, was=stored)
             written.append(LOCKFILE)
+        notices = [_upgraded(project.tree)] if old.version < FORMAT_VERSION and not outdated else []
         return Update(
             moved=tuple(find_drift(old.pins, new.pins)),
             written=tuple(written),
@@ -126,6 +131,7 @@ def update_pins(
             left_behind=tuple(
                 path for path in old.exports if path not in new.exports and (root / path).is_file()
             ),
+            warnings=tuple(attrs.evolve(p, severity="warning") for p in (*notices, *edits)),
         )
 
 
@@ -183,6 +189,12 @@ def _is_current_but_older(old: Lockfile, new: Lockfile, stored: bytes | None) ->
         CONFLICT_MARKER.encode(), stored or b""
     )
     return is_older and (old.pins, old.exports) == (unselected, new.exports)
+
+
+def _upgraded(tree: Tree) -> Problem:
+    message = f"has format version {FORMAT_VERSION} now, which older releases refuse"
+    remedy = "Upgrade promptkit in your agents and in CI before they get this file."
+    return Problem(message, remedy, file=tree.show(LOCKFILE))
 
 
 def _with_selections(lockfile: Lockfile, current: Mapping[str, Pin]) -> Lockfile:

@@ -35,6 +35,8 @@ class Verification:
     staged: bool = False
     evidence: tuple[str, ...] = ()
     """The prompts whose evidence was checked."""
+    edited_packs: tuple[str, ...] = ()
+    """The installed packs that were edited here. `problems` names the files."""
 
     @property
     def ok(self) -> bool:
@@ -56,7 +58,9 @@ class Verification:
             *_abridged(self.changes[:_SHOWN_ALIKE], self.changes, "change"),
             *_abridged(problems[:_SHOWN], self.problems, "problem"),
         ]
-        if self.drift:
+        if self.edited_packs:
+            sections.append(f"First restore the installed pack: {listing(self.edited_packs)}.")
+        elif self.drift:
             then = ", then `git add` what it writes" if self.staged else ""
             sections.append(f"To approve this, run `promptkit pin update`{then}.")
         return "\n\n".join(sections)
@@ -90,7 +94,8 @@ def verify(tree: Tree, root: Path | None) -> Verification:
 
     problems = [export_problem(file, project) for file in exports if file.state != "current"]
     problems += project.orphaned_variants()
-    problems += pack_problems(tree)
+    edited_packs = pack_problems(tree)
+    problems += (problem for found in edited_packs.values() for problem in found)
     if found is None and prompts:
         remedy = "Restore it, if the project had one."
         problems.insert(0, Problem("there is no lockfile", remedy, file=tree.show(LOCKFILE)))
@@ -100,6 +105,7 @@ def verify(tree: Tree, root: Path | None) -> Verification:
         drift=drift,
         changes=explain(root, moved, lockfile.pins),
         problems=tuple(problems),
+        edited_packs=tuple(edited_packs),
     )
 
 

@@ -189,6 +189,18 @@ class TestAdd:
         assert "are not recorded" in result.json["warnings"][0]["message"]
         assert "s3" not in result.json["pack"]["url"] + json.loads(project.read(RECORD))["url"]
 
+    @pytest.mark.parametrize(
+        "url",
+        [
+            "git+https://s3cret@git.invalid/x",
+            " https://me:s3cret@git.invalid/x",
+            "https::https://me:s3cret@git.invalid/x",
+            "sftp://me:s3/cret@git.invalid/x",
+        ],
+    )
+    def test_credentials_in_a_mistyped_url_are_not_shown(self, project, url):
+        assert "cret" not in refused(project, "pack", "add", url)
+
 
 class TestUpdate:
     def test_shows_the_changes_and_their_reach_and_moves_no_pin(self, installed, platform):
@@ -272,6 +284,20 @@ class TestVerify:
         assert words in refused(installed, "pin", "verify", code=1)
         (edited,) = installed.ok("pack", "list", "--json").json["packs"][0]["edited"]
         assert f"fragments/safety/{edited}" in files
+
+    def test_pin_update_is_not_offered_for_an_edit_and_warns_of_it(self, installed):
+        report = refused(installed.append(SECRETS, "Mine.\n"), "pin", "verify", code=1)
+        assert report.endswith("First restore the installed pack: safety.\n")
+        assert "pin update" not in report
+        assert f"warning: {SECRETS}: was edited here" in installed.ok("pin", "update").err
+
+    def test_links_back_to_a_folder_are_not_followed_for_ever(self, installed):
+        for name in "abc":
+            (installed / "fragments/safety" / name).symlink_to(".")
+        installed.ok("lint")
+        installed.commit().ok("pin", "verify", "--staged")
+        installed.write({"fragments/safety/more/new.md": "New.\n"})
+        assert refused(installed, "pin", "verify", code=1).count("was added") == 1
 
     def test_a_missing_file_fails_until_it_is_restored(self, installed):
         (installed / "fragments/safety/LICENSE").unlink()

@@ -125,6 +125,30 @@ def test_moving_one_pin_of_version_1_moves_no_other(family):
     ]
 
 
+def test_moving_one_pin_of_version_1_keeps_a_missing_variant_missing(family):
+    as_version_1(family)
+    (family / "profiles/builder/llama.md").unlink()
+    family.append("fragments/packs/guard.md", "More.\n").ok("pin", "update", "builder")
+    with pytest.raises(PinMismatch, match="builder@llama is missing"):
+        load(model="ollama/llama3", root=family.path)
+
+
+def test_an_upgrade_says_once_that_older_releases_are_locked_out(family):
+    as_version_1(family)
+    for expected in (True, False):
+        said = family.append("fragments/core.md", "More.\n").ok("pin", "update").err
+        assert ("which older releases refuse" in said) is expected
+
+
+def test_lowering_the_version_does_not_switch_off_the_check_of_selection(family):
+    family.replace(LOCK, '"version": 2', '"version": 1')
+    family.replace("profiles/builder/llama.md", "family: llama", "family: qwen")
+    result = family.cli("pin", "verify")
+    assert (result.code, "it says version 1, but" in result.err) == (2, True)
+    with pytest.raises(PromptkitError, match="it says version 1, but"):
+        load(model="ollama/llama3", root=family.path)
+
+
 def test_version_2_verifies_and_is_written_the_same(tmp_path):
     project = stored(2, tmp_path)
     assert project.ok("pin", "verify").out == "Verified 3 prompts and 2 exports.\n"
