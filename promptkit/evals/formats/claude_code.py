@@ -58,7 +58,7 @@ def read_claude_code(
     start = min(times, default=None)
     # `cwd` follows the agent's `cd`, so only the first is the project's folder.
     log = EventLog(next(filter(None, (line.text("cwd") for line in own)), None), start)
-    reader = _Reader(log, subagents, background_endings(lines), permissions)
+    reader = _ClaudeCodeReader(log, subagents, background_endings(lines), permissions)
     reader.read(own, parent=None)
 
     gaps = [*source.gaps, *subagents.gaps, *subagents.unclaimed(), *unsent]
@@ -89,7 +89,7 @@ def read_claude_code(
     return as_conversation("claude-code", session, title, log.events, facts)
 
 
-class _Reader:
+class _ClaudeCodeReader:
     def __init__(
         self,
         log: EventLog,

@@ -82,7 +82,7 @@ def read_codex(
     times = [entry.at for entry in entries if entry.at is not None]
     start = min(times, default=None)
     workspace = next(filter(None, (body.text("cwd") for body in (meta, *contexts))), None)
-    reader = _Reader(EventLog(workspace, start), path, permissions)
+    reader = _CodexReader(EventLog(workspace, start), path, permissions)
     reader.read(entries, parent=None)
     gaps = [*source.gaps, *reader.gaps]
     if any(entry.kind == "thread_rolled_back" for entry in entries):
@@ -109,7 +109,7 @@ def read_codex(
     return as_conversation("codex", session, None, reader.log.events, facts)
 
 
-class _Reader:
+class _CodexReader:
     def __init__(self, log: EventLog, path: Path | None, permissions: Permissions | None) -> None:
         self.log = log
         self.gaps: list[Gap] = []

@@ -137,7 +137,7 @@ def read_messages(
 
     Messages may be plain JSON, or `JsonObject`s that know their file. Raises if one is malformed.
     """
-    reader = _Reader(workspace, children, permissions, start_ms)
+    reader = _OpenCodeReader(workspace, children, permissions, start_ms)
     reader.read(_records(messages), parent=None)
     return reader.log.events
 
@@ -148,7 +148,7 @@ def _child_sessions(messages: Sequence[JsonObject]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(_child_session, parts))))
 
 
-class _Reader:
+class _OpenCodeReader:
     def __init__(
         self,
         workspace: str | None,

@@ -48,7 +48,7 @@ class Grading(NamedTuple):
 
 async def grade(model: Model, rubric: str, transcript: Transcript, max_tokens: int) -> Grading:
     """Grade by a test's rubric. Raises `ModelError` if the grader cannot be reached."""
-    record = {"rubric": rubric, **_Excerpt(transcript).record}
+    record = {"rubric": rubric, **_GraderView(transcript).record}
     return await ask_grader(model, _INSTRUCTIONS, record, max_tokens)
 
 
@@ -94,7 +94,7 @@ def _read_grade(reply: Reply) -> Grade | Problem:
     return Problem("it needs `passed`, as true or false, and a `reason`", remedy)
 
 
-class _Excerpt:
+class _GraderView:
     """What the grader sees of a transcript, with a list of what it does not see."""
 
     def __init__(self, transcript: Transcript) -> None:
