@@ -14,6 +14,8 @@
   description: Carry hand edits of exports back into their fragments. List it first.
   entry: promptkit absorb
   language: python
+  # The next hook reads the index, and would advise absorbing what has just been absorbed.
+  fail_fast: true
   always_run: true
   pass_filenames: false
   stages: [pre-commit, manual]

@@ -1,6 +1,6 @@
 """What else is in a project's repository: its files, and other promptkit projects."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from promptkit.compose.catalog import Catalog
@@ -10,17 +10,20 @@ from promptkit.files.tree import DiskTree
 from promptkit.pins.exports import export_targets
 
 
-def files_named(name: str, root: Path) -> list[Path]:
-    """Those in the git work tree that git does not ignore, or without git, those below `root`."""
+def files_named(name: str, root: Path, folders: Sequence[Path] = ()) -> list[Path]:
+    """Those in the git work tree that git does not ignore.
+
+    Without git, those below `folders`, or else below `root`, which may be a whole home folder.
+    """
     if (top := work_tree(root)) is None:
-        return list(root.rglob(name))
+        return [file for folder in folders or [root] for file in folder.rglob(name)]
     paths = git_paths(top, "ls-files", "--cached", "--others", "--exclude-standard")
     return [top / path for path in paths if path.rpartition("/")[2] == name]
 
 
-def other_projects(root: Path) -> list[Path]:
-    """The root of each project beside, above or below this one that has a lockfile."""
-    roots = (lockfile.parents[1] for lockfile in files_named(Path(LOCKFILE).name, root))
+def other_projects(root: Path, folders: Sequence[Path] = ()) -> list[Path]:
+    """The root of each other project whose lockfile `files_named` finds."""
+    roots = (file.parents[1] for file in files_named(Path(LOCKFILE).name, root, folders))
     return [other for other in roots if other != root and has_layout(other)]
 
 

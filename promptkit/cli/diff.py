@@ -17,7 +17,7 @@ from promptkit.errors import Problem, PromptkitError, listing
 app = new_app()
 
 
-class Format(StrEnum):
+class DiffFormat(StrEnum):
     """For a terminal, or for a pull request."""
 
     TEXT = "text"
@@ -44,7 +44,7 @@ def diff(
     exit_code: Annotated[
         bool, typer.Option("--exit-code", help="Exit 1 if any prompt moved or export was edited.")
     ] = False,
-    style: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.TEXT,
+    style: Annotated[DiffFormat, typer.Option("--format", help="How to print.")] = DiffFormat.TEXT,
     tokenizer: TokenizerOption = None,
     root: RootOption = None,
     json: JsonOption = False,
@@ -61,7 +61,7 @@ def diff(
 
     if json:
         output.show_json(result)
-    elif style is Format.MARKDOWN:
+    elif style is DiffFormat.MARKDOWN:
         output.show(diff_report.markdown(result))
     else:
         _show(result)

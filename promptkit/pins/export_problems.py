@@ -24,7 +24,11 @@ def export_problem(file: ExportFile, project: Assembler, *, command: str = "pin 
     shown = project.tree.show(file.path)
     match file.state:
         case "missing":
-            message, remedy = f"this export of {name} is missing", _UPDATE
+            message = f"this export of {name} is missing"
+            remedy = (
+                f"{_UPDATE} If you moved or deleted it on purpose, first change `exports` in "
+                f"{file.export.source.file}."
+            )
         case "conflicted":
             message, remedy = f"this export of {name} has merge-conflict markers", _UPDATE
         case "switched":

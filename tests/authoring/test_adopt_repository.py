@@ -47,6 +47,7 @@ def test_each_file_becomes_a_profile_and_stays_as_it_is(folder):
     before = folder.write(AGENTS).commit().snapshot()
     result = folder.ok("adopt", ".claude", ".cursor")
     assert before.items() <= folder.snapshot().items()
+    assert "until this is fixed" not in result.err, "Cursor's globs need no fixing"
     assert f"{SHARED}    {len(RULE) + 1}      2" in result.out
     assert sorted(stored(folder)) == [
         *("claude-agents-a/end", "claude-agents-a/header", "claude-agents-a/intro"),

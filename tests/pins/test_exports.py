@@ -57,6 +57,7 @@ def test_a_stale_or_missing_export_fails_and_update_rewrites_it(exported):
     result = exported.cli("pin", "verify")
     assert result.code == 1
     assert "AGENTS.md: this export of builder is missing" in result.out
+    assert "first change `exports` in profiles/builder.yaml" in result.out
     assert "builder.md: this export of builder is out of date" in result.out
     exported.ok("pin", "update")
     exported.ok("pin", "verify")

@@ -60,7 +60,7 @@ def merge(base: str, first: str, second: str) -> str:
         one, other = (_apply(lines, sorted(side & {*cluster}), start, end) for side in sides)
         if one != other:
             raise Overlap(one, other)
-        merged.append(_Splice(start, end, one))
+        merged.append(_LineEdit(start, end, one))
     return _apply(lines, merged, 0, len(lines))
 
 
@@ -84,27 +84,27 @@ def blends(first: str, second: str) -> Iterator[str]:
         yield _apply(lines, [differences[index] for index in choice], 0, len(lines))
 
 
-class _Splice(NamedTuple):
+class _LineEdit(NamedTuple):
     start: int
     end: int
     text: str
 
 
-def _replacements(old: list[str], new: list[str]) -> set[_Splice]:
+def _replacements(old: list[str], new: list[str]) -> set[_LineEdit]:
     """The hunks, line by line where they keep the number of lines."""
     found = set()
     for start, end, new_start, new_end in hunks(old, new):
         if end - start == new_end - new_start:
             pairs = enumerate(new[new_start:new_end], start)
-            found |= {_Splice(at, at + 1, line) for at, line in pairs if line != old[at]}
+            found |= {_LineEdit(at, at + 1, line) for at, line in pairs if line != old[at]}
         else:
-            found.add(_Splice(start, end, "".join(new[new_start:new_end])))
+            found.add(_LineEdit(start, end, "".join(new[new_start:new_end])))
     return found
 
 
-def _clusters(replacements: list[_Splice]) -> Iterator[list[_Splice]]:
+def _clusters(replacements: list[_LineEdit]) -> Iterator[list[_LineEdit]]:
     """Those that overlap, together. Neighbours are apart only if each rewrites one whole line."""
-    cluster: list[_Splice] = []
+    cluster: list[_LineEdit] = []
     end = 0
     for each in replacements:
         if cluster and (
@@ -118,12 +118,12 @@ def _clusters(replacements: list[_Splice]) -> Iterator[list[_Splice]]:
         yield cluster
 
 
-def _is_one_line(replacement: _Splice) -> bool:
+def _is_one_line(replacement: _LineEdit) -> bool:
     start, end, text = replacement
     return end - start == 1 and text.count("\n") == 1 and text.endswith("\n")
 
 
-def _apply(lines: list[str], replacements: list[_Splice], start: int, end: int) -> str:
+def _apply(lines: list[str], replacements: list[_LineEdit], start: int, end: int) -> str:
     pieces = []
     for each in replacements:
         pieces += [*lines[start : each.start], each.text]

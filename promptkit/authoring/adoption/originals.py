@@ -44,7 +44,7 @@ def find_files(paths: Sequence[Path], root: Path, exports: Collection[str]) -> F
     real = [
         path.resolve() if path.is_dir() else path.parent.resolve() / path.name for path in paths
     ]
-    others = other_projects(root)
+    others = other_projects(root, real)
     owners = exporters(others)
     by_folded_case = {export.casefold(): export for export in exports}
     for file in sorted({*_walk(real, root, others, found.skipped)}):

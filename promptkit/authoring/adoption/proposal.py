@@ -131,7 +131,9 @@ class Proposal(NamedTuple):
             try:
                 _ = prompt.settings
             except PromptkitError:
-                unreadable.append(source)
+                # Cursor's own way to write `globs` is not YAML. Lint finds other faults there.
+                if source.path.suffix != ".mdc":
+                    unreadable.append(source)
             if not source.block and not source.constant and source.body.startswith("---"):
                 unclosed.append(source.label)
         for source in unreadable[:1]:
