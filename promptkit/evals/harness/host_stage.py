@@ -23,6 +23,11 @@ def is_project_file(job: Job) -> bool:
     return job.host is not None and job.host.prompt_as == "project-file"
 
 
+def is_online(job: Job) -> bool:
+    """Whether a host may offer its tools for the web, which no sandbox can confine."""
+    return job.shell.network or job.shell.unsafe
+
+
 def require_text(agent: Agent, host: str) -> None:
     if not agent.text:
         message = f"the prompt of {agent.profile} is empty, so {host} would use its own"

@@ -17,6 +17,7 @@ from promptkit.evals.harness.host_calls import (
     check_mentions,
     name_in_trial,
 )
+from promptkit.evals.harness.host_stage import is_online
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.harness.sandbox import Shell
 from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
@@ -36,7 +37,6 @@ TOOLS = {
 }
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
-# These run in Claude Code itself, where no sandbox can keep them off the network.
 _NETWORK_TOOLS = ("webfetch", "websearch")
 _GENERAL = "general-purpose"
 _NATIVE = (_GENERAL, "claude", "Explore", "Plan")
@@ -72,7 +72,7 @@ class ClaudeGate:
         self._referee = referee
         self._shell = shell
         self._records = records
-        self._offline = () if job.shell.network or job.shell.unsafe else _NETWORK_TOOLS
+        self._offline = () if is_online(job) else _NETWORK_TOOLS
         self._unusable: dict[str, str] = {}
         self._roles: dict[str | None, Permissions] = {None: self._role(job.agent)}
         self._roles |= dict.fromkeys(_NATIVE, self._role(job.agent, TASK))

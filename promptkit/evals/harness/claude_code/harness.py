@@ -124,7 +124,12 @@ class ClaudeCodeTrial(HostTrial):
         return [*self.home.glob("projects/*/*.jsonl"), *self.home.glob("projects/*/*/subagents/*")]
 
     def read(self, recording: Path) -> Conversation:
-        return read_claude_code(read_lines(recording), recording, self.referee.decisions)
+        lines, settings = read_lines(recording), self.job.agent.settings
+        # Each reply is recorded with its effort, if the model takes one.
+        if self._effort() and not any("effort" in line.data for line in lines.records):
+            why = "Claude Code does not send it to this model"
+            self.not_applied[spelling(settings, "effort")] = why
+        return read_claude_code(lines, recording, self.referee.decisions)
 
     def _note(self, message: sdk.Message) -> None:
         self.clock.touch()

@@ -15,7 +15,10 @@ from promptkit.evals.models.endpoints import Endpoint
 _OUR_PROVIDER = "promptkit"
 _ADDRESSES = ("openai_base_url", "chatgpt_base_url")
 _KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
-_KEPT_VARIABLES = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_CA_CERTIFICATE")
+_KEPT_VARIABLES = (
+    *("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_CA_CERTIFICATE"),
+    "CODEX_REFRESH_TOKEN_URL_OVERRIDE",
+)
 
 
 class CodexAccess(NamedTuple):

@@ -26,7 +26,7 @@ from promptkit.evals.harness.codex.scripted import as_codexs_call
 from promptkit.evals.harness.controls import PERMISSIONS, read_controls
 from promptkit.evals.harness.host_calls import name_in_trial
 from promptkit.evals.harness.host_program import HostProgram
-from promptkit.evals.harness.host_stage import host_variables, is_project_file
+from promptkit.evals.harness.host_stage import host_variables, is_online, is_project_file
 from promptkit.evals.harness.host_trial import HostHarness, HostTrial, empty_reply, kinds_of
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.harness.sandbox import write_shell
@@ -110,7 +110,9 @@ class CodexTrial(HostTrial):
             cwd=str(workspace),
             approvalPolicy="untrusted",
             approvalsReviewer="user",
-            sandbox="danger-full-access",  # Of what our sandbox shows.
+            # With any more, Codex would trust the workspace, whose .codex/config.toml could then
+            # start programs outside the sandbox. Each turn says what is really allowed.
+            sandbox="read-only",
             baseInstructions=None if is_project_file(job) else job.agent.text,
         )
         thread = started["thread"]
@@ -121,7 +123,11 @@ class CodexTrial(HostTrial):
 
     async def say(self, text: str) -> None:
         said = [{"type": "text", "text": text}]
-        await self._server.request("turn/start", threadId=self._thread, input=said)
+        network = "enabled" if is_online(self.job) else "restricted"
+        policy = {"type": "externalSandbox", "networkAccess": network}
+        await self._server.request(
+            "turn/start", threadId=self._thread, input=said, sandboxPolicy=policy
+        )
         # A subagent may still be at work when the agent has answered.
         working, answer = {self._thread}, ""
         while working:
@@ -132,7 +138,7 @@ class CodexTrial(HostTrial):
             elif method == "turn/started":
                 working.add(details["threadId"])
             elif method == "turn/completed":
-                self._check_turn(details["turn"])
+                self._check_turn(details["turn"], is_main=details["threadId"] == self._thread)
                 working.discard(details["threadId"])
             elif method == "item/completed" and details["threadId"] == self._thread:
                 answer = _answer_after(details["item"], answer)
@@ -163,12 +169,15 @@ class CodexTrial(HostTrial):
             case "thread/environment/disconnected", _:
                 raise never_started("Codex lost its connection to it")
 
-    def _check_turn(self, turn: dict[str, Any]) -> None:
+    def _check_turn(self, turn: dict[str, Any], *, is_main: bool) -> None:
+        """The agent may interrupt a subagent's turn."""
         if error := turn.get("error"):
             cause = error.get("codexErrorInfo")
             facts = next(iter(cause.values())) if isinstance(cause, dict) else {}
             status = facts.get("httpStatusCode") or _FINAL.get(str(cause))
             raise self.model_failure(status, error["message"])
+        if turn["status"] != "completed" and is_main:
+            raise self.stopped(f"the turn ended as {turn['status']}")
 
     def _answer(self, request: int, method: str, details: dict[str, Any]) -> None:
         if method not in (
@@ -210,13 +219,10 @@ class CodexTrial(HostTrial):
         if access.login:
             # A link, since a token that was renewed in a copy would log the user out.
             (self.home / "auth.json").symlink_to(access.login)
-        is_online = job.shell.network or job.shell.unsafe
         config = {
             **_CONFIG,
             **access.config,
-            # Else a workspace's own .codex/config.toml could start programs outside the sandbox.
-            "projects": {str(self.folder.workspace): {"trust_level": "untrusted"}},
-            "web_search": "live" if is_online and self._is_free("websearch") else "disabled",
+            "web_search": "live" if is_online(job) and self._is_free("websearch") else "disabled",
             "agents": {"enabled": self._is_free(TASK)},
         }
         if not is_project_file(job):

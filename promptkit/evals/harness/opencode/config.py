@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.controls import PERMISSIONS, Controls, read_controls
-from promptkit.evals.harness.host_stage import is_project_file, require_text
+from promptkit.evals.harness.host_stage import is_online, is_project_file, require_text
 from promptkit.evals.harness.opencode.providers import Route
 from promptkit.evals.harness.opencode.server import OPENCODE, Instance
 from promptkit.evals.harness.permissions import Permissions
@@ -43,7 +43,7 @@ class Agents:
     def __init__(self, job: Job) -> None:
         self.unusable: dict[str, str] = {}
         """Why a profile cannot be a subagent. That matters only once it is called."""
-        self._offline = () if job.shell.network or job.shell.unsafe else _NETWORK_TOOLS
+        self._offline = () if is_online(job) else _NETWORK_TOOLS
         self.reads_project_file = is_project_file(job)
         main = _definition(job.agent) | {"mode": "primary"}
         if self.reads_project_file:
