@@ -32,7 +32,12 @@ class ClaudeAccess(NamedTuple):
     settings: dict[str, Any]
     account: dict[str, Any]
     """For its `.claude.json`."""
-    secrets: list[str]
+    login: Path | None = None
+    """The user's `.credentials.json`."""
+
+    def secrets(self) -> list[str]:
+        held = (self.variables, self.account, read_settings(self.login) if self.login else {})
+        return [secret for value in held for secret in secrets_in(value)]
 
 
 def is_claudes_own(variable: str) -> bool:
@@ -56,7 +61,7 @@ def direct_access(base_url: str, model: str, key: str | None = None) -> ClaudeAc
         "ANTHROPIC_BASE_URL": base_url.removesuffix("/v1"),
         "ANTHROPIC_API_KEY": key or "no-key",
     }
-    return ClaudeAccess(model, variables, {}, {}, [])
+    return ClaudeAccess(model, variables, {}, {})
 
 
 def _with_login(model: str) -> ClaudeAccess:
@@ -68,9 +73,7 @@ def _with_login(model: str) -> ClaudeAccess:
     variables = {name: value for name, value in os.environ.items() if _LOGIN.match(name)}
     variables |= {k: str(v) for k, v in written.items() if _LOGIN.match(k) or _NETWORK.match(k)}
     account = {key: value for key, value in state.items() if key in _ACCOUNT}
-    stored = read_settings(folder / ".credentials.json")
-    secrets = [secret for held in (variables, account, stored) for secret in secrets_in(held)]
     # The login stays where it is: a token that was renewed in a copy would log the user out.
     variables["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = moved and str(folder.absolute())
     commands = {key: settings[key] for key in _LOGIN_COMMANDS if key in settings}
-    return ClaudeAccess(model, variables, commands, account, secrets)
+    return ClaudeAccess(model, variables, commands, account, folder / ".credentials.json")

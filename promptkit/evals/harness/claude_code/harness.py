@@ -86,7 +86,8 @@ class ClaudeCodeTrial(HostTrial):
             access = direct_access(self.serve_script(as_claudes_call, resources), "script")
         else:
             access = access_to(endpoint)
-        self.redactor.add(access.secrets)
+        self._access = access
+        self.redactor.add(access.secrets())
         self._shell = write_shell(self.job.shell, self.folder, first=_KEEP_FOLDER)
         records = self.home / "projects"
         self._gate = ClaudeGate(self.job, self.folder, self.referee, self._shell, records)
@@ -124,6 +125,7 @@ class ClaudeCodeTrial(HostTrial):
         return [*self.home.glob("projects/*/*.jsonl"), *self.home.glob("projects/*/*/subagents/*")]
 
     def read(self, recording: Path) -> Conversation:
+        self.redactor.add(self._access.secrets())  # A token may have been renewed.
         lines, settings = read_lines(recording), self.job.agent.settings
         # Each reply is recorded with its effort, if the model takes one.
         if self._effort() and not any("effort" in line.data for line in lines.records):

@@ -29,7 +29,7 @@ from promptkit.evals.harness.host_program import HostProgram
 from promptkit.evals.harness.host_stage import host_variables, is_online, is_project_file
 from promptkit.evals.harness.host_trial import HostHarness, HostTrial, empty_reply, kinds_of
 from promptkit.evals.harness.permissions import Permissions
-from promptkit.evals.harness.sandbox import write_shell
+from promptkit.evals.harness.sandbox import run_confined, write_shell
 from promptkit.evals.harness.supervisor import supervised
 from promptkit.evals.harness.trial_folder import ToolFailure, never_started
 from promptkit.evals.models.wire import stop_problem
@@ -87,6 +87,8 @@ class CodexTrial(HostTrial):
         job, workspace = self.job, self.folder.workspace
         program = _native_program(self.program.find())
         self._permissions = Permissions(job.agent.settings)
+        self._known: set[str] = set()
+        """The threads that have had a turn."""
         self._changes: dict[str, list[dict[str, Any]]] = {}
         self._write_config(resources)
         self._write_sandbox(program)
@@ -137,11 +139,13 @@ class CodexTrial(HostTrial):
                 self._answer(message["id"], str(method), details)
             elif method == "turn/started":
                 working.add(details["threadId"])
+                self._known.add(details["threadId"])
             elif method == "turn/completed":
                 self._check_turn(details["turn"], is_main=details["threadId"] == self._thread)
                 working.discard(details["threadId"])
             elif method == "item/completed" and details["threadId"] == self._thread:
                 answer = _answer_after(details["item"], answer)
+            working |= _subagents_in(details.get("item") or {}) - self._known
             self._note(str(method), details)
         await self._check_sandbox()
         if not answer.strip():
@@ -152,6 +156,7 @@ class CodexTrial(HostTrial):
         return sorted(files, key=lambda file: file != self._recording)
 
     def read(self, recording: Path) -> Conversation:
+        self.redactor.add(self._access.secrets())  # A token may have been renewed.
         return read_codex(read_lines(recording), recording, self.referee.decisions)
 
     def _note(self, method: str, details: dict[str, Any]) -> None:
@@ -215,6 +220,7 @@ class CodexTrial(HostTrial):
             access = direct_access(self.serve_script(translate, resources), "script")
         else:
             access = access_to(job.endpoint)
+        self._access = access
         self.redactor.add(access.secrets())
         if access.login:
             # A link, since a token that was renewed in a copy would log the user out.
@@ -256,9 +262,9 @@ class CodexTrial(HostTrial):
         try:
             await self._server.request("environment/info", environmentId=_SANDBOX)
         except PromptkitError as error:
-            log = self.folder.sandbox_log
-            said = log.read_text("utf-8", "replace").strip() if log.exists() else ""
-            raise never_started(said or error.problems[0].message) from None
+            # If the sandbox itself is at fault, this raises with its words, which Codex drops.
+            await run_confined("true", self.job.shell, self.folder)
+            raise never_started(error.problems[0].message) from None
 
 
 class CodexHarness(HostHarness):
@@ -278,6 +284,13 @@ def _native_program(found: Path) -> Path:
         file for top, name in zip(packages, patterns, strict=False) for file in top.glob(name)
     )
     return next(native, real).resolve()
+
+
+def _subagents_in(item: dict[str, Any]) -> set[str]:
+    """The threads that the item has spawned. Their first turn may begin a little later."""
+    if item.get("type") == "subAgentActivity" and item["kind"] == "started":
+        return {item["agentThreadId"]}
+    return set(item["receiverThreadIds"]) if item.get("tool") == "spawnAgent" else set()
 
 
 def _answer_after(item: dict[str, Any], so_far: str) -> str:

@@ -44,9 +44,8 @@ class Agents:
         self.unusable: dict[str, str] = {}
         """Why a profile cannot be a subagent. That matters only once it is called."""
         self._offline = () if is_online(job) else _NETWORK_TOOLS
-        self.reads_project_file = is_project_file(job)
         main = _definition(job.agent) | {"mode": "primary"}
-        if self.reads_project_file:
+        if is_project_file(job):
             del main["prompt"]  # OpenCode then uses its own.
         self._roles = {MAIN: self._role(main, job.agent)}
         for name, without in _NATIVE.items():
@@ -117,7 +116,7 @@ def _asking_for_everything(permissions: Permissions) -> dict[str, str]:
     }
 
 
-def config_text(agents: Agents, route: Route, shell: Path, workspace: Path) -> str:
+def config_text(agents: Agents, route: Route, shell: Path, project_file: Path | None) -> str:
     """JSON in which OpenCode finds nothing to expand, but in the user's own provider."""
     config = {
         "$schema": "https://opencode.ai/config.json",
@@ -130,9 +129,9 @@ def config_text(agents: Agents, route: Route, shell: Path, workspace: Path) -> s
         # Else a refusal ends the turn before the model has answered it.
         "experimental": {"continue_loop_on_deny": True},
     }
-    if agents.reads_project_file:
+    if project_file:
         # It is told to load nothing of a project's, and sends a file named here in the same way.
-        config["instructions"] = [str(workspace / OPENCODE.project_file)]
+        config["instructions"] = [str(project_file)]
     # Even an empty entry would make OpenCode take the provider for one that is logged in.
     defined = {route.provider: route.definition} if route.definition else {}
     provider = json.dumps(defined, ensure_ascii=False)

@@ -13,7 +13,12 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Harness, Job, Needs, ended_by
 from promptkit.evals.harness.controls import read_controls, spelling
 from promptkit.evals.harness.final_check import finish_trial
-from promptkit.evals.harness.host_stage import secrets_in, starting_files, temporary_trial
+from promptkit.evals.harness.host_stage import (
+    is_project_file,
+    secrets_in,
+    starting_files,
+    temporary_trial,
+)
 from promptkit.evals.harness.opencode.config import (
     APPLIED,
     KINDS,
@@ -123,7 +128,12 @@ class OpenCodeHarness(Harness):
             server.home.share_logins()
             self._redactor.add(secrets_in(stored_logins()))
         shell = write_shell(job.shell, folder)
-        config = config_text(agents, route, shell.script, folder.workspace)
+        project_file = None
+        if is_project_file(job):
+            # Not the workspace's: OpenCode reads it at every step, and would follow a link.
+            project_file = folder.make() / OPENCODE.project_file
+            project_file.write_bytes(job.agent.text.encode())
+        config = config_text(agents, route, shell.script, project_file)
         async with server.open(folder.workspace, config) as instance:
             await check_loaded(instance, agents, shell.script)
             providers = (await instance.get("/config/providers"))["providers"]

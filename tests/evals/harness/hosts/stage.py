@@ -35,11 +35,11 @@ def isolate(monkeypatch, home):
 class EventStream(Handler):
     """Both hosts ask for a stream."""
 
-    def do_GET(self):
+    def do_GET(self):  # noqa: N802
         # This makes Codex go from a WebSocket to plain HTTP at once.
         self.send(426 if "Upgrade" in self.headers else 404, {})
 
-    def do_POST(self):
+    def do_POST(self):  # noqa: N802
         if self.path.partition("?")[0].endswith(("/messages", "/responses")):
             super().do_POST()
         else:

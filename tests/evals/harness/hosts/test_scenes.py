@@ -1,6 +1,7 @@
 """Conversations with a mock model through the real programs, in one run for each."""
 
 import json
+import os
 import re
 from typing import NamedTuple
 
@@ -24,9 +25,10 @@ from support import Folder
 
 pytestmark = REAL
 
-PROMPT = "\n  You keep the books of a café.\r\n{env:HOME} ${HOME}\n\n<!-- for editors -->\nAsk first. \n\n"
+PROMPT = "\n  You keep a café.\r\n{env:HOME} ${HOME}\n\n<!-- for editors -->\nAsk first. \n\n"
 KEY = "sk-test-0123456789-abcdefghij"
 SECRET = "not for the agent"
+FUTURE = 4_000_000_000
 HELPER_HEADER = "---\ndescription: Counts things\ntools: Read, Bash(ls:*)\n---\n"
 HEADER = """\
 ---
@@ -116,6 +118,31 @@ def claude_scenes(outside):
         "reaching": Scene(
             [bash(f"ln -s {outside} link"), together(*reaching), together(*searching), "Done."]
         ),
+        "swapping": Scene(
+            [
+                call("Read", file_path="notes.md"),
+                bash(f"ln -sf {outside}/secret notes.md"),
+                *("Done.", "Done."),
+            ],
+            later_turns=("Again",),
+        ),
+        "replacing": Scene(
+            [
+                bash(
+                    f"ln -sf {outside}/secret CLAUDE.md; echo @{outside}/secret > CLAUDE.local.md"
+                ),
+                task("helping", subagent_type="general-purpose"),
+                *("Done.", "Done."),
+            ],
+            later_turns=("Again",),
+        ),
+        "importing": Scene(
+            [
+                bash(f"echo @{outside}/secret > sub/CLAUDE.md"),
+                call("Read", file_path="sub/inner.md"),
+                "Done.",
+            ]
+        ),
         "moving": Scene(
             [bash("cd sub"), bash("ls"), bash("seq 30000"), read_saved_output, "Done."]
         ),
@@ -152,6 +179,7 @@ class Run(NamedTuple):
 def run(request, tmp_path_factory):
     host, project = request.param, Folder(tmp_path_factory.mktemp("project"))
     outside = Folder(tmp_path_factory.mktemp("outside")).write({"secret": SECRET})
+    os.utime(outside / "secret", (FUTURE, FUTURE))  # So that it looks like a change to any file.
     with pytest.MonkeyPatch.context() as monkeypatch, ModelServer(EventStream) as server:
         isolate(monkeypatch, tmp_path_factory.mktemp("home"))
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
@@ -172,7 +200,8 @@ def run(request, tmp_path_factory):
         scenes = shared_scenes(host, outside.path) | own
         trials = play(project, server, scenes, *options, subagents=subagents)
         requests, options = server.requests, (*options, "--prompt-as", "system")
-        again = play(project, server, {"empty": Scene(["Hi."])}, *options, "--pattern", "empty*")
+        project.write({"evals/suites/core-tests.json": '{"tests": ["empty.yaml"]}'})
+        again = play(project, server, {"empty": Scene(["Hi."])}, *options, "--record")
         return Run(host, trials, requests, again["empty"], project, outside)
 
 
@@ -192,7 +221,7 @@ def test_an_exported_prompt_arrives_as_the_project_file(run):
         assert f"<INSTRUCTIONS>\n{PROMPT}\n</INSTRUCTIONS>" in carrier
         assert altered is None
     else:
-        sent = "You keep the books of a café.\n{env:HOME} ${HOME}\n\nAsk first."
+        sent = "You keep a café.\n{env:HOME} ${HOME}\n\nAsk first."
         assert carrier.startswith("<system-reminder>")
         assert f"\n\n{sent}\n" in carrier
         assert f"sent {len(sent.encode())} bytes for the prompt's {len(PROMPT.encode())}" in altered
@@ -202,7 +231,7 @@ def test_as_the_system_prompt_it_arrives_exactly_and_alone(run):
     (request,) = run.as_system.requests
     assert PROMPT in texts(request, "system", "developer")
     assert "A stale project file" not in json.dumps(request.body)
-    assert list(run.as_system.transcript["not_applied"]) == ["temperature"]
+    assert "the prompt's exact bytes" not in run.as_system.transcript["not_applied"]
 
 
 def test_settings_reach_the_model_or_are_named(run):
@@ -299,6 +328,14 @@ def test_claude_codes_file_tools_stay_in_the_trial(run):
     assert "secret" not in searched["output"] + listed["output"]
 
 
+@pytest.mark.parametrize("scene", ["swapping", "replacing", "importing"])
+def test_claude_code_does_not_follow_a_file_that_a_command_pointed_outside(run, scene):
+    only(run, "claude-code")
+    trial = run.trials[scene]
+    assert {status for _, status, _ in trial.steps} == {"ok"}
+    assert SECRET not in json.dumps([request.body for request in run.requests])
+
+
 def test_claude_code_keeps_its_folder_and_its_long_outputs(run):
     only(run, "claude-code")
     _, listed, _, read = run.trials["moving"].calls
@@ -316,3 +353,9 @@ def test_codex_has_subagents_only_if_a_task_would_be_granted(run):
     only(run, "codex")
     offered = [json.dumps(run.trials[name].requests[0].body) for name in ("scripting", "alone")]
     assert ["spawn_agent" in body for body in offered] == [True, False]
+
+
+def test_evidence_records_the_version_and_where_the_prompt_went(run):
+    (record,) = json.loads(run.project.read("pins/evidence/main.json"))["records"]
+    assert (record["harness"], record["prompt_as"]) == (run.host, "system")
+    assert re.fullmatch(r"\d+\.\d+\.\d+", record["host_version"])

@@ -8,6 +8,8 @@ import tempfile
 
 import pytest
 
+import promptkit
+
 from evals.harness.opencode.stage import REAL_OPENCODE, Scene, play, wrap_opencode
 from evals.running import add_tests, run
 from servers import call
@@ -110,7 +112,7 @@ def test_without_a_sandbox_only_a_trial_that_calls_bash_is_an_error(
 @real_opencode
 @needs("bwrap")
 def test_the_manuals_example_runs_on_one_server_and_then_on_none(example, programs, monkeypatch):
-    wrap_opencode(programs, monkeypatch, f"echo >> '{programs / 'starts'}'")
+    wrap_opencode(programs, monkeypatch, f"echo $1 >> '{programs / 'starts'}'")
     page = (CHECKOUT / "docs/opencode.md").read_text("utf-8")
     command = re.search(r"(?m)^promptkit (eval run .*script/.*)$", page)[1].split()
 
@@ -119,6 +121,17 @@ def test_the_manuals_example_runs_on_one_server_and_then_on_none(example, progra
     builtin = example.ok(*command, "--harness", "builtin", "--json").json
 
     assert "scripted replies, not a model's" in result.out
-    assert programs.read("starts") == "\n"
+    assert programs.read("starts").split() == ["--version", "serve"]
     verdicts = [{t["id"]: t["outcome"] for t in run["tests"]} for run in (reused, builtin)]
     assert verdicts[0] == verdicts[1] != {}
+
+
+@real_opencode
+def test_an_exported_prompt_is_sent_as_a_project_file(project, server):
+    project.append("profiles/builder.yaml", "\nexports: [{path: AGENTS.md}]\n")
+    options = ("--harness", "opencode", "--base-url", server.url, "--model", "m")
+    trial = play(project, server, {"hello": Scene(["Hello."])}, *options)["hello"]
+    own, _, instructions = trial.requests[0].system.partition("Instructions from: ")
+    assert own.startswith("You are opencode")
+    assert f"AGENTS.md\n{promptkit.load(root=project.path).text}" in instructions
+    assert (trial.outcome, trial.files) == ("passed", {})
