@@ -214,9 +214,10 @@ async def ablations(rng, suites, packs, kind):
     results = []
     for whole in suites:
         chances = planted(rng, whole, packs, kind)
-        bench = Bench(rng, chances, len(RISKS) * screen_size(packs) + usual_limit(len(whole)))
+        limit = len(RISKS) * screen_size(packs, MARGIN) + usual_limit(len(whole))
+        bench = Bench(rng, chances, limit)
         try:
-            dropped = await search(bench, packs, len(whole))
+            dropped = await search(bench, packs, len(whole), MARGIN)
         except TimeoutError:
             dropped = []
         unsafe = (whole - chances(dropped)).mean() > MARGIN - 1e-9

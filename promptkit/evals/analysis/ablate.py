@@ -95,7 +95,7 @@ def _check_harness(plan: Plan, tools: bool) -> None:
 
 
 def _plan_screens(packs: Packs, plan: Plan, margin: float, max_trials: int | None) -> AblationPlan:
-    screen = screen_size(len(packs.optional))
+    screen = screen_size(len(packs.optional), margin)
     if max_trials is None:
         max_trials = len(RISKS) * screen + usual_limit(len(plan.cases))
     question = ["ablate", float(margin), [(pack.name, pack.size) for pack in packs.optional]]

@@ -16,8 +16,10 @@ RISKS = (0.04, 0.01)
 """Of the first confirmation and of the second. Together, the risk of one comparison."""
 
 BLOCKS = 36
-"""How many times a screen runs all its prompts on one test."""
+"""How many times, at most, a screen runs all its prompts on one test."""
 
+_SMALLEST_LOSS = 0.15
+"""The loss that `BLOCKS` blocks are enough to find."""
 _ROUNDING = 1e-9
 
 
@@ -57,19 +59,20 @@ class Bench(Protocol):
     async def confirm(self, omitted: Sequence[int], risk: float) -> Confirmation: ...
 
 
-async def search(bench: Bench, packs: int, tests: int) -> list[int]:
+async def search(bench: Bench, packs: int, tests: int, margin: float) -> list[int]:
     """The packs that were confirmed to be safe to leave out together. It may be none."""
     order = itertools.cycle(random.Random(0).sample(range(tests), tests))
     spare: list[int] = list(range(packs))
     broken: Sequence[int] = ()
+    blocks = _count_blocks(margin)
     for attempt, risk in enumerate(RISKS):
         tried = len(spare)
         if tried > 1:
             prompts = [[spare[n] for n in row] for row in design(tried)]
             prompts = list(filter(bench.can_lack, prompts))
             # A pack that only one test needs shows only in that test's blocks.
-            chosen = list(itertools.islice(itertools.cycle(broken), BLOCKS // 2))
-            chosen += itertools.islice(order, BLOCKS - len(chosen))
+            chosen = list(itertools.islice(itertools.cycle(broken), blocks // 2))
+            chosen += itertools.islice(order, blocks - len(chosen))
             effects = _fit(spare, prompts, await bench.run_blocks(prompts, chosen))
             bench.note(effects)
             spare = [e.pack for e in sorted(effects, key=lambda e: -e.change) if not e.suspect]
@@ -105,9 +108,15 @@ def design(packs: int) -> list[list[int]]:
     return [[], *rows]
 
 
-def screen_size(packs: int) -> int:
+def screen_size(packs: int, margin: float) -> int:
     """The most trials that a screen takes. One pack needs none."""
-    return len(design(packs)) * BLOCKS if packs > 1 else 0
+    return len(design(packs)) * _count_blocks(margin) if packs > 1 else 0
+
+
+def _count_blocks(margin: float) -> int:
+    """A loss within the margin need not be found, and one twice as large takes a quarter."""
+    share = (_SMALLEST_LOSS / max(margin, _SMALLEST_LOSS)) ** 2
+    return max(2, math.ceil(BLOCKS * share))
 
 
 def _fit(

@@ -26,7 +26,7 @@ async def slim(planned: AblationPlan, series: Series) -> tuple[Run, Ablation]:
     packs, bench = planned.packs, _Bench(planned, series)
     slimmer = stopped = None
     try:
-        dropped = await search(bench, len(packs.optional), len(planned.plan.cases))
+        dropped = await search(bench, len(packs.optional), len(planned.plan.cases), planned.margin)
     except Stopped as stop:
         stopped = stop.cause
         bench.problems += stop.problems

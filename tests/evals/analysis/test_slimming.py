@@ -22,7 +22,7 @@ UNWELL = Reply("The server is unwell.", status=400)
 
 @pytest.fixture
 def lab(folder, server, monkeypatch):
-    monkeypatch.setattr(screening, "BLOCKS", 4)
+    monkeypatch.setattr(screening, "BLOCKS", 16)  # which is 4 at this margin
     server.answer = answering(lambda packs, number: "b" in packs)
     return build(folder, tests=4)
 
@@ -37,6 +37,11 @@ def test_the_design_is_balanced_for_every_pair_of_packs(packs, prompts):
     assert (len(rows), rows[0]) == (prompts, [])
     for pair in itertools.combinations(range(min(packs, 30)), 2):
         assert sum(set(pair) <= set(row) for row in rows) == prompts / 4
+
+
+@pytest.mark.parametrize(("margin", "trials"), [(0, 432), (0.15, 432), (0.2, 252), (0.9, 24)])
+def test_a_wide_margin_takes_a_smaller_screen(margin, trials):
+    assert screening.screen_size(3, margin) == trials
 
 
 @pytest.mark.parametrize("packs", [10, 30])
