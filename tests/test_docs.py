@@ -12,6 +12,7 @@ The OpenAI and Anthropic SDKs are pointed at a loopback server.
 """
 
 import doctest
+import itertools
 import re
 
 import pytest
@@ -73,10 +74,37 @@ def test_a_wrong_example_fails(folder, block):
         run_page(folder, f"<!-- starts empty -->\n```{block}\n```\n")
 
 
+def anchors(page):
+    """The ids that GitHub gives the page's headings."""
+    found, tokens = [], MarkdownIt().parse(page.read_text("utf-8"))
+    for opening, heading in itertools.pairwise(tokens):
+        if opening.type == "heading_open":
+            text = "".join(child.content for child in heading.children)
+            found.append(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-"))
+    return {f"{name}-{n}" if n else name for name in found for n in range(found.count(name))}
+
+
+def broken_links(page):
+    for token in MarkdownIt().parse(page.read_text("utf-8")):
+        for child in token.children or ():
+            link = child.attrs.get("href") or child.attrs.get("src")
+            if link and not link.startswith(("http:", "https:")):
+                path, _, anchor = link.partition("#")
+                target = page.parent / path if path else page
+                if not target.exists() or (anchor and anchor not in anchors(target)):
+                    yield link
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert list(broken_links(page)) == []
+
+
+def test_a_broken_link_is_found(tmp_path):
+    page = tmp_path / "a.md"
+    links = "[](#the-evalyaml) [](a.md#the-evalyaml) [](#code) [](a.md#gone) ![](b.png)"
+    page.write_text(f"# The `eval.yaml`\n\n```\n# code\n```\n\n{links}\n")
+    assert list(broken_links(page)) == ["#code", "a.md#gone", "b.png"]
 
 
 def test_the_readme_lists_every_page():
