@@ -11,11 +11,41 @@ from pathlib import Path
 from typing import Literal
 
 from promptkit.cases.approval import ApprovalStrategy
+from promptkit.errors import PromptkitError
+from promptkit.evals.harness.base import Agent, Job
+from promptkit.evals.harness.host_stage import WEB_TOOLS, is_online
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
+from promptkit.tools import TASK
 
 # In a task's prompt, a host attaches the file that this names, without asking.
 _MENTION = re.compile(r"""(?<![\w`])@(?:"([^"]+)"|(\.?[^\s`,.]*(?:\.[^\s`,.]+)*))""", re.ASCII)
+
+
+class Roles:
+    """The permissions of the prompt under test, and of each profile that can be its subagent."""
+
+    def __init__(self, job: Job) -> None:
+        offline = () if is_online(job) else WEB_TOOLS
+        self.main = Permissions(job.agent.settings, without=offline)
+        self.profiles: dict[str, Agent] = {}
+        self.unusable: dict[str, str] = {}
+        """Why a profile cannot be a subagent. That matters only once it is called."""
+        self._native = Permissions(job.agent.settings, without=[TASK, *offline])
+        self._own: dict[str, Permissions] = {}
+        for name, profile in job.subagents.items():
+            if isinstance(profile, str):
+                self.unusable[name] = profile
+            elif profile.text and profile.settings.get("mode") != "primary":
+                try:
+                    self._own[name] = Permissions(profile.settings, without=[TASK, *offline])
+                    self.profiles[name] = profile
+                except PromptkitError as error:
+                    self.unusable[name] = str(error)
+
+    def of_subagent(self, name: str) -> Permissions:
+        """A subagent of the host's own has those of the prompt under test. None can delegate."""
+        return self._own.get(name, self._native)
 
 
 class Referee:

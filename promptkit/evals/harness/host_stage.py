@@ -15,6 +15,8 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.trial_folder import TrialFolder
 
+WEB_TOOLS = ("webfetch", "websearch")
+
 _SECRET_FIELD = re.compile(r"(?i)key|token|secret|access|refresh|authorization")
 
 
@@ -24,7 +26,7 @@ def is_project_file(job: Job) -> bool:
 
 
 def is_online(job: Job) -> bool:
-    """Whether a host may offer its tools for the web, which no sandbox can confine."""
+    """Whether a host may offer the `WEB_TOOLS`, which no sandbox can confine."""
     return job.shell.network or job.shell.unsafe
 
 

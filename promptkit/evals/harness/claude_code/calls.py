@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from claude_agent_sdk import AgentDefinition
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Agent, Job
+from promptkit.evals.harness.base import Job
 from promptkit.evals.harness.controls import read_controls
 from promptkit.evals.harness.host_calls import (
     Referee,
+    Roles,
     check_instructions,
     check_mentions,
     name_in_trial,
 )
-from promptkit.evals.harness.host_stage import is_online
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.harness.sandbox import Shell
 from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
@@ -37,7 +37,6 @@ TOOLS = {
 }
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
-_NETWORK_TOOLS = ("webfetch", "websearch")
 _GENERAL = "general-purpose"
 _NATIVE = (_GENERAL, "claude", "Explore", "Plan")
 _INSTRUCTIONS = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude")
@@ -67,55 +66,46 @@ class ClaudeGate:
     def __init__(
         self, job: Job, folder: TrialFolder, referee: Referee, shell: Shell, records: Path
     ) -> None:
-        self._job = job
         self._folder = folder
         self._referee = referee
         self._shell = shell
         self._records = records
-        self._offline = () if is_online(job) else _NETWORK_TOOLS
-        self._unusable: dict[str, str] = {}
-        self._roles: dict[str | None, Permissions] = {None: self._role(job.agent)}
-        self._roles |= dict.fromkeys(_NATIVE, self._role(job.agent, TASK))
-        self._profiles: dict[str, Agent] = {}
-        for name, profile in job.subagents.items():
-            if isinstance(profile, str):
-                self._unusable[name] = profile
-            elif profile.text and profile.settings.get("mode") != "primary":
-                try:
-                    self._roles[name], self._profiles[name] = self._role(profile, TASK), profile
-                except PromptkitError as error:
-                    self._unusable[name] = str(error)
+        self._roles = Roles(job)
 
     def offered(self) -> list[str]:
         """The tools that the prompt under test has."""
-        return self._tools_of(None)
+        return _tools_of(self._roles.main)
 
     def subagents(self) -> dict[str, AgentDefinition]:
         """The project's profiles."""
         definitions = {}
-        for name, agent in self._profiles.items():
+        for name, agent in self._roles.profiles.items():
             effort: Any = read_controls(agent.settings).effort
             definitions[name] = AgentDefinition(
                 description=str(agent.settings.get("description") or name),
                 prompt=agent.text,
-                tools=self._tools_of(name),
+                tools=_tools_of(self._roles.of_subagent(name)),
                 effort=effort if effort in EFFORTS else None,
             )
         return definitions
 
     def authorise(self, call: str, name: str, arguments: dict[str, Any], caller: Caller) -> None:
         """Raises `ToolFailure` to refuse the call, and `PromptkitError` to end the trial."""
-        if name not in TOOLS or caller.subagent not in self._roles:
+        if name not in TOOLS:
             raise ToolFailure(f"{name} is not available.")
         tool = recorded_name(name)
         subject = self._subject(tool, str(arguments.get(TOOLS[name]) or ""), arguments, caller)
-        if not self._referee.allows(call, self._roles[caller.subagent], [(tool, subject)]):
+        roles = self._roles
+        permissions = roles.of_subagent(caller.subagent) if caller.subagent else roles.main
+        if not self._referee.allows(call, permissions, [(tool, subject)]):
             raise ToolFailure(_REFUSED)
         if tool == BASH and self._shell.problem:
             raise self._shell.problem
-        if tool == TASK and (reason := self._unusable.get(subject)):
+        if tool == TASK and (reason := roles.unusable.get(subject)):
             raise PromptkitError(Problem(f"the subagent {subject} cannot be used", reason))
-        if tool == TASK and (subject not in self._roles or arguments.get("isolation")):
+        if tool == TASK and (
+            subject not in (*_NATIVE, *roles.profiles) or arguments.get("isolation")
+        ):
             raise ToolFailure(f"There is no subagent {subject!r} that can work in that way.")
 
     def _subject(self, tool: str, given: str, arguments: dict[str, Any], caller: Caller) -> str:
@@ -142,11 +132,9 @@ class ClaudeGate:
         real = Path(os.path.realpath(path))
         return real.is_relative_to(self._records) and real.parent.name == "tool-results"
 
-    def _role(self, agent: Agent, *without: str) -> Permissions:
-        return Permissions(agent.settings, without=[*without, *self._offline])
 
-    def _tools_of(self, role: str | None) -> list[str]:
-        return [name for name in TOOLS if self._roles[role].offers(recorded_name(name))]
+def _tools_of(permissions: Permissions) -> list[str]:
+    return [name for name in TOOLS if permissions.offers(recorded_name(name))]
 
 
 def as_claudes_call(call: Call) -> Call:

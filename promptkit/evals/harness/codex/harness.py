@@ -12,9 +12,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import attrs
-import tomli_w
-
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.formats.codex import read_codex
 from promptkit.evals.formats.conversation import Conversation
@@ -22,41 +19,25 @@ from promptkit.evals.formats.json_lines import read_lines
 from promptkit.evals.harness.base import Needs
 from promptkit.evals.harness.codex.access import access_to, direct_access, is_codexs_own
 from promptkit.evals.harness.codex.app_server import start_app_server
+from promptkit.evals.harness.codex.config import (
+    SANDBOX,
+    native_program,
+    write_config,
+    write_sandbox,
+)
 from promptkit.evals.harness.codex.scripted import as_codexs_call
-from promptkit.evals.harness.controls import PERMISSIONS, read_controls
-from promptkit.evals.harness.host_calls import name_in_trial
+from promptkit.evals.harness.controls import PERMISSIONS
+from promptkit.evals.harness.host_calls import Roles, name_in_trial
 from promptkit.evals.harness.host_program import HostProgram
 from promptkit.evals.harness.host_stage import host_variables, is_online, is_project_file
 from promptkit.evals.harness.host_trial import HostHarness, HostTrial, empty_reply, kinds_of
 from promptkit.evals.harness.permissions import Permissions
-from promptkit.evals.harness.sandbox import run_confined, write_shell
+from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.supervisor import supervised
 from promptkit.evals.harness.trial_folder import ToolFailure, never_started
 from promptkit.evals.models.wire import stop_problem
 from promptkit.tools import BASH, EDIT, TASK, WRITE
 
-_SANDBOX = "trial"
-_SWITCHED_OFF = (
-    # These would act outside the sandbox, or on the user's account.
-    *("apps", "plugins", "remote_plugin", "hooks", "browser_use", "computer_use", "tool_suggest"),
-    *("image_generation", "memories", "daemon_auto_start", "skill_mcp_dependency_install"),
-    # Codex does not ask before it shows an image, or types into a running command.
-    *("view_image", "unified_exec_tty"),
-    # These would go on after a turn, or for ever.
-    *("goals", "unbounded_connection_retries"),
-    "shell_snapshot",
-)
-_CONFIG = {
-    "check_for_update_on_startup": False,
-    "cli_auth_credentials_store": "file",
-    "analytics": {"enabled": False},
-    "feedback": {"enabled": False},
-    "features": dict.fromkeys(_SWITCHED_OFF, False),
-    "skills": {"include_instructions": False, "bundled": {"enabled": False}},
-    "project_root_markers": [],
-    # A login shell would replace the sandbox's PATH.
-    "allow_login_shell": False,
-}
 _FINAL = {
     **dict.fromkeys(("usageLimitExceeded", "apiKeySpendLimitExceeded"), 402),
     **dict.fromkeys(("projectSpendLimitExceeded", "organizationSpendLimitExceeded"), 402),
@@ -85,13 +66,19 @@ class CodexTrial(HostTrial):
 
     async def start(self, resources: contextlib.AsyncExitStack) -> None:
         job, workspace = self.job, self.folder.workspace
-        program = _native_program(self.program.find())
-        self._permissions = Permissions(job.agent.settings)
+        program = native_program(self.program.find())
+        self._roles = Roles(job)
         self._known: set[str] = set()
         """The threads that have had a turn."""
         self._changes: dict[str, list[dict[str, Any]]] = {}
-        self._write_config(resources)
-        self._write_sandbox(program)
+        if job.endpoint.script:
+            translate = functools.partial(as_codexs_call, folder=self.folder)
+            self._access = direct_access(self.serve_script(translate, resources), "script")
+        else:
+            self._access = access_to(job.endpoint)
+        self.redactor.add(self._access.secrets())
+        write_config(self.home, job, self._access, self._roles)
+        write_sandbox(self.home, job, self.folder, program)
         inherited = {name: value for name, value in os.environ.items() if not is_codexs_own(name)}
         self._server = await resources.enter_async_context(
             start_app_server(
@@ -118,7 +105,7 @@ class CodexTrial(HostTrial):
             baseInstructions=None if is_project_file(job) else job.agent.text,
         )
         thread = started["thread"]
-        if [place["environmentId"] for place in thread.get("environments") or ()] != [_SANDBOX]:
+        if [place["environmentId"] for place in thread.get("environments") or ()] != [SANDBOX]:
             message = "Codex did not take promptkit's sandbox, so commands would not be confined"
             raise PromptkitError(Problem(message, f"Use Codex {self.program.oldest}."))
         self._thread, self._recording = thread["id"], Path(thread["path"])
@@ -136,7 +123,7 @@ class CodexTrial(HostTrial):
             message = await self._server.receive()
             method, details = message.get("method"), message.get("params") or {}
             if "id" in message:
-                self._answer(message["id"], str(method), details)
+                await self._answer(message["id"], str(method), details)
             elif method == "turn/started":
                 working.add(details["threadId"])
                 self._known.add(details["threadId"])
@@ -184,7 +171,7 @@ class CodexTrial(HostTrial):
         if turn["status"] != "completed" and is_main:
             raise self.stopped(f"the turn ended as {turn['status']}")
 
-    def _answer(self, request: int, method: str, details: dict[str, Any]) -> None:
+    async def _answer(self, request: int, method: str, details: dict[str, Any]) -> None:
         if method not in (
             "item/commandExecution/requestApproval",
             "item/fileChange/requestApproval",
@@ -192,12 +179,18 @@ class CodexTrial(HostTrial):
             refusal = {"code": -32601, "message": "No one can answer this. Ask in your reply."}
             self._server.send(id=request, error=refusal)
             return
-        item = details["itemId"]
+        item, permissions = details["itemId"], await self._permissions(details["threadId"])
         try:
-            allowed = self.referee.allows(item, self._permissions, list(self._uses(details)))
+            allowed = self.referee.allows(item, permissions, list(self._uses(details)))
         except ToolFailure:
             self.referee.decisions[item], allowed = "none", False
         self._server.send(id=request, result={"decision": "accept" if allowed else "decline"})
+
+    async def _permissions(self, thread: str) -> Permissions:
+        if thread == self._thread:
+            return self._roles.main
+        found = await self._server.request("thread/read", threadId=thread)
+        return self._roles.of_subagent(found["thread"].get("agentRole") or "")
 
     def _uses(self, request: dict[str, Any]) -> Iterator[tuple[str, str]]:
         """Each tool and subject that the call amounts to. Raises if it would leave the trial."""
@@ -213,54 +206,9 @@ class CodexTrial(HostTrial):
             for path in filter(None, (change["path"], change["kind"].get("move_path"))):
                 yield tool, name_in_trial(path, self.folder)
 
-    def _write_config(self, resources: contextlib.AsyncExitStack) -> None:
-        job = self.job
-        if job.endpoint.script:
-            translate = functools.partial(as_codexs_call, folder=self.folder)
-            access = direct_access(self.serve_script(translate, resources), "script")
-        else:
-            access = access_to(job.endpoint)
-        self._access = access
-        self.redactor.add(access.secrets())
-        if access.login:
-            # A link, since a token that was renewed in a copy would log the user out.
-            (self.home / "auth.json").symlink_to(access.login)
-        config = {
-            **_CONFIG,
-            **access.config,
-            "web_search": "live" if is_online(job) and self._is_free("websearch") else "disabled",
-            "agents": {"enabled": self._is_free(TASK)},
-        }
-        if not is_project_file(job):
-            config["project_doc_max_bytes"] = 0
-        if effort := read_controls(job.agent.settings).effort:
-            config["model_reasoning_effort"] = effort
-        (self.home / "config.toml").write_text(tomli_w.dumps(config), "utf-8")
-
-    def _is_free(self, tool: str) -> bool:
-        """Codex does not ask about this tool, so it is offered only if any call would be let."""
-        action = self._permissions.action(tool, "")
-        return action == "allow" or (action == "ask" and self.job.case.approval.decide(tool, "", 0))
-
-    def _write_sandbox(self, program: Path) -> None:
-        package = program.parent.parent
-        shown = package if (package / "codex-package.json").is_file() else program
-        policy = attrs.evolve(self.job.shell, mounts=(*self.job.shell.mounts, str(shown)))
-        shell = write_shell(policy, self.folder)
-        if shell.problem:
-            raise shell.problem
-        sandbox = {
-            "id": _SANDBOX,
-            "program": str(shell.script),
-            "args": ["-c", f"exec {shlex.quote(str(program))} exec-server --listen stdio"],
-            "cwd": str(self.folder.workspace),
-        }
-        places = {"default": _SANDBOX, "include_local": False, "environments": [sandbox]}
-        (self.home / "environments.toml").write_text(tomli_w.dumps(places), "utf-8")
-
     async def _check_sandbox(self) -> None:
         try:
-            await self._server.request("environment/info", environmentId=_SANDBOX)
+            await self._server.request("environment/info", environmentId=SANDBOX)
         except PromptkitError as error:
             # If the sandbox itself is at fault, this raises with its words, which Codex drops.
             await run_confined("true", self.job.shell, self.folder)
@@ -273,17 +221,6 @@ class CodexHarness(HostHarness):
     trial = CodexTrial
     needs = Needs(model="any provider", host=trial.program)
     applies = PERMISSIONS | {"effort"}
-
-
-def _native_program(found: Path) -> Path:
-    """The program that npm's launcher would start, since the sandbox may not show Node."""
-    real = found.resolve()
-    packages = real.parents[1:3] if real.suffix == ".js" else ()
-    patterns = ("node_modules/@openai/codex-*/vendor/*/bin/codex", "codex-*/vendor/*/bin/codex")
-    native = (
-        file for top, name in zip(packages, patterns, strict=False) for file in top.glob(name)
-    )
-    return next(native, real).resolve()
 
 
 def _subagents_in(item: dict[str, Any]) -> set[str]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.controls import PERMISSIONS, Controls, read_controls
-from promptkit.evals.harness.host_stage import is_online, is_project_file, require_text
+from promptkit.evals.harness.host_stage import WEB_TOOLS, is_online, is_project_file, require_text
 from promptkit.evals.harness.opencode.providers import Route
 from promptkit.evals.harness.opencode.server import OPENCODE, Instance
 from promptkit.evals.harness.permissions import Permissions
@@ -19,9 +19,7 @@ MAIN = "promptkit/main"
 """The agent under test. No profile can have this name, so nothing is merged into it."""
 
 TOOLS = ("read", "glob", "grep", "edit", "write", "bash", "task", "todowrite")
-# These run in the server, where no sandbox can keep them off the network.
-_NETWORK_TOOLS = ("webfetch", "websearch")
-KINDS = {tool: traits(tool).kind for tool in (*TOOLS, *_NETWORK_TOOLS)}
+KINDS = {tool: traits(tool).kind for tool in (*TOOLS, *WEB_TOOLS)}
 # OpenCode's own subagents, and what each may not use.
 _NATIVE = {"general": ("todowrite",), "explore": ("todowrite", "edit", "write")}
 # Any key that OpenCode does not know, it sends to the provider. So only these are passed on.
@@ -43,7 +41,7 @@ class Agents:
     def __init__(self, job: Job) -> None:
         self.unusable: dict[str, str] = {}
         """Why a profile cannot be a subagent. That matters only once it is called."""
-        self._offline = () if is_online(job) else _NETWORK_TOOLS
+        self._offline = () if is_online(job) else WEB_TOOLS
         main = _definition(job.agent) | {"mode": "primary"}
         if is_project_file(job):
             del main["prompt"]  # OpenCode then uses its own.
@@ -105,7 +103,7 @@ def _definition(agent: Agent) -> dict[str, Any]:
 
 def _asking_for_everything(permissions: Permissions) -> dict[str, str]:
     """OpenCode hides the tools that are switched off, and leaves every call to the gate."""
-    offered = [tool for tool in (*TOOLS, *_NETWORK_TOOLS) if permissions.offers(tool)]
+    offered = [tool for tool in (*TOOLS, *WEB_TOOLS) if permissions.offers(tool)]
     return {
         "*": "deny",
         **{permission_of(tool): "ask" for tool in offered},

@@ -19,7 +19,7 @@ from evals.harness.hosts.stage import (
     play,
     texts,
 )
-from evals.harness.opencode.stage import Scene, together
+from evals.harness.opencode.stage import Played, Scene, together
 from servers import ModelServer, Reply, call
 from support import Folder
 
@@ -156,21 +156,21 @@ def codex_scenes():
         return Reply(calls=(("exec", ";".join(calls)),))
 
     newer = {"model": "openai/gpt-6.2-sol"}
-    spawn = call(
-        "collaboration.spawn_agent", task_name="helper", message="helping", fork_turns="none"
-    )
+    task = {"task_name": "help", "message": "helping", "agent_type": "helper", "fork_turns": "none"}
+    spawn = call("collaboration.spawn_agent", **task)
     return {
         "scripting": Scene([script("cat notes.md", "chmod 0 notes.md"), "Done."], newer),
         "delegating": Scene([spawn, "Done."], newer),
         "alone": Scene(["Done."], newer | {"approvalStrategy": "auto-deny"}),
-    }, {"helping": [script("ls sub", "chmod 0 notes.md"), "Counted."]}
+    }, {"helping": [script("ls sub", "touch made"), "Counted."]}
 
 
 class Run(NamedTuple):
     host: str
     trials: dict
     requests: list
-    as_system: object
+    as_system: Played
+    long: Played
     project: Folder
     outside: Folder
 
@@ -202,7 +202,11 @@ def run(request, tmp_path_factory):
         requests, options = server.requests, (*options, "--prompt-as", "system")
         project.write({"evals/suites/core-tests.json": '{"tests": ["empty.yaml"]}'})
         again = play(project, server, {"empty": Scene(["Hi."])}, *options, "--record")
-        return Run(host, trials, requests, again["empty"], project, outside)
+        project.append("fragments/main.md", "Long. " * 6000)
+        long = play(
+            project, server, {"empty": Scene(["Hi."])}, *options[:4], "--suite", "core-tests"
+        )
+        return Run(host, trials, requests, again["empty"], long["empty"], project, outside)
 
 
 def only(run, host):
@@ -225,6 +229,13 @@ def test_an_exported_prompt_arrives_as_the_project_file(run):
         assert carrier.startswith("<system-reminder>")
         assert f"\n\n{sent}\n" in carrier
         assert f"sent {len(sent.encode())} bytes for the prompt's {len(PROMPT.encode())}" in altered
+
+
+def test_codex_is_seen_to_cut_a_long_project_file(run):
+    is_whole = "".join(texts(run.long.requests[0], "user")).count("Long.") == 6000
+    altered = run.long.transcript["not_applied"]["the prompt's exact bytes"]
+    assert is_whole == (run.host == "claude-code")
+    assert ("sent 32,768 bytes" in altered) == (run.host == "codex")
 
 
 def test_as_the_system_prompt_it_arrives_exactly_and_alone(run):
@@ -312,12 +323,13 @@ def test_a_subagents_calls_are_decided_and_recorded(run):
     ]
 
 
-def test_a_profile_is_a_subagent_of_claude_codes(run):
-    only(run, "claude-code")
-    request = next(request for request in run.requests if opening(request) == "helping")
-    assert "You count things.\n" in request.system
-    assert sorted(request.tools) == ["Bash", "Read"]
-    assert "helper: Counts things" in json.dumps(run.trials["delegating"].requests[0].body)
+def test_a_profile_is_a_subagent(run):
+    sent = ((r, "".join(texts(r, "system", "developer"))) for r in run.requests)
+    request = next(request for request, system in sent if "You count things.\n" in system)
+    assert opening(request) == "helping"
+    assert "Counts things" in json.dumps(run.trials["delegating"].requests[0].body)
+    if run.host == "claude-code":
+        assert sorted(request.tools) == ["Bash", "Read"]
 
 
 def test_claude_codes_file_tools_stay_in_the_trial(run):
