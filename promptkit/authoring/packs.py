@@ -163,12 +163,14 @@ def _check_name(project: ProjectFolder, name: str) -> None:
         if ours.startswith(theirs) or theirs.startswith(ours):
             remedy = f"Choose another --name, or run `promptkit pack update {pack.name}`."
             raise project.tree.error(pack.folder, f"holds the pack from {pack.url}", remedy)
-    parent, _, last = f"{FRAGMENTS}/{name}".rpartition("/")
-    for entry, is_folder in project.tree.entries(parent).items():
-        twins = (f"{last}{suffix}".casefold() for suffix in ("", ".md", ".txt"))
-        if entry.casefold() in twins and not (entry == last and is_folder):
-            message = f"has the name {name!r} already"
-            raise project.tree.error(f"{parent}/{entry}", message, "Choose another --name.")
+    parent = FRAGMENTS
+    for step in name.split("/"):
+        twins = [f"{step}{suffix}".casefold() for suffix in ("", ".md", ".txt")]
+        for entry, is_folder in project.tree.entries(parent).items():
+            if entry.casefold() in twins and not (entry == step and is_folder):
+                message = f"has the name {step!r} already"
+                raise project.tree.error(f"{parent}/{entry}", message, "Choose another --name.")
+        parent += f"/{step}"
 
 
 class _PackWrites(NamedTuple):

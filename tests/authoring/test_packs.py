@@ -201,6 +201,10 @@ class TestAdd:
     def test_credentials_in_a_mistyped_url_are_not_shown(self, project, url):
         assert "cret" not in refused(project, "pack", "add", url)
 
+    @pytest.mark.parametrize("name", ["packs/guard/more", "Packs/more"])
+    def test_no_folder_above_a_pack_takes_a_name_in_use(self, project, platform, name):
+        assert "already" in refused(project, "pack", "add", platform.path, "--name", name)
+
 
 class TestUpdate:
     def test_shows_the_changes_and_their_reach_and_moves_no_pin(self, installed, platform):
