@@ -251,6 +251,11 @@ def test_a_run_that_was_killed_before_the_lockfile_is_pointed_out(folder):
     assert "no pin yet for p-0" in folder.ok("adopt", "p").err
 
 
+def test_a_long_path_loses_whole_words(folder):
+    folder.write({f"javascript/{'reference/' * 8}guide.md": "A\n"})
+    assert adopt(folder.path, root=folder.path).prompts[0].name == f"{'reference-' * 8}guide"
+
+
 def test_names_that_differ_only_in_case_do_not_stop_the_others(folder):
     folder.write({"p/A.md": "One\n", "p/a.md": "Two\n", "p/b\\c.md": "Three\n"})
     for _ in range(2):

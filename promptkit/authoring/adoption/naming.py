@@ -41,7 +41,9 @@ class Names:
 def profile_name(path: str) -> str:
     """`claude-agents-reviewer` for `.claude/agents/reviewer.md`. A long path loses its start."""
     words = _words(str(PurePosixPath(path).with_suffix("")))
-    name = "-".join(words).encode()[-_LONGEST_PROFILE:].decode(errors="ignore").lstrip("-")
+    while len(words) > 1 and len("-".join(words).encode()) > _LONGEST_PROFILE:
+        del words[0]
+    name = "-".join(words).encode()[:_LONGEST_PROFILE].decode(errors="ignore")
     return f"{name}-prompt" if re.fullmatch(_DEVICES, name) else name or "prompt"
 
 
