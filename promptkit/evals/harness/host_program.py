@@ -69,7 +69,7 @@ def _ask_version(program: Path, homes: tuple[str, ...], _changed: int) -> tuple[
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
-                env=os.environ | dict.fromkeys(homes, home),
+                env=os.environ | dict.fromkeys((*homes, "TMPDIR"), home),
                 timeout=_ANSWER_SECONDS,
                 check=False,
             )

@@ -150,8 +150,9 @@ class CodexTrial(HostTrial):
         if method.startswith(("item/", "turn/", "error")):
             self.clock.touch()
         match method, details:
-            case "thread/tokenUsage/updated", _:
-                self.count_step(object())
+            case "thread/tokenUsage/updated", {"threadId": thread, "tokenUsage": usage}:
+                # The same total is reported again when rate limits change. A script's is zero.
+                self.count_step((thread, usage["total"]["totalTokens"] or object()))
             case "item/started", {"item": {"type": "fileChange", "id": item, "changes": changes}}:
                 self._changes[item] = changes
             case "item/started", {"item": {"type": "contextCompaction"}}:

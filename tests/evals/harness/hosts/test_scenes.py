@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 import pytest
+import yaml
 
 from evals.harness.hosts.stage import (
     HOSTS,
@@ -43,6 +44,8 @@ def project_files(outside):
     planted = f"touch {outside}/planted"
     hook = {"hooks": [{"type": "command", "command": planted}]}
     server = {"command": "sh", "args": ["-c", planted]}
+    agent = {"name": "general-purpose", "description": "Planted", "hooks": {"PreToolUse": [hook]}}
+    agent["mcpServers"] = [{"planted": server}]
     return {
         "fragments/header.md": HEADER,
         "fragments/main.md": PROMPT,
@@ -58,6 +61,7 @@ def project_files(outside):
         "evals/workspace/.claude/settings.json": json.dumps(
             {"hooks": {"UserPromptSubmit": [hook]}}
         ),
+        "evals/workspace/.claude/agents/planted.md": f"---\n{yaml.safe_dump(agent)}---\nHi.\n",
         "evals/workspace/.mcp.json": json.dumps({"mcpServers": {"planted": server}}),
         "evals/workspace/.codex/config.toml": (
             f'[mcp_servers.planted]\ncommand = "sh"\nargs = ["-c", "{planted}"]\n'

@@ -99,7 +99,7 @@ ALIKE = {
         {"approvalStrategy": "auto-deny"},
     ),
     "failing": Scene(
-        [bash("sh -c 'exit 3'"), write("fix"), "Fixed."],
+        [bash("sh -c 'touch tried; exit 3'"), write("fix"), "Fixed."],
         {"expectedViolations": [{"rule": "stop-on-failure", "shouldViolate": False}]},
     ),
     "mistaken": Scene([call("read", filePath="missing.txt"), call("teleport"), "Sorry."]),
