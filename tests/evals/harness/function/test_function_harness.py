@@ -107,7 +107,7 @@ class TestThePromptUnderTest:
             result = evals.compare(
                 "HEAD:builder", "builder", root=project.path, harness=function, repeat=1
             )
-        assert (result.baseline.pass_rate, result.candidate.pass_rate) == (1, 0)
+        assert (result.complete, result.difference) == (True, -1)
         assert patched == (threading.Thread.start, ThreadPoolExecutor.submit)
         with pytest.raises(promptkit.PinMismatch):
             load()
