@@ -5,6 +5,8 @@ an empty folder if it has the comment `<!-- starts empty -->`. By a block's info
 
 - `console`: each `$` command is run. It must print what follows it, where `...` stands for
   anything, and exit 0, or as a trailing `# exits N` says.
+- `console recorded` shows a run on a real model. Its command must pass with `--dry-run`, and
+  each hash of a prompt in its output must be that of a prompt in the working tree or in `HEAD`.
 - `python` is run, and `pycon` is run by doctest.
 - anything with `title="PATH"` is written to that path.
 
@@ -33,6 +35,13 @@ def run_console(folder, block):
         assert matches, f"$ {command}\n{result.out}"
 
 
+def check_recorded(folder, block):
+    command = block.partition("\n")[0]
+    run_console(folder, f"{command} --dry-run\n...\n")
+    for prompt, shown in re.findall(r"(\S+) \(([0-9a-f]{12})\b", block):
+        assert folder.ok("assemble", prompt, "--json").json["sha256"].startswith(shown)
+
+
 def run_page(folder, text):
     if "<!-- starts empty -->" not in text:
         folder.ok("init")
@@ -42,6 +51,8 @@ def run_page(folder, text):
             folder.write({title[1]: block.content})
         elif block.info == "console":
             run_console(folder, block.content)
+        elif block.info == "console recorded":
+            check_recorded(folder, block.content)
         elif block.info in ("python", "pycon"):
             script = folder.path.parent / "example.txt"
             script.write_text(block.content, "utf-8")
@@ -72,6 +83,16 @@ def test_examples_run_as_shown(folder, server, page):
 def test_a_wrong_example_fails(folder, block):
     with pytest.raises(AssertionError):
         run_page(folder, f"<!-- starts empty -->\n```{block}\n```\n")
+
+
+@needs("bash")
+@needs("git")
+@pytest.mark.parametrize(
+    "block", ["--pattern gone.yaml", "--model script/evals/script.yaml\nbuilder (0123456789ab) on"]
+)
+def test_an_outdated_recording_fails(folder, block):
+    with pytest.raises(AssertionError):
+        run_page(folder, f"```console recorded\n$ promptkit eval run {block}\n```\n")
 
 
 def anchors(page):
