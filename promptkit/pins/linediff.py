@@ -28,12 +28,12 @@ def line_diff(old: str, new: str) -> str:
     return "".join(_show(line, skipped) for line in lines)
 
 
-def shortened(diff: str) -> str:
+def shortened(diff: str, most: int = _SHOWN_LINES) -> str:
     """As much of a diff as a report has room for, and the number of lines left out."""
     lines = split_lines(diff)
-    if len(lines) <= _SHOWN_LINES:
+    if len(lines) <= most:
         return diff
-    return "".join(lines[:_SHOWN_LINES]) + f"... and {len(lines) - _SHOWN_LINES:,} more lines\n"
+    return "".join(lines[:most]) + f"... and {len(lines) - most:,} more lines\n"
 
 
 def changed_lines(old: str, new: str) -> list[range]:

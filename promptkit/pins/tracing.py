@@ -131,15 +131,18 @@ class History:
             if fits(prompt.text)
         )
 
-    def version_of(
-        self, prompt: str, fits: Callable[[Identity], bool]
-    ) -> tuple[Prompt | None, tuple[Commit, ...]]:
-        """The version whose hashes fit, if it can be assembled, and the commits that pinned it."""
-        for version in self._versions:
-            if version.prompt == prompt and fits(version.identity):
-                sighting = self._sighting(version, (), version.identity, version.identity.sha256)
-                return dict(self._assembled([version])).get(version), sighting.pinned_by
-        return None, ()
+    def pinned_by(self, prompt: str, fits: Callable[[Identity], bool]) -> tuple[Commit, ...]:
+        """The commits that pinned the version of a prompt whose hashes fit, newest first."""
+        for version in self._fitting(prompt, fits):
+            return self._sighting(version, (), version.identity, "").pinned_by
+        return ()
+
+    def assembled(self, prompt: str, fits: Callable[[Identity], bool]) -> Prompt | None:
+        """That version, if a commit or the working tree has its sources."""
+        return next((found for _, found in self._assembled(self._fitting(prompt, fits))), None)
+
+    def _fitting(self, prompt: str, fits: Callable[[Identity], bool]) -> Iterator[_Version]:
+        return (v for v in self._versions if v.prompt == prompt and fits(v.identity))
 
     def _read_log(self, most: int) -> None:
         head = git(self._root, "rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1)).split()

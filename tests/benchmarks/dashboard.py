@@ -45,6 +45,7 @@ CLICK = """const changed = new Promise((done) => addEventListener("hashchange", 
   document.querySelector("%s").click();
   await changed"""
 ACTIONS = {
+    "list the tests": CLICK % "[data-view=tests]",
     "list the trials": CLICK % "[data-view=trials]",
     "turn a page": "document.querySelector('.pager button:last-child').click()",
     "filter by variant": SET % ("variant", "default"),

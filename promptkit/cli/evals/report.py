@@ -15,7 +15,7 @@ from promptkit.files.tree import show_path
 app = new_app()
 
 
-class Format(StrEnum):
+class ReportFormat(StrEnum):
     """For a browser, or for a README."""
 
     HTML = "html"
@@ -25,8 +25,8 @@ class Format(StrEnum):
 @app.command()
 def report(
     style: Annotated[
-        Format, typer.Option("--format", help="Write the page, or print the results table.")
-    ] = Format.HTML,
+        ReportFormat, typer.Option("--format", help="Write the page, or print the results table.")
+    ] = ReportFormat.HTML,
     suite: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this suite's table.")
     ] = None,
@@ -34,10 +34,10 @@ def report(
     json: JsonOption = False,
 ) -> None:
     """Write the dashboard, or print the results for a README."""
-    if suite is not None and style is not Format.MARKDOWN:
+    if suite is not None and style is not ReportFormat.MARKDOWN:
         raise PromptkitError(Problem("--suite selects a table", "Add --format markdown."))
     project = find_root(root)
-    if style is Format.MARKDOWN:
+    if style is ReportFormat.MARKDOWN:
         table = results_table(read_report(project), suite=suite)
         if json:
             output.show_json({"markdown": table})

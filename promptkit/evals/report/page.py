@@ -12,7 +12,8 @@ from string import Template
 from typing import Any
 
 from promptkit.compose.layout import RESULTS
-from promptkit.evals.report.summary import MOST_ANALYSES, summarise
+from promptkit.evals.report.pin_changes import MOST_CHANGES, trace_changes
+from promptkit.evals.report.summary import MOST_ANALYSES, Report, summarise
 from promptkit.evals.report.window import MOST_RUNS, MOST_TRIALS
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
@@ -21,11 +22,12 @@ from promptkit.files.write import write_atomic
 
 PAGE = f"{RESULTS}/index.html"
 
-_STYLES = ("page.css", "charts.css", "transcript.css")
+_STYLES = ("page.css", "charts.css", "analyses.css", "dialog.css")
 # They share one scope, and each uses only those before it.
 _SCRIPTS = (
-    *("data.js", "format.js", "dom.js", "address.js", "parts.js", "charts.js"),
-    *("overview.js", "analyses.js", "runs.js", "trials.js", "transcript.js", "main.js"),
+    *("data.js", "format.js", "address.js", "dom.js", "parts.js", "charts.js", "search.js"),
+    *("changes.js", "tests.js", "overview.js", "analyses.js", "runs.js", "trials.js"),
+    *("transcript.js", "dialog.js", "main.js"),
 )
 
 MOST_TRANSCRIPT_BYTES = 6_000_000
@@ -33,6 +35,7 @@ MOST_EARLIER_TRANSCRIPTS = 3_000
 MOST_CHARACTERS = 8_000
 _MOST_IN_A_FINDING = 500
 _MOST_FINDINGS = 50
+_MOST_FLIPS = 200
 
 # What is cut from a text had to be read first, so it counts towards the limit too, at a discount.
 _CUT_CHARACTERS_PER_BYTE = 10
@@ -41,16 +44,19 @@ _CUT_CHARACTERS_PER_BYTE = 10
 def write_report(root: Path) -> Path:
     """Write the project's dashboard from its store, and return the path of the page."""
     with Store.open(root) as store:
-        report = summarise(store)
+        report = summarise(root, store)
         data = report.to_dict() | {
             "project": root.resolve().name,
             "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
             "trials": _pack_trials(report.runs),
-            "transcripts": _pack_transcripts(store, report.runs),
+            "transcripts": _pack_transcripts(store, report),
+            "analyses": list(map(_with_fewer_flips, report.analyses)),
+            "changes": trace_changes(root, _changed_steps(report)),
             "limits": {
                 "runs": MOST_RUNS,
                 "trials": MOST_TRIALS,
                 "analyses": MOST_ANALYSES,
+                "changes": MOST_CHANGES,
                 "earlier_transcripts": MOST_EARLIER_TRANSCRIPTS,
                 "transcript_bytes": MOST_TRANSCRIPT_BYTES,
             },
@@ -81,6 +87,23 @@ def _source(inline: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"
 
 
+def _changed_steps(report: Report) -> Iterator[tuple[Run, Run]]:
+    """The runs on either side of each pin change in a trend, or behind a regression."""
+    for standing in (each for group in report.results for each in group.standings):
+        steps = itertools.pairwise(standing.trend)
+        yield from ((before.run, after.run) for before, after in steps if after.change)
+    runs = {run.id: run for run in report.runs}
+    yield from ((runs[r.previous_run], runs[r.since_run]) for r in report.regressions if r.change)
+
+
+def _with_fewer_flips(analysis: dict[str, Any]) -> dict[str, Any]:
+    def shorter(row: dict[str, Any]) -> dict[str, Any]:
+        flips = row["flipped"]
+        return row | {"flipped": flips and flips[:_MOST_FLIPS], "flips": len(flips or ())}
+
+    return analysis | {"rows": list(map(shorter, analysis["rows"]))}
+
+
 def _pack_trials(runs: Sequence[Run]) -> dict[str, Any]:
     """A row for each trial, which gives its test and findings as places in shared lists."""
     tests: dict[str, int] = {}
@@ -103,23 +126,39 @@ def _pack_trials(runs: Sequence[Run]) -> dict[str, Any]:
     return {"rows": rows, "tests": list(tests), "findings": list(findings)}
 
 
-def _pack_transcripts(store: Store, runs: Sequence[Run]) -> dict[str, str]:
-    """By trial id, as many as fit: the newest run's, then the others', those not passed first.
+def _pack_transcripts(store: Store, report: Report) -> dict[str, str]:
+    """By trial id, as many as fit: the newest run's, then the others'.
+
+    Both sides of flipped tests come first, then what fails now, then what else did not pass.
 
     Each is JSON of its own, which the page parses only when it is opened.
     """
-    newest_first = [run.trials for run in reversed(runs)]
+    newest_first = [run.trials for run in reversed(report.runs)]
+    carried = {trial.id for trials in newest_first for trial in trials}
+    flipped = [trial_id for trial_id in _flipped_trials(report) if trial_id in carried]
     latest = _failures_first(itertools.chain(*newest_first[:1]))
-    earlier = _failures_first(itertools.chain(*newest_first[1:]))[:MOST_EARLIER_TRANSCRIPTS]
+    if report.runs and report.runs[-1].purpose in ("compare", "ablate"):
+        latest = flipped[: 2 * _MOST_FLIPS] + latest
+    failing = [test.trial for test in report.failing]
+    others = [*flipped, *failing, *_failures_first(itertools.chain(*newest_first[1:]))]
+    taken = set(latest)
+    earlier = [each for each in dict.fromkeys(others) if each not in taken]
     packed = {}
     room = MOST_TRANSCRIPT_BYTES
-    for trial_id in dict.fromkeys(latest + earlier):
+    for trial_id in dict.fromkeys(latest + earlier[:MOST_EARLIER_TRANSCRIPTS]):
         excerpt = _Excerpt(store.transcript(trial_id))
         room -= len(excerpt.json) + excerpt.cut // _CUT_CHARACTERS_PER_BYTE
         if room < 0:
             break
         packed[trial_id] = excerpt.json
     return packed
+
+
+def _flipped_trials(report: Report) -> Iterator[str]:
+    for analysis in reversed(report.analyses):
+        for row in reversed(analysis["rows"]):
+            for flip in (row["flipped"] or ())[:_MOST_FLIPS]:
+                yield from (flip["baseline_trial"], flip["candidate_trial"])
 
 
 def _failures_first(trials: Iterable[Trial]) -> list[str]:
@@ -138,7 +177,17 @@ class _Excerpt:
             if isinstance(event, Message | ToolCall)
         ]
         files = [self._file(file) for file in transcript.changed_files or ()]
-        self.json = json.dumps({"events": events, "files": files}, separators=(",", ":"))
+        shown: dict[str, object] = {"events": events, "files": files}
+        if transcript.failure:
+            shown["failure"] = self._text(transcript.failure)
+        if result := transcript.verification:
+            output = self._text(result.output)
+            shown["verify"] = {
+                "exit": result.exit_code,
+                "text": output,
+                "restored": result.restored,
+            }
+        self.json = json.dumps(shown, separators=(",", ":"))
 
     def _event(self, event: Message | ToolCall) -> dict[str, object]:
         if isinstance(event, Message):
@@ -165,15 +214,15 @@ class _Excerpt:
 
 
 def _findings(trial: Trial) -> Iterator[tuple[object, ...]]:
-    """Weight, type, rule, message and event of each, those that decided the outcome first."""
+    """Weight, type, rule, message, event and doubt of each, those that decided the outcome first."""
     if trial.error:
-        yield "error", "", "", _shorten(trial.error, _MOST_IN_A_FINDING), None
+        yield "error", "", "", _shorten(trial.error, _MOST_IN_A_FINDING), None, False
     for finding in sorted(trial.findings, key=lambda f: not f.decisive)[:_MOST_FINDINGS]:
         weight = "failed" if finding.decisive else "expected" if finding.expected else "note"
         message = _shorten(finding.message, _MOST_IN_A_FINDING)
-        yield weight, finding.type, finding.rule, message, finding.event
+        yield weight, finding.type, finding.rule, message, finding.event, finding.unsure
     if (more := len(trial.findings) - _MOST_FINDINGS) > 0:
-        yield "note", "", "", f"{more:,} more left out of this page", None
+        yield "note", "", "", f"{more:,} more left out of this page", None, False
 
 
 def _shorten(text: str, most: int) -> str:

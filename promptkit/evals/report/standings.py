@@ -1,18 +1,20 @@
-"""Each prompt's current results: its figures, trend, rank, regressions and flaky tests."""
+"""Each prompt's current results: its figures, trend and rank."""
 
 import math
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import attrs
 
-from promptkit.evals.report.window import Subject, is_result, speaks_for_prompt
-from promptkit.evals.results.runs import Run, Trial
+from promptkit.compose.identity import Identity
+from promptkit.evals.report.window import Subject, is_result
+from promptkit.evals.results.runs import Run
 
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
 
-PinChange = Literal["prompt", "settings"]
+PinChange = Literal["prompt", "tools", "settings"]
+LeadDoubt = Literal["not-pinned", "errors", "tie", "noise"]
 
 
 @attrs.frozen(kw_only=True)
@@ -78,11 +80,14 @@ class Point:
     """What differs from the point before."""
     fresh: bool
     """Whether it has a conversation that no earlier point has."""
+    added: int
+    removed: int
+    """The tests that it has gained and lost since the point before."""
 
 
 @attrs.frozen
 class Standing:
-    """The runs of one subject on one set of tests, oldest first."""
+    """A subject's latest run of a set of tests, and the runs that led to it, oldest first."""
 
     tests: frozenset[str]
     trend: tuple[Point, ...]
@@ -90,6 +95,10 @@ class Standing:
     @property
     def run(self) -> Run:
         return self.trend[-1].run
+
+    @property
+    def on_same_tests(self) -> list[Run]:
+        return [point.run for point in self.trend if _tests(point.run) == self.tests]
 
 
 @attrs.frozen(kw_only=True)
@@ -114,21 +123,49 @@ class Ranking:
     """Several, if they tie."""
     others: tuple[Run, ...]
     """From the highest pass rate down."""
-    clear: bool
-    """Whether one variant's interval lies wholly above those of all others."""
+    doubt: LeadDoubt | None
+    """Why the lead is not clear."""
+
+    @property
+    def clear(self) -> bool:
+        """Whether all are pinned, and one interval lies above the others even if errors passed."""
+        return self.doubt is None
 
 
 def find_standings(runs: Iterable[Run]) -> list[Standing]:
     """The current results, from runs that are given oldest first."""
-    histories: dict[Subject, dict[frozenset[str], list[Run]]] = {}
+    lineages: dict[Subject, list[_Lineage]] = {}
     for run in filter(is_result, runs):
-        tests = frozenset(trial.test for trial in run.trials)
-        histories.setdefault(Subject.of(run), {}).setdefault(tests, []).append(run)
-    current: list[Standing] = []
-    for by_tests in histories.values():
-        own = [Standing(tests, _trend(history)) for tests, history in by_tests.items()]
-        current += (old for old in own if not any(_replaces(new, old) for new in own))
-    return current
+        tests, own = _tests(run), lineages.setdefault(Subject.of(run), [])
+        replaced = [old for old in own if _replaces(run, tests, old)]
+        own[:] = [old for old in own if not _replaces(run, tests, old)]
+        # Of several, as a suite and a part of it, the trend goes on from the closest.
+        closest = max(
+            replaced, key=lambda old: (len(old.tests & tests), len(old.runs)), default=None
+        )
+        own.append(_Lineage(tests, [*(closest.runs if closest else ()), run]))
+    return [Standing(tests, _trend(history)) for own in lineages.values() for tests, history in own]
+
+
+class _Lineage(NamedTuple):
+    tests: frozenset[str]
+    """Those of the last run."""
+    runs: list[Run]
+
+
+def _tests(run: Run) -> frozenset[str]:
+    return frozenset(trial.test for trial in run.trials)
+
+
+def _replaces(run: Run, tests: frozenset[str], old: _Lineage) -> bool:
+    """Whether `run` has what the tests of `old` have since become.
+
+    Running only a part of them, as `--failed` does, replaces nothing.
+    """
+    suite = old.runs[-1].suite
+    if tests <= old.tests:
+        return tests == old.tests or (run.whole_suite and run.suite == suite)
+    return suite in (None, run.suite) and not tests.isdisjoint(old.tests)
 
 
 def group_by_tests(standings: Iterable[Standing]) -> list[Group]:
@@ -137,7 +174,7 @@ def group_by_tests(standings: Iterable[Standing]) -> list[Group]:
     for standing in sorted(standings, key=lambda s: (s.run.scripted, s.run.model, s.run.prompt)):
         members.setdefault(standing.tests, []).append(standing)
     suites = {
-        tests: {p.run.suite for standing in own for p in standing.trend if p.run.suite}
+        tests: {run.suite for standing in own for run in standing.on_same_tests if run.suite}
         for tests, own in members.items()
     }
 
@@ -154,25 +191,64 @@ def group_by_tests(standings: Iterable[Standing]) -> list[Group]:
     return [group(tests) for tests in sorted(members, key=len, reverse=True)]
 
 
-def rank_variants(group: Group, measures: Mapping[int, Measures]) -> Iterator[Ranking]:
-    """A ranking wherever two variants of a profile met one model."""
+def rank_variants(
+    group: Group, measures: Mapping[int, Measures], pinned_now: Mapping[int, bool | None]
+) -> Iterator[Ranking]:
+    """A ranking wherever two variants of a profile met one model, and one has a verdict."""
     contests: dict[object, list[Run]] = {}
     for run in (standing.run for standing in group.standings):
         contests.setdefault(Subject.of(run)._replace(prompt=run.profile), []).append(run)
+
+    def score(run: Run) -> tuple[bool, float]:
+        return measures[run.id].errors < run.planned, measures[run.id].rate
+
     for runs in contests.values():
-        if len(runs) < 2:
+        runs.sort(key=score, reverse=True)
+        if len(runs) < 2 or runs[0].errors == runs[0].planned:
             continue
-        runs.sort(key=lambda run: -measures[run.id].rate)
-        best = tuple(run for run in runs if measures[run.id].rate == measures[runs[0].id].rate)
-        leader, *rest = (measures[run.id].interval or (0, 1) for run in runs)
-        clear = all(leader[0] > high for _, high in rest)
-        yield Ranking(best=best, others=tuple(runs[len(best) :]), clear=clear)
+        best = tuple(run for run in runs if score(run) == score(runs[0]))
+        doubt = _doubt(runs, len(best), group.tests, pinned_now)
+        yield Ranking(best=best, others=tuple(runs[len(best) :]), doubt=doubt)
 
 
-def _change_between(before: Run, after: Run) -> PinChange | None:
+def _doubt(
+    ranked: Sequence[Run], leaders: int, tests: int, pinned_now: Mapping[int, bool | None]
+) -> LeadDoubt | None:
+    leader, *rivals = ranked
+    low, _ = pass_rate_interval(leader.pass_rate, tests)
+
+    def is_behind(rate: float) -> bool:
+        return pass_rate_interval(rate, tests)[1] < low
+
+    if any(pinned_now[run.id] is False for run in ranked):
+        return "not-pinned"
+    if any(run.errors == run.planned for run in rivals):
+        return "errors"
+    if leaders > 1:
+        return "tie"
+    if not all(is_behind(run.pass_rate) for run in rivals):
+        return "noise"
+    # A trial that erred might have passed.
+    return None if all(is_behind(1 - run.failed / run.planned) for run in rivals) else "errors"
+
+
+def ran_on(run: Run, identity: Identity) -> bool:
+    """Whether the run tested the prompt that has this identity."""
+    if run.fingerprint:
+        return run.fingerprint == identity.fingerprint
+    hashes = identity.sha256, identity.settings_sha256, identity.tools_sha256
+    return (run.prompt_sha256, run.settings_sha256, run.tools_sha256) == hashes
+
+
+def change_between(before: Run, after: Run) -> PinChange | None:
+    """The first that differs of the text, the tools, and the settings or variables."""
     if before.prompt_sha256 != after.prompt_sha256:
         return "prompt"
-    return "settings" if before.settings_sha256 != after.settings_sha256 else None
+    if before.tools_sha256 != after.tools_sha256:
+        return "tools"
+    fingerprints = {before.fingerprint, after.fingerprint} - {None}
+    differ = before.settings_sha256 != after.settings_sha256 or len(fingerprints) > 1
+    return "settings" if differ else None
 
 
 def _trend(history: Sequence[Run]) -> tuple[Point, ...]:
@@ -186,106 +262,15 @@ def _trend(history: Sequence[Run]) -> tuple[Point, ...]:
             points.pop()
         else:
             seen |= last
-        change = _change_between(points[-1].run, run) if points else None
-        points.append(Point(run, change, fresh=not conversations <= seen))
+        before = points[-1].run if points else run
+        tests, earlier = _tests(run), _tests(before)
+        point = Point(
+            run,
+            change_between(before, run),
+            fresh=not conversations <= seen,
+            added=len(tests - earlier),
+            removed=len(earlier - tests),
+        )
+        points.append(point)
         last = conversations
     return tuple(points)
-
-
-def _replaces(new: Standing, old: Standing) -> bool:
-    """Whether `new` ran what the tests of `old` have since become.
-
-    Running only a part of them, as `--failed` does, replaces nothing.
-    """
-    return (
-        new.run.id > old.run.id
-        and old.run.suite in (None, new.run.suite)
-        and not (new.tests < old.tests or new.tests.isdisjoint(old.tests))
-    )
-
-
-@attrs.frozen(kw_only=True)
-class Regression:
-    """A test that never failed in the run before, and has now failed in a new conversation."""
-
-    test: str
-    run: int
-    passed: int
-    trials: int
-    previous_run: int
-    previous_passed: int
-    previous_trials: int
-    change: PinChange | None
-
-
-@attrs.frozen(kw_only=True)
-class FlakyTest:
-    """A test that both passed and failed on a subject's latest bytes and settings."""
-
-    test: str
-    run: int
-    """The latest run in which it failed."""
-    passed: int
-    failed: int
-    within_run: bool
-    """Whether one run had both outcomes, which an edit to the test cannot explain."""
-
-
-def find_regressions(standing: Standing) -> Iterator[Regression]:
-    """Errors are no verdict, so an outage neither makes a regression nor hides one."""
-    last_judged: dict[str, tuple[Run, list[Trial]]] = {}
-    for point in standing.trend[:-1]:
-        for test, trials in point.run.by_test().items():
-            if any(trial.outcome != "error" for trial in trials):
-                last_judged[test] = (point.run, trials)
-    latest = standing.run.by_test()
-    for test, (previous, earlier) in sorted(last_judged.items()):
-        if not _failures(earlier) and _failures(latest[test]) - {trial.id for trial in earlier}:
-            yield Regression(
-                test=test,
-                run=standing.run.id,
-                passed=_passes(latest[test]),
-                trials=len(latest[test]),
-                previous_run=previous.id,
-                previous_passed=_passes(earlier),
-                previous_trials=len(earlier),
-                change=_change_between(previous, standing.run),
-            )
-
-
-def find_flaky(runs: Iterable[Run]) -> list[FlakyTest]:
-    """From runs that are given oldest first. The most evenly split come first."""
-    histories: dict[Subject, list[Run]] = {}
-    for run in filter(speaks_for_prompt, runs):
-        histories.setdefault(Subject.of(run), []).append(run)
-    found: list[FlakyTest] = []
-    for history in histories.values():
-        found += _flaky_in([run for run in history if not _change_between(run, history[-1])])
-    return sorted(found, key=lambda f: (-min(f.passed, f.failed) / (f.passed + f.failed), f.test))
-
-
-def _flaky_in(runs: Sequence[Run]) -> Iterator[FlakyTest]:
-    # A conversation counts once, as it was last scored.
-    verdicts: dict[str, dict[str, tuple[str, int]]] = {}
-    for run in runs:
-        for trial in run.trials:
-            verdicts.setdefault(trial.test, {})[trial.id] = (trial.outcome, run.id)
-    for test, scored in verdicts.items():
-        passed_in = [run for outcome, run in scored.values() if outcome == "passed"]
-        failed_in = [run for outcome, run in scored.values() if outcome == "failed"]
-        if passed_in and failed_in:
-            yield FlakyTest(
-                test=test,
-                run=max(failed_in),
-                passed=len(passed_in),
-                failed=len(failed_in),
-                within_run=not set(passed_in).isdisjoint(failed_in),
-            )
-
-
-def _passes(trials: Iterable[Trial]) -> int:
-    return sum(trial.outcome == "passed" for trial in trials)
-
-
-def _failures(trials: Iterable[Trial]) -> set[str]:
-    return {trial.id for trial in trials if trial.outcome == "failed"}

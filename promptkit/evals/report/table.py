@@ -1,7 +1,7 @@
 """The current results as Markdown, for a README."""
 
 from promptkit.errors import Problem, PromptkitError, plural, suggest
-from promptkit.evals.report.standings import Group, Measures
+from promptkit.evals.report.standings import Group
 from promptkit.evals.report.summary import Report
 from promptkit.evals.results.runs import Run
 from promptkit.files.markdown import code_span, table
@@ -25,7 +25,7 @@ def results_table(report: Report, *, suite: str | None = None) -> str:
 
     sections = []
     for group in groups:
-        rows = (_row(each.run, report.measures[each.run.id]) for each in group.standings)
+        rows = (_row(each.run, report) for each in group.standings)
         sections += [_caption(group), table(_HEADINGS, rows)]
     notes = ["Intervals count tests, not trials, and an error is not a pass."]
     if any(standing.run.scripted for group in groups for standing in group.standings):
@@ -43,7 +43,9 @@ def _caption(group: Group) -> str:
     return f"Results on {suites} ({tests}):" if suites else f"Results on {tests}, from {first}:"
 
 
-def _row(run: Run, measures: Measures) -> tuple[str, ...]:
+def _row(run: Run, report: Report) -> tuple[str, ...]:
+    measures, pinned = report.measures[run.id], report.pinned_now[run.id]
+    mark = " (unpinned)" if not run.pinned else " (no longer pinned)" * (pinned is False)
     harness = "" if run.harness == "builtin" else f" in {code_span(run.harness)}"
     return (
         code_span(run.prompt),
@@ -53,7 +55,7 @@ def _row(run: Run, measures: Measures) -> tuple[str, ...]:
         f"{measures.passed:,} of {run.planned:,}",
         f"{measures.errors:,}",
         "-" if measures.median_ms is None else f"{measures.median_ms / 1000:,.1f} s",
-        code_span(run.prompt_sha256[:12]) + ("" if run.pinned else " (unpinned)"),
+        code_span(run.prompt_sha256[:12]) + ("" if pinned else mark),
         run.started_at[:10],
     )
 

@@ -11,11 +11,13 @@ _OUTCOMES = {"P": "passed", "F": "failed", "E": "error"}
 _ids = (f"{number:010x}" for number in itertools.count(1))
 
 
-def add_run(folder, tests, prompt="builder", *, reuse=(), reply="Hello.", findings=(), **fields):
+def add_run(
+    folder, tests, prompt="builder", *, reuse=(), reply="Hello.", findings=(), ending=(), **fields
+):
     """Store a run, and return its trials' ids.
 
     `tests` maps each test to a letter per repeat: Passed, Failed or Error. The first trials take
-    their conversations from the ids in `reuse`.
+    their conversations from the ids in `reuse`. `ending` has more fields for each transcript.
     """
     profile, _, variant = prompt.partition("@")
     slots = [(test, n, letter) for test, own in tests.items() for n, letter in enumerate(own, 1)]
@@ -46,7 +48,7 @@ def add_run(folder, tests, prompt="builder", *, reuse=(), reply="Hello.", findin
             reused = place < len(reuse)
             if not reused:
                 origin = Origin(trial_id, "", "", test, run.model, run.harness, run.scripted, {})
-                store.add_transcript(origin, Transcript(events=events))
+                store.add_transcript(origin, Transcript(events=events, **dict(ending)))
             failure = Finding("said the wrong thing", 1, type="wrong-answer", decisive=True)
             trial = Trial(
                 id=trial_id,
@@ -68,6 +70,7 @@ def add_run(folder, tests, prompt="builder", *, reuse=(), reply="Hello.", findin
                 cached_tokens=None,
                 approvals=0,
                 context=(),
+                not_applied=dict(ending).get("not_applied", {}),
             )
             store.add_trial(run.id, trial)
     return ids

@@ -3,9 +3,11 @@
 PYTHONPATH=tests python tests/evals/report/screenshot.py
 """
 
+import os
 import tempfile
 
 from evals.report.chromium import open_chromium
+from evals.report.shop import commit
 from support import CHECKOUT, Folder
 
 SCRIPT = "evals/script.yaml"
@@ -19,6 +21,7 @@ SLIPS = {
 def run_example(project):
     """Each run's script has some slips written into it, so that there is something to show."""
     project.ok("init")
+    commit(project, "Add the prompts")
     script = project.read(SCRIPT)
 
     def run(*slips, variant="default"):
@@ -28,20 +31,19 @@ def run_example(project):
         options = ("--model", f"script/{SCRIPT}", "--suite", "core-tests", "--variant", variant)
         assert project.cli("eval", "run", *options).code in (0, 1)
 
-    def edit(text):
-        project.append("fragments/core.md", text)
-        project.ok("pin", "update")
+    def edit(text, subject):
+        commit(project.append("fragments/core.md", text), subject)
 
     run("guesses", "hides", "skips")
     run("guesses", "hides")
     run("guesses", "hides", "skips", variant="llama")
     run("hides", variant="gpt")
-    edit("Say when a table is missing.\n")
+    edit("Say when a table is missing.\n", "Own up")
     run("hides")
     run()
     run("hides", "skips", variant="llama")
     run("hides", variant="gpt")
-    edit("Be brief.\n")
+    edit("Be brief.\n", "Be brief")
     run()
     run(variant="gpt")
     run("hides", "skips", variant="llama")
@@ -49,6 +51,8 @@ def run_example(project):
 
 
 if __name__ == "__main__":
+    for role in ("AUTHOR", "COMMITTER"):
+        os.environ |= {f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.invalid"}
     with tempfile.TemporaryDirectory() as temporary, open_chromium() as browser:
         project = Folder(f"{temporary}/example")
         run_example(project)

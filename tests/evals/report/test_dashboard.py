@@ -5,43 +5,17 @@ import pytest
 from promptkit.evals import Finding
 from promptkit.evals.report import write_report
 
-from evals.report.chromium import EXECUTABLE, open_chromium
+from evals.report.chromium import EXECUTABLE
 from evals.report.histories import add_analysis, add_run, once_each
 from servers import call, in_turn
 
 pytestmark = pytest.mark.skipif(EXECUTABLE is None, reason="needs chromium")
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
 
-VIEWS = ("", "analyses", "runs", "trials")
+VIEWS = ("", "analyses", "tests", "runs", "trials")
 MARKUP = (
     "</script><script>window.ran = 1</script><!--<script><img src=x onerror='ran=1'> $data &lt;"
 )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with open_chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a project's page. Any error on it, or any request but its own, fails the test."""
-    page = browser.new_page()
-    complaints, requests = [], []
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("request", lambda request: requests.append(request.url))
-
-    def open_page(folder, address=""):
-        page.goto("about:blank")
-        page.goto(f"{write_report(folder.path).as_uri()}#{address}")
-        return page
-
-    yield open_page
-    page.close()
-    assert complaints == []
-    assert [url for url in requests if not url.endswith("/evals/results/index.html")] == []
 
 
 @pytest.fixture
@@ -101,9 +75,9 @@ def test_the_overview_shows_the_figures_and_leads_to_the_trials(history, visit):
     expect(rows(page, "rankings").locator("td").nth(1)).to_contain_text("llama")
     expect(page.locator("#trends .dot")).to_have_count(2)
     expect(page.locator("#trends .hash")).to_have_text("bbbbbbb")
-    expect(rows(page, "regressions")).to_contain_text(["1/1 → 0/1prompt changed"])
-    rows(page, "regressions").get_by_role("link").click()
-    expect(rows(page, "trials").locator(".badge")).to_have_text(["failed", "passed"])
+    expect(rows(page, "failing").first).to_contain_text("regressionsince run 2 · text changed")
+    rows(page, "flaky").get_by_role("link").click()
+    expect(rows(page, "trials").locator("td > .badge")).to_have_text(["failed", "passed"])
     page.go_back()
     expect(rows(page, "results")).to_have_count(3)
 
@@ -115,7 +89,7 @@ def test_each_table_has_its_axis(folder, visit):
 
 
 def test_the_forest_plot_is_to_scale(history, visit):
-    plots = visit(history, "view=analyses").locator(".forest")
+    plots = visit(history, "view=analyses").locator(".analysis")
     expect(plots.locator(".axis")).to_have_text(["\u2212500+50", "\u2212250+25"])
     marks = [(".span", "x1"), (".dot", "cx"), (".span", "x2"), (".margin", "x")]
     places = [plots.first.locator(mark).get_attribute(name) for mark, name in marks]
@@ -126,7 +100,7 @@ def test_a_real_ablation_is_plotted_and_its_arms_are_named(example, visit):
     options = ("--model", "script/evals/script.yaml", "--suite", "smoke-test")
     example.cli("eval", "ablate", "data-qa", *options)
     page = visit(example, "view=analyses")
-    expect(rows(page, "analyses").filter(has_text="without packs/cost")).to_have_count(1)
+    expect(page.locator(".forest tr").filter(has_text="without packs/cost")).to_have_count(1)
     page = visit(example, "view=runs")
     expect(rows(page, "runs").last).to_contain_text("data-qa baseline ablate")
     expect(rows(page, "runs").last).not_to_contain_text("unpinned")
@@ -205,6 +179,7 @@ def test_the_keyboard_is_enough(history, visit):
     expect(page.locator(".trial-header")).to_contain_text("run 4 · repeat 2")
     page.keyboard.press("Escape")
     expect(page.locator("dialog")).to_be_hidden()
+    page.wait_for_url(lambda url: "trial=" not in url)
     link = rows(page, "trials").get_by_role("link").last
     link.press("Enter")
     expect(page.locator("dialog")).to_be_visible()
@@ -238,7 +213,7 @@ def test_ten_thousand_trials_make_a_small_document(folder, visit):
     for letters in ("PP", "PF"):
         add_run(folder, once_each([letters] * 2500))
     page = visit(folder)
-    expect(page.locator("#regressions")).to_contain_text("of 2,500")
+    expect(page.locator("#failing")).to_contain_text("2,500 regressions")
     assert elements(page) < 1500
     page.get_by_role("link", name="Trials").click()
     expect(page.locator("#trials h2")).to_have_text("10,000 trials")

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from promptkit.compose.layout import LOCKFILE
 from promptkit.evals.report.standings import pass_rate_interval
 
 from evals.report.histories import add_run, once_each
@@ -94,9 +95,13 @@ def test_only_runs_of_the_same_tests_are_ranked(project):
 
 @pytest.mark.parametrize(
     ("rival", "best", "clear"),
-    [("F" * 20, [1], True), ("F" + "P" * 19, [1], False), ("P" * 20, [1, 2], False)],
+    [
+        *[("F" * 20, [1], True), ("F" + "P" * 19, [1], False), ("P" * 20, [1, 2], False)],
+        *[("F" + "E" * 19, [1], False), ("F" * 19 + "E", [1], True), ("E" * 20, [1], False)],
+    ],
 )
 def test_a_lead_is_clear_only_beyond_the_intervals(project, rival, best, clear):
+    (project / LOCKFILE).unlink()
     add_run(project, once_each("P" * 20))
     add_run(project, once_each(rival), "builder@llama")
     (ranking,) = report(project)["rankings"]
@@ -111,11 +116,26 @@ def test_a_part_of_the_tests_stands_apart_until_the_next_full_run(project):
     assert trends(project) == [[1, 3]]
 
 
-def test_a_grown_suite_starts_a_new_trend_and_leaves_other_suites(project):
+def test_a_grown_suite_keeps_its_trend_and_leaves_other_suites(project):
     add_run(project, once_each("P"), suite="smoke")
     add_run(project, once_each("PP"), suite="core")
     add_run(project, once_each("PFP"), suite="core")
-    assert (trends(project), report(project)["regressions"]) == ([[3], [1]], [])
+    add_run(project, once_each("PFPF"), suite="core")
+    found = report(project)
+    assert trends(project) == [[2, 3, 4], [1]]
+    assert [(f["test"], f["since_run"]) for f in found["failing"]] == [("test-1", 3), ("test-3", 4)]
+    assert [(r["test"], r["previous_run"]) for r in found["regressions"]] == [("test-1", 2)]
+
+
+def test_a_removed_test_keeps_the_trend_and_a_partial_run_stands_apart(example):
+    run = ("eval", "run", "--model", "script/evals/script.yaml")
+    test = "prompt: Hi\nbehavior: {mustContain: [never said]}\n"
+    example.write({"evals/tests/extra.yaml": test}).cli(*run)
+    example.cli(*run, "--pattern", "answers*")
+    assert trends(example) == [[1], [2]]
+    (example / "evals/tests/extra.yaml").unlink()
+    example.ok(*run)
+    assert (trends(example), report(example)["failing"]) == ([[1, 3]], [])
 
 
 def test_the_trend_marks_changes_and_reuse(project):

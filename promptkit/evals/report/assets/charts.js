@@ -26,14 +26,14 @@ function axis(...labels) {
 function rateMark(run) {
   const grid = [0, 0.25, 0.5, 0.75, 1].map((x) => upright("grid", x, 0, "100%"));
   const tone = run.scripted ? "scripted" : "accent";
-  return run.interval && intervalMark(run.rate, run.interval, tone, grid);
+  return run.interval && hasVerdict(run) && intervalMark(run.rate, run.interval, tone, grid);
 }
 
 /** One row of a forest plot that reaches from `-reach` to `reach`. */
-function differenceMark({ difference, low, high, verdict }, margin, reach) {
+function differenceMark({ difference, low, high }, margin, reach, tone) {
   const place = (value) => 0.5 + value / reach / 2;
   const band = { x: along(place(-margin)), width: along(margin / reach / 2), height: "100%" };
-  return intervalMark(place(difference), [place(low), place(high)], toneOf(verdict),
+  return intervalMark(place(difference), [place(low), place(high)], tone,
     svg("rect.margin", band),
     [0, 1].map((x) => upright("grid", x, 0, "100%")),
     upright("zero", 0.5, 0, "100%"),
@@ -44,8 +44,11 @@ function differenceMark({ difference, low, high, verdict }, margin, reach) {
 function trendChart(trend) {
   const shown = trend.map((point, index) => {
     const run = runsById.get(point.run);
-    return { ...point, run, x: (index + 0.5) / trend.length, y: trendHeight(run.rate) };
+    const x = (index + 0.5) / trend.length;
+    return { ...point, run, before: trend[index - 1]?.run, x, y: trendHeight(run.rate) };
   });
+  // An outage is no fall in the pass rate.
+  const judged = shown.filter(({ run }) => hasVerdict(run));
   const [first, last] = [shown[0].run, shown.at(-1).run];
   const tone = last.scripted ? "scripted" : "accent";
   const level = (rate) => [
@@ -53,15 +56,15 @@ function trendChart(trend) {
     svg("text", { x: -8, y: trendHeight(rate) + 4, "text-anchor": "end" }, percent(rate)),
   ];
   const step = (to, index) => svg("line.path", {
-    x1: along(shown[index].x), y1: shown[index].y, x2: along(to.x), y2: to.y,
+    x1: along(judged[index].x), y1: judged[index].y, x2: along(to.x), y2: to.y,
   });
   return svg(`svg.trend.${tone}`, { role: "group", "aria-label": `Trend of ${last.prompt}` },
     [0, 0.5, 1].map(level),
     changeMarks(shown),
-    shown.slice(1).map(step),
+    judged.slice(1).map(step),
     shown.map(trendPoint),
-    svg("text", { x: 0, y: 144 }, runAndDay(first)),
-    svg("text", { x: "100%", y: 144, "text-anchor": "end" }, runAndDay(last)),
+    svg("text", { x: 0, y: 150 }, runAndDay(first)),
+    svg("text", { x: "100%", y: 150, "text-anchor": "end" }, runAndDay(last)),
   );
 }
 
@@ -76,29 +79,43 @@ function trendHeight(rate) {
 function changeMarks(shown) {
   // Labelled from the right, leaving out any label that would run into a newer one.
   let labelledAt = Infinity;
-  return shown.filter((point) => point.change).reverse().map(({ run, change, x }) => {
+  const changed = shown.filter(({ change, before }) => change && before);
+  return changed.reverse().map(({ run, before, change, x }) => {
     const at = x - 0.5 / shown.length;
     const fits = labelledAt - at > 0.24;
     if (fits) labelledAt = at;
-    const label = change === "prompt" ? shortHash(run) + (run.pinned ? "" : "*") : "settings";
-    return [
+    const label = change === "prompt" ? shortHash(run) + (run.pinned ? "" : "*") : change;
+    const link = svg("a.pin",
+      svg("title", `What changed before run ${run.id}`),
+      upright("target", at, 0, trendHeight(0)),
       upright("change", at, 16, trendHeight(0)),
       fits && svg("text.hash", { x: along(at), y: 10, "text-anchor": "middle" }, label),
-    ];
+    );
+    return opening(link, { change: changeKey(before, run.id) });
   });
 }
 
-function trendPoint({ run, change, fresh, x, y }) {
+function trendPoint({ run, change, fresh, added, removed, x, y }) {
   const description = [
-    `Run ${run.id}, ${clock(run.started_at)}: ${percent(run.rate)} (${range(run.interval)})`,
+    `Run ${run.id}, ${clock(run.started_at)}: ${rateText(run)}`,
+    hasVerdict(run) && range(run.interval),
     run.errors && plural(run.errors, "error"),
     `${shortHash(run)}${run.pinned ? "" : " unpinned"}`,
-    change && `${change} changed`,
+    CHANGED[change],
+    added && `${plural(added, "test")} added`,
+    removed && `${plural(removed, "test")} removed`,
     !fresh && "no new conversations",
   ];
+  const note = (classes, height, text) => (
+    svg(`text.${classes}`, { x: along(x), y: height, "text-anchor": "middle" }, text)
+  );
+  const moved = [added && `+${count(added)}`, removed && `−${count(removed)}`].filter(Boolean);
   return svg("a", { href: addressOf("trials", { run: run.id }) },
     svg("title", description.filter(Boolean).join(", ")),
-    upright("span", x, ...run.interval.map(trendHeight)),
-    svg(`circle.dot${fresh ? "" : ".hollow"}`, { cx: along(x), cy: y, r: 4 }),
+    hasVerdict(run) ? [
+      upright("span", x, ...run.interval.map(trendHeight)),
+      svg(`circle.dot${fresh ? "" : ".hollow"}`, { cx: along(x), cy: y, r: 4 }),
+    ] : note("outage", y - 4, "!"),
+    moved.length && note("moved", trendHeight(0) + 12, moved.join("")),
   );
 }

@@ -3,21 +3,29 @@
 const report = JSON.parse(document.getElementById("data").textContent);
 const runsById = new Map(report.runs.map((run) => [run.id, run]));
 const transcripts = new Map(Object.entries(report.transcripts));
+const changes = new Map(Object.entries(report.changes));
 
-/** By run id. An analysis lists the run of its baseline, then one for each row. */
-const armLabels = new Map(report.analyses
-  .filter(({ runs, rows }) => runs.length === rows.length + 1)
-  .flatMap(({ kind, baseline, runs, rows }) => {
-    const labels = [kind === "ablate" ? "baseline" : baseline, ...rows.map(({ label }) => label)];
-    return runs.map((id, index) => [id, labels[index]]);
-  }));
+for (const run of report.runs) {
+  run.subject = JSON.stringify([run.prompt, run.model, run.scripted, run.harness]);
+}
+// Its place in the store, which stays the same when the page is written again.
+for (const [index, analysis] of report.analyses.entries()) {
+  analysis.number = report.left_out.analyses + index + 1;
+}
+
+/** By run id. */
+const armLabels = new Map(report.analyses.flatMap(({ kind, baseline, rows }) => (
+  rows.filter(({ runs }) => runs.length === 2).flatMap(({ runs: [before, after], label }) => (
+    [[before, kind === "ablate" ? "baseline" : baseline], [after, label]]
+  ))
+)));
 
 /** Newest run first; within a run, what did not pass comes first. */
 const trials = unpackTrials(report.trials);
 
 function unpackTrials({ rows, tests, findings }) {
-  const shared = findings.map(([weight, type, rule, message, event]) => (
-    { weight, type, rule, message, event }
+  const shared = findings.map(([weight, type, rule, message, event, unsure]) => (
+    { weight, type, rule, message, event, unsure }
   ));
   const unpacked = rows.map(([run, id, test, repeat, outcome, ms, tokens, reused, found]) => ({
     // Two tests with the same turns can share a conversation, and so an id.
@@ -36,6 +44,13 @@ function unpackTrials({ rows, tests, findings }) {
     || places.get(a.test) - places.get(b.test)
     || a.repeat - b.repeat
   ));
+}
+
+let trialsByKey;
+
+function trialByKey(key) {
+  trialsByKey ??= new Map(trials.map((trial) => [trial.key, trial]));
+  return trialsByKey.get(key);
 }
 
 /** A comparison can span variants and models, so it belongs to those of its runs as well. */

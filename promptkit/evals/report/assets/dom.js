@@ -33,14 +33,32 @@ function button(label, action) {
   return element;
 }
 
+/** Makes a link open the dialog over the view as it is by then, with its pages turned. */
+function opening(link, overlay) {
+  link.setAttribute("href", addressWith(overlay));
+  link.addEventListener("click", (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    openOverlay(overlay);
+  });
+  return link;
+}
+
+function overlayLink(overlay, ...content) {
+  return opening(el("a", content), overlay);
+}
+
 /** Unlike `disabled`, this lets a button keep the focus when it reaches the end of a list. */
 function setAvailable(element, available) {
   element.setAttribute("aria-disabled", !available);
   return element;
 }
 
-/** Draws one page of `items` at a time. Every list uses this, which bounds the document. */
-function paged(items, draw, size = PAGE_SIZE) {
+/**
+ * Draws one page of `items` at a time. Every list uses this, which bounds the document.
+ * The address keeps the page under the list's `name`, unless that is null.
+ */
+function paged(name, items, draw, size = PAGE_SIZE) {
   if (items.length <= size) return el("div", draw(items));
   const body = el("div");
   const position = el("span", { role: "status" });
@@ -51,6 +69,7 @@ function paged(items, draw, size = PAGE_SIZE) {
 
   function turnTo(index) {
     if (index < 0 || index >= items.length) return;
+    if (name && start !== undefined) rememberPage(name, index / size + 1);
     start = index;
     const end = Math.min(start + size, items.length);
     replace(body, draw(items.slice(start, end)));
@@ -59,12 +78,12 @@ function paged(items, draw, size = PAGE_SIZE) {
     setAvailable(next, end < items.length);
   }
 
-  turnTo(0);
+  turnTo(name ? (Math.min(pageOf(name), Math.ceil(items.length / size)) - 1) * size : 0);
   return el("div", pager, body);
 }
 
 /** A column is `[heading, cell, classes]`: `cell` maps an item to content. */
-function table(columns, items, size = PAGE_SIZE) {
+function table(name, columns, items, size = PAGE_SIZE) {
   const heading = ([title, , classes = ""]) => (
     el(`th${classes}`, { scope: "col" }, title instanceof Node ? title.cloneNode(true) : title)
   );
@@ -75,5 +94,5 @@ function table(columns, items, size = PAGE_SIZE) {
     el("thead", el("tr", columns.map(heading))),
     el("tbody", page.map(row)),
   ));
-  return paged(items, draw, size);
+  return paged(name, items, draw, size);
 }

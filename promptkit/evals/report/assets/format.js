@@ -1,4 +1,4 @@
-// Numbers and times as text.
+// Numbers, times and names as text.
 
 const NOTHING = "–";
 const { format: count } = new Intl.NumberFormat("en");
@@ -46,10 +46,40 @@ function shortHash(run) {
   return run.prompt_sha256.slice(0, 7);
 }
 
+function listing(names, most = 8) {
+  const rest = names.length > most ? ` and ${count(names.length - most)} more` : "";
+  return names.slice(0, most).join(", ") + rest;
+}
+
+/** A change in cost. */
+function relative(change) {
+  return `${points(change.relative)}%`;
+}
+
+function hasVerdict(run) {
+  return run.passed + run.failed > 0;
+}
+
+function rateText(run) {
+  return hasVerdict(run) ? percent(run.rate) : "no verdict";
+}
+
+const HIDDEN = /(?![\n\t]|\r\n)[\p{Cc}\p{Cf}\p{Cs}]/u;
+const SHAPED = ["Arab", "Syrc", "Nkoo", "Mong", "Deva", "Beng", "Guru", "Gujr", "Orya", "Taml",
+  "Telu", "Knda", "Mlym", "Sinh", "Mymr", "Khmr"].map((name) => `\\p{scx=${name}}`).join("");
+/** Format characters that are part of the spelling: in emoji, in flags, and in shaped scripts. */
+const SPELLING = [
+  String.raw`(?<=\p{ExtPict}[\uFE0F\p{EMod}]?)\u200D(?=\p{ExtPict})`,
+  String.raw`\p{RGI_Emoji_Tag_Sequence}`,
+  String.raw`(?<=[[${SHAPED}]&&[\p{L}\p{M}\p{N}]])[\u200C\u200D]`,
+].join("|");
+const HIDDEN_OR_SPELLING = new RegExp(`(${SPELLING})|${HIDDEN.source}`, "gv");
+
 /** Spells out the characters that hide, or that reorder the text around them. */
 function visible(text) {
-  return text.replace(/(?![\n\t]|\r\n)[\p{Cc}\p{Cf}\p{Cs}]/gu, (character) => {
+  if (!HIDDEN.test(text)) return text;
+  return text.replace(HIDDEN_OR_SPELLING, (character, spelling) => {
     const code = character.codePointAt(0).toString(16).toUpperCase();
-    return `<U+${code.padStart(4, "0")}>`;
+    return spelling ?? `<U+${code.padStart(4, "0")}>`;
   });
 }

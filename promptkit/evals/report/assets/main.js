@@ -1,21 +1,35 @@
 // Wires the controls to the address, and the address to the views.
 
-const VIEWS = new Map([["analyses", analysesView], ["runs", runsView], ["trials", trialsView]]);
-const controls = document.querySelectorAll("select, input");
+const VIEWS = new Map(Object.entries({
+  analyses: analysesView, tests: testsView, runs: runsView, trials: trialsView,
+}));
+const THEME_KEY = "promptkit-theme";
+const controls = document.querySelectorAll(".filters :is(select, input)");
 const subjects = [...report.runs, ...report.analyses];
-let drawnAddress = null;
 
 function render() {
   const state = currentState();
-  document.documentElement.dataset.theme = state.theme;
-  // Opening or closing a trial leaves the list as it is, with its page and its focus.
-  const address = addressWith({ trial: "" });
-  if (address !== drawnAddress) {
-    drawnAddress = address;
+  // Opening or closing the dialog leaves the view as it is, with its focus.
+  if (viewAddress() !== drawnAddress) {
+    drawnAddress = viewAddress();
     drawControls(state);
     drawView(state);
   }
-  showTrial(state);
+  showOverlay(state);
+}
+
+/** The theme is the reader's and no part of the address, so Back leaves it alone. */
+function keepTheme() {
+  const control = document.querySelector("[name=theme]");
+  const apply = () => { document.documentElement.dataset.theme = control.value; };
+  control.addEventListener("input", apply);
+  try {
+    control.value = localStorage.getItem(THEME_KEY) ?? "";
+    control.addEventListener("input", () => localStorage.setItem(THEME_KEY, control.value));
+  } catch {
+    // Where the browser refuses storage, the choice lasts until a reload.
+  }
+  apply();
 }
 
 function drawControls(state) {
@@ -28,7 +42,8 @@ function drawControls(state) {
     link.href = addressOf(link.dataset.view);
     link.ariaCurrent = link.dataset.view === state.view ? "page" : null;
   }
-  document.getElementById("trial-filters").hidden = state.view !== "trials";
+  document.getElementById("trial-filters").hidden = !["tests", "runs", "trials"].includes(state.view);
+  document.getElementById("outcome").hidden = state.view === "runs";
 
   const shown = subjects.filter((subject) => passesFilters(subject, state));
   const notice = document.getElementById("scripted");
@@ -81,10 +96,10 @@ function drawFooter() {
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (dialog.open) {
-    if (event.key === "j" || event.key === "k") stepTrial(event.key === "j" ? 1 : -1);
+    if (event.key === "j" || event.key === "k") stepTo(event.key === "j" ? 1 : 0);
   } else if (event.key === "/" && !event.target.matches("input")) {
     event.preventDefault();
-    if (currentState().view !== "trials") {
+    if (document.getElementById("trial-filters").hidden) {
       history.pushState(null, "", addressOf("trials"));
       render();
     }
@@ -95,11 +110,15 @@ function onKey(event) {
 document.title = `${report.project}: eval results`;
 replace(document.getElementById("project"), report.project);
 for (const control of controls) {
-  control.addEventListener("input", () => adjust({ [control.name]: control.value }));
+  control.addEventListener("input", () => adjust({ [control.name]: control.value, pages: "" }));
 }
-dialog.addEventListener("close", () => dialog.open || adjust({ trial: "" }));
+dialog.addEventListener("close", () => {
+  // Back closes it too, and has then left the overlay's address already.
+  if (!dialog.open && OVERLAYS.some((name) => currentState()[name])) closeOverlay();
+});
 dialog.addEventListener("mousedown", (event) => event.target === dialog && dialog.close());
 addEventListener("keydown", onKey);
 addEventListener("hashchange", render);
+keepTheme();
 drawFooter();
 render();

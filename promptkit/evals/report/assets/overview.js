@@ -14,12 +14,10 @@ function overviewView(state) {
   }
   return [
     resultsSection(groups),
-    el("div.columns",
-      regressionsSection(report.regressions.filter(wanted)),
-      flakySection(report.flaky.filter(wanted)),
-    ),
+    failingSection(state),
     trendsSection(groups),
     rankingsSection(rankings),
+    flakySection(report.flaky.filter(wanted)),
   ];
 }
 
@@ -31,8 +29,9 @@ function testSetName({ suites, tests, first_test: first, part_of: whole }) {
 function resultsSection(groups) {
   const columns = [
     ["Prompt and model", (run) => [
-      el("div.name", trialsLink({ run: run.id }, run.prompt)),
-      el("div.detail", modelLabel(run)),
+      el("div.name", trialsLink({ run: run.id }, run.prompt), " ", pinMark(run)),
+      el("div.detail", modelLabel(run), el("span.narrow", ` · run ${run.id}`)),
+      notApplied(run),
     ], ".subject"],
     ["Pass rate", rateLabel, ".rate"],
     [axis("0", "50", "100%"), rateMark, ".plot.wide"],
@@ -42,47 +41,30 @@ function resultsSection(groups) {
       run.p90_ms !== null && el("div.detail.wide", `p90 ${duration(run.p90_ms)}`),
     ], ".number"],
     ["Tokens", (run) => (run.median_tokens ? count(run.median_tokens) : NOTHING), ".number.wide"],
-    ["Tested", (run) => [hashLabel(run), el("div.detail", timeLabel(run.started_at))], ".when.wide"],
+    ["Tested", (run) => [
+      hashLabel(run),
+      el("div.detail", `run ${run.id}, `, timeLabel(run.started_at)),
+    ], ".when.wide"],
   ];
   const draw = (group) => [
     el("h3", testSetName(group)),
-    table(columns, group.standings.map(({ run }) => runsById.get(run)), 20),
+    table(`results${groups.indexOf(group)}`, columns, group.standings.map(({ run }) => runsById.get(run)), 20),
   ];
   return section("results", "Results",
     "The latest run of each prompt. The 95% intervals count tests, not trials, and an error is "
     + "not a pass. Times and tokens are medians per trial.",
-    paged(groups, (page) => page.map(draw), 4),
-  );
-}
-
-function troubledTest({ test, run }, narrowing) {
-  const subject = runsById.get(run);
-  return [
-    el("div.name", trialsLink({ test, ...narrowing }, test)),
-    el("div.detail", `${subject.prompt} on `, modelLabel(subject)),
-  ];
-}
-
-function regressionsSection(regressions) {
-  const columns = [
-    ["Test", (each) => troubledTest(each, { run: `${each.run},${each.previous_run}` })],
-    ["Passed", ({ previous_passed, previous_trials, passed, trials, change }) => [
-      `${previous_passed}/${previous_trials} → `,
-      el("strong.bad", `${passed}/${trials}`),
-      el("div.detail", change ? `${change} changed` : "same prompt"),
-    ], ".number"],
-  ];
-  return section("regressions", "Regressions",
-    "Failed in the latest run, but not in the one before.",
-    regressions.length ? table(columns, regressions, 5) : empty("None found."),
+    paged("results", groups, (page) => page.map(draw), 4),
   );
 }
 
 function flakySection(flaky) {
   const columns = [
-    ["Test", (each) => {
-      const { profile, variant, model } = runsById.get(each.run);
-      return troubledTest(each, { profile, variant, model });
+    ["Test", ({ test, run }) => {
+      const subject = runsById.get(run);
+      return [
+        el("div.name", trialsLink({ test, ...filtersFor(subject) }, test)),
+        el("div.detail", `${subject.prompt} on `, modelLabel(subject)),
+      ];
     }],
     ["Passed", ({ passed, failed, within_run }) => [
       el("strong.warn", `${passed}/${passed + failed}`),
@@ -91,7 +73,7 @@ function flakySection(flaky) {
   ];
   return section("flaky", "Flaky tests",
     "Both passed and failed on the same bytes and settings.",
-    flaky.length ? table(columns, flaky, 5) : empty("None found."),
+    flaky.length ? table("flaky", columns, flaky, 5) : empty("None found."),
   );
 }
 
@@ -108,42 +90,62 @@ function trendsSection(groups) {
       ),
     ),
     trendChart(trend.slice(-MOST_POINTS)),
+    latestChanges(trend),
   );
   return section("trends", "Trends",
-    "Runs of the same tests. A dashed line marks a new pin, or with *, an unpinned edit. "
-    + "A hollow dot only reuses earlier conversations.",
+    "A dashed line is a new pin, or with *, an unpinned edit, and opens its diff. "
+    + "+1 is a test added, and ! a run without a verdict. A hollow dot only reuses conversations.",
     trends.length
-      ? paged(trends, (page) => el("div.cards", page.map(card)), 6)
-      : empty("A trend needs two runs of the same tests."),
+      ? paged("trends", trends, (page) => el("div.cards", page.map(card)), 6)
+      : empty("A trend needs two runs of a prompt on one model."),
   );
 }
 
+function latestChanges(trend) {
+  const steps = trend.slice(1).map((point, index) => ({ ...point, before: trend[index].run }));
+  const line = ({ before, run, change }) => {
+    const commit = changes.get(changeKey(before, run))?.commit;
+    return el("li.detail.clipped",
+      `run ${run}: `, changeLink(before, run, change), commit && [" in ", commitLabel(commit)],
+    );
+  };
+  const lines = steps.filter(({ change }) => change).slice(-3).reverse().map(line);
+  return lines.length && el("ul.changes", lines);
+}
+
+const DOUBTS = {
+  "not-pinned": ["out of date", "warn", "Run the marked variants on their pins."],
+  errors: ["not known", "warn", "Trials that erred might have passed."],
+  tie: ["tie", "plain"],
+  noise: ["within noise", "plain"],
+};
+
 function rankingsSection(rankings) {
-  const contests = rankings.map(({ best, others, clear }) => {
-    const runs = [...best, ...others].map((id) => runsById.get(id));
-    return { leader: runs[0], second: runs[1], best: runs.slice(0, best.length), clear };
+  const contests = rankings.map(({ best, others, doubt }) => {
+    const [leaders, rest] = [best, others].map((ids) => ids.map((id) => runsById.get(id)));
+    return { leader: leaders[0], leaders, rest, doubt };
   });
+  const variants = (runs) => runs.map((run) => el("div",
+    el("span.name", run.variant), " ", quiet(rateText(run)), " ", pinMark(run),
+    hasVerdict(run) && run.errors && [" ", badge(plural(run.errors, "error"), "warn")],
+  ));
   const columns = [
     ["Profile and model", ({ leader }) => [
       el("div.name", leader.profile, " ", quiet(`· ${plural(leader.tests, "test")}`)),
       el("div.detail", modelLabel(leader)),
     ], ".subject"],
-    ["Best", ({ best, leader }) => [
-      el("div.name", best.map((run) => run.variant).join(", ")),
-      el("div.detail", rateLabel(leader)),
-    ]],
-    ["Next", ({ best, second }) => (
-      best.length > 1 ? NOTHING : [second.variant, el("div.detail", rateLabel(second))]
-    ), ".wide"],
-    ["Lead", ({ best, clear }) => (
-      clear ? badge("clear", "good") : badge(best.length > 1 ? "tie" : "within noise")
-    )],
+    ["Best", ({ leaders }) => variants(leaders)],
+    ["Others", ({ rest }) => (rest.length ? variants(rest) : NOTHING)],
+    ["Lead", ({ doubt }) => {
+      const [word, tone, reason] = DOUBTS[doubt] ?? ["clear", "good"];
+      return [badge(word, tone), el("div.detail", reason)];
+    }],
   ];
   return section("rankings", "Best variant per model",
     ["A lead is clear when the intervals do not overlap. ",
       el("code", "promptkit eval compare"), " can settle a closer one."],
     contests.length
-      ? table(columns, contests, 10)
+      ? table("rankings", columns, contests, 10)
       : empty("Run two variants of a profile on the same model and tests."),
   );
 }

@@ -1,10 +1,9 @@
 // The pieces that several views share.
 
 const TONES = new Map(Object.entries({
-  passed: "good", better: "good", "no-worse": "good", expected: "good", ok: "good", drop: "good",
-  failed: "bad", worse: "bad",
-  error: "warn", denied: "warn", stopped: "warn", unpinned: "warn",
-  keep: "accent",
+  passed: "good", expected: "good", ok: "good",
+  failed: "bad",
+  error: "warn", denied: "warn",
   scripted: "scripted",
 }));
 
@@ -24,6 +23,17 @@ function section(id, title, explanation, ...content) {
   return el("section", { id }, el("h2", title), el("p.explanation", explanation), content);
 }
 
+/** A whole view's list, with a chip to undo each narrowing that no control shows. */
+function listSection(id, title, state, content) {
+  const chip = (name) => state[name] && el("a.chip", {
+    href: addressWith({ [name]: "", pages: "" }),
+    "aria-label": `Stop showing only ${name} ${state[name]}`,
+  }, `${name} ${state[name]} ×`);
+  return el("section.list", { id },
+    el("div.heading", el("h2", title), chip("run"), chip("test")), content,
+  );
+}
+
 function empty(...content) {
   return el("p.card.empty", content);
 }
@@ -38,12 +48,35 @@ function modelLabel({ model, scripted, harness }) {
 }
 
 function subjectLabel(run) {
-  return [el("div.name", run.prompt), el("div.detail", modelLabel(run))];
+  return [el("div.name", run.prompt, " ", pinMark(run)), el("div.detail", modelLabel(run))];
 }
 
 function hashLabel(run) {
-  const hash = el("code", { title: run.prompt_sha256 }, shortHash(run));
-  return run.prompt_sha256 ? [hash, !run.pinned && [" ", badge("unpinned")]] : NOTHING;
+  return run.prompt_sha256 ? el("code", { title: run.prompt_sha256 }, shortHash(run)) : NOTHING;
+}
+
+/** Marks a run of anything but what the lockfile pins today. */
+function pinMark(run) {
+  if (!run.prompt_sha256 || (run.pinned_now ?? run.pinned)) return null;
+  return badge(run.pinned ? "no longer pinned" : "unpinned", "warn");
+}
+
+function notApplied(run) {
+  const settings = Object.entries(run.not_applied);
+  const title = visible(settings.map(([name, why]) => `${name}: ${why}`).join("\n"));
+  const names = listing(settings.map(([name]) => name), 4);
+  return settings.length && el("div.detail.warn", { title }, `not applied: ${names}`);
+}
+
+function filtersFor(run) {
+  return Object.fromEntries(FILTERS.map((name) => [name, run[name]]));
+}
+
+/** Why the trial did not pass, or else what was noted. */
+function gist({ outcome, findings }) {
+  if (outcome !== "passed") return findings[0]?.message;
+  const notes = findings.filter(({ weight, type }) => weight === "note" && type);
+  return notes.length && `noted: ${[...new Set(notes.map(({ type }) => type))].join(", ")}`;
 }
 
 function timeLabel(iso) {
@@ -55,6 +88,7 @@ function trialsLink(changes, ...content) {
 }
 
 function rateLabel(run) {
+  if (!hasVerdict(run)) return badge("no verdict", "warn");
   return [el("strong", percent(run.rate)), run.interval && [" ", quiet(range(run.interval))]];
 }
 

@@ -1,13 +1,16 @@
 // Every run that the page carries, whatever its purpose.
 
 function runsView(state) {
-  const runs = report.runs.filter((run) => passesFilters(run, state)).reverse();
+  const words = searchWords(state);
+  const runs = report.runs
+    .filter((run) => passesFilters(run, state) && words.every((word) => runHas(run, word)))
+    .reverse();
   const columns = [
     ["Run", (run) => [
       el("div.name", trialsLink({ run: run.id }, `Run ${run.id}`)),
       el("div.detail", timeLabel(run.started_at)),
     ], ".nowrap"],
-    ["Prompt and model", runLabel, ".subject"],
+    ["Prompt and model", (run) => [runLabel(run), notApplied(run)], ".subject"],
     ["Tests", (run) => (
       run.purpose === "import" ? NOTHING : [count(run.tests), el("div.detail", run.suite)]
     ), ".number.wide"],
@@ -15,14 +18,14 @@ function runsView(state) {
       rateLabel(run), run.stopped && el("div.detail.warn", `stopped: ${run.stopped}`),
     ], ".rate"],
     [axis("0", "50", "100%"), rateMark, ".plot.wide"],
-    ["Passed", tallyLabel, ".number.wide"],
+    ["Passed", tallyLabel, ".number"],
     ["Took", (run) => duration(run.duration_ms), ".number.wide"],
     ["sha256", hashLabel, ".nowrap.wide"],
   ];
   return section("runs", "Runs",
     "Imports, arms of comparisons and ablations, and runs that stopped early are listed here, "
     + "but stay out of the results and trends.",
-    runs.length ? table(columns, runs) : empty("No run matches."),
+    runs.length ? table("runs", columns, runs) : empty("No run matches."),
   );
 }
 
@@ -35,7 +38,8 @@ function armName(run) {
 /** An arm carries a profile's name but maybe not its bytes, so the purpose goes with the name. */
 function runLabel(run) {
   return [
-    el("div.name", armName(run), run.purpose !== "run" && [" ", badge(run.purpose)]),
+    el("div.name", armName(run), run.purpose !== "run" && [" ", badge(run.purpose)],
+      " ", pinMark(run)),
     el("div.detail", modelLabel(run)),
   ];
 }

@@ -1,58 +1,7 @@
-// One trial's conversation in a dialog, with each finding at the event that it is about.
+// One trial's conversation, with each finding at the event that it is about.
 
-const dialog = document.querySelector("dialog");
 const EVENTS_PER_PAGE = 200;
 const LINES_UNFOLDED = 8;
-
-function showTrial(state) {
-  const trial = state.trial && trials.find(({ key }) => key === state.trial);
-  if (!trial) {
-    dialog.close();
-    return;
-  }
-  const body = el("div.conversation", { tabindex: 0 }, conversation(trial));
-  replace(dialog, trialHeader(trial, state), body);
-  if (!dialog.open) dialog.showModal();
-  body.focus();
-}
-
-/** Opens the trial that is `step` places down the list, if there is one. */
-function stepTrial(step) {
-  const trial = neighbour(currentState(), step);
-  if (trial) adjust({ trial: trial.key });
-}
-
-function neighbour(state, step) {
-  const matching = matchingTrials(state);
-  return matching[matching.findIndex(({ key }) => key === state.trial) + step];
-}
-
-function trialHeader(trial, state) {
-  const stepper = (label, step) => (
-    setAvailable(button(label, () => stepTrial(step)), Boolean(neighbour(state, step)))
-  );
-  const facts = [
-    `run ${trial.run.id}${trial.run.purpose === "run" ? "" : ` (${trial.run.purpose})`}`,
-    `repeat ${trial.repeat}`,
-    duration(trial.ms),
-    trial.tokens && plural(trial.tokens, "token"),
-    trial.reused && "reused",
-  ];
-  return el("div.trial-header",
-    el("div.heading",
-      el("h2", { id: "trial-title" }, badge(trial.outcome), " ", trial.test || trial.id),
-      el("div.pager",
-        stepper(["Previous ", el("kbd", "k")], -1),
-        stepper(["Next ", el("kbd", "j")], 1),
-        button(["Close ", el("kbd", "esc")], () => dialog.close()),
-      ),
-    ),
-    el("p.detail", armName(trial.run), " ", hashLabel(trial.run), " on ", modelLabel(trial.run)),
-    el("p.detail",
-      facts.filter(Boolean).join(" · "), " · ", el("code", `promptkit eval show ${trial.id}`),
-    ),
-  );
-}
 
 function conversation(trial) {
   if (!transcripts.has(trial.id)) {
@@ -61,7 +10,7 @@ function conversation(trial) {
       empty("This transcript did not fit in the page. The command above prints it."),
     ];
   }
-  const { events, files } = JSON.parse(transcripts.get(trial.id));
+  const { events, files, failure, verify } = JSON.parse(transcripts.get(trial.id));
   const indexes = new Set(events.map(({ index }) => index));
   // What decided the outcome stands at the top as well, where it is seen without scrolling.
   const leading = trial.findings.filter((f) => f.weight === "failed" || !indexes.has(f.event));
@@ -71,15 +20,34 @@ function conversation(trial) {
   );
   return [
     leading.map(findingNote),
-    paged(events, (page) => el("ol", page.map(draw)), EVENTS_PER_PAGE),
-    files.length && [el("h3", "Files"), paged(files, (page) => page.map(changedFile))],
+    unusedSettings(trial.run),
+    paged(null, events, (page) => el("ol", page.map(draw)), EVENTS_PER_PAGE),
+    failure && el("p.ending", el("strong.bad", "The agent did not finish: "), failure),
+    verify && verification(verify),
+    files.length && [el("h3", "Files"), paged(null, files, (page) => page.map(changedFile))],
   ];
 }
 
-function findingNote({ weight, type, rule, message: text }) {
+function findingNote({ weight, type, rule, message: text, unsure }) {
   return el(`div.finding.${toneOf(weight)}`,
-    el("div", el("strong", weight), " ", type, rule && rule !== type && quiet(` (${rule})`)),
+    el("div", el("strong", weight), " ", type, rule && rule !== type && quiet(` (${rule})`),
+      unsure && [" ", badge("unsure", "warn")]),
     el("div.text", text),
+  );
+}
+
+function unusedSettings(run) {
+  return Object.entries(run.not_applied).map(([setting, why]) => (
+    el("div.finding.warn", el("strong", "not applied"), ` ${setting}: ${why}`)
+  ));
+}
+
+function verification({ exit, text, restored }) {
+  const ending = exit === null ? badge("timed out", "warn") : badge(`exit ${exit}`, exit ? "bad" : "good");
+  return el("div.card.call.verify",
+    el("div.heading", el("strong", "The test's verify command"), ending),
+    restored.length && el("div.detail.warn", `Put back first, as the agent had changed them: ${listing(restored)}`),
+    text.trim() && folded("Output", text),
   );
 }
 
