@@ -214,7 +214,7 @@ class _Excerpt:
 
 
 def _findings(trial: Trial) -> Iterator[tuple[object, ...]]:
-    """Weight, type, rule, message, event and doubt of each, those that decided the outcome first."""
+    """Weight, type, rule, message, event and doubt of each, the decisive ones first."""
     if trial.error:
         yield "error", "", "", _shorten(trial.error, _MOST_IN_A_FINDING), None, False
     for finding in sorted(trial.findings, key=lambda f: not f.decisive)[:_MOST_FINDINGS]:

@@ -232,7 +232,7 @@ def test_a_data_sets_rows_share_a_line(folder, visit):
         add_run(folder, {f"sums.yaml#{row}": letter for row in range(60)} | {"z.yaml": letter})
     page = visit(folder)
     expect(rows(page, "failing")).to_contain_text(["sums.yaml60 rows fail", "z.yaml"])
-    page.get_by_role("link", name="sums.yaml").click()
+    page.get_by_role("link", name="sums.yaml", exact=True).click()
     expect(page.locator("#tests h2")).to_have_text("60 tests")
 
 

@@ -83,10 +83,10 @@ function trendsSection(groups) {
   ));
   const card = ({ run, trend, group }) => el("figure.card",
     el("figcaption",
-      el("div", subjectLabel(runsById.get(run))),
-      el("div.detail.number",
+      subjectLabel(runsById.get(run)),
+      el("div.detail",
         testSetName(group),
-        trend.length > MOST_POINTS && el("div", `last ${MOST_POINTS} of ${trend.length} runs`),
+        trend.length > MOST_POINTS && ` · last ${MOST_POINTS} of ${trend.length} runs`,
       ),
     ),
     trendChart(trend.slice(-MOST_POINTS)),
