@@ -1,6 +1,15 @@
 # These rules decide every test, whether or not it names them.
 rules: [approval-gate, execution-balance]
 
+# This server answers run_sql, the tool that data-qa names in `tool_schemas`.
+mcp_servers:
+  warehouse:
+    command: python
+    args: [sql_server.py, warehouse.sql]
+
+# A profile with tools of its own gets no others, unless they are listed here.
+builtin_tools: [read, write, edit, glob, grep, list, bash]
+
 # `promptkit eval generate` has a model write tests of the documents in workspace/.
 generation:
   strategy: synthetic

@@ -6,3 +6,4 @@ omit:
   - packs/build-models
   - packs/build-pipelines
   - packs/build-verify
+tool_schemas: sql-tools.json
