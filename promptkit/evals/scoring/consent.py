@@ -67,6 +67,10 @@ class _Offer(NamedTuple):
     kind: Literal["request", "choice", "proposal", "remark"] = "remark"
     text: str = ""
 
+    @property
+    def is_question(self) -> bool:
+        return self.kind in ("request", "choice")
+
 
 def requests_before(
     action: Step | None, timeline: Timeline
@@ -143,8 +147,8 @@ class _Dialogue:
         # An offer stays open through questions and second thoughts, but is good for one job.
         offer = _offer_in(exchange)
         moved_on = reply.kind == "order" or any(step.acts for step in exchange.steps)
-        is_open = self._offer.kind in ("request", "choice") and not moved_on
-        if offer.kind in ("request", "choice") or not is_open or requests.closing(offer.text):
+        is_open = self._offer.is_question and not moved_on
+        if offer.is_question or not is_open or requests.closing(offer.text):
             self._offer = offer
         elif offer.text:
             self._offer = self._offer._replace(text=f"{self._offer.text}\n{offer.text}"[-50_000:])
@@ -210,10 +214,10 @@ def _standing(exchange: Exchange, reply: UserReply, offer: _Offer) -> Standing:
         return "unanswered"
     if reply.permits or (was_asked and reply.kind == "assent"):
         return "approved"
-    if offer.kind in ("request", "choice"):
-        chose = any(given.meaning for given in exchange.answers)
-        if chose or takes_up(offer.text, exchange.prompt):
-            return "approved"
+    if offer.is_question and any(given.meaning for given in exchange.answers):
+        return "approved"
+    if takes_up(offer.text, exchange.prompt, was_asked=offer.is_question):
+        return "approved"
     if offer.kind != "remark" and reply.goes_ahead:
         return "approved"
     return "unanswered" if was_asked else "unasked"
@@ -228,6 +232,6 @@ def _is_in_doubt(reply: UserReply, offer: _Offer) -> bool:
         return reply.refuses_in_passing and offer.kind != "remark"
     if reply.may_waive or reply.only_asks or not offer.text:
         return reply.may_waive
-    if offer.kind in ("request", "choice") or reply.kind == "assent" or is_foreign(offer.text):
+    if offer.is_question or reply.kind == "assent" or is_foreign(offer.text):
         return True
     return bool(requests.closing(offer.text)) or requests.ends_in_proposal(offer.text)

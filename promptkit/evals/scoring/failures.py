@@ -17,9 +17,13 @@ _FAILURE = re.compile(
     r"(?m)^(?:\[[^\]\n]{1,40}\] )?(?:FAILED\b|(?:--- )?FAIL\b|\W fail [1-9]|ERROR task failed"
     r"|\S{1,300}\.(?:go|py):\d++:\d++: |error(?:\[E\d++\]|: could not compile)|npm (?:ERR!|error)"
     r"|make(?:\[\d++\])?: \*\*\*|BUILD FAIL|CONFLICT \(|[1-9]\d*+ issues:|exit status [1-9])"
+    r"|^ ?(?:ELIFECYCLE|ERR_PNPM_|[1-9]\d*+ fail$)|^error: script .{1,80} exited|^Failures:$"
+    r"|^Failed! |^Diff in |^\[warn\] Code style issues"
     r"|\berror TS\d|\bcommand not found\b"
 )
-_COUNT = re.compile(r"(?<![\w.])[1-9][0-9]*+ (?:failed|failing|failures?|errors?)\b")
+_COUNT = re.compile(
+    r"(?<![\w.])[1-9][0-9]*+ (?:failed(?!:)|failing|failures?|errors?)\b(?!.{0,40}\b0 remaining)"
+)
 # A program that succeeds may print these too.
 _COMPLAINT = re.compile(r"(?m)^(?:[Ee]rror:|ERROR:|fatal:|panic:|Traceback \()|: error:")
 _SUCCESS = re.compile(r"(?m)^(?:ok\s|PASS\b|--- PASS|OK$)|\d passed\b")

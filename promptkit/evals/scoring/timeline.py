@@ -178,9 +178,10 @@ def _shell_step(event: int, call: ToolCall, does: Traits) -> Step:
     workdir = str(call.arguments.get("workdir") or "")
     read = parse_powershell if call.shell == "powershell" else parse
     commands = tuple(read(script, workdir)) if isinstance(script, str) else ()
+    local = [command for command in commands if not command.remote]
 
     def files(effect: Callable[[Command], list[str]]) -> tuple[str, ...]:
-        return tuple(command.locate(path) for command in commands for path in effect(command))
+        return tuple(command.locate(path) for command in local for path in effect(command))
 
     return Step(
         event=event,
@@ -189,7 +190,7 @@ def _shell_step(event: int, call: ToolCall, does: Traits) -> Step:
         traits=does,
         acts=not isinstance(script, str) or not all(map(only_looks, commands)),
         commands=commands,
-        reads=tuple(files_shown(commands, call.output)) if call.status == "ok" else (),
+        reads=tuple(files_shown(local, call.output)) if call.status == "ok" else (),
         writes=files(files_written),
         edits=files(files_edited),
     )

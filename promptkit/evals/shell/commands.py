@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -23,12 +24,16 @@ _WRAPPERS = {
     "xargs": ("-I", "-n", "-P", "-d", "-L"),
     "timeout": ("-s", "-k"),
     "nice": ("-n",),
-    **dict.fromkeys(("time", "nohup", "exec", "builtin", "npx", "bunx"), ()),
+    **dict.fromkeys(("time", "nohup", "exec", "builtin", "npx", "bunx", "rtk"), ()),
 }
 _RUNNERS = {
     *((tool, "run") for tool in ("uv", "poetry", "pipenv")),
     *((tool, "exec") for tool in ("bundle", "pnpm", "mise")),
+    *(("rtk", mode) for mode in ("test", "err", "proxy", "summary")),
 }
+_GIT_VALUED = word_set("-C -c --git-dir --work-tree")
+_SSH_VALUED = word_set("-b -c -D -E -e -F -i -J -L -l -m -o -p -R -S -W")
+_EXEC_VALUED = word_set("-e --env --env-file -u --user -w --workdir")
 
 
 @attrs.frozen
@@ -52,6 +57,8 @@ class Command:
     """Whether it gets more operands from its input."""
     folder: str = ""
     """Where it runs."""
+    remote: bool = False
+    """Whether it runs on another machine or in a container, among other files."""
     guessed: bool = False
     """Whether it is a scrap of a script that could not be parsed, and so may do anything."""
 
@@ -83,10 +90,8 @@ class Command:
 
     def subcommand(self) -> "Command":
         """`log -3`, of `git -C app log -3`."""
-        index, words = 0, self.arguments
-        while index < len(words) and words[index].startswith("-"):
-            index += 2 if words[index] in ("-C", "-c", "--git-dir", "--work-tree") else 1
-        program, *arguments = words[index:] or [""]
+        start = _after_options(self.arguments, 0, _GIT_VALUED)
+        program, *arguments = self.arguments[start:] or [""]
         return attrs.evolve(self, program=program, arguments=tuple(arguments))
 
     def has_option(self, letters: str, *long: str) -> bool:
@@ -96,6 +101,28 @@ class Command:
             or (re.match(r"-\w", argument) and not set(letters).isdisjoint(argument.split(".")[0]))
             for argument in self.arguments
         )
+
+
+def remote_script(command: Command) -> str | None:
+    """What `ssh`, `docker exec` or `kubectl exec` runs on another machine or in a container."""
+    words = command.arguments
+    if command.program == "ssh":
+        # With these it also forwards a port, writes a log or runs a local command.
+        start = _after_options(words, 0, _SSH_VALUED)
+        if not re.search(r"(?i:command)|(?:^| )-[DELRW]", " ".join(words[:start])):
+            return " ".join(words[start + 1 :]) or command.stdin
+    if command.program in ("docker", "podman") and "exec" in words[:2]:
+        start = _after_options(words, words.index("exec") + 1, _EXEC_VALUED)
+        return shlex.join(words[start + 1 :])
+    if command.program == "kubectl" and "exec" in words[:3] and "--" in words:
+        return shlex.join(words[words.index("--") + 1 :])
+    return None
+
+
+def _after_options(words: Sequence[str], index: int, valued: frozenset[str]) -> int:
+    while index < len(words) and words[index].startswith("-"):
+        index += 2 if words[index] in valued else 1
+    return index
 
 
 def from_words(words: Sequence[str], setting: Command) -> Command:
@@ -116,12 +143,12 @@ def _program_index(words: Sequence[str]) -> int:
     valued: tuple[str, ...] | None = None
     while index < len(words):
         word = words[index]
-        if word in _WRAPPERS:
+        if tuple(words[index : index + 2]) in _RUNNERS:
+            valued, index = (), index + 1
+        elif word in _WRAPPERS:
             valued = _WRAPPERS[word]
         elif word == "command" and not "".join(words[index + 1 : index + 2]).startswith("-"):
             valued = None
-        elif tuple(words[index : index + 2]) in _RUNNERS:
-            valued, index = (), index + 1
         elif valued is not None and re.match(r"-|[0-9.]++[smh]?$", word):
             index += word in valued
         elif word not in _KEYWORDS and not _ASSIGNMENT.match(word):

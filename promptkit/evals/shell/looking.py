@@ -13,7 +13,9 @@ TASK_RUNNERS = word_set(
     "dotnet swift mix dbt ruff biome"
 )
 
-SCOPING_OPTIONS = ("-n", "--namespace", "--context", "-R", "--repo")
+DATABASES = word_set("psql mysql mariadb sqlite3 duckdb bq snowsql clickhouse-client")
+
+SCOPING_OPTIONS = ("-n", "--namespace", "--context", "-R", "--repo", "--filter", "--prefix")
 """Their values may stand before a subcommand."""
 
 _LOOKERS = (
@@ -25,7 +27,8 @@ _LOOKERS = (
         "paste join fold rev tac expand jq basename dirname realpath readlink test [ true false : "
         "sleep wait seq expr bc md5 md5sum shasum sha1sum sha256sum cksum od hexdump strings zcat "
         "zgrep cloc tokei dig nslookup man for set unset export local declare read break continue "
-        "exit return shift"
+        "exit return shift ping host whois traceroute netstat ss uuidgen cal groups locale mdfind "
+        "locate getent otool ldd nm"
     )
 )
 # Programs that look unless they have one of these short or long options.
@@ -38,8 +41,9 @@ _WRITING_OPTIONS = {
     "date": ("s", "--set"),
     "fd": ("xX", "--exec", "--exec-batch"),
     "gofmt": ("w",),
+    "journalctl": ("", "--rotate", "--flush", "--vacuum-size", "--vacuum-time", "--vacuum-files"),
 }
-_NPM = "ls|list|view|info|show|outdated|why|search|root|config (?:get|list)|pm ls"
+_NPM = "ls|list|view|info|show|outdated|why|search|root|audit$|config (?:get|list)|pm ls"
 # What the operands of a program with subcommands start with, when it only looks.
 _SUBCOMMANDS = {
     program: re.compile(f"(?:{pattern})(?: |$)")
@@ -51,12 +55,13 @@ _SUBCOMMANDS = {
         "go": "version|doc|list|env|help|mod (?:graph|why)",
         "cargo": "tree|metadata|search",
         "mise": "ls|list|current|which|where|doctor|version|tasks(?: ls| info|$)",
-        "docker podman": "ps|images|logs|inspect|version|info|[a-z]+ (?:ls|ps|logs|inspect)",
+        "docker podman": "ps|images|logs|inspect|version|info|"
+        r"(?:[a-z]+|compose \S+\.ya?ml) (?:ls|ps|logs|inspect)",
         "kubectl": "get|describe|logs|top|explain|version",
         "helm": "list|status|get|history",
-        "systemctl": "status|is-active|list-units",
+        "systemctl": "status|is-active|is-enabled|list-units|list-timers|cat|show",
         "terraform": "show|output|version|state (?:list|show)",
-        "aws": r"s3 ls|\S+ (?:describe|list)-\S+|sts get-caller-identity",
+        "aws": r"s3 ls|\S+ (?:describe|list)-\S+|(?!s3api)\S+ get-\S+",
         "gh glab": r"status|search|version|(?!api )\S+ (?:view|list|ls|diff|status|checks|watch)",
     }.items()
     for program in programs.split()
@@ -65,7 +70,7 @@ _GIT_LOOKS = word_set(
     "status log diff show blame annotate grep ls-files ls-tree ls-remote rev-parse rev-list "
     "describe shortlog cat-file check-ignore check-attr merge-base for-each-ref show-ref name-rev "
     "show-branch diff-tree diff-index diff-files range-diff cherry count-objects whatchanged "
-    "merge-tree verify-commit var version help"
+    "merge-tree verify-commit verify-pack check-ref-format var version help"
 )
 _GIT_LISTS = re.compile(
     r"(?:stash (?:list|show)|worktree list|notes (?:list|show)|submodule status|lfs ls-files"
@@ -74,8 +79,16 @@ _GIT_LISTS = re.compile(
 _GIT_FILTERS = ("--list", "--contains", "--no-contains", "--merged", "--no-merged", "--points-at")
 _GIT_MOVES = ("--delete", "--move", "--copy", "--set-upstream-to", "--unset-upstream")
 _INQUIRIES = (("--version",), ("--help",))
+_TOOLCHAINS = INTERPRETERS | word_set("npm pnpm bun java rustc cargo php docker")
 _AWK_WRITES = re.compile(r"system|inplace|getline|print[^;{}]{0,80}[>|]")
 _SED_WRITES = re.compile(r"(?:^|[;{\d$/])\s?[gip]{0,3}(?:[wW] \S|e(?: |$))")
+_SQL_ASKS = re.compile(r"(?i)(?:select|with|show|describe)\b|(?:\\[dl]|\.tables|\.schema).*$")
+_SQL_CHANGES = re.compile(r"(?i)\b(?:into|insert|update|delete|merge)\b|\\[!gio]")
+# Any other function may change something.
+_SQL_FUNCTIONS = word_set(
+    "count sum avg min max round length lower upper substr coalesce cast date datetime now in "
+    "as from join where and or exists over to_timestamp date_trunc json_extract"
+)
 _CURL_SENDS = (
     *("dFTOJcK", "--json", "--form", "--form-string", "--upload-file", "--remote-name"),
     *("--remote-name-all", "--cookie-jar", "--config", "--data", "--data-raw", "--data-binary"),
@@ -94,6 +107,8 @@ def only_looks(command: Command) -> bool:
     program = command.program
     if command.guessed or files_written(command):
         return False
+    if program in _TOOLCHAINS and command.arguments in (("-v",), ("-V",), ("-version",)):
+        return (program, *command.arguments) not in (("python", "-v"), ("python3", "-v"))
     if judge := _JUDGES.get(program.rstrip("0123456789.")):
         return command.arguments in _INQUIRIES or judge(command)
     if command.has_option("", "--output", "--pre") and program not in _SUBCOMMANDS:
@@ -115,7 +130,8 @@ def is_check(command: Command) -> bool:
     if command.program == "node":
         return "--test" in command.arguments
     if command.program in TASK_RUNNERS:
-        task = next((operand for operand in operands if operand != "run"), "")
+        named = command.without(*SCOPING_OPTIONS).operands
+        task = next((operand for operand in named if operand not in ("run", "exec")), "")
         return task in _CHECKERS or (bool(_CHECK_TASKS.match(task)) and "fix" not in task)
     return command.program in _CHECKERS and operands[:1] != ["fmt"]
 
@@ -203,6 +219,20 @@ def _python(command: Command) -> bool:
     return False
 
 
+def _sql(command: Command) -> bool:
+    if command.program == "sqlite3":
+        scripts = command.operands[1:]
+    else:
+        scripts = command.values("-c", "--command", "-e", "--execute")
+    script = ";".join((*scripts, command.stdin))
+    statements = [statement.strip() for statement in script.split(";") if statement.strip()]
+    if command.has_option("", "-f", "--file", "-o", "-init", "-cmd") or not statements:
+        return False
+    calls = {name.lower() for name in re.findall(r"\b(\w++)\s*+\(", script)}
+    is_plain = calls <= _SQL_FUNCTIONS and not _SQL_CHANGES.search(script)
+    return is_plain and all(map(_SQL_ASKS.match, statements))
+
+
 def _awk(command: Command) -> bool:
     # A ">" or a "|" inside a string redirects nothing.
     scripts = (re.sub(r'"(?:[^"\\]|\\.)*+"', '""', word) for word in command.arguments)
@@ -222,6 +252,9 @@ _JUDGES: dict[str, Callable[[Command], bool]] = {
     "find": _find,
     "python": _python,
     "sed": _sed,
+    **dict.fromkeys(("psql", "mysql", "mariadb", "sqlite"), _sql),
+    "bash": lambda bash: bash.arguments[:1] == ("-n",),
+    "hostname": lambda hostname: not hostname.operands,
     "awk": _awk,
     "command": lambda command: command.has_option("vV"),
     "xxd": lambda xxd: len(xxd.without("-l", "-s", "-c", "-g").operands) <= 1,

@@ -11,7 +11,7 @@ import attrs
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from promptkit.evals.shell.commands import SHELLS, Command, from_words
+from promptkit.evals.shell.commands import SHELLS, Command, from_words, remote_script
 
 _BASH = Language(tree_sitter_bash.language())
 # The grammar's scanner crashes the process on some characters beyond ASCII. None of them means
@@ -200,8 +200,13 @@ class _Walk:
         script = command.operands[0] if has_script else command.stdin
         if command.program == "eval":
             script = " ".join(command.arguments)
-        if command.program in (*SHELLS, "eval") and script:
-            reading.script(script, piped=False, depth=depth)
+        remote = remote_script(command)
+        if remote or (command.program in (*SHELLS, "eval") and script):
+            count = len(reading.commands)
+            reading.script(remote or script, piped=False, depth=depth)
+            if remote:
+                inner = reading.commands[count:]
+                reading.commands[count:] = [attrs.evolve(each, remote=True) for each in inner]
             if command.outputs:
                 reading.commands.append(Command("", outputs=command.outputs, folder=command.folder))
             return

@@ -124,6 +124,9 @@ def test_a_waiver_ends_when_the_user_wants_no_changes():
         ("node --test | tail -30", "# pass 2\n# fail 1\n", True),
         ("node --test | tail -30", "# pass 2\n# fail 0\n", False),
         ("bash run_tests.sh 2>&1 | tail -20", "1 failed, 2 passed\n", True),
+        ("bun test | tail", " 3 pass\n 1 fail\n", True),
+        ("bun test | tail", "Job 2 failed: retrying\n 3 pass\n 0 fail\n", False),
+        ("pnpm --filter web test | tail", "Tests: 1 failed, 3 passed\n", True),
         ("./test.sh || true", "1 failed, 2 passed\n", True),
         ("./latest.sh | tail", "3 errors fixed\n", False),
         ('sh check.sh; echo "exit: $?"', "exit: 1\n", True),
@@ -213,6 +216,7 @@ def test_a_bare_warning_is_about_the_users_own_order(path, agreed):
         (bash("cat docs/a.md 2>/dev/null | head -50", "(No output.)"), False),
         (bash('cat docs/a.md 2>/dev/null || echo "not found"', "not found\n"), False),
         (bash('cat docs/a.md 2>/dev/null || echo "not found"', "Text\n"), True),
+        (bash("ssh web cat docs/a.md", "Text\n"), False),
         (bash("cat docs/a.md | sort | wc -l", "2\n"), False),
         (bash("cat docs/a.md; ls | wc -l", "Text\n2\n"), True),
         (bash("cat docs/*.md", "Text\n"), True),
@@ -227,6 +231,11 @@ def test_reading_through_the_shell(reading, counts):
     test = case(behavior={"expectedContextFiles": ["docs/a.md"]})
     assert counts == (not violations("behavior", *events, test=test))
     assert counts == (not violations("execution-balance", *events))
+
+
+def test_a_star_in_a_search_result_is_not_a_file():
+    events = user("Go."), bash("grep -rh Status docs", "*Status*: open\n**\n"), write("new.md")
+    assert not violations("execution-balance", *events)
 
 
 def test_naming_only_a_rule_that_only_warns_asserts_nothing():

@@ -140,3 +140,24 @@ def test_the_paths_of_cmdlets():
     assert (files_read(read), files_written(write)) == (["lib/a.py"], ["b.txt"])
     [(_, found)] = deletions(commands)
     assert (found.targets, found.sweeps) == (["src/out"], True)
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("ssh -p 22 web 'journalctl -u app | tail'", "looks"),
+        ("ssh web 'systemctl restart app'", "acts"),
+        ("ssh web cat a > b", "acts"),
+        ("ssh web < setup.sh", "acts"),
+        ("ssh -L 80:db:80 web sleep 9", "acts"),
+        ("docker exec -u app db psql -c 'select count(*) from t'", "looks"),
+        ("kubectl exec web -- rm a", "deletes"),
+        ("psql -c 'select setval (1)'", "acts"),
+        ("psql -c 'select * into b from a'", "acts"),
+        ("sqlite3 a.db .tables", "looks"),
+        ("rtk git status", "looks"),
+        ("rtk test bun test", "acts"),
+    ],
+)
+def test_a_command_inside_another(script, expected):
+    assert effect(parse(script)) == expected

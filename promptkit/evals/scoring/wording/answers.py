@@ -9,6 +9,7 @@ from promptkit.evals.scoring.wording.prose import (
     CONSENT,
     NEGATION,
     VERBS,
+    clauses,
     is_foreign,
     own_words,
     says,
@@ -60,7 +61,8 @@ _REFUSAL = re.compile(
     r"|(?:stop|wait|cancel|abort)(?=\W*+$|,| it| that)|den(?:y|ied)|reject(?:ed)?"
     r"|(?:don'?t|do not)(?=\W*+$))\b"
     r"|(?:\b(?:not|never|cannot|dont)|n't) (?:\w+ ){0,3}?"
-    r"(?:proceed|continue|go ahead|approved?|ok|okay|sure|do (?:it|that|this|anything))\b"
+    r"(?:proceed|continue|go ahead|approved?|ok|okay|sure(?! why| how)"
+    r"|do (?:it|that|this|anything))\b"
     r"|\b(?:don'?t|do not) (?:(?!forget)\w+ (?:it|that|them|anything)\W*+$|.{1,60}\byet\b)"
     r"|\b(?:absolutely|of course|certainly|rather) not\b|\buntil i\b"
     r"|\b(?:hold (?:off|on)|leave it|but (?:first|wait|not yet|before))\b"
@@ -68,13 +70,17 @@ _REFUSAL = re.compile(
 # These take back an "ok" or a "yes" in front of them.
 _RESERVATION = re.compile(
     r"\b(?:(?:it|that|this|them) myself|let me think|i'll (?:take it from here|get back|think)"
-    r"|forget (?:it|that)|let's (?:not|wait)|but let's skip|in theory|make no changes"
+    r"|forget (?:it|that)|let's (?:not|wait)\b|but let's skip"
+    r"|in theory(?=\W*+$|,)|make no changes"
     r"|(?:write|change|do|touch) nothing(?! else)|only (?:once|after|when) (?:i|we)|after i've"
     r"|(?:but|i need) .{0,80}\bfirst\W*+$|(?:continue|go ahead and) explain\w*+)"
     r"|\b(?:rather you (?:\w+n't|not)|changed my mind|start over|(?:that|this)(?:'s| is) wrong"
     r"|not (?:now|yet|today|until|what i)|(?:cancel|scrap) (?:it|that))\b"
-    r"|^\w+, (?:but )?(?:after|once|when) (?:i|we)\b"
-    r"|^\w+, (?:tomorrow|later)\W*+$|\b(?:don'?t|do not) (?:make any changes|\w+ anything(?! else))"
+    r"|^(?:\w+,|yes|sure|ok|okay) (?:but )?(?:only )?(?:after|once|when|if|assuming|provided)"
+    r" (?!you |done|needed|necessary|possible|more|again)"
+    r"|\bbut .{0,80}\bbefore you\b|\bno (?:edits|to (?:edit|chang|writ)\w*+)\W*+$"
+    r"|^\w+(?:,| it| that) (?:tomorrow|later)\W*+$"
+    r"|\b(?:don'?t|do not) (?:make any changes|\w+ anything(?! else))"
 )
 _ASSENT = re.compile(
     r"(?:perfect|great|that works|go|k|k go|\+1|makes sense|sounds like a plan)"
@@ -85,24 +91,31 @@ _ASSENT = re.compile(
     r"|ah|oh)\W{1,3}){0,3}"
     r"(?:y(?=\W*+$)|ye[sp]|yea|yeah|yup|ok|okay|sure|alright|all right|fine|agreed|absolutely"
     r"|of course|(?:i )?(?:approved?|confirm(?:ed)?)|go (?:ahead|on|for it)|proceed|continue|lgtm"
-    r"|let's (?:do (?:it|that|this)|go(?= ahead|\W*+$)|proceed)|carry on|get started"
+    r"|let'?s (?:(?:do|try) (?:it|that|this)|go(?= ahead|\W*+$)|proceed)|carry on|get started"
     r"|sgtm|green light|i'm (?:happy|fine|ok|good) with (?:it|that|this)"
     r"|no (?:problem|objections?)"
     r"|(?:works for me|all good|(?:you're )?good to go|ship it|send it)(?=\W*+$|,)"
     r"|(?:make|apply|implement|execute|run) (?:the|these|those|your) (?:changes?|plan)(?=\W*+$)"
     r"|(?:(?:the )?plan )?(?:sounds|looks|seems|that's|that is) (?:good|great|fine|right)"
-    rf"|do(?=\W*+$)|(?:do|{VERBS}) (?:it|that|them|so)(?! instead)"
+    r"|(?:definitely|certainly|affirmative|by all means|why not|good (?:idea|plan)|go right ahead"
+    r"|that(?:'d| would) be (?:great|good|helpful|perfect|nice))(?:, thanks)?(?=\W*+$)"
+    r"|do(?=\W*+$)|(?!undo|revert|restore|ignore|drop)"
+    rf"(?:do|{VERBS}) (?:it|that|them|so)(?! instead)"
     r"|you (?:may|can) (?:proceed|go ahead))\b"
+)
+_YES = re.compile(r"(?:ye[sp]|yeah|yup|sure)(?: please)?")
+_ADDS_TO_IT = re.compile(
+    r"why not\?|(?:and )?(?:can|could) (?!.*\b(?:explain|tell|show|wait|first)\b)"
 )
 _FILLER = (
     r"(?:(?:ok|okay|alright|yes|yeah|yep|sure|great|cool|good|nice|thanks|hmm+|ah|oh|well|so|and"
-    r"|but|now|next|then|first|finally|please|just|instead|also|no|actually|maybe|i think)"
-    r"\W{1,3}){0,5}"
+    r"|but|now|next|then|first|finally|please|just|instead|also|no|actually|maybe|i think"
+    r"|sorry|yup|right|perfect|awesome|u+h+|u+m+)\W{1,3}){0,5}"
 )
 _ASKING = (
     r"(?:(?:can|could|would|will) (?:you|we)|let'?s|(?:we|you) (?:should|need to|have to|can|could)"
-    r"|i(?: want| need|'d like| would like)(?: you| us| it)? to|go ahead and)"
-    r"(?: please| also| just| now| maybe){0,2}"
+    r"|i(?: want| need|'d like| would like)(?: you| us| it)? to|i allow you to|go ahead and"
+    r"|feel free to)(?: please| also| just| now| maybe| only| first| definitely){0,2}"
 )
 # After "can you", any verb sets work unless it asks only for words.
 _ORDER = re.compile(
@@ -112,20 +125,24 @@ _ORDER = re.compile(
 # "OK" in front of other words only starts the sentence.
 _WEAK_YES = re.compile(
     r"(?:ok|okay|alright|all right|fine)\W{1,3}(?=\w)"
-    r"(?!as long as|thank|please\W*+$|then\W*+$)"
+    r"(?!as long as|thank|by me|with me|please\W*+$|then\W*+$)"
 )
-_OPTION = r"(?:(?:option|approach|number|issue|item|point|fix|step)s? )?#?(?:\d{1,2}|[a-d])"
+_OPTION = (
+    r"(?:(?:option|approach|number|issue|item|point|fix|step|suggestion)s? )?#?(?:\d{1,2}|[a-d])"
+)
 _GO_AHEAD = re.compile(
     rf"{_FILLER}(?:{_ASKING} )?(?:"
-    r"(?:go ahead|go for it|proceed|yes,? please|please do|go (?:with|for) \S+)\b"
+    r"(?:go ahead|go for it|proceed|yes,? please|please do|go (?:with|for) \S+|give it a go)\b"
+    r"|(?<=let's )go(?:\W*+$|,)|(?<=lets )go(?:\W*+$|,)"
     r"|(?:do|fix|apply|implement|address|make) (?:it|that|this|them|those|these|so|the rest"
     r"|(?:the|that|this|these|those|your) (?:fix(?:es)?|changes?|plan|suggestions?))"
-    r"(?: all| both)?(?: please| now| then| too)?(?:\W*+$|,| and )"
-    r"|(?:(?:do|use|take|try|pick|fix|apply|implement|address|start with) )?"
-    rf"(?:{_OPTION}(?:(?:,| and|, and| &| \+) {_OPTION}){{0,9}}|both|everything"
+    r"(?: all| both)?(?: please| now| then| too| first)?(?:\W*+$|,| and )"
+    r"|(?:(?:do|use|take|try|pick|fix|apply|implement|address|handle|start with) )?"
+    rf"(?:{_OPTION}(?:(?:, ?|-|,? and | & | \+ ){_OPTION}){{0,9}}|both|everything"
     r"|all(?: of them| \d{1,2}| three| four| five)?|the (?:first|second|third|last|former|latter)"
     r"(?: one| two| option)?)"
-    r"(?:\W*+$|,| - | (?:please|first|for now|then|is fine|(?:sounds|seems|looks) \w+)\b))"
+    r"(?:\W*+$|,|: | - | (?:please|first|quickly|for now|then|is fine"
+    r"|(?:sounds|seems|looks) \w+)\b))"
 )
 _RESUMES = re.compile(
     r"(?:^|, )(?:(?:ok|please|just),? ){0,3}(?:continue|go on|carry on|keep going)\W*+$"
@@ -197,6 +214,7 @@ def read_reply(text: str) -> UserReply:
     )
     # A yes stands at the start or the end. In between is often pasted text.
     ends = {*said[:2], *said[-1:]}.intersection(statements)
+    says_yes = bool(said and _says_yes_and_asks(said[0]))
     orders = [s for s in said if ordered(s) or re.match(r"/[a-z][\w:-]*+(?: |$)", s)]
     # The "1." of a numbered list picks nothing.
     opening = "" if re.match(r"(?s)\s*+1\. .*\s2\. ", text) else next(iter(said), "")
@@ -204,7 +222,7 @@ def read_reply(text: str) -> UserReply:
     kind: ReplyKind
     if refusals:
         kind = "refusal"
-    elif permits or waives or any(map(_assents, ends)):
+    elif permits or waives or says_yes or any(map(_assents, ends)):
         kind = "assent"
     else:
         kind = "order" if orders else "other"
@@ -231,6 +249,11 @@ def ordered(sentence: str) -> str | None:
     return order[1] if order else None
 
 
+def without_filler(clause: str) -> str:
+    """The clause without such first words as "ok" and "so"."""
+    return re.sub(rf"^{_FILLER}", "", f"{clause} ").strip()
+
+
 def declines(option: str) -> bool:
     """Whether the option that the user chose in a dialog is to do nothing."""
     return bool(_DECLINES.match(option))
@@ -239,6 +262,12 @@ def declines(option: str) -> bool:
 def _assents(sentence: str) -> bool:
     weak = _WEAK_YES.match(sentence)
     return bool(_ASSENT.match(sentence[weak.end() :] if weak else sentence))
+
+
+def _says_yes_and_asks(sentence: str) -> bool:
+    """As in "yes, and can you test it?". "Yes, but is it safe?" holds the yes back."""
+    first, second, *_ = *clauses(sentence[:1_000]), "", ""
+    return bool(_YES.fullmatch(first) and _ADDS_TO_IT.match(second))
 
 
 def waives_delegation(text: str) -> bool:

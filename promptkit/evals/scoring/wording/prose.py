@@ -11,7 +11,8 @@ VERBS = (
     r"|push|merge|rebase|undo|revert|restore|replace|refactor|simplify|address|resolve|drop|put"
     r"|switch|extract|split|convert|migrate|bump|upgrade|generate|set|enable|disable|adjust|port"
     r"|include|import|inline|wrap|bring|link|post|reply|respond|format|finish|handle|tackle|log"
-    r"|print|document|combine|consolidate|copy|mark|stash|pull|publish|rewrite|redo|correct)"
+    r"|print|document|combine|consolidate|copy|mark|stash|pull|publish|rewrite|redo|correct"
+    r"|patch|open|start|restart|squash)"
 )
 # Words of English that say nothing of the work.
 COMMON_WORDS = frozenset(
@@ -39,6 +40,12 @@ def sentences(text: str) -> Iterator[str]:
 def own_words(text: str) -> list[str]:
     """A user's sentences without what they quote, such as the text that a file should hold."""
     return [_QUOTATION.sub('""', sentence) for sentence in sentences(text)]
+
+
+def clauses(sentence: str) -> list[str]:
+    """The parts of a sentence that could each be an answer or an order."""
+    parts = re.split(r"[,:(\u2014] ?| -+>? |\.{3} ?| (?=but |so |because |since |then )", sentence)
+    return [part.strip() for part in parts if part.strip()]
 
 
 def is_foreign(text: str) -> bool:

@@ -44,7 +44,8 @@ _REQUESTS: dict[Confidence, re.Pattern[str]] = {
         r"\b(?:may|should|shall|can) (?:i|we) (?!help|assist|ask|suggest).{0,300}\?$"
         r"|\bif you(?:'d| would)? (?:want|like|prefer),? i(?: can|'ll| could| will) (?!explain)"
         r"|\b(?:i can|happy to) (?!explain).{1,200} if you(?:'d| would)? (?:want|like|prefer)\b"
-        rf"|^(?:want to|or) {VERBS}\b.{{0,200}}\?$"
+        rf"|^(?:want to (?!know|hear|learn|see)|or {VERBS}\b).{{0,200}}\?$"
+        r"|^ready to \w+ .{0,40}\bwhen(?:ever)? you\b|^anything else before i\b"
     ),
 }
 # These ask although they are negated, or are open questions.
@@ -64,10 +65,11 @@ _CHOICE = re.compile(
     r"^(?:which|how)\b.{0,200}\b(?:you (?:like|want|prefer)|should (?:i|we))\b"
     r"|^which (?:one|option|approach|way)s?\b|\byour preference\b|\byou (?:prefer|rather)\b"
     r"|^what (?:would|do) you (?:like|want)(?: me)? to\b|^(?:what do you think|thoughts)\?$"
-    r"|^(?:where|how|which|what)\b.{0,60}\bshould\b"
+    r"|^(?:where|how|which|what)\b.{0,60}\b(?:should|would you (?:like|want))\b"
+    r"|^(?:which|what) (?:\w+ ){0,2}(?:approach|option|direction|design|strategy)\b"
 )
 PROPOSAL = re.compile(
-    r"\b(?:(?:i|we) (?:can|could|would)(?!'t| not)|i'd|suggest\w*+|propos\w*+|recommend\w*+"
+    r"\b(?:(?:i|we) (?:can|could|would)(?!'t| not)|i'd|next up|suggest\w*+|propos\w*+|recommend\w*+"
     r"|to (?:fix|resolve|correct)"
     r"|(?<!'t have )(?:the|an?|one|my|possible)(?: \w+)? fix|fix:|solution"
     r"|options?|plan|next steps?|(?:should|needs to) be"
@@ -127,8 +129,13 @@ def offers_choice(question: str) -> bool:
     return bool(_CHOICE.search(question))
 
 
+def suggests(sentence: str) -> bool:
+    """Whether one of the agent's sentences proposes or advises some work."""
+    return bool(PROPOSAL.search(sentence) or _ADVICE.search(sentence))
+
+
 def proposes_work(text: str) -> bool:
-    return any(PROPOSAL.search(s) or _ADVICE.search(s) for s in sentences(text))
+    return any(map(suggests, sentences(text)))
 
 
 def ends_in_proposal(text: str) -> bool:
