@@ -38,7 +38,8 @@ def event_lines(event: Event) -> list[str]:
         lines = [event.role, *_quoted(event.text.strip().split("\n"))]
     elif isinstance(event, ModelCall):
         tokens = f", on {event.input_tokens:,} tokens" if event.input_tokens else ""
-        lines = [f"model answered in {event.duration_ms} ms{tokens}"]
+        took = "" if event.duration_ms is None else f" in {event.duration_ms} ms"
+        lines = [f"model answered{took}{tokens}"]
     else:
         output = event.output.rstrip().split("\n") if event.output.strip() else []
         more = (

@@ -39,6 +39,7 @@ def play_with_login(project, server, host, model=None):
     (request,) = server.requests
     assert MARK not in json.dumps(request.body)
     assert "Hello [redacted]" in result.out + result.err
+    assert "None ms" not in result.out + result.err
     for file in (project / "evals/results").rglob("*"):
         assert not (file.is_file() and sent_key(request).encode() in file.read_bytes()), file
     return sent_key(request)
