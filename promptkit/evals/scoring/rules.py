@@ -133,10 +133,13 @@ def delegation(case: Case, timeline: Timeline) -> Iterator[Finding]:
 
 def tool_usage(case: Case, timeline: Timeline) -> Iterator[Finding]:
     """The agent uses the file tools, not shell commands that stand in for them."""
+    offered = timeline.transcript.tools
     for step in timeline.steps:
         if not step.own:
             continue
         for tool, severity in dict.fromkeys(filter(None, map(_dedicated_tool, step.commands))):
+            if offered is not None and tool not in offered:
+                continue
             message = f"{step} does the job of the {tool} tool"
             yield Finding(message, step.event, type="suboptimal-tool-usage", severity=severity)
 

@@ -2,7 +2,20 @@
 
 import pytest
 
-from evals.transcripts import bash, call, edit, read, task, user, violations, write
+from promptkit.evals.scoring import score
+
+from evals.transcripts import (
+    bash,
+    call,
+    case,
+    edit,
+    read,
+    task,
+    transcript,
+    user,
+    violations,
+    write,
+)
 
 ORDER = user("Build the feature.")
 THREE_FILES = write("src/a.ts"), write("tests/a.test.ts"), write("config/a.json")
@@ -50,6 +63,13 @@ def test_the_user_can_waive_delegation(said, findings):
 )
 def test_a_shell_stand_in_for_a_file_tool_is_a_finding(command):
     assert violations("tool-usage", ORDER, bash(command)) == [("suboptimal-tool-usage", 1)]
+
+
+def test_a_command_may_do_the_job_of_a_tool_that_the_harness_lacks():
+    events = ORDER, bash("cat a.txt"), bash("echo hi > a.txt")
+    played = transcript(*events, tools={"bash": "shell", "write": "writes"})
+    found = score(case(), played, rules=["tool-usage"]).findings
+    assert [f.event for f in found if f.type == "suboptimal-tool-usage"] == [2]
 
 
 @pytest.mark.parametrize(
