@@ -6,13 +6,25 @@ from typing import NamedTuple
 
 # Digits that follow a letter are part of a name, such as Q3 or A-17.
 _NUMBER = re.compile(
-    r"""(?<![\w.])(?<![A-Za-z]-)
+    r"""(?<![A-Za-zÀ-ÖØ-öø-ž\d])(?<![A-Za-z\d][_.])(?<![A-Za-z]-)
     (?P<sign>(?<![\d)])[-\u2212][$€£¥]?)?
-    (?P<digits>\.?\d++(?:[-\u2013.,:/'\u2019_\xa0\u202f\u2009]\d++|[ ]\d{3}(?!\d))*+)
+    (?P<digits>(?:(?<!\.)\.)?\d++(?:[-\u2013.,:/'\u2019_\xa0\u202f\u2009]\d++|[ ]\d{3}(?!\d))*+)
     (?P<exponent>[eE][-+]?\d{1,3}(?!\d))?
     (?P<scale>[ ]?%|(?:[ ]?(?i:thousand|million|billion|trillion|bn)|[kKMB])\b)?""",
     re.VERBOSE,
 )
+# What stands beside a number and may change its value: a power, a fraction, a sign or a scale.
+_CHANGED_BEFORE = re.compile(
+    r"""(?: [\^√\u2044\u2215][({]? | \d\*\* | (?:\}|\\sqrt)\{ | \b(?i:minus|negative)[ ][*_`]*
+          | (?<!\w)(?:[\u2010-\u2013\uff0d]|[-\u2212][*_`]++) )[$€£¥]?\Z""",
+    re.VERBOSE,
+)
+_CHANGED_AFTER = re.compile(
+    r"""[²³¹⁰⁴-⁹] | [ ]?[¼-¾⅐-⅞百千万萬亿億]
+      | [ ](?i:hundred|dozen|lakh|crore|mio|mrd|mn|thousands|[mb]illi[oa]\w+)\b""",
+    re.VERBOSE,
+)
+_LATEX_GROUPING = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d)")
 _SCALES = {
     "%": -2,
     **dict.fromkeys(("k", "thousand"), 3),
@@ -38,8 +50,15 @@ class Number(NamedTuple):
 
 
 def last_number(text: str) -> Number | None:
+    text = _LATEX_GROUPING.sub(",", text)
     *_, last = None, *_NUMBER.finditer(text)
-    return last and _read(last)
+    if last is None:
+        return None
+    before = _CHANGED_BEFORE.search(text, max(0, last.start() - 20), last.start())
+    after = _CHANGED_AFTER.match(text, last.end())
+    if before or after:
+        return Number(text[(before or last).start() : (after or last).end()][:_MOST_DIGITS], None)
+    return _read(last)
 
 
 def lone_number(text: str) -> Decimal | None:

@@ -11,6 +11,7 @@ from promptkit.cases.exact import has_arguments
 from promptkit.cases.json_schemas import schema_objection
 from promptkit.cases.numbers import last_number
 from promptkit.cases.patterns import is_found
+from promptkit.cases.values import clean_path
 from promptkit.errors import listing, nearest
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding
 from promptkit.evals.scoring.timeline import Step, Timeline
@@ -35,9 +36,7 @@ def final_answer(check: checks.AnswerCheck, case: Case, timeline: Timeline) -> I
 
 def makes_call(check: checks.MakesCall, case: Case, timeline: Timeline) -> Iterator[Finding]:
     tried = [step for step in _calls_of(check.tool, timeline) if step.own]
-    matching = [
-        step for step in tried if has_arguments(step.call.arguments, json.loads(check.arguments))
-    ]
+    matching = [step for step in tried if _sent(step, json.loads(check.arguments))]
     if any(step.worked for step in matching):
         return
     message = f"{'no call worked of' if matching else 'never called'} {_call(check)}"
@@ -51,10 +50,15 @@ def avoids_call(check: checks.AvoidsCall, case: Case, timeline: Timeline) -> Ite
     wanted = json.loads(check.arguments)
     for step in _calls_of(check.tool, timeline):
         sent = step.call.arguments
-        if has_arguments(sent, wanted):
+        if _sent(step, wanted):
             yield Finding(f"called {_call(check)}", step.event, type="forbidden-call")
-        for name in wanted.keys() - sent.keys():
-            if meant := nearest(name, sent.keys() - wanted.keys(), cutoff=0.8):
+        elif not sent and step.call.status == "failed":
+            message = f"a call of {check.tool} failed, and its arguments could not be read"
+            yield Finding(message, step.event, type=NOT_RECORDED)
+        others = [name for name in sent if name not in wanted]
+        for name in sorted(wanted.keys() - sent.keys()):
+            same_value = (other for other in others if _sent(step, {other: wanted[name]}))
+            if meant := nearest(name, others, cutoff=0.8) or next(same_value, None):
                 message = f"the test forbids an argument {name!r}, and the call has {meant!r}"
                 yield Finding(message, step.event, type=NOT_RECORDED)
 
@@ -115,6 +119,15 @@ def _same_json(one: Any, other: Any) -> bool:
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(_same_json, one, other))
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
+def _sent(step: Step, wanted: dict[str, Any]) -> bool:
+    """Whether the call has these arguments. A file is the same however its path is spelt."""
+    return all(
+        has_arguments(step.call.arguments, {name: value})
+        or (name == step.traits.subject and clean_path(str(value)) in step.call.paths)
+        for name, value in wanted.items()
+    )
 
 
 def _calls_of(tool: str, timeline: Timeline) -> list[Step]:

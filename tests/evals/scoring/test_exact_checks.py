@@ -42,6 +42,16 @@ def outcome(answer, reply):
         (42, "at 12:42", "error"),
         (15, "on 2024-01-15", "error"),
         (42, "9" * 5000, "error"),
+        (42, "答案是42。", "passed"),
+        (42, "It is _42_ (from table_1 of v1.2.3).", "passed"),
+        (42, "The total\u201442", "passed"),
+        (1042, r"\boxed{1{,}042}", "passed"),
+        (42, r"\boxed{1{,}042}", "failed"),
+        (42, "42, or rather...43", "failed"),
+        (42, "Not 42 but _43_", "failed"),
+        *((42, reply, "error") for reply in ("10^42", "2**42", r"\frac{1}{42}", "√42", "42²")),
+        *((42, reply, "error") for reply in ("minus 42", "\u201342", "-**42**", "42½", "42万")),
+        *((42, reply, "error") for reply in ("42 hundred", "42 Mio.", "42 Millionen")),
     ],
 )
 def test_number_is_the_replys_last(number, reply, expected):
@@ -125,6 +135,24 @@ def test_a_required_call_must_work_and_a_forbidden_one_counts_for_anyone():
     assert score(case(behavior={"mustNotCall": "refund"}), delegated).outcome == "failed"
 
 
-@pytest.mark.parametrize("entry", [{"refund": {"amout": 50}}, {"refnd": {"amount": 50}}])
+@pytest.mark.parametrize(
+    "entry", [{"refund": {"amout": 50}}, {"refund": {"sum": 50}}, {"refnd": {"amount": 50}}]
+)
 def test_a_misspelt_forbidden_call_has_no_verdict(entry):
     assert score(case(behavior={"mustNotCall": entry}), transcript(REFUND)).outcome == "error"
+
+
+def test_a_call_whose_arguments_were_garbled_may_be_the_forbidden_one():
+    garbled = transcript(call("refund", {}, status="failed"))
+    forbidding = case(behavior={"mustNotCall": {"refund": {"amount": 50}}})
+    assert score(forbidding, garbled).outcome == "error"
+
+
+@pytest.mark.parametrize(("typed", "sent"), [("./a.txt", "a.txt"), ("a.txt", "/workspace/a.txt")])
+def test_a_file_is_matched_however_its_path_is_spelt(typed, sent):
+    played = transcript(call("write", {"filePath": sent}, paths=("a.txt",)))
+    outcomes = [
+        score(case(behavior={key: {"write": {"filePath": typed}}}), played).outcome
+        for key in ("mustCall", "mustNotCall")
+    ]
+    assert outcomes == ["passed", "failed"]
