@@ -1,6 +1,7 @@
 """The keys for exact checks: `answer`, `mustCall`, `mustNotCall` and `verify`."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -21,6 +22,10 @@ from promptkit.files.fields import Field
 from promptkit.files.text import strict_json
 
 _ANSWER_KEYS = ("equals", "matches", "number", "tolerance", "json", "jsonSchema")
+# A pipeline has the status of its last program, and these succeed whatever they are fed.
+_ENDS_IN_A_FILTER = re.compile(
+    r"""(?m)(?<!\|)\|&?\s*(cat|head|tail|tee|wc)(?:[ \t][^|;&)`'"\n]*)?(?:$|&&)"""
+)
 
 
 def read_answer(answer: Field) -> Iterator[Check]:
@@ -54,7 +59,10 @@ def read_verify(field: Field) -> Iterator[Check]:
     if field.is_mapping:
         read_assertions(field, ("run", "protect"))
     command = read_required(field, "run", "COMMAND") if field.is_mapping else read_word(field)
-    if command and "\0" not in command:
+    if command and "\0" not in command and re.search(r"(?m)^[ \t]*[^#\s]", command):
+        if "pipefail" not in command and (hiding := _ENDS_IN_A_FILTER.search(command)):
+            remedy = "Remove it, or start the command with `set -o pipefail;`."
+            warn_unenforced(field, f"`| {hiding[1]}` hides the exit status before it", remedy)
         protected = read_paths(field["protect"]) if field["protect"] else None
         yield checks.PassesCommand(command, protected).at(field)
     elif field:

@@ -26,6 +26,7 @@ from distributed import (
 import promptkit
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
 from promptkit.evals.harness.base import Harness, Job
+from promptkit.evals.harness.final_check import check_sandbox
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
 
@@ -304,6 +305,7 @@ class WorkerHarness(WorkerPlugin):
             open_harness, self._jobs = pickle.loads(self._shipment)
             async with open_harness() as harness:
                 self._harness: Harness = harness
+                await check_sandbox(self._jobs)
                 await harness.prepare(self._jobs)
                 self._ready.set()
                 try:

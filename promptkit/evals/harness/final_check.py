@@ -2,12 +2,13 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 import attrs
 
 from promptkit.cases.checks import PassesCommand
+from promptkit.cases.workspace import NO_FILES
 from promptkit.errors import PromptkitError
 from promptkit.evals.harness.base import Job
 from promptkit.evals.harness.sandbox import run_confined
@@ -31,6 +32,20 @@ _CONFIGURATION = {
 _KEPT_OUTPUT = 4_000
 
 
+async def check_sandbox(jobs: Iterable[Job]) -> None:
+    """Raise if a job has a `verify` command, and the sandbox cannot start one."""
+    if (job := next((job for job in jobs if job.case.verify), None)) is None:
+        return
+    folder = TrialFolder(NO_FILES, None)
+    try:
+        await run_confined("true", job.shell, folder, seconds=job.timeout_ms / 1000)
+    except PromptkitError as error:
+        place = attrs.evolve(error.problems[0], file=job.case.file, key="verify")
+        raise PromptkitError(place) from None
+    finally:
+        folder.remove()
+
+
 async def finish_trial(
     job: Job, folder: TrialFolder, transcript: Transcript, redactor: TranscriptRedactor
 ) -> Transcript:
@@ -42,7 +57,9 @@ async def finish_trial(
     try:
         restored = _restore(check, folder)
         seconds = 2 * job.timeout_ms / 1000
-        code, output = await run_confined(check.command, job.shell, folder, seconds=seconds)
+        # Else only the last line of a script would count.
+        script = "set -e; " * ("\n" in check.command) + check.command
+        code, output = await run_confined(script, job.shell, folder, seconds=seconds)
     except PromptkitError as error:
         return attrs.evolve(transcript, error=redactor.text(str(error)))
     result = CommandResult(

@@ -16,6 +16,7 @@ from promptkit.evals.blocking import in_thread, run_to_end
 from promptkit.evals.harness import find_harness, on_cluster
 from promptkit.evals.harness.base import Agent, Harness, Job
 from promptkit.evals.harness.controls import labelled, not_applied
+from promptkit.evals.harness.final_check import check_sandbox
 from promptkit.evals.models.chat import ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
@@ -156,7 +157,10 @@ class Executor:
     async def prepare(self, orders: Sequence[Order]) -> None:
         """Raise if they cannot be carried out. `play` then takes any repeats of their jobs."""
         if not self._rescore:
-            await self._harness.prepare([planned.job for planned, stored in orders if not stored])
+            jobs = [planned.job for planned, stored in orders if not stored]
+            if self._plan.options.get("scheduler") is None:  # Each worker checks its own.
+                await check_sandbox(jobs)
+            await self._harness.prepare(jobs)
             for order in orders:
                 await self._check_grader(*order)
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from evals.running import add_tests, trials
+from evals.running import add_tests, run, trials
 from servers import call, in_turn
 from support import needs
 
@@ -77,3 +77,27 @@ def test_the_result_is_stored_for_its_own_command_only(play, server):
 @needs("bwrap")
 def test_it_runs_in_the_sandbox(play, project):
     assert play(f"test $PWD = /workspace -a ! -e {project.path}", "true", "--repeat", "1")["passed"]
+
+
+@pytest.mark.parametrize(
+    ("verify", "outcome"),
+    [
+        ("sh grade.sh\necho done", "failed"),
+        ("sh grade.sh 2>&1 | tail -5", "error"),
+        ("sh grade.sh | tee log && echo done", "error"),
+        ("set -o pipefail; sh grade.sh | tail -5", "failed"),
+        ("# to be written", "error"),
+        ("test $(cat app.py | wc -l) = 1", "passed"),
+        ("sh grade.sh; test $? = 3", "passed"),
+    ],
+)
+def test_a_failure_is_not_hidden_by_what_follows_it(play, verify, outcome):
+    assert play(verify, "true")["outcome"] == outcome
+
+
+@pytest.mark.parametrize("wrapper", ["no-such-sandbox", '"false"'])
+def test_a_sandbox_that_does_not_start_is_found_before_any_call(project, server, wrapper):
+    project.write({"evals/eval.yaml": f"shell: {{wrapper: [{wrapper}]}}"})
+    result = run(add_tests(project, one={"verify": "true"}))
+    assert (result.code, server.requests) == (2, [])
+    assert "one.yaml: verify: " in result.err
