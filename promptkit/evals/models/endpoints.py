@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -145,6 +146,19 @@ def resolve_model(
         protocol=known.api,
         is_own_server=url != known.base_url,
     )
+
+
+def resolve_grader(model: str, base_url: str | None, *, root: Path) -> Endpoint:
+    """A run's grader. If the run has a server of its own, so has any name without a provider.
+
+    The names of the clouds and of DeepSeek go there too, since gateways use them as prefixes.
+    """
+    if base_url is not None:
+        with suppress(PromptkitError):
+            endpoint = resolve_model(model, root=root, any_provider=True)
+            if endpoint.base_url:
+                return endpoint
+    return resolve_model(model, base_url, root=root)
 
 
 def _in_cloud(model: str, cloud: str, name: str, variable: str) -> Endpoint:

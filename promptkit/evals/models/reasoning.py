@@ -9,6 +9,7 @@ from promptkit.evals.transcript import Transcript
 # These names also occur in ordinary answers, so they mark reasoning only at the start of one.
 _OPENING = re.compile(
     r"""(?: \s* (?: <((?:\w+:)?think|thinking|thought|reasoning)> .*? (?: </\1> | \Z )
+                  | ◁think▷ .*? (?: ◁/think▷ | \Z )
                   | \[THINK\] .*? (?: \[/THINK\] | \Z )
                   | <\|channel>thought .*? (?: <channel\|> | \Z )
                   | <\|channel\|>analysis .*? (?: <\|channel\|>final<\|message\|> | \Z )

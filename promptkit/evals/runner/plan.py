@@ -31,7 +31,7 @@ from promptkit.evals.harness.base import NO_MODEL, Agent, FunctionSetup, Job, Ne
 from promptkit.evals.harness.controls import keys_in_force
 from promptkit.evals.harness.function_source import Function, FunctionSource, find_function
 from promptkit.evals.harness.permissions import Permissions, has_scopes
-from promptkit.evals.models.endpoints import Endpoint, resolve_model
+from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.host_setup import host_setup
 from promptkit.evals.scoring import Rule, check_rule_names, unknown_rules
@@ -344,13 +344,7 @@ class _Jobs:
                 raise PromptkitError(Problem(message, remedy, file=graded[0].file))
         if model is None:
             return None
-        try:
-            return resolve_model(model, root=self._project.root)
-        except PromptkitError:
-            # A name without a known provider is one that the run's own server has.
-            if (base_url := self._options.get("base_url")) is None:
-                raise
-            return resolve_model(model, base_url, root=self._project.root)
+        return resolve_grader(model, self._options.get("base_url"), root=self._project.root)
 
     def _planned(self, arm: int, case: Case, repeat: int) -> PlannedTrial:
         job = Job(

@@ -219,3 +219,28 @@ class TestOneTrialCannotEndTheRun:
                 assert process.wait(60) == 130
             finally:
                 process.kill()
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        ('Hello\n<tool_call>{"name": "write"}</tool_call>', "error"),
+        ("Hello\n[TOOL_CALLS]write[ARGS]{}", "error"),
+        ("Hello. Qwen writes `<tool_call>`.", "passed"),
+        ("◁think▷Hello?◁/think▷Bye", "failed"),
+    ],
+)
+def test_what_a_server_left_unparsed_is_no_answer(project, server, reply, outcome):
+    server.answer = lambda request: reply
+    (trial,) = trials(add_tests(project, one={}), "--base-url", server.url, model="m")
+    assert trial["outcome"] == outcome
+
+
+@pytest.mark.parametrize(
+    "grader", ["deepseek/x", "azure/x", "bedrock/x", "vertex/x", "qwen/x", "x"]
+)
+def test_a_gateways_grader_stays_at_the_gateway(project, server, grader):
+    add_tests(project, one={"rubric": "Greets"}).write({"evals/eval.yaml": f"grader: {grader}"})
+    server.answer = lambda request: PASSING if request.body["model"] == grader else "Hello"
+    assert run(project, "--base-url", server.url, model="m").code == 0
+    assert [request.body["model"] for request in server.requests] == ["m", grader]
