@@ -89,7 +89,7 @@ def _describe_cost(planned: AblationPlan) -> str:
         packs = len(planned.packs.optional)
         screen = (
             f"Screening {packs:,} packs takes up to {plural(planned.trials, 'trial')} of "
-            f"{len(design(packs))} prompts.\n"
+            f"{len(set(map(tuple, design(packs))))} prompts.\n"
         )
         most = (
             f"Confirming runs rounds of {plural(tests, 'test')} on each side. "

@@ -57,7 +57,7 @@ def test_a_small_suite_gets_a_proposal_that_fresh_trials_confirm(lab, server, mo
     opened, enter = [], BuiltinHarness.__aenter__
     monkeypatch.setattr(BuiltinHarness, "__aenter__", lambda self: opened.append(1) or enter(self))
     result = lab.ok(*DECIDE)
-    assert "Screening 3 packs takes up to 48 trials of 12 prompts" in result.err
+    assert "Screening 3 packs takes up to 48 trials of 8 prompts" in result.err
     assert "at most 2,596 new trials" in result.err
     assert "Without a, c:\n  no-worse on these 4 tests" in result.out
     (stored,) = analyses(lab)
