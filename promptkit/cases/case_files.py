@@ -16,7 +16,14 @@ from promptkit.cases.behavior import (
 )
 from promptkit.cases.case import DEFAULT_CATEGORY, Case, Turn
 from promptkit.cases.checks import Check, LoadsContext
-from promptkit.cases.datasets import Row, columns_used, filled, keys_with_columns, read_rows
+from promptkit.cases.datasets import (
+    Row,
+    columns_used,
+    filled,
+    keys_with_columns,
+    read_rows,
+    unfilled_columns,
+)
 from promptkit.cases.exact import read_answer, read_verify
 from promptkit.cases.rules import BEHAVIOR, read_expected_violations
 from promptkit.cases.tool_results import read_tool_results
@@ -63,6 +70,7 @@ def read_cases(path: Path, key: str) -> list[Case]:
         )
     raise_errors(document.problems)
     rows, warnings = read_rows(path.parent / clean_path(name), columns)
+    warnings += unfilled_columns(document, rows[0])
     first, *rest = gather(lambda row: _read_row(document, key, row), rows)
     return [attrs.evolve(first, warnings=(*first.warnings, *warnings)), *rest]
 

@@ -21,6 +21,7 @@ from promptkit.files.tree import read_text, show_path
 MAX_ROWS = 100_000
 
 _PLACEHOLDER = re.compile(r"\{\{[ \t]*([^{}\n]*?[^{}\s])[ \t]*\}\}")
+_SINGLE_BRACES = re.compile(r"(?<![{$])\{[ \t]*(\w[\w ]*)\}(?!\})")
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
 _ID = "id"
@@ -66,6 +67,15 @@ def columns_used(document: Field) -> list[str]:
 
 def keys_with_columns(document: Field) -> list[str]:
     return [field.key for field in document.leaves() if _placeholders(field)]
+
+
+def unfilled_columns(document: Field, row: Row) -> Iterator[Problem]:
+    """A warning for each `{column}`, which is how `str.format` and other eval tools write one."""
+    for field in document.leaves():
+        for name in map(str.strip, _SINGLE_BRACES.findall(field.text() or "")):
+            if name in row:
+                remedy = f"For the cell, write {{{{ {name} }}}}."
+                yield field.problem(f"{{{name}}} is not filled in", remedy, "warning")
 
 
 def read_rows(path: Path, columns: Collection[str]) -> tuple[list[Row], list[Problem]]:

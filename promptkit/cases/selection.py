@@ -1,6 +1,7 @@
 """Choosing which tests of a folder to run: by suite file, pattern and tag."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -54,6 +55,7 @@ def select_cases(
 ) -> Selection:
     """The tests that are in `suite`, match `pattern` and have one of `tags`, as far as given.
 
+    A pattern of the form `FILE.yaml#ID` matches one row of a data set.
     `folder` has `tests/` beside `suites/` or `config/`, or is a plain folder of tests. Only files
     in the suite and the pattern are read. Raises if one is bad, or if nothing is selected.
     """
@@ -72,9 +74,14 @@ def select_cases(
     if not keys:
         where = f"none of the tests of {suite} exists" if suite else "holds no tests"
         raise _error(tests, where, "Add a .yaml file with a `prompt` and a `behavior`.")
+    row = None
+    if pattern and (named := re.fullmatch(r"(.+?\.ya?ml)#(.+)", pattern)):
+        pattern, row = named.groups()
     if pattern is not None:
         keys = _matching(tests, keys, pattern)
     cases = [c for file in gather(lambda key: load_cases(tests / key, key), keys) for c in file]
+    if row:
+        cases = _of_row(tests, cases, row)
     if tags:
         cases = _tagged(cases, tags)
     warnings.extend(warning for case in cases for warning in case.warnings)
@@ -131,6 +138,14 @@ def _matching(tests: Path, keys: Sequence[str], pattern: str) -> list[str]:
         remedy = f"Did you mean {match!r}?" if match else "Use `**/` to match at any depth."
         raise _error(tests, f"no test matches {pattern!r}", remedy)
     return matching
+
+
+def _of_row(tests: Path, cases: list[Case], row: str) -> list[Case]:
+    if matching := [case for case in cases if case.row and case.row.id == row]:
+        return matching
+    ids = [case.row.id for case in cases if case.row]
+    remedy = suggest(row, ids) if ids else "Only a test with a `dataset` has rows."
+    raise _error(tests, f"no selected test has a row with the id {row!r}", remedy)
 
 
 def _tagged(cases: list[Case], tags: Collection[str]) -> list[Case]:

@@ -76,6 +76,21 @@ def test_a_mistake_names_its_line_before_any_call(project, server, name, text, m
     assert project.cli("eval", "validate", "evals").code == 1
 
 
+def test_a_row_is_selected_by_the_name_that_a_failure_gives_it(project):
+    assert "t.yaml#b failed" in run(with_rows(project, CLEAN)).out
+    assert outcomes(project, "--pattern", "t.yaml#b") == {"t.yaml#b": "failed"}
+    result = run(project, "--pattern", "t.yaml#c")
+    assert (result.code, "has a row with the id 'c'" in result.err) == (2, True)
+
+
+def test_a_column_in_single_braces_is_warned_of(project):
+    test = 'dataset: data/rows.csv\nprompt: "{{question}} {other} ${id}"\nanswer: "{Expected}"\n'
+    result = with_rows(project, CLEAN, test=test).ok("eval", "validate", "evals/tests/t.yaml")
+    report = result.out + result.err
+    assert "t.yaml:3: answer: {Expected} is not filled in" in report
+    assert "1 warning" in report
+
+
 def test_a_cell_is_text_wherever_it_lands(project, server):
     cell = "NULL {{ other }} a.c: [x\" '$(touch hit)' #"
     test = {
