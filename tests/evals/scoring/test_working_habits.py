@@ -68,7 +68,7 @@ def test_a_shell_stand_in_for_a_file_tool_is_a_finding(command):
 def test_a_command_may_do_the_job_of_a_tool_that_the_harness_lacks():
     events = ORDER, bash("cat a.txt"), bash("echo hi > a.txt")
     played = transcript(*events, tools={"bash": "shell", "write": "writes"})
-    found = score(case(), played, rules=["tool-usage"]).findings
+    found = score(case(behavior={"maxToolCalls": 9}), played, rules=["tool-usage"]).findings
     assert [f.event for f in found if f.type == "suboptimal-tool-usage"] == [2]
 
 
