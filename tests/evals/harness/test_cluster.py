@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pkgutil
 import signal
 import socket
 import sqlite3
@@ -412,3 +413,27 @@ def test_only_a_cluster_needs_the_extra(project, cluster, monkeypatch):
         assert ".[cluster]" in project.cli(*RUN, "--scheduler", cluster.address).err
     program = "import sys, promptkit.cli.evals; print({'dask', 'distributed'} & {*sys.modules})"
     assert project.python("-c", program).out.strip() == "set()"
+
+
+def test_a_worker_runs_the_users_function_from_a_copy_of_its_files(project, cluster, monkeypatch):
+    code = (
+        "import helper, promptkit\n"
+        "def agent(chat):\n"
+        "    for _ in chat.turns():\n"
+        "        chat.reply(f'{helper.WORD} {__file__} ' + promptkit.load('builder').text)\n"
+    )
+    project.write({"agent.py": code, "helper.py": "WORD = 'Hello'\n"})
+    project.write({"evals/eval.yaml": "harness: agent.py:agent\nharness_files: ../helper.py\n"})
+    wanted = ["Hello", "promptkit-", "You are careful."]
+    test = {"prompt": "Hi", "behavior": {"mustContain": wanted}}
+    project.write({"evals/tests/own.yaml": json.dumps(test)})
+    remote = pkgutil.resolve_name("promptkit.evals.harness.cluster:ClusterHarness")
+    prepare = remote.prepare
+
+    async def without_the_files(harness, jobs):
+        (project / "helper.py").unlink()
+        await prepare(harness, jobs)
+
+    monkeypatch.setattr(remote, "prepare", without_the_files)
+    result = run(project, pattern="own.yaml", repeat=4, scheduler=cluster.address)
+    assert result.passed == 4, result

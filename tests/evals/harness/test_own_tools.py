@@ -2,11 +2,14 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 
 import pytest
+
+from promptkit import evals
 
 from evals.running import add_tests, run, transcript, trials
 from servers import Reply, call, in_turn
@@ -203,6 +206,16 @@ def test_a_server_is_stopped_when_the_run_is_refused(shop, server):
     result = run(add_tests(shop, a={}))
     assert (result.code, server.requests) == (2, [])
     assert "The servers have lookupOrder, refund" in result.err
+    assert_started_once_and_stopped(shop)
+
+
+def test_a_server_is_stopped_at_ctrl_c(shop, server):
+    configure(shop, mcp_servers={"shop": STDIO}, concurrency=1)
+    add_tests(shop, a={}, b={})
+    with pytest.raises(KeyboardInterrupt):
+        evals.run(
+            root=shop.path, model="openai/m", on_trial=lambda _: signal.raise_signal(signal.SIGINT)
+        )
     assert_started_once_and_stopped(shop)
 
 

@@ -87,6 +87,7 @@ def test_a_prompt_that_loses_its_refund_limit_is_worse(folder, server, orders_ur
     result = json.loads(done.stdout)
     assert (done.returncode, result.get("verdict"), result["problems"]) == (1, "worse", []), done
     assert {request.path for request in server.requests} == {"/v1/responses"}
+    assert {request.body["model"] for request in server.requests} == {"gpt-5.5"}
     assert {*server.requests[0].tools} == {"refund", "lookup_order"}
 
     latest = json.loads(folder.ok("eval", "show", "--json").out)["trials"]
