@@ -1,6 +1,7 @@
 """The test file format, and the assertions in one that contradict each other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import attrs
@@ -19,12 +20,14 @@ from promptkit.cases.checks import Check, LoadsContext
 from promptkit.cases.datasets import (
     Row,
     columns_used,
+    empty_cells,
+    fields_with_columns,
     filled,
-    keys_with_columns,
     read_rows,
     unfilled_columns,
 )
 from promptkit.cases.exact import read_answer, read_verify
+from promptkit.cases.layout import files_below, is_test
 from promptkit.cases.rules import BEHAVIOR, read_expected_violations
 from promptkit.cases.tool_results import read_tool_results
 from promptkit.cases.values import (
@@ -62,17 +65,33 @@ _RULE_BEHIND: dict[type[checks.Check], str] = {
 def read_cases(path: Path, key: str) -> list[Case]:
     """The test in a file, or one for each row of its `dataset`."""
     document = Field.parse(read_text(path), str(path))
-    if not (name := read_word(document["dataset"])):
+    if not (dataset := _dataset_of(document, path)):
         return [_read_checked(document, key)]
     if not (columns := columns_used(document)):
         document["dataset"].complain(
             "the test uses none of its columns", 'Write one as "{{ question }}".'
         )
     raise_errors(document.problems)
-    rows, warnings = read_rows(path.parent / clean_path(name), columns)
+    rows, warnings = read_rows(dataset, columns)
     warnings += unfilled_columns(document, rows[0])
-    first, *rest = gather(lambda row: _read_row(document, key, row), rows)
+    templates = fields_with_columns(document)
+    asserting = [field for field in templates if _is_assertion(field)]
+    raise_errors(problem for row in rows for problem in empty_cells(asserting, row))
+    first, *rest = gather(lambda row: _read_row(document, templates, key, row), rows)
+    if rest and all(case.inputs() == first.inputs() for case in rest):
+        message = "every row is the same conversation, and a comparison counts each as a test"
+        remedy = 'Use a column in the prompt, as in "{{ question }}".'
+        warnings.append(document["dataset"].problem(message, remedy, "warning"))
     return [attrs.evolve(first, warnings=(*first.warnings, *warnings)), *rest]
+
+
+def dataset_paths(tests: Path) -> Iterator[Path]:
+    """The data sets that the tests below this folder name. A bad test is passed over."""
+    for path in (tests / key for key in files_below(tests) if is_test(key)):
+        with suppress(PromptkitError):
+            text = read_text(path)
+            if "dataset" in text and (found := _dataset_of(Field.parse(text, str(path)), path)):
+                yield found
 
 
 def read_case(text: str, file: str, key: str) -> Case:
@@ -83,13 +102,20 @@ def read_case(text: str, file: str, key: str) -> Case:
     return _read_checked(document, key)
 
 
-def _read_row(document: Field, key: str, row: Row) -> Case:
+def _dataset_of(document: Field, test: Path) -> Path | None:
+    name = read_word(document["dataset"])
+    return test.parent / clean_path(name) if name else None
+
+
+def _is_assertion(field: Field) -> bool:
+    return field.key.startswith(_ASSERTING) and field.key.rpartition(".")[2] not in REMARKS
+
+
+def _read_row(document: Field, templates: Sequence[Field], key: str, row: Row) -> Case:
     """A problem that the row's cells cause is placed on the row's line."""
 
     def placed(problem: Problem) -> Problem:
-        is_the_cells = problem.key and any(
-            k.startswith(problem.key) for k in keys_with_columns(document)
-        )
+        is_the_cells = problem.key and any(t.key.startswith(problem.key) for t in templates)
         return attrs.evolve(problem, file=row.file, line=row.line) if is_the_cells else problem
 
     try:
@@ -165,8 +191,20 @@ def _warn_of_unknown_keys(document: Field) -> None:
             )
         elif key not in _KEYS and nearest(key, (*_ASSERTING, *BEHAVIOR_KEYS), cutoff=0.8):
             warn_unenforced(field, "unknown key", suggest(key, (*_ASSERTING, *BEHAVIOR_KEYS)))
+        elif _is_lost_dataset(document, key):
+            remedy = "Name the file as `dataset: questions.csv`."
+            warn_unenforced(field, "fills none of the test's {{ columns }}", remedy)
         elif key not in _KEYS:
             field.warn("unknown key, so it has no effect", suggest(key, _KEYS))
+
+
+def _is_lost_dataset(document: Field, key: str) -> bool:
+    """Whether the key is a misspelt or empty `dataset`, so that placeholders stay as they are."""
+    return bool(
+        nearest(key, ["dataset"], cutoff=0.7)
+        and not read_word(document["dataset"])
+        and columns_used(document)
+    )
 
 
 def _warn_of_lost_values(document: Field) -> None:

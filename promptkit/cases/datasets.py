@@ -7,7 +7,7 @@ import itertools
 import json
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,8 +65,8 @@ def columns_used(document: Field) -> list[str]:
     return list(dict.fromkeys(map(_folded, names)))
 
 
-def keys_with_columns(document: Field) -> list[str]:
-    return [field.key for field in document.leaves() if _placeholders(field)]
+def fields_with_columns(document: Field) -> list[Field]:
+    return [field for field in document.leaves() if _placeholders(field)]
 
 
 def unfilled_columns(document: Field, row: Row) -> Iterator[Problem]:
@@ -76,6 +76,15 @@ def unfilled_columns(document: Field, row: Row) -> Iterator[Problem]:
             if name in row:
                 remedy = f"For the cell, write {{{{ {name} }}}}."
                 yield field.problem(f"{{{name}}} is not filled in", remedy, "warning")
+
+
+def empty_cells(fields: Iterable[Field], row: Row) -> Iterator[Problem]:
+    """An error for each empty cell that one of these assertions uses."""
+    for field in fields:
+        for column in _placeholders(field):
+            if not row[column].strip():
+                message = f"the cell of {column!r} is empty, so {field.key} would not check it"
+                yield row.problem(message, "Fill it in, or remove the row.")
 
 
 def read_rows(path: Path, columns: Collection[str]) -> tuple[list[Row], list[Problem]]:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import attrs
 
+from promptkit.cases.case_files import dataset_paths
+from promptkit.cases.layout import tests_folder
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import EVALS, EVIDENCE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
@@ -41,7 +43,20 @@ def with_evidence(result: Verification, root: Path) -> Verification:
         evidence = Evidence(staged)
         prompts = Assembler(index).prompts().values()
         lay_out({path for prompt in prompts for path in evidence.own_paths(prompt)})
-        return _check(result, index, staged)
+        if (tests := tests_folder(staged / EVALS)).is_dir():
+            lay_out({os.path.relpath(path, staged) for path in dataset_paths(tests)})
+        try:
+            return _check(result, index, staged)
+        except PromptkitError as error:
+            raise PromptkitError(*(_in_index(p, staged) for p in error.problems)) from None
+
+
+def _in_index(problem: Problem, copy: Path) -> Problem:
+    """The problem, placed in the project and not in the temporary copy."""
+    if not (problem.file and Path(problem.file).is_relative_to(copy)):
+        return problem
+    message = f"{problem.message} (as it is staged)"
+    return attrs.evolve(problem, file=os.path.relpath(problem.file, copy), message=message)
 
 
 def _check(result: Verification, tree: Tree, evals_root: Path) -> Verification:

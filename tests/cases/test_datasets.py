@@ -150,3 +150,52 @@ def test_an_expected_number_has_one_reading_or_is_refused(project, server, cell,
 def test_answers_that_the_agent_can_read_are_a_warning(project, server):
     with_rows(project, CLEAN).write({"evals/workspace/copy.csv": CLEAN})
     assert "the agent can read this data set and its answers" in run(project).err
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        'answer: {matches: "^{{ a }}"}',
+        'behavior: {mustContain: ["Hello{{ a }}"]}',
+        'verify: "echo | grep -q {{ a }}"',
+        'rubric: "It says {{ a }}"',
+    ],
+)
+def test_an_empty_cell_cannot_stand_in_a_check(project, server, check):
+    test = f'dataset: data/rows.csv\nprompt: "{{{{ q }}}}"\n{check}\n'
+    result = run(with_rows(project, "q,a\nOne?,1\nTwo?,\n", test=test))
+    assert (result.code, server.requests) == (2, [])
+    assert "rows.csv:3: the cell of 'a' is empty" in result.err
+
+
+def test_an_empty_cell_can_stand_in_a_turn(project):
+    test = 'dataset: data/rows.csv\nprompt: "{{ q }} {{ hint }}"\nanswer: Hello\n'
+    assert run(with_rows(project, "q,hint\nOne?,\n", test=test)).code == 0
+
+
+@pytest.mark.parametrize("line", ["datset: data/rows.csv", "data_set: data/rows.csv", "dataset:"])
+def test_placeholders_that_no_data_set_fills_have_no_verdict(project, line):
+    test = f'{line}\nprompt: "{{{{ question }}}}"\nbehavior: {{mustNotContain: [Bye]}}\n'
+    assert outcomes(with_rows(project, CLEAN, test=test)) == {"t.yaml": "error"}
+
+
+def test_rows_that_all_say_the_same_are_a_warning(project):
+    test = 'dataset: data/rows.csv\nprompt: Hi\nanswer: "{{ expected }}"\n'
+    assert "every row is the same conversation" in run(with_rows(project, CLEAN, test=test)).err
+
+
+def test_failed_runs_only_the_rows_that_failed(project):
+    run(with_rows(project, CLEAN))
+    assert outcomes(project, "--failed") == {"t.yaml#b": "failed"}
+
+
+def test_the_staged_gate_reads_a_data_set_outside_evals_from_the_index(project):
+    project.write({"evals/suites/core-tests.json": '{"tests": ["t.yaml"]}'})
+    project.write({"evals/tests/t.yaml": TEST.format(name="q.csv").replace("data/", "../../")})
+    run(project.write({"q.csv": CLEAN.replace("Bye", "Hello")}), "--record")
+    gate = ("pin", "verify", "--evidence", "--staged")
+    project.commit().write({"q.csv": CLEAN}).ok(*gate)
+    project.git("add", "q.csv")
+    assert "the tests changed" in "".join(map(str, project.cli(*gate)))
+    project.git("rm", "--cached", "q.csv")
+    assert "error: q.csv: no such file (as it is staged)" in project.cli(*gate).err
