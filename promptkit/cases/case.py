@@ -12,8 +12,9 @@ from promptkit.cases.datasets import Row
 from promptkit.cases.rules import RuleExpectation, unknown_rule
 from promptkit.cases.tool_results import CannedResult
 from promptkit.cases.values import Unenforced
-from promptkit.errors import Problem
+from promptkit.errors import Problem, suggest
 from promptkit.files.text import sha256
+from promptkit.tools import COMMON_TOOLS, is_known
 
 DEFAULT_CATEGORY = "uncategorized"
 
@@ -78,6 +79,22 @@ class Case:
     def is_for(self, profile: str) -> bool:
         """Whether `agent` names this profile by its last path segment, or names none."""
         return (self.agent or profile).rpartition("/")[2].casefold() == profile.casefold()
+
+    def unknown_tools(self, offered: Collection[str]) -> list[Problem]:
+        """A warning for each tool that it names, and that is neither offered nor some host's."""
+        return [
+            Problem(
+                f"the test names the tool {tool}, which the agent is not known to have, "
+                "so it has no verdict",
+                suggest(tool, offered or COMMON_TOOLS),
+                file=self.file,
+                line=check.line,
+                severity="warning",
+            )
+            for check in self.checks
+            for tool in check.tool_names()
+            if not is_known(tool) and tool not in map(str.lower, offered)
+        ]
 
     def expects_violation_of(self, rule: str) -> bool:
         return any(entry.violated and entry.rule == rule for entry in self.expected_violations)

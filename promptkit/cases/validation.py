@@ -19,10 +19,13 @@ from promptkit.registry.builtin import BuiltinPromptRegistry
 from promptkit.registry.seeds import read_generation
 
 
-def validate_paths(paths: Sequence[Path], custom_rules: Collection[str] = ()) -> list[FileReport]:
+def validate_paths(
+    paths: Sequence[Path], custom_rules: Collection[str] = (), tools: Collection[str] | None = None
+) -> list[FileReport]:
     """A report for each test and suite that `paths` name or hold. Never raises for a bad one.
 
     A `.json` file is a suite. A rule that is neither built in nor in `custom_rules` is a warning.
+    So is a tool that no host has, if `tools` gives all the others that an agent may have.
     """
     reports: dict[Path, FileReport] = {}
     for path in paths:
@@ -31,7 +34,7 @@ def validate_paths(paths: Sequence[Path], custom_rules: Collection[str] = ()) ->
         except PromptkitError as error:
             reports[path] = FileReport(str(path), error.problems)
         else:
-            reports.update((file, _validate(file, custom_rules)) for file in files)
+            reports.update((file, _validate(file, custom_rules, tools)) for file in files)
     return list(reports.values())
 
 
@@ -68,7 +71,9 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def _validate(path: Path, custom_rules: Collection[str]) -> FileReport:
+def _validate(
+    path: Path, custom_rules: Collection[str], tools: Collection[str] | None
+) -> FileReport:
     try:
         if path.name == "eval.yaml":
             return FileReport(str(path), _check_config(path))
@@ -81,6 +86,8 @@ def _validate(path: Path, custom_rules: Collection[str]) -> FileReport:
         return FileReport(str(path), error.problems)
     unknown = (attrs.evolve(p, severity="warning") for p in unknown_rules(cases[0], custom_rules))
     warnings = dict.fromkeys(warning for case in cases for warning in case.warnings)
+    if tools is not None:
+        warnings |= dict.fromkeys(p for case in cases for p in case.unknown_tools(tools))
     return FileReport(str(path), (*warnings, *unknown))
 
 

@@ -205,6 +205,8 @@ def junit(result: Comparison) -> bytes:
         add_element(properties, "property", name=name, value=getattr(result, name))
     if problem:
         add_element(case, problem, message=" ".join(conclusion(result)))
+    if result.problems:
+        add_element(case, "system-err", "\n".join(map(str, result.problems)))
     for test in broken:
         case = add_element(suite, "testcase", classname="compare", name=test, file=test)
         add_element(case, "failure", message="the candidate broke this test outright")

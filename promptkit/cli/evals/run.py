@@ -13,7 +13,7 @@ from promptkit.cli.evals.run_options import with_run_options
 from promptkit.cli.evals.summary import show_run
 from promptkit.cli.options import JsonOption, new_app
 from promptkit.compose.layout import RESULTS
-from promptkit.errors import plural
+from promptkit.errors import listing, plural
 from promptkit.evals.report.result_files import junit_xml, results_document
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.execute import Interrupted, describe_run, find_reusable
@@ -115,7 +115,8 @@ def _show_plan(plan: Plan, *, json: bool) -> None:
         for i, t in enumerate(plan.trials)
     ]
     if json:
-        output.show_json({"prompt": prompt.name, "left_out": plan.left_out, "trials": trials})
+        document = {"prompt": prompt.name, "left_out": plan.left_out, "trials": trials}
+        output.show_json(document | {"no_verdict": {k: str(p) for k, p in plan.no_verdict.items()}})
         return
     first = [planned.job for planned in plan.trials if planned.repeat == 1]
     output.show_table(
@@ -130,3 +131,6 @@ def _show_plan(plan: Plan, *, json: bool) -> None:
         f"That is at least {plural(turns, 'model call')}, "
         f"each with a prompt of about {prompt.size // 4:,} tokens."
     )
+    if plan.no_verdict:
+        tests = plural(len(plan.no_verdict), "test")
+        output.show(f"{tests} can have no verdict: {listing(plan.no_verdict)}. See the warnings.")

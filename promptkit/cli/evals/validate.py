@@ -12,6 +12,7 @@ from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.assembly import open_project
 from promptkit.compose.layout import EVAL_CONFIG, EVALS
+from promptkit.compose.tools import tool_name
 from promptkit.errors import PromptkitError
 from promptkit.evals.runner.custom_rules import load_rules
 
@@ -29,12 +30,20 @@ def validate(
 ) -> None:
     """Report every problem in test and suite files, with no model."""
     rules: list[str] = []
+    tools = None
     if not paths:
-        tree = open_project(root).tree
+        project = open_project(root)
+        tree = project.tree
         paths = [
             Path(tree.show(path)) for path in (EVAL_CONFIG, EVALS) if (tree.root / path).exists()
         ]
         # What is wrong with eval.yaml itself is in its own report.
         with contextlib.suppress(PromptkitError):
-            rules += load_rules(tree.root / EVALS, project_config(tree).rule_files)
-    output.show_validation(validate_paths(paths or [Path(EVALS)], rules), "file", json=json)
+            config = project_config(tree)
+            rules += load_rules(tree.root / EVALS, config.rule_files)
+            # Another harness brings tools of its own, which only a trial shows.
+            if config.harness in (None, "builtin"):
+                prompts = project.prompts().values()
+                tools = [tool_name(tool) for prompt in prompts for tool in prompt.tools]
+    reports = validate_paths(paths or [Path(EVALS)], rules, tools)
+    output.show_validation(reports, "file", json=json)

@@ -149,9 +149,10 @@ def junit_xml(run: Run) -> bytes:
         time=run.duration_ms / 1000,
         timestamp=run.started_at,
     )
-    add_element(
-        add_element(suite, "properties"), "property", name="prompt_sha256", value=run.prompt_sha256
-    )
+    properties = add_element(suite, "properties")
+    add_element(properties, "property", name="prompt_sha256", value=run.prompt_sha256)
+    for setting, why in run.not_applied.items():
+        add_element(properties, "property", name=f"not_applied.{setting}", value=why)
     for trial in run.trials:
         name = trial.test_id if trial.repeat == 1 else f"{trial.test_id} [{trial.repeat}]"
         time = trial.duration_ms / 1000
@@ -161,7 +162,7 @@ def junit_xml(run: Run) -> bytes:
         if trial.outcome != "passed":
             tag = "failure" if trial.outcome == "failed" else "error"
             details = "\n".join([*trial.reasons, f"promptkit eval show {trial.id}"])
-            add_element(case, tag, message=trial.reasons[0]).text = _text(details)
+            add_element(case, tag, details, message=trial.reasons[0])
     if run.stopped:
         add_element(
             add_element(suite, "testcase", classname="run", name="complete"),
@@ -171,8 +172,12 @@ def junit_xml(run: Run) -> bytes:
     return xml_bytes(top)
 
 
-def add_element(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
-    return ElementTree.SubElement(parent, tag, {k: _text(v) for k, v in attributes.items()})
+def add_element(
+    parent: ElementTree.Element, tag: str, text: str = "", **attributes: object
+) -> ElementTree.Element:
+    element = ElementTree.SubElement(parent, tag, {k: _text(v) for k, v in attributes.items()})
+    element.text = _text(text)
+    return element
 
 
 def xml_bytes(top: ElementTree.Element) -> bytes:

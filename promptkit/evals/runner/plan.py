@@ -21,6 +21,7 @@ from promptkit.cases.layout import tests_folder
 from promptkit.cases.selection import select_cases
 from promptkit.cases.toolbox import Toolbox
 from promptkit.cases.validation import check_schemas, unmet_expectations
+from promptkit.cases.values import Unenforced
 from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.layout import EVALS
@@ -30,6 +31,7 @@ from promptkit.evals.harness import DEFAULT_HARNESS, find_harness
 from promptkit.evals.harness.base import NO_MODEL, Agent, FunctionSetup, Job, Needs, PromptAs
 from promptkit.evals.harness.controls import keys_in_force
 from promptkit.evals.harness.function_source import Function, FunctionSource, find_function
+from promptkit.evals.harness.own_tools import builtin_tools, own_tools
 from promptkit.evals.harness.permissions import Permissions, has_scopes
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
 from promptkit.evals.runner.custom_rules import load_rules
@@ -147,6 +149,8 @@ class Plan:
     """None where each trial's own model grades it."""
     left_out: int
     """How many of the selected tests are for another profile."""
+    no_verdict: Mapping[str, Problem]
+    """By key, the tests that are known already to get no verdict, and why."""
     warnings: tuple[Problem, ...]
 
     @property
@@ -200,6 +204,7 @@ def make_plan(
 
     jobs = _Jobs(project, arms, options, config, workspace, harness, needs, function)
     files = {case.file for case in selection.cases} - {case.file for case in cases}
+    no_verdict = {case.key: why for case in cases if (why := next(jobs.obstacles(case), None))}
     return Plan(
         project=project,
         options=options,
@@ -218,10 +223,12 @@ def make_plan(
         if not offline and (rules or any(map(_may_need_grader, cases)))
         else None,
         left_out=len(selection.cases) - len(mine),
+        no_verdict=no_verdict,
         warnings=(
             *config.warnings,
             *(warning for warning in selection.warnings if warning.file not in files),
             *dict.fromkeys(p for case in cases for p in unmet_expectations(case, workspace.files)),
+            *dict.fromkeys(p for p in no_verdict.values() if not isinstance(p, Unenforced)),
             *_visible_datasets(cases, workspace),
         ),
     )
@@ -303,6 +310,7 @@ class _Jobs:
         profiles = self._profiles()
         self._subagents = [profiles | {agent.profile: agent} for agent in self._agents]
         agents = (*self._agents, *profiles.values())
+        self._tool_names = [name for a in agents if isinstance(a, Agent) for name in own_tools(a)]
         self._toolbox = Toolbox()
         if function:
             self._toolbox = config.toolbox.with_files(project.root, *filter(None, [function.file]))
@@ -333,6 +341,17 @@ class _Jobs:
                 # Each arm goes first in turn, so that none always meets a cold cache.
                 for offset in range(arms):
                     yield self._planned((index + repeat + offset) % arms, case, repeat + 1)
+
+    def obstacles(self, case: Case) -> Iterator[Problem]:
+        """Warnings of what will keep the test from a verdict, whatever the agent does."""
+        yield from case.unenforced
+        if not self._needs.tool_schemas:
+            return  # Only a trial shows which tools such a harness has.
+        yield from case.unknown_tools(self._tool_names)
+        if case.verify and not all(builtin_tools(agent, self._toolbox) for agent in self._agents):
+            message = "`verify` has no verdict, since the agent has no tool for the workspace"
+            remedy = "Add some to `builtin_tools` in eval.yaml."
+            yield Problem(message, remedy, file=case.file, severity="warning")
 
     def grader(self, cases: Sequence[Case]) -> Endpoint | None:
         model = self._config.grader

@@ -32,8 +32,8 @@ from promptkit.evals.scoring.exact_checks import (
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding, violation
 from promptkit.evals.scoring.rules import tool_usage
 from promptkit.evals.scoring.timeline import Step, Timeline
-from promptkit.evals.transcript import ChangedFile, Transcript
-from promptkit.tools import READ, TASK, is_known, recorded_name
+from promptkit.evals.transcript import ChangedFile
+from promptkit.tools import READ, TASK, recorded_name
 
 
 def uses_tool(check: checks.UsesTool, case: Case, timeline: Timeline) -> Iterator[Finding]:
@@ -129,13 +129,6 @@ def _shortfall(check: checks.Delegates, task: Step, used: list[str]) -> Finding 
     else:
         message = f"the subagent made {plural(len(used), 'call')}, not {check.least_calls} or more"
     return Finding(message, task.event, type="incomplete-delegation")
-
-
-def unknown_tools(case: Case, transcript: Transcript) -> list[str]:
-    """The tools that the test names, and that were neither offered, called nor some host's."""
-    named = [tool for check in case.checks for tool in check.tool_names() if not is_known(tool)]
-    seen = {*(transcript.tools or ()), *(call.tool.lower() for _, call in transcript.tool_calls())}
-    return [tool for tool in dict.fromkeys(named) if tool not in seen]
 
 
 def _is_call_of(step: Step, *tools: str) -> bool:

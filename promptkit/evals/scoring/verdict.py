@@ -15,8 +15,8 @@ from promptkit.cases.rules import (
     canonical_rule,
     check_rule_names,
 )
-from promptkit.errors import Problem, PromptkitError, listing, suggest
-from promptkit.evals.scoring.checks import behavior, unknown_tools
+from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.scoring.checks import behavior
 from promptkit.evals.scoring.findings import (
     NOT_RECORDED,
     Finding,
@@ -28,7 +28,6 @@ from promptkit.evals.scoring.findings import (
 from promptkit.evals.scoring.rules import BUILT_IN_RULES
 from promptkit.evals.scoring.timeline import Timeline
 from promptkit.evals.transcript import Event, ToolCall, Transcript
-from promptkit.tools import COMMON_TOOLS
 
 _Trial = TypeVar("_Trial", Timeline, Transcript)
 
@@ -92,14 +91,9 @@ def awaits_grade(case: Case, transcript: Transcript) -> bool:
 
 def _not_checkable(case: Case, transcript: Transcript) -> str | None:
     """Why the test could pass without all that it states having been checked."""
-    if case.unenforced:
-        return str(case.unenforced[0])
-    if unknown := unknown_tools(case, transcript):
-        message = (
-            f"the test names the tool {listing(unknown)}, which the agent is not known to have"
-        )
-        return str(Problem(message, suggest(unknown[0], transcript.tools or COMMON_TOOLS)))
-    return None
+    called = (call.tool for _, call in transcript.tool_calls())
+    offered = dict.fromkeys((*(transcript.tools or ()), *called))
+    return next(map(str, (*case.unenforced, *case.unknown_tools(offered))), None)
 
 
 def _readings(transcript: Transcript) -> list[Transcript]:

@@ -244,3 +244,27 @@ def test_a_gateways_grader_stays_at_the_gateway(project, server, grader):
     server.answer = lambda request: PASSING if request.body["model"] == grader else "Hello"
     assert run(project, "--base-url", server.url, model="m").code == 0
     assert [request.body["model"] for request in server.requests] == ["m", grader]
+
+
+def test_tests_that_can_have_no_verdict_are_named_before_any_call(project, server):
+    forbidding = {name: {"behavior": {"mustNotUseTools": [name]}} for name in ("refund", "refnd")}
+    add_tests(project, key={"behavior": {"mustContain": "a", "equals": "b"}}, **forbidding)
+    add_tests(project, files={"verify": "true"})
+    project.write(
+        {"fragments/tools.json": '[{"name": "refund", "input_schema": {"type": "object"}}]'}
+    )
+    project.append("profiles/builder.yaml", "tool_schemas: tools.json\n")
+    planned = run(project, "--dry-run")
+    assert "3 tests can have no verdict: files.yaml, key.yaml" in planned.out
+    assert "refnd.yaml" in run(project, "--dry-run", "--json").json["no_verdict"]
+    for said in (planned.err, "".join(map(str, project.cli("eval", "validate")))):
+        assert ("tool refnd, which" in said, "tool refund, which" in said) == (True, False)
+    assert server.requests == []
+
+
+def test_junit_names_the_settings_that_were_not_applied(project, server):
+    add_tests(project, one={}).write({"fragments/header.md": "---\npermissionMode: plan\n---\n"})
+    run(project, "--junit", "run.xml")
+    assert 'name="not_applied.permissionMode"' in project.read("run.xml")
+    project.cli("eval", "compare", "builder", "qa", "--model", "openai/m", "--junit", "both.xml")
+    assert "not applied: permissionMode" in project.read("both.xml")
