@@ -77,11 +77,10 @@ def test_the_users_home_is_left_alone(runs):
 
 def test_the_programs_own_recording_is_imported_to_the_same_verdict(runs):
     def conduct(shown):
-        """The verdict, and each error that is about an event."""
-        found = (
-            f for f in shown["findings"] if f["severity"] == "error" and f["event"] is not None
-        )
-        return shown["outcome"], {(f["type"], f["event"]) for f in found}
+        """The verdict, and each error that is not about a file's contents."""
+        errors = (f for f in shown["findings"] if f["severity"] == "error")
+        found = {(f["type"], f["event"]) for f in errors if "-file-" not in f["type"]}
+        return shown["outcome"], found
 
     for trial in (*runs.good, *runs.hasty):
         folder = runs.project / f"evals/results/workspaces/{trial['trial']}/recording"
