@@ -109,8 +109,8 @@ class _Bench:
                 size=pack.size,
                 verdict="suspect" if effect.suspect else "spare",
                 difference=effect.change,
-                low=effect.change - effect.reach,
-                high=effect.change + effect.reach,
+                low=max(-1.0, effect.change - effect.reach),
+                high=min(1.0, effect.change + effect.reach),
             )
 
     async def confirm(self, omitted: Sequence[int], risk: float) -> Confirmation:

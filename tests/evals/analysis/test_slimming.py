@@ -77,6 +77,12 @@ def test_a_small_suite_gets_a_proposal_that_fresh_trials_confirm(lab, server, mo
     assert (again["slimmer"]["omitted"], len(server.requests)) == (["a", "c"], before)
 
 
+def test_a_hint_never_reaches_past_a_total_loss(lab, server):
+    server.answer = answering(lambda packs, n: "b" in packs and (n, packs) != (1, {"b"}))
+    hint = ablate(lab).hints[1]
+    assert hint.low == -1 < hint.difference
+
+
 def test_a_pack_that_one_unscreened_test_needs_is_found_by_the_second_screen(lab, server):
     build(lab, tests=12)
     screened = set()
