@@ -12,8 +12,8 @@ from promptkit.evals.models.reasoning import without_reasoning
 
 # OpenAI's own, then those of Together, text-generation-inference and gateways to Anthropic.
 _COMPLETE = ("stop", "tool_calls", "eos", "eos_token", "stop_sequence", "end_turn")
-# OpenRouter passes on the provider's own reason, and may report these as `stop`.
-_BROKEN_UPSTREAM = ("max_tokens", "length", "refusal", "safety", "malformed_function_call")
+# OpenRouter passes on the provider's own reason, and may report a broken reply as `stop`.
+_COMPLETE_UPSTREAM = (*_COMPLETE, "tool_use", "tool_call", "function_call", "completed", "complete")
 # DeepSeek's, Ollama's, OpenRouter's and Gemini's. Each wants its own back, even if it is empty.
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 _CACHED = {"type": "ephemeral"}
@@ -79,10 +79,12 @@ def _decode(body: Any, sent: dict[str, Any]) -> Reply:
     )
     cap = sent.get("max_tokens") or sent["max_completion_tokens"]
     reason, upstream = choice.get("finish_reason"), choice.get("native_finish_reason")
-    if str(upstream).casefold() in _BROKEN_UPSTREAM:
+    if upstream and str(upstream).casefold() not in _COMPLETE_UPSTREAM:
         return wire.broken_off(reply, upstream, cap)
     if str(reason).casefold() not in _COMPLETE:
         return wire.broken_off(reply, reason, cap)
+    if wire.count(usage, "completion_tokens") == cap:  # Whatever reason the server gives.
+        return wire.broken_off(reply, "length", cap)
     if not calls and (reason.casefold() == "tool_calls" or message.get("function_call")):
         return wire.broken_off(reply, reason, cap, "with no call that can be read")
     if not calls and sent.get("tools") and (mark := _UNPARSED_CALL.search(reply.text)):

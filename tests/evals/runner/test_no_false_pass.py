@@ -268,3 +268,14 @@ def test_junit_names_the_settings_that_were_not_applied(project, server):
     assert 'name="not_applied.permissionMode"' in project.read("run.xml")
     project.cli("eval", "compare", "builder", "qa", "--model", "openai/m", "--junit", "both.xml")
     assert "not applied: permissionMode" in project.read("both.xml")
+
+
+@pytest.mark.parametrize(("upstream", "tokens"), [("RECITATION", 5), ("STOP", 32_000)])
+def test_a_reply_that_was_cut_has_no_verdict_though_it_says_stop(project, server, upstream, tokens):
+    choice = {"message": {"content": "Hello"}, "finish_reason": "stop"}
+    body = {"choices": [choice | {"native_finish_reason": upstream}]}
+    raw = json.dumps(body | {"usage": {"completion_tokens": tokens}}).encode()
+    server.answer = lambda request: Reply(raw=raw)
+    (trial,) = trials(add_tests(project, one={}), "--base-url", server.url, model="m")
+    assert trial["outcome"] == "error"
+    assert "RECITATION" in trial["error"] or "cut off at 32,000" in trial["error"]
