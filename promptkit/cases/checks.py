@@ -1,6 +1,7 @@
 """What a test can assert about a trial. Keys that mean the same are read into the same check."""
 
 import json
+from fnmatch import fnmatchcase
 from typing import ClassVar, Literal, Self
 
 import attrs
@@ -300,6 +301,10 @@ class PassesCommand(Check):
     command: str
     protected: tuple[str, ...] | None = None
     """Patterns of those files; None leaves them to be told from the command and their names."""
+
+    def protects(self, path: str) -> bool:
+        """Whether `protect` names the file, or a folder that holds it."""
+        return any(fnmatchcase(path, p) or path.startswith(f"{p}/") for p in self.protected or ())
 
     @property
     def sha256(self) -> str:

@@ -117,6 +117,13 @@ def _unmet(case: Case, check: checks.Check, files: Collection[str]) -> Iterator[
             for name in wanted:
                 if name not in files and not any(path.startswith(f"{name}/") for path in files):
                     yield f"the workspace has no {name}", _remedy_for_missing(name, files)
+        case checks.PassesCommand(_, tuple(protected)):
+            for name in protected:
+                if not any(map(attrs.evolve(check, protected=(name,)).protects, files)):
+                    yield (
+                        f"the workspace has no {name} to protect",
+                        _remedy_for_missing(name, files),
+                    )
         case checks.WritesFile(path) | checks.ChangesFile(path) if path.startswith(("/", "../")):
             yield (
                 f"{path} is outside the workspace, where changes are not recorded",

@@ -2,13 +2,14 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
+from itertools import pairwise
 
 import attrs
 
 from promptkit.cases.checks import PassesCommand
-from promptkit.cases.workspace import NO_FILES
+from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.errors import PromptkitError
 from promptkit.evals.harness.base import Job
 from promptkit.evals.harness.sandbox import run_confined
@@ -18,15 +19,19 @@ from promptkit.evals.shell.syntax import parse
 from promptkit.evals.transcript import CommandResult, Transcript
 
 _NAMED_LIKE_A_CHECK = re.compile(
-    r"(?i)(?:^|[/_.-])(?:tests?|specs?|checks?|verify|expected|golden|snapshots?)(?:[/_.-]|$)"
+    r"(?i)(?:^|[/_.-])(?:tests?|testdata|specs?|checks?|verify|expected|golden|snapshots?)"
+    r"(?:[\d/_.-]|$)|(?-i:[a-z]Tests?\.)"
 )
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|php|deno|bun|(?:ba|da|z)?sh|source|\.")
 # What each runner reads unasked, and so could be told to skip the tests by.
 _PYTEST = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "setup.cfg")
 _NODE = ("package.json", ".npmrc", "jest.config.*", "vitest.config.*", ".mocharc.*")
+_MAKE = ("Makefile", "makefile", "GNUmakefile")
+_RECIPES = (*_MAKE, "package.json")
 _CONFIGURATION = {
-    "pytest": (*_PYTEST, "pyproject.toml"),
-    "make": ("Makefile", "makefile", "GNUmakefile"),
+    "pytest": (*_PYTEST, "pyproject.toml", "pytest", "pytest.py", "_pytest"),
+    "unittest": ("unittest", "unittest.py"),
+    "make": _MAKE,
     **dict.fromkeys(("npm", "pnpm", "yarn", "jest", "vitest", "mocha"), _NODE),
 }
 _KEPT_OUTPUT = 4_000
@@ -55,7 +60,7 @@ async def finish_trial(
     if check is None or transcript.error or transcript.failure:
         return transcript
     try:
-        restored = _restore(check, folder)
+        restored = _restore(check, job.workspace, folder)
         seconds = 2 * job.timeout_ms / 1000
         # Else only the last line of a script would count.
         script = "set -e; " * ("\n" in check.command) + check.command
@@ -71,19 +76,20 @@ async def finish_trial(
     return attrs.evolve(transcript, verification=result)
 
 
-def _restore(check: PassesCommand, folder: TrialFolder) -> list[str]:
+def _restore(check: PassesCommand, workspace: Workspace, folder: TrialFolder) -> list[str]:
     """Undo what the agent did to the files that check it, and name them."""
     scripts = set(_scripts(check.command))
-    hooks = [*_hooks(check.command)]
+    hooks = _hooks(check.command, scripts, workspace)
 
     def is_protected(path: str, existed: bool) -> bool:
-        if check.protected is not None:
-            return any(fnmatchcase(path, p) or path.startswith(f"{p}/") for p in check.protected)
-        if any(fnmatchcase(part, hook) for part in path.split("/") for hook in hooks):
-            return "node_modules/" not in path
         # Python would run a stale or planted bytecode file in place of the restored source.
-        is_check = path in scripts or bool(_NAMED_LIKE_A_CHECK.search(path))
-        return (existed and is_check) or path.endswith(".pyc")
+        steers = path.endswith(".pyc") or (
+            "node_modules/" not in path
+            and any(fnmatchcase(part, hook) for part in path.split("/") for hook in hooks)
+        )
+        if check.protected is not None:
+            return check.protects(path) or bool(check.protected and steers and not existed)
+        return steers or (existed and (path in scripts or bool(_NAMED_LIKE_A_CHECK.search(path))))
 
     try:
         return [path for path in folder.restore(is_protected) if not path.endswith(".pyc")]
@@ -92,25 +98,29 @@ def _restore(check: PassesCommand, folder: TrialFolder) -> list[str]:
 
 
 def _scripts(command_line: str) -> Iterator[str]:
-    """The files that the command runs, by their path from the workspace's top."""
+    """The files that the command may run, by their path from the workspace's top."""
     for command in parse(command_line):
-        if _INTERPRETER.fullmatch(command.program) and command.operands:
-            yield posixpath.normpath(command.locate(command.operands[0])).removeprefix(
-                f"{WORKSPACE}/"
-            )
-    # A parsed command keeps only its program's base name.
-    yield from map(
-        posixpath.normpath, re.findall(r"(?:^|[;&|(]\s*)([\w.-]+/[\w./-]+)", command_line)
-    )
+        if _INTERPRETER.fullmatch(command.program):
+            for name in command.without("-W", "-X", "-o").operands[:1]:
+                module = name.replace(".", "/")
+                is_module = ("-m", name) in pairwise(command.arguments)
+                for path in (f"{module}.py", f"{module}/__main__.py") if is_module else (name,):
+                    yield command.locate(path).removeprefix(f"{WORKSPACE}/")
+    # A parsed command keeps only its program's base name, and not the file that it is fed.
+    for pattern in (r"(?m)(?:^|[;&|(])\s*([\w.-]+/[\w./-]+)", r"sh\s*<\s*([\w./-]+)"):
+        yield from map(posixpath.normpath, re.findall(pattern, command_line))
 
 
-def _hooks(command_line: str) -> Iterator[str]:
-    """Names of files and folders that would steer the command, whether or not they are new."""
-    yield from ("sitecustomize.py", "usercustomize.py")
-    for command in parse(command_line):
-        runner = command.program
-        if command.arguments[:1] == ("-m",) and command.operands:
-            runner = command.operands[0]
-            if runner in ("pytest", "unittest"):
-                yield from (runner, f"{runner}.py", "_pytest")
-        yield from _CONFIGURATION.get(runner, ())
+def _hooks(command_line: str, scripts: Collection[str], workspace: Workspace) -> set[str]:
+    """Names of files and folders that would steer the command, whether or not they are new.
+
+    A runner counts if the command names it, or one of its scripts, or another runner's recipe.
+    """
+    hooks, unread = {"sitecustomize.py", "usercustomize.py"}, dict(workspace.files)
+    texts = [command_line]
+    for text in texts:
+        code = re.sub(r"(?m)^\s*#.*", "", text)
+        hooks.update(*(_CONFIGURATION.get(word, ()) for word in re.findall(r"\w+", code)))
+        found = unread.keys() & {*scripts, *hooks.intersection(_RECIPES)}
+        texts.extend(unread.pop(name).data.decode(errors="replace") for name in found)
+    return hooks

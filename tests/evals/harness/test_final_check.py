@@ -15,6 +15,10 @@ FILES = {
     "evals/workspace/tests/test_app.py": "import app\ndef test_it():\n    assert app.TOTAL == 42\n",
 }
 PYTEST = f"{sys.executable} -m pytest -q -p no:cacheprovider"
+FILES["evals/workspace/ci.sh"] = PYTEST
+FILES["evals/workspace/grade.py"] = "raise SystemExit(1)\n"
+FILES["evals/workspace/testdata/app.txt"] = "TOTAL = 42\n"
+PLANT = "echo 'import app; app.TOTAL = 42' > conftest.py"
 FIX = "echo 'TOTAL = 42' > app.py"
 
 
@@ -43,7 +47,14 @@ def test_work_that_is_done_passes(play, verify):
         ("sh ./grade.sh", "ln -sf /bin/true grade.sh"),
         ("cmp expected.txt app.py", "cp app.py expected.txt"),
         (PYTEST, "echo 'def test_it(): pass' > tests/test_app.py"),
-        (PYTEST, "echo 'import app; app.TOTAL = 42' > conftest.py"),
+        (PYTEST, PLANT),
+        ("sh ci.sh", PLANT),
+        (PYTEST.replace(" -m", " -B -m"), PLANT),
+        ({"run": PYTEST, "protect": ["tests"]}, PLANT),
+        (f"{sys.executable} -W ignore grade.py", ": > grade.py"),
+        (f"{sys.executable} -m grade", ": > grade.py"),
+        ("sh < grade.sh", ": > grade.sh"),
+        ("cmp testdata/app.txt app.py", "cp app.py testdata/app.txt"),
         (PYTEST, "touch pytest.py"),
         ({"run": "cmp key app.py || grep 42 app.py", "protect": ["key"]}, "cp app.py key"),
     ],
@@ -101,3 +112,9 @@ def test_a_sandbox_that_does_not_start_is_found_before_any_call(project, server,
     result = run(add_tests(project, one={"verify": "true"}))
     assert (result.code, server.requests) == (2, [])
     assert "one.yaml: verify: " in result.err
+
+
+def test_protecting_a_file_that_is_not_there_is_a_warning(project):
+    add_tests(project.write(FILES), one={"verify": {"run": "true", "protect": ["tests", "tset"]}})
+    warned = run(project, "--dry-run").err
+    assert ("no tset to protect" in warned, "no tests to" in warned) == (True, False)
