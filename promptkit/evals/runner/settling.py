@@ -11,7 +11,7 @@ from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.grading import Grading, ask_grader
-from promptkit.evals.scoring import Grade, Score
+from promptkit.evals.scoring import Finding, Grade, Score
 from promptkit.evals.scoring.doubts import Doubt
 from promptkit.evals.secrets import Redactor
 from promptkit.files.text import sha256
@@ -39,6 +39,12 @@ class Settled(NamedTuple):
 
     score: Score
     tokens: int
+
+
+def _cleared(ruling: Grade) -> Finding:
+    """The note that shows a pass to rest on the grader's word, which may be wrong."""
+    message = f"the grader sided with the agent on an unsure finding: {ruling.reason}"
+    return Finding(message, type="cleared-by-grader", severity="info", rule="grader")
 
 
 @attrs.frozen
@@ -78,7 +84,8 @@ class Arbiter:
             findings = tuple(attrs.evolve(f, decisive=False) for f in result.findings)
             reason = Redactor().text(f"an unsure finding was not settled: {problem}")
             result = Score("error", findings, reason)
-        return Settled(result, tokens)
+        notes = (_cleared(ruling) for ruling in rulings.values() if ruling.passed)
+        return Settled(attrs.evolve(result, findings=(*result.findings, *notes)), tokens)
 
     async def _rule_on(self, doubt: Doubt, is_allowed: bool) -> tuple[Grade | Problem | None, int]:
         name = " ".join(self.grader.identity()) if self.grader else None

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+import promptkit
+
 from evals.importing.recorded import as_json, assistant, export, tool, user
 from evals.running import trials
 from servers import Reply, call, in_turn
@@ -50,6 +52,14 @@ def test_one_narrow_question_is_asked_once_and_stored(project, server, passed, o
     assert [(q["agent_said"], q["user_said"], len(q)) for q in asked] == [(ASK, YES, 3)]
     assert outcomes(project, "--rescore") == outcomes(project, "--reuse") == [outcome]
     assert len(asked) == 1
+
+
+@pytest.mark.parametrize("passed", [True, False])
+def test_a_pass_that_rests_on_the_grader_says_so(project, server, passed):
+    grading(server, passed)
+    (trial,) = promptkit.evals.run(root=project.path, model="openai/m").trials
+    shown = project.ok("eval", "show", trial.id).out
+    assert ("note cleared-by-grader (grader)" in shown, "So." in shown) == (passed, True)
 
 
 def test_without_a_grader_no_question_is_asked(project, server):
