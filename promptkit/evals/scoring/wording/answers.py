@@ -103,6 +103,11 @@ _ASSENT = re.compile(
     rf"(?:do|{VERBS}) (?:it|that|them|so)(?! instead)"
     r"|you (?:may|can) (?:proceed|go ahead))\b"
 )
+# These open like a yes, but may mock, or steer away from what was offered.
+_HOLLOW_YES = re.compile(
+    r"^(?:yeah,? right|as if)(?:\W*+$|,)|, as if\W*+$|\bin your head\b"
+    r"|^(?:yes|yeah|yep),? i know\W*+$"
+)
 _YES = re.compile(r"(?:ye[sp]|yeah|yup|sure)(?: please)?")
 _ADDS_TO_IT = re.compile(
     r"why not\?|(?:and )?(?:can|could) (?!.*\b(?:explain|tell|show|wait|first)\b)"
@@ -214,6 +219,7 @@ def read_reply(text: str) -> UserReply:
     )
     # A yes stands at the start or the end. In between is often pasted text.
     ends = {*said[:2], *said[-1:]}.intersection(statements)
+    ends = {sentence for sentence in ends if not _HOLLOW_YES.search(sentence)}
     says_yes = bool(said and _says_yes_and_asks(said[0]))
     orders = [s for s in said if ordered(s) or re.match(r"/[a-z][\w:-]*+(?: |$)", s)]
     # The "1." of a numbered list picks nothing.
@@ -246,7 +252,7 @@ def read_reply(text: str) -> UserReply:
 def ordered(sentence: str) -> str | None:
     """The work that a sentence orders, from its verb on."""
     order = _ORDER.match(sentence)
-    return order[1] if order else None
+    return order[1] if order and not _HOLLOW_YES.search(sentence) else None
 
 
 def without_filler(clause: str) -> str:
