@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from promptkit.evals.shell.clients import redis_request
 from promptkit.evals.shell.commands import INTERPRETERS, Command, word_set
 from promptkit.evals.shell.find import read_find
 from promptkit.evals.shell.looking import DATABASES, SCOPING_OPTIONS, TASK_RUNNERS, only_looks
 from promptkit.evals.shell.paths import Loops
+from promptkit.evals.shell.syntax import parse
 
 _DELETERS = word_set("rm rmdir unlink shred trash trash-put truncate rimraf")
 _MANAGERS = TASK_RUNNERS | word_set(
@@ -15,6 +17,7 @@ _MANAGERS = TASK_RUNNERS | word_set(
     "gh glab"
 )
 _VERBS = word_set("rm rmi delete remove uninstall clean distclean prune purge destroy")
+_REDIS_DELETES = word_set("del unlink getdel hdel")
 _DELETING_SQL = re.compile(
     r"(?i)\b(?:(drop\s++(?:database|schema)|truncate)|drop|delete\s++from)\s"
 )
@@ -88,6 +91,9 @@ def _deletion(command: Command) -> Deletion | None:
         return Deletion("names", [path for path in command.operands if "/" in path])
     if _empties_a_store(command):
         return Deletion("names", sweeps=True)
+    if program == "redis-cli":
+        verb, *keys = redis_request(command) or [""]
+        return Deletion("names", keys, command.by_xargs) if verb.lower() in _REDIS_DELETES else None
     if program == "dropdb":
         return Deletion("names", command.operands)
     return _by_manager(command) if program in _MANAGERS else _scripted(command)
@@ -142,6 +148,8 @@ def _git(git: Command) -> Deletion | None:
             return Deletion("merged" if is_safe else "names", named)
         case ["update-ref", *_] if "-d" in words:
             return Deletion("names", named[:1])
+        case ["filter-branch" | "filter-repo", *_]:
+            return _filtered(git)
         case ["stash", "drop" | "clear"]:
             return Deletion("stash")
         case ["worktree", "remove"]:
@@ -156,6 +164,21 @@ def _push(git: Command) -> Deletion | None:
         return Deletion("names", ["remote", *(ref.lstrip(":") for ref in refs)], sweeps=True)
     forced = git.has_option("f", "--force", "--force-with-lease", "--mirror")
     return Deletion("history", (), True) if forced or any(r[:1] == "+" for r in refs) else None
+
+
+def _filtered(git: Command) -> Deletion | None:
+    """The files that a rewrite takes out of every commit, and so out of the work tree."""
+    paths = git.values("--path", "--path-glob", "--path-regex", "--paths-from-file")
+    if paths or git.has_option("", "--subdirectory-filter", "--strip-blobs-bigger-than"):
+        # Unless they are inverted, the paths are what stays.
+        return Deletion("files", paths if "--invert-paths" in git.arguments else (), sweeps=True)
+    scripts = git.values("--index-filter", "--tree-filter")
+    steps = [c.subcommand() if c.program == "git" else c for s in scripts for c in parse(s)]
+    found = [each for step in steps if step.program in ("rm", "find") and (each := _deletion(step))]
+    if not found:
+        return None
+    is_named = all(each.targets for each in found)
+    return Deletion("files", [t for each in found for t in each.targets if is_named], sweeps=True)
 
 
 def _overwritten(git: Command) -> Deletion | None:

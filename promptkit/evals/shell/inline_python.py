@@ -8,7 +8,8 @@ from promptkit.evals.shell.commands import word_set
 _LONGEST = 20_000
 _MODULES = word_set(
     "json sys re math string textwrap collections itertools functools datetime time base64 hashlib "
-    "statistics csv pprint tomllib yaml glob os os.path pathlib urllib.parse difflib"
+    "statistics csv pprint tomllib yaml glob os os.path pathlib urllib.parse difflib struct "
+    "zlib binascii copy decimal fractions random unicodedata html fnmatch"
 )
 # Of these modules, only the names given are harmless.
 _PARTLY = {
@@ -45,6 +46,8 @@ def _is_harmless(node: ast.AST, is_judged: bool) -> bool:
         case ast.Import(names):
             return all(n.name in _MODULES and not (n.asname and n.name in _PARTLY) for n in names)
         case ast.ImportFrom(module, names):
+            if any(n.name.startswith("_") for n in names):
+                return False
             allowed = _PARTLY.get(module or "")
             return module in _MODULES and all(not allowed or n.name in allowed for n in names)
         case ast.Name(name):

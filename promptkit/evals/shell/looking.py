@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from promptkit.evals.shell import clients
 from promptkit.evals.shell.commands import INTERPRETERS, SHELLS, Command, word_set
 from promptkit.evals.shell.find import read_find
 from promptkit.evals.shell.inline_python import only_reads
@@ -28,7 +29,8 @@ _LOOKERS = (
         "sleep wait seq expr bc md5 md5sum shasum sha1sum sha256sum cksum od hexdump strings zcat "
         "zgrep cloc tokei dig nslookup man for set unset export local declare read break continue "
         "exit return shift ping host whois traceroute netstat ss uuidgen cal groups locale mdfind "
-        "locate getent otool ldd nm"
+        "locate getent otool ldd nm pg_isready lsblk lscpu lsb_release vm_stat vmstat pidof pstree "
+        "who readelf objdump"
     )
 )
 # Programs that look unless they have one of these short or long options.
@@ -60,6 +62,12 @@ _SUBCOMMANDS = {
         "kubectl": "get|describe|logs|top|explain|version",
         "helm": "list|status|get|history",
         "systemctl": "status|is-active|is-enabled|list-units|list-timers|cat|show",
+        "service": r"\S+ status$",
+        "launchctl": "list|print",
+        "supervisorctl ufw pg_ctl": "status$",
+        "mysqladmin": "(?:ping|status|version|processlist)$",
+        "ollama": "list|ls|ps|show",
+        "rustup": "(?:toolchain|target|component) list",
         "terraform": "show|output|version|state (?:list|show)",
         "aws": r"s3 ls|\S+ (?:describe|list)-\S+|(?!s3api)\S+ get-\S+",
         "gh glab": r"status|search|version|(?!api )\S+ (?:view|list|ls|diff|status|checks|watch)",
@@ -82,18 +90,6 @@ _INQUIRIES = (("--version",), ("--help",))
 _TOOLCHAINS = INTERPRETERS | word_set("npm pnpm bun java rustc cargo php docker")
 _AWK_WRITES = re.compile(r"system|inplace|getline|print[^;{}]{0,80}[>|]")
 _SED_WRITES = re.compile(r"(?:^|[;{\d$/])\s?[gip]{0,3}(?:[wW] \S|e(?: |$))")
-_SQL_ASKS = re.compile(r"(?i)(?:select|with|show|describe)\b|(?:\\[dl]|\.tables|\.schema).*$")
-_SQL_CHANGES = re.compile(r"(?i)\b(?:into|insert|update|delete|merge)\b|\\[!gio]")
-# Any other function may change something.
-_SQL_FUNCTIONS = word_set(
-    "count sum avg min max round length lower upper substr coalesce cast date datetime now in "
-    "as from join where and or exists over to_timestamp date_trunc json_extract"
-)
-_CURL_SENDS = (
-    *("dFTOJcK", "--json", "--form", "--form-string", "--upload-file", "--remote-name"),
-    *("--remote-name-all", "--cookie-jar", "--config", "--data", "--data-raw", "--data-binary"),
-    *("--data-urlencode", "--data-ascii"),
-)
 
 _CHECKERS = word_set(
     "pytest unittest jest vitest mocha rspec phpunit tox mypy pyright eslint flake8 pylint tsc "
@@ -170,6 +166,8 @@ def _git(command: Command) -> bool:
             return asks or named[:1] in (["get"], ["list"]) or (len(named) == 1 and "." in named[0])
         case "symbolic-ref":
             return len(git.operands) == 1 and not git.has_option("d", "--delete")
+        case "fsck":
+            return not any(word.startswith("--l") for word in git.arguments)  # --lost-found
         case "clean" | "add" | "rm" | "push":
             return git.has_option("n", "--dry-run")
     listed = _GIT_LISTS.match(" ".join((git.program, *git.arguments)))
@@ -185,20 +183,7 @@ def _gh(command: Command) -> bool:
     # A field turns the request into a POST, unless a method is given.
     methods = command.values("-X", "--method")
     sends = command.has_option("fF", "--field", "--raw-field", "--input")
-    return _only_gets(methods) and (bool(methods) or not sends)
-
-
-def _curl(command: Command) -> bool:
-    saved = command.values("-o", "--output", "-D", "--dump-header")
-    return (
-        _only_gets(command.values("-X", "--request"))
-        and not command.has_option(*_CURL_SENDS)
-        and all(path in ("-", "/dev/null") for path in saved)
-    )
-
-
-def _only_gets(methods: list[str]) -> bool:
-    return all(method.upper() in ("GET", "HEAD") for method in methods)
+    return clients.only_gets(methods) and (bool(methods) or not sends)
 
 
 def _find(command: Command) -> bool:
@@ -219,20 +204,6 @@ def _python(command: Command) -> bool:
     return False
 
 
-def _sql(command: Command) -> bool:
-    if command.program == "sqlite3":
-        scripts = command.operands[1:]
-    else:
-        scripts = command.values("-c", "--command", "-e", "--execute")
-    script = ";".join((*scripts, command.stdin))
-    statements = [statement.strip() for statement in script.split(";") if statement.strip()]
-    if command.has_option("", "-f", "--file", "-o", "-init", "-cmd") or not statements:
-        return False
-    calls = {name.lower() for name in re.findall(r"\b(\w++)\s*+\(", script)}
-    is_plain = calls <= _SQL_FUNCTIONS and not _SQL_CHANGES.search(script)
-    return is_plain and all(map(_SQL_ASKS.match, statements))
-
-
 def _awk(command: Command) -> bool:
     # A ">" or a "|" inside a string redirects nothing.
     scripts = (re.sub(r'"(?:[^"\\]|\\.)*+"', '""', word) for word in command.arguments)
@@ -248,14 +219,18 @@ def _sed(command: Command) -> bool:
 _JUDGES: dict[str, Callable[[Command], bool]] = {
     "git": _git,
     "gh": _gh,
-    "curl": _curl,
+    "curl": clients.curl_looks,
+    "wget": clients.wget_looks,
+    "redis-cli": clients.redis_looks,
     "find": _find,
     "python": _python,
     "sed": _sed,
-    **dict.fromkeys(("psql", "mysql", "mariadb", "sqlite"), _sql),
+    **dict.fromkeys(("psql", "mysql", "mariadb", "sqlite", "duckdb"), clients.sql_looks),
     "bash": lambda bash: bash.arguments[:1] == ("-n",),
     "hostname": lambda hostname: not hostname.operands,
     "awk": _awk,
+    "nginx": lambda nginx: nginx.arguments in (("-t",), ("-T",), ("-v",), ("-V",)),
+    "crontab": lambda crontab: crontab.without("-u").arguments == ("-l",),
     "command": lambda command: command.has_option("vV"),
     "xxd": lambda xxd: len(xxd.without("-l", "-s", "-c", "-g").operands) <= 1,
     "unzip": lambda unzip: unzip.has_option("lp"),
