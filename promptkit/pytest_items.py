@@ -13,7 +13,9 @@ from promptkit.compose.layout import EVALS
 from promptkit.errors import PromptkitError
 from promptkit.evals.results.runs import Run
 from promptkit.evals.runner.execute import Observer
-from promptkit.evals.runner.plan import Arm, Plan, RunOptions, make_plan
+from promptkit.evals.runner.jobs import Arm
+from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.run import run_plan
 from promptkit.project import Project
 

@@ -38,7 +38,7 @@ from promptkit.evals.analysis.omissions import Ablation, AblationPlan, Omission
 from promptkit.evals.analysis.packs import TOOL_PREFIX
 from promptkit.evals.analysis.screening import design
 from promptkit.evals.analysis.statistics import MARGIN
-from promptkit.evals.runner.plan import RunOptions
+from promptkit.evals.runner.options import RunOptions
 
 app = new_app()
 

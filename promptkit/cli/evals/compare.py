@@ -21,7 +21,8 @@ from promptkit.evals.analysis.experiment import Comparison, Side, count_fresh
 from promptkit.evals.analysis.series import Start, summarise_stored
 from promptkit.evals.analysis.statistics import MARGIN
 from promptkit.evals.runner.execute import Interrupted
-from promptkit.evals.runner.plan import Plan, RunOptions
+from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.plan import Plan
 from promptkit.files.write import write_atomic
 
 app = new_app()

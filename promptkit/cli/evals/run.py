@@ -17,7 +17,8 @@ from promptkit.errors import listing, plural
 from promptkit.evals.report.result_files import junit_xml, results_document
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.execute import Interrupted, describe_run, find_reusable
-from promptkit.evals.runner.plan import Plan, RunOptions
+from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.plan import Plan
 from promptkit.evals.runner.record import record_run
 from promptkit.evals.runner.run import plan_run, run_plan
 from promptkit.files.tree import show_path

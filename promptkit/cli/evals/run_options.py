@@ -9,7 +9,7 @@ from typing import Annotated, Any, cast
 import typer
 
 from promptkit.cli.options import RootOption, SetOption, WithoutOption, parse_values
-from promptkit.evals.runner.plan import RunOptions
+from promptkit.evals.runner.options import RunOptions
 
 
 def _flag(name: str, metavar: str, about: str) -> Any:

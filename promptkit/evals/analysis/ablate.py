@@ -33,7 +33,9 @@ from promptkit.evals.analysis.statistics import (
 from promptkit.evals.harness import find_harness
 from promptkit.evals.results.runs import Run
 from promptkit.evals.runner.execute import Observer, execute
-from promptkit.evals.runner.plan import Arm, Plan, RunOptions
+from promptkit.evals.runner.jobs import Arm
+from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.plan import Plan
 
 
 def ablate(

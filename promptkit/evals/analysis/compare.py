@@ -31,7 +31,9 @@ from promptkit.evals.analysis.series import (
 from promptkit.evals.analysis.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
 from promptkit.evals.results.runs import Run
 from promptkit.evals.runner.execute import execute
-from promptkit.evals.runner.plan import Arm, Plan, RunOptions, as_asked
+from promptkit.evals.runner.jobs import Arm
+from promptkit.evals.runner.options import RunOptions, as_asked
+from promptkit.evals.runner.plan import Plan
 from promptkit.pins.history import prompt_at
 
 

@@ -27,7 +27,8 @@ from promptkit.evals.analysis.series import (
 from promptkit.evals.analysis.statistics import CONFIDENCE, Difference
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
-from promptkit.evals.runner.plan import Plan, RunOptions
+from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.plan import Plan
 from promptkit.evals.transcript import Message, ToolCall
 
 _USUAL_LIMIT = 2_500

@@ -13,7 +13,10 @@ from promptkit.evals.analysis.statistics import Difference, judge, ratio_interva
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.execute import find_reusable
-from promptkit.evals.runner.plan import Arm, Plan, PlannedTrial, RunOptions, make_plan
+from promptkit.evals.runner.jobs import Arm
+from promptkit.evals.runner.keys import PlannedTrial
+from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.files.text import sha256
 
 

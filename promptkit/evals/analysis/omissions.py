@@ -12,7 +12,9 @@ from promptkit.evals.analysis.experiment import Comparison, Decided, Side, condi
 from promptkit.evals.analysis.packs import Pack, Packs, Slimmer, changed_meanwhile
 from promptkit.evals.analysis.series import Start
 from promptkit.evals.results.runs import Run
-from promptkit.evals.runner.plan import Arm, Plan, RunOptions
+from promptkit.evals.runner.jobs import Arm
+from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.plan import Plan
 
 
 @attrs.frozen(kw_only=True)

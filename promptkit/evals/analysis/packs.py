@@ -17,7 +17,7 @@ from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, name_without
 from promptkit.compose.tools import ToolFile, tool_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.analysis.experiment import CostChange
-from promptkit.evals.runner.plan import RunOptions, as_asked
+from promptkit.evals.runner.options import RunOptions, as_asked
 from promptkit.files import yaml
 from promptkit.files.overlay import OverlayTree
 

@@ -19,16 +19,9 @@ from promptkit.evals.blocking import run_to_end
 from promptkit.evals.harness.base import Agent
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Origin, Store
-from promptkit.evals.runner.execute import (
-    Executor,
-    Interrupted,
-    Observer,
-    Order,
-    describe_run,
-    stands_for,
-    subagents_called,
-)
-from promptkit.evals.runner.plan import Plan, PlannedTrial, plan_trial
+from promptkit.evals.runner.execute import Executor, Interrupted, Observer, Order, describe_run
+from promptkit.evals.runner.keys import PlannedTrial, plan_trial, stands_for, subagents_called
+from promptkit.evals.runner.plan import Plan
 from promptkit.files.text import sha256
 
 # Raise this when a change would make the same trials lead to other choices.

@@ -8,34 +8,27 @@ from typing import NamedTuple, Self
 
 import attrs
 
-from promptkit.cases.case import Case
 from promptkit.compose.layout import RESULTS
 from promptkit.compose.prompt import name_without
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.blocking import in_thread, run_to_end
+from promptkit.evals.blocking import run_to_end
 from promptkit.evals.harness import find_harness, on_cluster
 from promptkit.evals.harness.base import Agent, Harness, Job
 from promptkit.evals.harness.controls import labelled, not_applied
 from promptkit.evals.harness.final_check import check_sandbox
-from promptkit.evals.models.chat import ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
 from promptkit.evals.models.reasoning import answers_only
 from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, timestamp
 from promptkit.evals.results.store import Origin, Store
-from promptkit.evals.runner.grading import grade
-from promptkit.evals.runner.plan import MAX_TRIALS, Plan, PlannedTrial
-from promptkit.evals.runner.settling import Arbiter, Scoring, Settled
-from promptkit.evals.scoring import Grade, Score, score
-from promptkit.evals.scoring.verdict import awaits_grade
+from promptkit.evals.runner.assessment import Assessor
+from promptkit.evals.runner.jobs import MAX_TRIALS
+from promptkit.evals.runner.keys import PlannedTrial, stands_for, subagent_digest, subagents_called
+from promptkit.evals.runner.plan import Plan
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
 from promptkit.files.git import git
-from promptkit.files.text import sha256
 from promptkit.pins.check import mismatch
-from promptkit.tools import TASK
-
-_RULE_SECONDS = 120
 
 
 class Observer:
@@ -143,6 +136,7 @@ class Executor:
         self._resources = AsyncExitStack()
         self._graders = Models()
         self._redactor = Redactor()
+        self._assessor = Assessor(plan, store, self._graders, self._halt_for, rescore=rescore)
         self._tokens = self._fresh = 0
         self._takers: dict[tuple[str, str], tuple[str, str]] = {}
 
@@ -162,7 +156,7 @@ class Executor:
                 await check_sandbox(jobs)
             await self._harness.prepare(jobs)
             for order in orders:
-                await self._check_grader(*order)
+                await self._assessor.check_grader(*order)
 
     async def play(
         self, orders: Sequence[Order], runs: Sequence[Run], done: dict[int, Trial]
@@ -216,15 +210,7 @@ class Executor:
         transcript = self._unless_alike(job, answers_only(transcript))
         if transcript.ends_run:
             self._halt_for(transcript.error or "")
-        verdict, grader_tokens = None, 0
-        if awaits_grade(job.case, transcript):
-            verdict, grader_tokens = await self._grade(trial_id, planned, transcript)
-        if isinstance(verdict, Problem):
-            result = Score("error", error=self._redactor.text(str(verdict)))
-        else:
-            scoring = functools.partial(self._score, job.case, transcript, verdict)
-            result, tokens = await self._settle(scoring, job.max_tokens)
-            grader_tokens += tokens
+        result, grader_tokens = await self._assessor.assess(trial_id, planned, transcript)
         trial = build_trial(trial_id, job.case, transcript, result, model=job.endpoint.id)
         return attrs.evolve(
             trial, repeat=planned.repeat, reused=bool(stored), grader_tokens=grader_tokens
@@ -269,74 +255,10 @@ class Executor:
             model=job.endpoint.id,
             harness=self._plan.harness,
             scripted=job.endpoint.api == "script",
-            subagents={name: _digest(job, name) for name in subagents_called(transcript)},
+            subagents={name: subagent_digest(job, name) for name in subagents_called(transcript)},
         )
         self._store.add_transcript(origin, transcript)
         return transcript
-
-    async def _grade(
-        self, trial_id: str, planned: PlannedTrial, transcript: Transcript
-    ) -> tuple[Grade | Problem | None, int]:
-        stored = self._stored_grade(trial_id, planned)
-        if stored or self._rescore:
-            return stored, 0
-        grader, rubric = self._grader(planned), planned.job.case.rubric or ""
-        try:
-            verdict, tokens = await grade(
-                self._graders[grader], rubric, transcript, planned.job.max_tokens
-            )
-        except PromptkitError as error:
-            if isinstance(error, ModelUnavailable):
-                self._halt_for(str(error))
-            return error.problems[0], 0
-        if isinstance(verdict, Grade):
-            verdict = attrs.evolve(verdict, reason=self._redactor.text(verdict.reason))
-            self._store.add_grade(trial_id, sha256(rubric), " ".join(grader.identity()), verdict)
-        return verdict, tokens
-
-    async def _settle(self, scoring: Scoring, max_tokens: int) -> Settled:
-        """Only the `grader` of eval.yaml is asked, never the model under test."""
-        if self._plan.config.grader is None:
-            return Settled(await scoring({}), 0)
-        grader = None if self._rescore else self._plan.grader
-        arbiter = Arbiter(self._store, self._graders, grader, max_tokens, self._halt_for)
-        return await arbiter.settle(scoring)
-
-    async def _score(
-        self,
-        case: Case,
-        transcript: Transcript,
-        verdict: Grade | None,
-        rulings: Mapping[str, Grade],
-    ) -> Score:
-        plan = self._plan
-        scoring = functools.partial(
-            score,
-            case,
-            transcript,
-            rules=plan.rules,
-            custom=plan.custom_rules,
-            grade=verdict,
-            rulings=rulings,
-        )
-        if not plan.custom_rules:
-            return scoring()
-        try:
-            async with asyncio.timeout(_RULE_SECONDS):
-                return await in_thread(scoring)
-        except TimeoutError:
-            return Score("error", error=f"the rules of `rule_files` took over {_RULE_SECONDS} s")
-
-    async def _check_grader(self, planned: PlannedTrial, stored: Origin | None) -> None:
-        if planned.job.case.rubric and not (stored and self._stored_grade(stored.id, planned)):
-            await self._graders.check(self._grader(planned))
-
-    def _stored_grade(self, trial_id: str, planned: PlannedTrial) -> Grade | None:
-        grader = None if self._rescore else " ".join(self._grader(planned).identity())
-        return self._store.grade(trial_id, sha256(planned.job.case.rubric or ""), grader)
-
-    def _grader(self, planned: PlannedTrial) -> Endpoint:
-        return self._plan.grader or planned.job.endpoint
 
     def _halt_for(self, error: str) -> None:
         """The trial's own error has the server's words and the remedy."""
@@ -444,23 +366,3 @@ def find_reusable(plan: Plan, store: Store, *, rescore: bool = False) -> dict[in
         if origin := next((origin for origin in candidates if fits(origin, planned)), None):
             found[index] = origin
     return found
-
-
-def stands_for(origin: Origin, planned: PlannedTrial) -> bool:
-    """Whether all that shaped the stored conversation is still the same."""
-    digests = {name: _digest(planned.job, name) for name in origin.subagents}
-    return origin.key in (planned.key, *planned.earlier_keys) and origin.subagents == digests
-
-
-def subagents_called(transcript: Transcript) -> set[str]:
-    """The prompts that were delegated to or loaded. No other makes a stored trial out of date."""
-    tasks = (call for _, call in transcript.tool_calls() if call.tool == TASK)
-    named = {str(call.arguments.get("subagent_type")).rpartition("/")[2] for call in tasks}
-    return named.union(transcript.also_loaded)
-
-
-def _digest(job: Job, name: str) -> str | None:
-    agent = job.subagents.get(name)
-    if not isinstance(agent, Agent):
-        return agent
-    return sha256(agent.digest + job.toolbox.sha256) if agent.tools.sha256 else agent.digest

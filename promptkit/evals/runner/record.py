@@ -14,8 +14,11 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import NO_MODEL, UNREAD_MODEL, Agent
 from promptkit.evals.results.runs import Run
 from promptkit.evals.results.store import Store
-from promptkit.evals.runner.execute import describe_run, subagents_called
-from promptkit.evals.runner.plan import Arm, Plan, RunOptions, make_plan
+from promptkit.evals.runner.execute import describe_run
+from promptkit.evals.runner.jobs import Arm
+from promptkit.evals.runner.keys import subagents_called
+from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evidence.records import Record, add_record, read_records
 from promptkit.evidence.status import Evidence, limits_sha256, tests_sha256
 from promptkit.pins.attributes import protect_folder

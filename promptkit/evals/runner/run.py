@@ -10,7 +10,9 @@ from promptkit.evals.report.result_files import write_outputs
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.execute import Interrupted, Observer, execute
-from promptkit.evals.runner.plan import Arm, Plan, RunOptions, as_asked, make_plan
+from promptkit.evals.runner.jobs import Arm
+from promptkit.evals.runner.options import RunOptions, as_asked
+from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.record import plan_for_record, record_run
 
 

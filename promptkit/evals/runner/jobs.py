@@ -1,0 +1,202 @@
+"""Making each trial's job: its rendered prompt, model, tools and limits."""
+
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from promptkit.cases.case import Case
+from promptkit.cases.config import (
+    EvalConfig,
+)
+from promptkit.cases.toolbox import Toolbox
+from promptkit.cases.workspace import Workspace
+from promptkit.compose.assembly import ProjectFolder
+from promptkit.compose.prompt import Prompt, prompt_name
+from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.harness.base import NO_MODEL, Agent, FunctionSetup, Job, Needs
+from promptkit.evals.harness.function_source import FunctionSource
+from promptkit.evals.harness.own_tools import builtin_tools, own_tools
+from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
+from promptkit.evals.runner.host_setup import host_setup
+from promptkit.evals.runner.keys import PlannedTrial, plan_trial
+from promptkit.evals.runner.options import RunOptions
+
+MAX_TRIALS = 1_000_000
+
+
+@attrs.frozen
+class Arm:
+    """A prompt to be tested. `model`, if given, beats every other choice of model."""
+
+    prompt: Prompt
+    model: str | None = None
+
+
+class JobMaker:
+    """Makes each trial's job, from what the trials of a run have in common."""
+
+    def __init__(
+        self,
+        project: ProjectFolder,
+        arms: Sequence[Arm],
+        options: RunOptions,
+        config: EvalConfig,
+        workspace: Workspace,
+        harness: str,
+        needs: Needs,
+        function: FunctionSource | None,
+    ) -> None:
+        self._function = function
+        self._harness = harness
+        self._needs = needs
+        self._project = project
+        self._arms = arms
+        self._options = options
+        self._config = config
+        self._workspace = workspace
+        self._shell = attrs.evolve(config.shell, unsafe=bool(options.get("unsafe_shell")))
+        self._endpoints: dict[str, Endpoint] = {}
+        self._values = {**config.variables, **(options.get("values") or {})}
+        declared = {name for arm in arms for name in arm.prompt.variables}
+        if unknown := (options.get("values") or {}).keys() - declared:
+            arms[0].prompt.render(**dict.fromkeys((*unknown, *arms[0].prompt.variables)))
+        self._agents = [self._agent(arm.prompt) for arm in arms]
+        profiles = self._profiles()
+        self._subagents = [profiles | {agent.profile: agent} for agent in self._agents]
+        agents = (*self._agents, *profiles.values())
+        self._tool_names = [name for a in agents if isinstance(a, Agent) for name in own_tools(a)]
+        self._toolbox = Toolbox()
+        if function:
+            self._toolbox = config.toolbox.with_files(project.root, *filter(None, [function.file]))
+        elif needs.tool_schemas and any(isinstance(a, Agent) and a.tools.sha256 for a in agents):
+            self._toolbox = config.toolbox.with_files(project.root)
+        self._functions = [
+            FunctionSetup(function, arm.prompt, self._values_for(arm.prompt)) if function else None
+            for arm in arms
+        ]
+        self._hosts = [
+            host_setup(
+                needs.host,
+                project.profile(agent.profile),
+                subagents,
+                prompt_as=options.get("prompt_as"),
+                on_cluster=options.get("scheduler") is not None,
+            )
+            for agent, subagents in zip(self._agents, self._subagents, strict=True)
+        ]
+
+    def interleaved(self, cases: Sequence[Case]) -> Iterator[PlannedTrial]:
+        repeats, arms = self._options.get("repeat") or self._config.repeat, len(self._arms)
+        if (total := repeats * arms * len(cases)) > MAX_TRIALS:
+            message = f"{total:,} trials is over the limit of {MAX_TRIALS:,}"
+            raise PromptkitError(Problem(message, "Select fewer tests, or repeat them less."))
+        for repeat in range(repeats):
+            for index, case in enumerate(cases):
+                # Each arm goes first in turn, so that none always meets a cold cache.
+                for offset in range(arms):
+                    yield self._planned((index + repeat + offset) % arms, case, repeat + 1)
+
+    def obstacles(self, case: Case) -> Iterator[Problem]:
+        """Warnings of what will keep the test from a verdict, whatever the agent does."""
+        yield from case.unenforced
+        if not self._needs.tool_schemas:
+            return  # Only a trial shows which tools such a harness has.
+        yield from case.unknown_tools(self._tool_names)
+        if case.verify and not all(builtin_tools(agent, self._toolbox) for agent in self._agents):
+            message = "`verify` has no verdict, since the agent has no tool for the workspace"
+            remedy = "Add some to `builtin_tools` in eval.yaml."
+            yield Problem(message, remedy, file=case.file, severity="warning")
+
+    def grader(self, cases: Sequence[Case]) -> Endpoint | None:
+        model = self._config.grader
+        # Only a name is known of a function's model, so a trial has none that could grade it.
+        if not model and self._function and (graded := [case for case in cases if case.rubric]):
+            model = self._model(self._arms[0], graded[0])
+            if model == NO_MODEL:
+                message, remedy = "no model to grade its rubric", "Set `grader` in eval.yaml."
+                raise PromptkitError(Problem(message, remedy, file=graded[0].file))
+        if model is None:
+            return None
+        return resolve_grader(model, self._options.get("base_url"), root=self._project.root)
+
+    def _planned(self, arm: int, case: Case, repeat: int) -> PlannedTrial:
+        job = Job(
+            agent=self._agents[arm],
+            subagents=self._subagents[arm],
+            case=case,
+            endpoint=self._endpoint(self._model(self._arms[arm], case)),
+            workspace=self._workspace,
+            shell=self._shell,
+            toolbox=self._toolbox,
+            host=self._hosts[arm],
+            function=self._functions[arm],
+            timeout_ms=case.timeout_ms
+            or self._options.get("timeout_ms")
+            or self._config.timeout_ms,
+            max_steps=self._config.max_steps,
+            max_tokens=self._config.max_tokens,
+        )
+        return plan_trial(arm, job, repeat, self._harness)
+
+    def _model(self, arm: Arm, case: Case) -> str:
+        recommended = arm.prompt.recommended_models[:1]
+        choices = (
+            arm.model,
+            self._options.get("model"),
+            *recommended,
+            case.model,
+            self._config.model,
+            NO_MODEL if self._needs.model == "optional" else None,
+        )
+        if model := next(filter(None, choices), None):
+            return model
+        remedy = "Pass --model, or set `model` in eval.yaml or `recommended_models` in the profile."
+        raise PromptkitError(Problem(f"no model to run {arm.prompt.name} on", remedy))
+
+    def _endpoint(self, model: str) -> Endpoint:
+        base_url = self._options.get("base_url")
+        if model not in self._endpoints and self._needs.model == "optional":
+            self._endpoints[model] = Endpoint(
+                id=model,
+                provider=None,
+                name=model,
+                base_url=base_url or "",
+                is_own_server=bool(base_url),
+            )
+        elif model not in self._endpoints:
+            self._endpoints[model] = resolve_model(
+                model,
+                base_url,
+                root=self._project.root,
+                any_provider=self._needs.model == "any provider",
+            )
+        return self._endpoints[model]
+
+    def _values_for(self, prompt: Prompt) -> dict[str, str]:
+        return {name: str(self._values[name]) for name in prompt.variables if name in self._values}
+
+    def _agent(self, prompt: Prompt) -> Agent:
+        values = self._values_for(prompt)
+        if self._function:
+            # It renders the prompt itself, perhaps with values of its own.
+            values = {name: f"{{{{ {name} }}}}" for name in prompt.variables} | values
+        return Agent(
+            profile=prompt.profile,
+            fingerprint=prompt.fingerprint,
+            text=prompt.render(**values),
+            settings=prompt.settings,
+            tools=prompt._tools,
+        )
+
+    def _profiles(self) -> dict[str, Agent | str]:
+        """A profile that is broken matters only to a trial that delegates to it."""
+        profiles: dict[str, Agent | str] = {}
+        project, names = self._project, list(self._project.profile_names)
+        if self._function:
+            names += [prompt_name(name, v) for name in names for v in project.variant_paths(name)]
+        for name in names:
+            try:
+                profiles[name] = self._agent(project.find(name))
+            except PromptkitError as error:
+                profiles[name] = str(error)
+        return profiles

@@ -1,0 +1,84 @@
+"""A trial's key, and whether a stored conversation can stand for a new one."""
+
+import json
+
+import attrs
+
+from promptkit.cases.config import (
+    DEFAULT_MAX_TOKENS,
+    DEFAULT_TIMEOUT_MS,
+)
+from promptkit.evals.harness.base import Agent, Job
+from promptkit.evals.harness.controls import keys_in_force
+from promptkit.evals.harness.permissions import has_scopes
+from promptkit.evals.results.store import Origin
+from promptkit.evals.transcript import Transcript
+from promptkit.files.text import sha256
+from promptkit.tools import TASK
+
+# Raise this when a change to promptkit would make the same job another conversation.
+_KEY_VERSION = 1
+# A trial that finished under a lower default would have gone the same way under today's.
+_EARLIER_TIMEOUTS = {DEFAULT_TIMEOUT_MS: (60_000,)}
+_EARLIER_CAPS = {DEFAULT_MAX_TOKENS: (4_096,)}
+
+
+@attrs.frozen(kw_only=True)
+class PlannedTrial:
+    """A job, and where it stands in the plan."""
+
+    arm: int
+    repeat: int
+    job: Job
+    inputs_key: str
+    """A hash of the prompt, settings, the test's inputs and the repeat's number."""
+    key: str
+    """A hash of all that shapes the conversation, and of none of the assertions."""
+    earlier_keys: tuple[str, ...] = ()
+    """Its keys under the defaults of earlier releases."""
+
+
+def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:
+    inputs = sha256(json.dumps([_KEY_VERSION, job.agent.digest, job.case.inputs(), repeat]))
+    setting = [job.workspace.sha256, job.endpoint.identity(), harness]
+    # The command needs the trial's files, which a stored transcript no longer has.
+    setting += [job.case.verify.sha256] if job.case.verify else []
+    setting += [json.dumps(job.host)] if job.host else []
+    setting += [job.toolbox.sha256] if job.agent.tools.sha256 or job.function else []
+    setting += [job.agent.fingerprint, job.function.source.nonce] if job.function else []
+    # The first release ignored these settings, so its trials of such a prompt are of another.
+    revision = [2] if _was_partly_ignored(job.agent) else []
+    shell = attrs.astuple(job.shell)
+    key, *earlier = (
+        sha256(json.dumps([inputs, [*setting, [ms, job.max_steps, tokens, shell], *revision]]))
+        for ms in (job.timeout_ms, *_EARLIER_TIMEOUTS.get(job.timeout_ms, ()))
+        for tokens in (job.max_tokens, *_EARLIER_CAPS.get(job.max_tokens, ()))
+    )
+    return PlannedTrial(
+        arm=arm, repeat=repeat, job=job, inputs_key=inputs, key=key, earlier_keys=tuple(earlier)
+    )
+
+
+def _was_partly_ignored(agent: Agent) -> bool:
+    new = keys_in_force(agent.settings) - {"temperature", "top_p", "steps", "maxSteps"}
+    return bool(new) or has_scopes(agent.settings)
+
+
+def stands_for(origin: Origin, planned: PlannedTrial) -> bool:
+    """Whether all that shaped the stored conversation is still the same."""
+    digests = {name: subagent_digest(planned.job, name) for name in origin.subagents}
+    return origin.key in (planned.key, *planned.earlier_keys) and origin.subagents == digests
+
+
+def subagents_called(transcript: Transcript) -> set[str]:
+    """The prompts that were delegated to or loaded. No other makes a stored trial out of date."""
+    tasks = (call for _, call in transcript.tool_calls() if call.tool == TASK)
+    named = {str(call.arguments.get("subagent_type")).rpartition("/")[2] for call in tasks}
+    return named.union(transcript.also_loaded)
+
+
+def subagent_digest(job: Job, name: str) -> str | None:
+    agent = job.subagents.get(name)
+    if not isinstance(agent, Agent):
+        return agent
+    return sha256(agent.digest + job.toolbox.sha256) if agent.tools.sha256 else agent.digest
