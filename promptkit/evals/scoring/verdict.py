@@ -59,7 +59,7 @@ def score(
         return Score("error", error=transcript.error)
     reason = _not_checkable(case, transcript)
     if transcript.failure is not None and not reason:
-        failure = " ".join(transcript.failure.split())
+        failure = ". ".join(line.strip() for line in transcript.failure.splitlines())
         return Score("failed", (Finding(failure, type=_UNFINISHED, rule=BEHAVIOR, decisive=True),))
     if case.rubric and grade is None and not reason:
         return Score("error", error="the test has a rubric, and the trial was not graded")
