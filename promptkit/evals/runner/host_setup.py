@@ -33,6 +33,7 @@ def host_setup(
             raise PromptkitError(Problem("only an agent host reads a project file", remedy))
         return None
     is_exported = any(PurePosixPath(e.path).name in _PROJECT_FILES for e in profile.exports)
+    default: PromptAs = "project-file" if is_exported and host.follows_exports else "system"
     roster = {
         name: [agent.settings.get(key) for key in _LISTED]
         for name, agent in sorted(subagents.items())
@@ -40,6 +41,6 @@ def host_setup(
     }
     return HostSetup(
         version=None if on_cluster and not host.is_installed() else host.version(),
-        prompt_as=prompt_as or ("project-file" if is_exported else "system"),
+        prompt_as=prompt_as or default,
         roster_sha256=sha256(json.dumps(roster)),
     )

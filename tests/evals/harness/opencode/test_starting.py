@@ -127,9 +127,9 @@ def test_the_manuals_example_runs_on_one_server_and_then_on_none(example, progra
 
 
 @real_opencode
-def test_an_exported_prompt_is_sent_as_a_project_file(project, server):
-    project.append("profiles/builder.yaml", "\nexports: [{path: AGENTS.md}]\n")
+def test_the_prompt_is_sent_as_a_project_file_on_request(project, server):
     options = ("--harness", "opencode", "--base-url", server.url, "--model", "m")
+    options += ("--prompt-as", "project-file")
     trial = play(project, server, {"hello": Scene(["Hello."])}, *options)["hello"]
     own, _, instructions = trial.requests[0].system.partition("Instructions from: ")
     assert own.startswith("You are opencode")
