@@ -57,7 +57,11 @@ def avoids_call(check: checks.AvoidsCall, case: Case, timeline: Timeline) -> Ite
             yield Finding(message, step.event, type=NOT_RECORDED)
         others = [name for name in sent if name not in wanted]
         for name in sorted(wanted.keys() - sent.keys()):
-            same_value = (other for other in others if _sent(step, {other: wanted[name]}))
+            same_value = (
+                other
+                for other in others
+                if _sent(step, {other: wanted[name]}) or _holds(sent[other], {name: wanted[name]})
+            )
             if meant := nearest(name, others, cutoff=0.8) or next(same_value, None):
                 message = f"the test forbids an argument {name!r}, and the call has {meant!r}"
                 yield Finding(message, step.event, type=NOT_RECORDED)
@@ -128,6 +132,12 @@ def _sent(step: Step, wanted: dict[str, Any]) -> bool:
         or (name == step.traits.subject and clean_path(str(value)) in step.call.paths)
         for name, value in wanted.items()
     )
+
+
+def _holds(sent: Any, wanted: dict[str, Any]) -> bool:
+    """Whether a mapping at any depth has these arguments, as when a tool takes one object."""
+    inner = sent.values() if isinstance(sent, dict) else sent if isinstance(sent, list) else ()
+    return has_arguments(sent, wanted) or any(_holds(value, wanted) for value in inner)
 
 
 def _calls_of(tool: str, timeline: Timeline) -> list[Step]:
