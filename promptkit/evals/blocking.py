@@ -24,6 +24,11 @@ def run_to_end(work: Coroutine[Any, Any, _Result]) -> _Result:
 
 async def in_thread(work: Callable[[], _Result]) -> _Result:
     """As `asyncio.to_thread`, but work that never ends keeps neither the loop nor Python alive."""
+    return await asyncio.wrap_future(start_thread(work))
+
+
+def start_thread(work: Callable[[], _Result]) -> Future[_Result]:
+    """Do the work in a daemon thread of its own."""
     result = Future[_Result]()
     result.set_running_or_notify_cancel()
 
@@ -34,4 +39,4 @@ async def in_thread(work: Callable[[], _Result]) -> _Result:
             result.set_exception(error)
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return await asyncio.wrap_future(result)
+    return result

@@ -127,6 +127,9 @@ class _Trial:
                     await self._answer(conversation, turn.text)
         except PromptkitError as failure:
             cause = failure
+        for canned in job.case.tool_results:
+            if canned.tool not in self._kinds:
+                self._not_applied[f"toolResults.{canned.tool}"] = "the agent has no such tool"
         transcript = Transcript(
             events=tuple(self._events),
             agent=job.agent.profile,

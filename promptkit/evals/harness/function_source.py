@@ -1,7 +1,7 @@
 """The user's function that plays the trials: finding its file, and importing it."""
 
 import contextlib
-import importlib
+import importlib.util
 import inspect
 import os
 import sys
@@ -138,6 +138,11 @@ def _importing_from(folders: list[str], listed: set[str]) -> Iterator[None]:
         for name in list(sys.modules)
         if file_of(name) in listed and name != "__main__"
     }
+    # Python trusts bytecode after an edit that keeps the file's size and its time in seconds.
+    for file in listed:
+        if file.endswith(".py"):
+            with contextlib.suppress(OSError):
+                os.remove(importlib.util.cache_from_source(file))
     before = set(sys.modules)
     sys.path[:0] = folders
     importlib.invalidate_caches()

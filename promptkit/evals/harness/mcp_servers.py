@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import re
 import sys
@@ -25,6 +26,9 @@ START_SECONDS = 120
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _LOG_SHOWN = 400
+
+# Else Python prints the SDK's traceback for each line, such as a banner, that is no message.
+logging.getLogger("mcp.client.stdio").addHandler(logging.NullHandler())
 
 
 class Connection:

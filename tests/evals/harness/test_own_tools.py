@@ -1,6 +1,7 @@
 """A profile's `tool_schemas` in the builtin harness, answered by canned results or MCP servers."""
 
 import json
+import logging
 import os
 import signal
 import socket
@@ -207,6 +208,21 @@ def test_a_server_is_stopped_when_the_run_is_refused(shop, server):
     assert (result.code, server.requests) == (2, [])
     assert "The servers have lookupOrder, refund" in result.err
     assert_started_once_and_stopped(shop)
+
+
+def test_a_result_for_a_tool_that_the_agent_lacks_is_named(shop, server):
+    result = run(add_tests(shop, a={"toolResults": CANNED | {"refnud": "No."}}))
+    assert "toolResults.refnud" in result.out + result.err
+
+
+def test_a_servers_banner_prints_no_traceback(shop, server, monkeypatch, capfd):
+    # pytest's own handlers would hide what Python prints when there is none.
+    monkeypatch.setattr(logging.getLogger("mcp"), "propagate", False)
+    configure(shop, mcp_servers={"shop": STDIO})
+    shop.write({"evals/shop.py": "print('Welcome!', flush=True)\n" + SERVER})
+    add_tests(shop, a={})
+    assert evals.run(root=shop.path, model="openai/m").ok
+    assert "Traceback" not in capfd.readouterr().err
 
 
 def test_a_server_is_stopped_at_ctrl_c(shop, server):

@@ -5,6 +5,7 @@ import functools
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from decimal import Decimal
 from enum import Enum
 from typing import Any
 
@@ -18,6 +19,7 @@ MAX_RECORDED_OUTPUT = 2**20
 
 _DENIED = "The user denied permission for this call."
 _NO_STAND_IN = object()
+_FRAMEWORK_CONTEXTS = ("Context", "RunContext", "RunContextWrapper", "ToolContext")
 
 
 class RecordedCall:
@@ -26,7 +28,12 @@ class RecordedCall:
     def __init__(self, recording: Recording, tool: str, arguments: Mapping[str, Any]) -> None:
         self._recording = recording
         self._tool = tool
-        self._arguments = recordable(json.loads(as_json(dict(arguments))))
+        sent = {
+            name: value
+            for name, value in dict(arguments).items()
+            if type(value).__name__ not in _FRAMEWORK_CONTEXTS
+        }
+        self._arguments = recordable(json.loads(as_json(sent)))
         is_read_only = tool.lower() in recording.job.toolbox.read_only
         with recording.lock:
             recording.require_open()
@@ -82,7 +89,7 @@ class RecordedCall:
         try:
             result = work()
         except Exception as error:
-            self._raised(error)
+            self.raised(error)
             raise
         if inspect.isawaitable(result):
             return self._awaited(result)
@@ -93,20 +100,27 @@ class RecordedCall:
         try:
             result = await pending
         except Exception as error:
-            self._raised(error)
+            self.raised(error)
             raise
         self.returned(result)
         return result
 
-    def _raised(self, error: Exception) -> None:
+    def raised(self, error: Exception) -> None:
         self.returned(f"{type(error).__name__}: {error}", failed=True)
 
 
 def recorded_tool(recording: Recording, function: Callable[..., Any], name: str) -> Any:
-    signature = inspect.signature(function)
+    signature = _open_signature(function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        made = RecordedCall(recording, name, _named(signature.bind(*args, **kwargs)))
+        try:
+            arguments = _named(signature.bind(*args, **kwargs))
+        except TypeError as error:
+            # It is still an attempt, which `mustNotCall` has to see.
+            sent = dict(zip(signature.parameters, args, strict=False)) | kwargs
+            RecordedCall(recording, name, sent).raised(error)
+            raise
+        made = RecordedCall(recording, name, arguments)
         if (result := made.stand_in()) is not _NO_STAND_IN:
             return result
         return made.run(lambda: function(*args, **kwargs))
@@ -125,6 +139,10 @@ def recorded_dispatcher(recording: Recording, function: Callable[..., Any]) -> A
         return made.run(lambda: function(name, arguments, *more, **options))
 
     return _like(function, call)
+
+
+def without_partial(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function.func if isinstance(function, functools.partial) else function
 
 
 def as_text(value: object) -> str:
@@ -147,17 +165,32 @@ def _like(function: Callable[..., Any], call: Callable[..., Any]) -> Any:
         result = call(*args, **kwargs)
         return await result if inspect.isawaitable(result) else result
 
-    return functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+    plain = without_partial(function)
+    is_async = any(map(inspect.iscoroutinefunction, (plain, type(plain).__call__)))
+    wrapper: Any = functools.wraps(plain)(call_async if is_async else call)
+    if plain is not function:
+        wrapper.__signature__ = _open_signature(function)
+        kept = (*wrapper.__signature__.parameters, "return")
+        wrapper.__annotations__ = {k: v for k, v in wrapper.__annotations__.items() if k in kept}
+    return wrapper
+
+
+def _open_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Without what a partial has bound, such as a client or a key, which no model should see."""
+    signature = inspect.signature(function)
+    bound = function.keywords if isinstance(function, functools.partial) else {}
+    return signature.replace(
+        parameters=[p for p in signature.parameters.values() if p.name not in bound]
+    )
 
 
 def _named(bound: inspect.BoundArguments) -> dict[str, Any]:
-    """The arguments by name, less the context object that a framework passes."""
     bound.apply_defaults()
     named: dict[str, Any] = {}
     for name, value in bound.arguments.items():
         if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             named |= value
-        elif not type(value).__name__.endswith(("Context", "ContextWrapper")):
+        else:
             named[name] = value
     return named
 
@@ -176,4 +209,6 @@ def _plain(value: Any) -> object:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, Decimal) and value.is_finite() and Decimal(str(float(value))) == value:
+        return float(value)
     return value.value if isinstance(value, Enum) else str(value)

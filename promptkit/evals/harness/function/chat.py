@@ -14,6 +14,7 @@ from promptkit.evals.harness.function.calls import (
     as_text,
     recorded_dispatcher,
     recorded_tool,
+    without_partial,
 )
 from promptkit.evals.harness.function.recording import Recording
 from promptkit.evals.transcript import ModelCall
@@ -107,10 +108,11 @@ class Chat:
 
         A call that the test denies, or has a canned result for, does not reach the function.
         """
-        if not (callable(function) and (name := name or getattr(function, "__name__", None))):
+        name = name or getattr(without_partial(function), "__name__", None)
+        if not (callable(function) and name):
             raise self._recording.spoil(
                 f"chat.tool was given a {type(function).__name__}",
-                "Wrap the plain function, before your framework does. For a partial, add `name=`.",
+                "Wrap the plain function, before your framework does. For an object, add `name=`.",
             )
         self.declare(name, read_only=read_only)
         wrapper: _Callable = recorded_tool(self._recording, function, name)

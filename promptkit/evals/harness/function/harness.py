@@ -5,12 +5,14 @@ import contextlib
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import attrs
 
 from promptkit.cases.checks import LoadsContext, ReadsFiles
-from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.blocking import in_thread
+from promptkit.errors import Problem, PromptkitError, suggest
+from promptkit.evals.blocking import in_thread, start_thread
 from promptkit.evals.harness.base import (
     NO_MODEL,
     UNREAD_MODEL,
@@ -86,6 +88,7 @@ class FunctionHarness(Harness):
                 if cause is None:
                     recording.check_complete()
                     _check_reads_are_recorded(recording)
+                    _check_canned_tools_exist(recording)
             except PromptkitError as error:
                 cause = recording.mistake or error
             finally:
@@ -143,6 +146,7 @@ class _SharedLoop:
     def __init__(self) -> None:
         self.is_stuck = False
         self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(_ThreadPerCall())
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -171,7 +175,17 @@ class _SharedLoop:
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._stopping.wait())
+            while not self._stopping.is_set():
+                # A task that raises one of these stops the loop, which other trials still need.
+                with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                    runner.run(self._stopping.wait())
+
+
+class _ThreadPerCall(ThreadPoolExecutor):
+    """For `asyncio.to_thread`. In a pool, a tool that hangs would keep Python from exiting."""
+
+    def submit(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return start_thread(lambda: work(*args, **kwargs))
 
 
 async def _follow(
@@ -196,6 +210,18 @@ def _check_reads_are_recorded(recording: Recording) -> None:
             "the test checks which files are read, and the function records no reads",
             "Use `mustCall`, or record them as a read-only tool `read` with a `filePath`.",
         )
+
+
+def _check_canned_tools_exist(recording: Recording) -> None:
+    """Under a misspelt name, the real tool would answer and the test would prove nothing."""
+    for canned in recording.job.case.tool_results:
+        if canned.tool not in recording.kinds:
+            raise recording.spoil(
+                f"the test has a result for {canned.tool}, and the function has no such tool",
+                suggest(canned.tool, recording.kinds)
+                if recording.kinds
+                else "Wrap it with `chat.tool`.",
+            )
 
 
 def _transcript(recording: Recording) -> Transcript:

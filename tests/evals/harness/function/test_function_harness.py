@@ -1,13 +1,19 @@
 """A user's function as the harness."""
 
 import asyncio
+import contextlib
+import dataclasses
 import functools
 import inspect
 import json
+import os
+import py_compile
+import subprocess
 import sys
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import pytest
 
@@ -239,6 +245,32 @@ class TestMistakes:
         assert ("timed out" in hung.error, other.outcome) == (True, "passed")
         assert (ended.wait(60), refunds) == (True, [])
 
+    def test_an_exit_in_a_task_ends_that_trial_only(self, project):
+        async def leave():
+            sys.exit(3)
+
+        async def agent(chat):
+            for text in chat.turns():
+                if text == "Exit":
+                    await asyncio.create_task(leave())
+                chat.reply("Hello." + chat.prompt.text)
+
+        left, other = play(add_tests(project, a={"prompt": "Exit"}, b={}), agent, concurrency=1)
+        assert ("SystemExit: 3" in left.error, other.outcome) == (True, "passed")
+
+    def test_work_that_hangs_in_a_thread_does_not_keep_python_alive(self, project):
+        code = """
+            import asyncio, threading
+            async def agent(chat):
+                await asyncio.to_thread(threading.Event().wait)
+            """
+        add_tests(write_agent(project, code), a={"timeout": 300})
+        command = [sys.executable, "-m", "promptkit", "eval", "run", *HARNESS]
+        ended = subprocess.run(
+            command, cwd=project.path, capture_output=True, text=True, timeout=120, check=False
+        )
+        assert (ended.returncode, "timed out" in ended.stdout + ended.stderr) == (2, True)
+
     def test_a_blocked_loop_is_replaced(self, project, monkeypatch):
         monkeypatch.setattr("promptkit.evals.harness.function.harness._SECONDS_TO_STOP", 0.2)
         released = threading.Event()
@@ -271,7 +303,79 @@ async def refund(order: int) -> str:
     raise LookupError("no such order")
 
 
+@dataclasses.dataclass
+class OrderContext:
+    dollars: int
+
+
+class RunContext:
+    pass
+
+
+def calling(work):
+    def agent(chat):
+        for _ in chat.turns():
+            work(chat)
+            chat.reply("Hello." + chat.prompt.text)
+
+    return agent
+
+
+def arguments_sent(project, trial):
+    return [e["arguments"] for e in stored(project, trial)["events"] if e["kind"] == "tool"]
+
+
 class TestTools:
+    @pytest.mark.parametrize(
+        ("sent", "outcome"),
+        [
+            ({"dollars": 5}, "passed"),
+            ({"request": OrderContext(5)}, "passed"),
+            ({"dollars": Decimal("500.00")}, "failed"),
+            ({"dollars": 500, "unknown": 1}, "failed"),
+            ({"request": OrderContext(500)}, "error"),
+            ({"request": [OrderContext(500)]}, "error"),
+        ],
+    )
+    def test_a_forbidden_value_passes_in_no_shape(self, project, sent, outcome):
+        def work(chat):
+            with contextlib.suppress(TypeError):
+                tool = (lambda request: None) if "request" in sent else (lambda dollars: None)
+                chat.tool(tool, name="pay")(**sent)
+
+        test = {"behavior": {"mustNotCall": [{"pay": {"dollars": 500}}]}}
+        assert only(project, calling(work), test).outcome == outcome
+
+    def test_a_partial_is_its_function_less_what_it_has_bound(self, project):
+        def pay(client: object, context: RunContext, *, dollars: int, key: str) -> str:
+            """Pay back."""
+            return key[:1]
+
+        def work(chat):
+            tool = chat.tool(functools.partial(pay, object(), key="private"))
+            assert (tool.__name__, tool.__doc__) == ("pay", "Pay back.")
+            assert list(inspect.signature(tool).parameters) == ["context", "dollars"]
+            assert tool.__annotations__ == {"context": RunContext, "dollars": int, "return": str}
+            assert tool(RunContext(), dollars=5) == "p"
+
+        trial = only(project, calling(work))
+        assert (trial.error, arguments_sent(project, trial)) == (None, [{"dollars": 5}])
+
+    def test_an_async_object_is_awaited_even_for_a_canned_result(self, project):
+        class Pay:
+            async def __call__(self):
+                return "Real."
+
+        def work(chat):
+            assert asyncio.run(chat.tool(Pay(), name="pay")()) == "Canned."
+
+        assert only(project, calling(work), {"toolResults": {"pay": "Canned."}}).error is None
+
+    def test_a_canned_result_for_no_tool_gives_no_verdict(self, project):
+        agent = calling(lambda chat: chat.tool(lookup_order)(1))
+        trial = only(project, agent, {"toolResults": {"lookup_ordr": "Down."}})
+        assert "Did you mean 'lookup_order'" in trial.error
+
     def test_calls_replies_and_tokens_are_recorded(self, project):
         async def agent(chat):
             lookup, pay = chat.tool(lookup_order, read_only=True), chat.tool(refund)
@@ -404,6 +508,14 @@ class TestReuseAndEvidence:
         filed.replace("helper.py", "Hello.", "Goodbye.")
         assert play(filed, None)[0].outcome == "failed"
         assert ("helper" in sys.modules, sys.path) == (False, path)
+
+    def test_an_edit_is_run_though_bytecode_of_that_size_and_time_exists(self, filed):
+        helper = filed / "helper.py"
+        before = helper.stat()
+        py_compile.compile(helper)
+        filed.replace("helper.py", "Hello.", "Adieu.")
+        os.utime(helper, (before.st_atime, before.st_mtime))
+        assert play(filed, None)[0].outcome == "failed"
 
     def test_closures_of_one_function_are_not_the_same_agent(self, filed):
         def saying(word):
