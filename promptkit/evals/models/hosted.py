@@ -27,7 +27,7 @@ from promptkit.evals.models.rejections import (
     with_retries,
 )
 from promptkit.evals.models.truncation import cut_prompt, dropped_messages
-from promptkit.evals.models.wire import Wire, count
+from promptkit.evals.models.wire import Wire, count, unparsed_call
 from promptkit.evals.secrets import Redactor
 
 _WIRES = {"chat": CHAT_COMPLETIONS, "responses": RESPONSES, "messages": MESSAGES}
@@ -107,6 +107,8 @@ class HostedModel:
         if problem := reply.incomplete:
             message = self._redactor.text(problem.message)
             reply = reply._replace(incomplete=attrs.evolve(problem, message=message))
+        elif request.tools and request.may_call_tools and (problem := unparsed_call(reply)):
+            reply = reply._replace(incomplete=problem)
         elif loss := await self._lost_input(request, reply.input_tokens):
             remedy = "Raise the server's context size. For Ollama, set OLLAMA_CONTEXT_LENGTH."
             reply = reply._replace(incomplete=Problem(f"{self._endpoint.id} {loss}", remedy))

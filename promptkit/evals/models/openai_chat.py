@@ -1,10 +1,8 @@
 """The chat-completions protocol, which most servers other than OpenAI's and Anthropic's speak."""
 
-import re
 from collections.abc import Collection
 from typing import Any
 
-from promptkit.errors import Problem
 from promptkit.evals.models import wire
 from promptkit.evals.models.chat import Call, Reply, Request, ToolResult, Turn
 from promptkit.evals.models.endpoints import Endpoint
@@ -17,10 +15,6 @@ _COMPLETE_UPSTREAM = (*_COMPLETE, "tool_use", "tool_call", "function_call", "com
 # DeepSeek's, Ollama's, OpenRouter's and Gemini's. Each wants its own back, even if it is empty.
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 _CACHED = {"type": "ephemeral"}
-# How the templates of Qwen, Mistral, Llama and Kimi open a call. A server is meant to parse it.
-_UNPARSED_CALL = re.compile(
-    r"(?m)^(?:<tool_call>|\[TOOL_CALLS]|<function=|<\|(?:python_tag|tool_calls_section_begin)\|>)"
-)
 
 
 def _encode(request: Request, endpoint: Endpoint, without: Collection[str]) -> dict[str, Any]:
@@ -87,10 +81,6 @@ def _decode(body: Any, sent: dict[str, Any]) -> Reply:
         return wire.broken_off(reply, "length", cap)
     if not calls and (reason.casefold() == "tool_calls" or message.get("function_call")):
         return wire.broken_off(reply, reason, cap, "with no call that can be read")
-    if not calls and sent.get("tools") and (mark := _UNPARSED_CALL.search(reply.text)):
-        message = f"the reply has a tool call that the server left as text, after {mark[0]}"
-        remedy = "Start the server with a tool-call parser that fits the model."
-        return reply._replace(incomplete=Problem(message, remedy))
     return reply
 
 

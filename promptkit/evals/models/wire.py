@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,10 @@ from promptkit.evals.models.endpoints import Endpoint
 _AT_THE_CAP = ("length", "max_tokens", "max_output_tokens")
 _CONTEXT_FULL = ("model_length", "model_context_window_exceeded")
 _FILTERED = ("refusal", "content_filter", "safety")
+# How the templates of Qwen, Mistral, Llama and Kimi open a call. A server is meant to parse it.
+_UNPARSED_CALL = re.compile(
+    r"(?m)^(?:<tool_call>|\[TOOL_CALLS]|<function=|<\|(?:python_tag|tool_calls_section_begin)\|>)"
+)
 
 
 class Wire(NamedTuple):
@@ -47,6 +52,14 @@ def stop_problem(reason: object, cap: int, detail: object = None) -> Problem:
     why = "it gave no stop reason" if reason is None else str(reason)[:80]
     why += f" ({str(detail)[:200]})" if detail else ""
     return Problem(f"the server broke off its reply: {why}", remedy)
+
+
+def unparsed_call(reply: Reply) -> Problem | None:
+    """What to tell the user if the reply's only call is still in its text."""
+    if reply.calls or not (mark := _UNPARSED_CALL.search(reply.text)):
+        return None
+    message = f"the reply has a tool call that the server left as text, after {mark[0]}"
+    return Problem(message, "Start the server with a tool-call parser that fits the model.")
 
 
 def count(usage: Any, *keys: str) -> int | None:

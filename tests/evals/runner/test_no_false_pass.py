@@ -230,9 +230,11 @@ class TestOneTrialCannotEndTheRun:
         ("◁think▷Hello?◁/think▷Bye", "failed"),
     ],
 )
-def test_what_a_server_left_unparsed_is_no_answer(project, server, reply, outcome):
+@pytest.mark.parametrize("model", ["openai/m", "anthropic/m", "m"])
+def test_what_a_server_left_unparsed_is_no_answer(project, server, reply, outcome, model):
     server.answer = lambda request: reply
-    (trial,) = trials(add_tests(project, one={}), "--base-url", server.url, model="m")
+    by_chat = ["--base-url", server.url] * (model == "m")
+    (trial,) = trials(add_tests(project, one={}), *by_chat, model=model)
     assert trial["outcome"] == outcome
 
 
