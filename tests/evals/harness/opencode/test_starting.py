@@ -15,6 +15,8 @@ from evals.running import add_tests, run
 from servers import call
 from support import CHECKOUT, Folder, needs
 
+ONLY_A_VERSION = "echo 1.19.5; exit"
+
 
 def real_opencode(test):
     for mark in REAL_OPENCODE:
@@ -44,7 +46,8 @@ def test_a_server_that_does_not_start_is_quoted(project, server, programs, monke
     assert "OpenCode did not start: no such flag" in refusal(project, server)
 
 
-def test_an_empty_prompt_is_refused(project, server):
+def test_an_empty_prompt_is_refused(project, server, programs, monkeypatch):
+    wrap_opencode(programs, monkeypatch, ONLY_A_VERSION)
     project.write({"fragments/none.md": "", "profiles/qa.yaml": "fragments: [none]\n"})
     add_tests(project, hello={})
     result = run(project, "--harness", "opencode", "--profile", "qa", "--base-url", server.url)
@@ -52,7 +55,8 @@ def test_an_empty_prompt_is_refused(project, server):
     assert "OpenCode would use its own" in result.err
 
 
-def test_a_broken_configuration_is_named(project, server, home):
+def test_a_broken_configuration_is_named(project, server, home, programs, monkeypatch):
+    wrap_opencode(programs, monkeypatch, ONLY_A_VERSION)
     home.write({".config/opencode/opencode.json": '{\n/* a\nnote */ "provider": nothing}'})
     assert "opencode.json:3: not valid JSON" in refusal(project, server, model="acme/m")
 
