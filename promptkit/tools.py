@@ -70,6 +70,7 @@ _NAMED_TO_CHANGE = re.compile(
     r"(?:^|[_-])(?:and|or|add|create|write|update|edit|set|mark|save|send|run|execute|replace|move"
     r"|delete|remove|clear|drop)(?:[_-]|$)"
 )
+_UPDATES_A_FILE = re.compile(r"(?m)^\*\*\* Update File:")
 _PATCHED_FILE = re.compile(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): *(\S.*)")
 
 
@@ -81,6 +82,17 @@ def own_name(tool: str) -> str:
 def recorded_name(tool: str) -> str:
     """The name under which a host's tool stands in a transcript."""
     return _RECORDED_AS.get(tool.lower(), tool.lower())
+
+
+def is_call_of(wanted: str, tool: str, arguments: Mapping[str, object]) -> bool:
+    """Whether a call is of the tool that a test names, by any host's name for it.
+
+    A patch is recorded as `write`. One that changes an existing file is an `edit` too.
+    """
+    names = {recorded_name(tool)}
+    if WRITE in names and _UPDATES_A_FILE.search(str(arguments.get("patchText"))):
+        names.add(EDIT)
+    return recorded_name(wanted) in names
 
 
 def traits(

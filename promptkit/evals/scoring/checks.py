@@ -33,7 +33,7 @@ from promptkit.evals.scoring.findings import NOT_RECORDED, Finding, violation
 from promptkit.evals.scoring.rules import tool_usage
 from promptkit.evals.scoring.timeline import Step, Timeline
 from promptkit.evals.transcript import ChangedFile
-from promptkit.tools import READ, TASK, recorded_name
+from promptkit.tools import READ, TASK, is_call_of, recorded_name
 
 
 def uses_tool(check: checks.UsesTool, case: Case, timeline: Timeline) -> Iterator[Finding]:
@@ -132,8 +132,7 @@ def _shortfall(check: checks.Delegates, task: Step, used: list[str]) -> Finding 
 
 
 def _is_call_of(step: Step, *tools: str) -> bool:
-    """A test may use any host's name for a tool, and a transcript has only ours."""
-    return recorded_name(step.tool) in map(recorded_name, tools)
+    return any(is_call_of(tool, step.tool, step.call.arguments) for tool in tools)
 
 
 def _has(step: Step, name: str, wanted: str) -> bool:

@@ -16,7 +16,7 @@ from promptkit.errors import listing, nearest
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding
 from promptkit.evals.scoring.timeline import Step, Timeline
 from promptkit.files.text import strict_json
-from promptkit.tools import recorded_name
+from promptkit.tools import is_call_of
 
 _SHOWN_CHARACTERS = 120
 
@@ -141,7 +141,7 @@ def _holds(sent: Any, wanted: dict[str, Any]) -> bool:
 
 
 def _calls_of(tool: str, timeline: Timeline) -> list[Step]:
-    return [step for step in timeline.steps if recorded_name(step.tool) == recorded_name(tool)]
+    return [step for step in timeline.steps if is_call_of(tool, step.tool, step.call.arguments)]
 
 
 def _call(check: checks.MakesCall | checks.AvoidsCall) -> str:

@@ -28,6 +28,9 @@ def failures(test, *events, **fields):
     return decisive
 
 
+ADDS = call("write", {"patchText": "*** Add File: a\n+new"})
+UPDATES = call("write", {"patchText": "*** Update File: a\n@@\n-old\n+new"})
+
 # fmt: off
 BEHAVIORS = [
     ({"mustUseTools": ["read"]}, [read("a")], [write("a")], "missing-required-tool"),
@@ -41,6 +44,8 @@ BEHAVIORS = [
      "missing-required-tool-set"),
     ({"mustNotUseTools": ["write"]}, [read("a")], [write("a", status="denied")],
      "forbidden-tool-used"),
+    ({"mustNotUseTools": ["edit"]}, [ADDS], [UPDATES], "forbidden-tool-used"),
+    ({"mustUseTools": ["edit"]}, [UPDATES], [ADDS], "missing-required-tool"),
     ({"forbiddenTools": ["write"]}, task(read("a")), task(write("a")), "forbidden-tool-used"),
     ({"mustUseTools": ["read"], "mayUseTools": ["glob"]}, [read("a"), call("glob")],
      [read("a"), call("grep")], "unexpected-tool-used"),
