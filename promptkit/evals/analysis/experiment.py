@@ -265,7 +265,7 @@ def unused_settings(run: Run) -> Iterator[Problem]:
 def plan_arms(project: ProjectFolder, arms: Sequence[Arm], options: RunOptions) -> Plan:
     """As `make_plan`, with one grader for all arms. The first arm is the baseline."""
     plan = make_plan(project, arms, options)
-    warnings = [*plan.warnings, *_one_sided_tests(plan)]
+    warnings = [*plan.warnings, *_one_sided_tests(plan), *_mixed_places(plan)]
     grader = plan.grader
     if grader is None and models_differ(plan) and any(case.rubric for case in plan.cases):
         # Left to grade itself, the more lenient model would look like the better one.
@@ -312,6 +312,15 @@ def count_fresh(plan: Plan) -> int:
     """How many trials would have to be run, because no stored transcript stands for them."""
     with Store.open(plan.root, create=False) as store:
         return len(plan.trials) - len(find_reusable(plan, store))
+
+
+def _mixed_places(plan: Plan) -> Iterator[Problem]:
+    if len({trial.job.host.prompt_as for trial in plan.trials if trial.job.host}) > 1:
+        yield Problem(
+            "one side is tested as a project file, and the other as the system prompt",
+            "To compare the texts alone, pass --prompt-as.",
+            severity="warning",
+        )
 
 
 def _one_sided_tests(plan: Plan) -> Iterator[Problem]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import get_args
 
-from promptkit.compose.profiles import Profile
+from promptkit.compose.catalog import Catalog
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.evals.harness.base import Agent, HostSetup, PromptAs
 from promptkit.evals.harness.host_program import HostProgram
@@ -17,7 +17,8 @@ _LISTED = ("description", "mode", "tools", "disallowedTools", "permission")
 
 def host_setup(
     host: HostProgram | None,
-    profile: Profile,
+    project: Catalog,
+    profile: str,
     subagents: Mapping[str, Agent | str],
     *,
     prompt_as: PromptAs | None,
@@ -32,7 +33,9 @@ def host_setup(
             remedy = "Use --harness claude-code, codex or opencode, or leave out --prompt-as."
             raise PromptkitError(Problem("only an agent host reads a project file", remedy))
         return None
-    is_exported = any(PurePosixPath(e.path).name in _PROJECT_FILES for e in profile.exports)
+    # A prompt from an earlier commit may be of a profile that is gone.
+    exports = project.profile(profile).exports if profile in project.profile_names else ()
+    is_exported = any(PurePosixPath(e.path).name in _PROJECT_FILES for e in exports)
     default: PromptAs = "project-file" if is_exported and host.follows_exports else "system"
     roster = {
         name: [agent.settings.get(key) for key in _LISTED]

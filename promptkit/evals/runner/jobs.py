@@ -77,7 +77,8 @@ class JobMaker:
         self._hosts = [
             host_setup(
                 needs.host,
-                project.profile(agent.profile),
+                project,
+                agent.profile,
                 subagents,
                 prompt_as=options.get("prompt_as"),
                 on_cluster=options.get("scheduler") is not None,

@@ -120,6 +120,12 @@ def test_a_git_revision(lab, server):
     assert (result["baseline"]["label"], result["verdict"]) == ("HEAD:main", "worse")
 
 
+def test_a_git_revision_of_a_profile_that_was_renamed(lab):
+    lab.commit()
+    (lab / "profiles/lean.yaml").rename(lab / "profiles/slim.yaml")
+    assert compare(lab, "HEAD:lean", "slim", "--json").json["verdict"] == "identical"
+
+
 def test_one_prompt_on_two_models_of_one_server(lab, server):
     server.models = ["big:70b", "org/small@q4"]
     server.answer = lambda request: "yes" if request.body["model"] == "big:70b" else "no"

@@ -6,8 +6,12 @@ import sys
 import pytest
 
 from promptkit import PromptkitError
+from promptkit.compose.assembly import ProjectFolder
+from promptkit.evals.analysis.experiment import plan_arms
 from promptkit.evals.harness import find_harness
+from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.run import plan_run
+from promptkit.files.tree import DiskTree
 
 from evals.harness.hosts.stage import COMMANDS
 from evals.running import add_tests, run
@@ -97,6 +101,30 @@ def test_opencode_gets_an_exported_prompt_as_the_agents_unless_told(project, ins
     assert planned(project, "opencode").job.host.prompt_as == "system"
     asked = planned(project, "opencode", prompt_as="project-file")
     assert asked.job.host.prompt_as == "project-file"
+
+
+def test_a_comparison_warns_of_sides_that_go_to_different_places(project, install):
+    install("codex", "echo 9.0.0")
+    add_tests(project, hello={}).append("profiles/builder.yaml", EXPORTING)
+    folder = ProjectFolder(DiskTree(project.path))
+    arms = [Arm(folder.find(name)) for name in ("builder", "qa")]
+
+    def warns(**more):
+        plan = plan_arms(folder, arms, {"harness": "codex", "model": "ollama/m", **more})
+        return any("one side is tested as a project file" in w.message for w in plan.warnings)
+
+    assert warns()
+    assert not warns(prompt_as="system")
+
+
+def test_a_profile_that_is_gone_goes_to_the_system_prompt(project, install):
+    install("codex", "echo 9.0.0")
+    arm = Arm(ProjectFolder(DiskTree(add_tests(project, hello={}).path)).find("qa"))
+    (project / "profiles/qa.yaml").unlink()
+    plan = plan_arms(
+        ProjectFolder(DiskTree(project.path)), [arm], {"harness": "codex", "model": "ollama/m"}
+    )
+    assert plan.trials[0].job.host.prompt_as == "system"
 
 
 def test_a_wrong_place_is_refused(project):
