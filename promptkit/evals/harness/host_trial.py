@@ -269,7 +269,11 @@ def _alterations(conversation: Conversation, trial: HostTrial) -> dict[str, str]
         return {}
     if not (file and sent):
         message = f"{program.title} did not send the prompt as {file or 'the system prompt'}"
-        raise PromptkitError(Problem(message, "Look for managed settings that replace it."))
+        remedy = "Look for managed settings that replace it."
+        if file:
+            remedy += f" Or none of it was left: {trial.alters}."
+        raise PromptkitError(Problem(message, remedy))
     sizes = f"{len(sent[0].encode()):,} bytes for the prompt's {len(text.encode()):,}"
-    how = f"{program.title} sent {sizes}, with sha256 {sha256(sent[0])[:12]}: {trial.alters}"
+    why = "only outer white space was removed" if sent[0] == text.strip() else trial.alters
+    how = f"{program.title} sent {sizes}, with sha256 {sha256(sent[0])[:12]}: {why}"
     return {_EXACT_BYTES: how}

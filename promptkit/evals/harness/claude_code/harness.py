@@ -3,10 +3,11 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import claude_agent_sdk as sdk
@@ -63,6 +64,7 @@ esac
 """
 _COMPLETE = (None, "end_turn", "tool_use", "stop_sequence")
 _LONGEST_LINE = 2**28
+_IMPORT = re.compile(r"(?<!\S)@(\S+\.md)(?!\S)")
 
 
 class ClaudeCodeTrial(HostTrial):
@@ -131,7 +133,12 @@ class ClaudeCodeTrial(HostTrial):
         if self._effort() and not any("effort" in line.data for line in lines.records):
             why = "Claude Code does not send it to this model"
             self.not_applied[spelling(settings, "effort")] = why
-        return read_claude_code(lines, recording, self.referee.decisions)
+        conversation = read_claude_code(lines, recording, self.referee.decisions)
+        if is_project_file(self.job):
+            why = "Claude Code did not load it; put the file in the tests' workspace"
+            for path in _imports_not_loaded(conversation):
+                self.not_applied[f"the import @{path}"] = why
+        return conversation
 
     def _note(self, message: sdk.Message) -> None:
         self.clock.touch()
@@ -250,3 +257,11 @@ class ClaudeCodeHarness(HostHarness):
     trial = ClaudeCodeTrial
     needs = Needs(model="any provider", host=trial.program)
     applies = PERMISSIONS | {"effort"}
+
+
+def _imports_not_loaded(conversation: Conversation) -> list[str]:
+    """The Markdown files that a project file names with `@`, and that the model did not get."""
+    files = [prompt for prompt in conversation.prompts if prompt.file]
+    loaded = {prompt.file for prompt in files}
+    named = (path for prompt in files for path in _IMPORT.findall(prompt.text))
+    return [path for path in named if PurePosixPath(path).name not in loaded]
