@@ -258,7 +258,7 @@ def trial_errors(label: str, run: Run, remedy: str) -> Iterator[Problem]:
 
 def unused_settings(run: Run) -> Iterator[Problem]:
     for setting, why in run.not_applied.items():
-        remedy = "The result says nothing about that setting."
+        remedy = "The result says nothing about what was not applied."
         yield Problem(f"not applied: {setting} ({why})", remedy, severity="warning")
 
 

@@ -350,15 +350,18 @@ def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, Origin
 def find_reusable(plan: Plan, store: Store, *, rescore: bool = False) -> dict[int, Origin]:
     """By index in the plan, the latest finished transcript that fits, preferring the test's own.
 
-    To be rescored, a transcript need only be of the same prompt and turns, and of the model if
-    one is named.
+    To be rescored, a transcript need only be of the same prompt and turns, and of the model and
+    harness if they are named.
     """
     if not (rescore or plan.options.get("reuse")):
         return {}
     model = plan.options.get("model")
+    harness = plan.harness if plan.options.get("harness") else None
 
     def fits(origin: Origin, planned: PlannedTrial) -> bool:
-        return model in (None, origin.model) if rescore else stands_for(origin, planned)
+        if rescore:
+            return model in (None, origin.model) and harness in (None, origin.harness)
+        return stands_for(origin, planned)
 
     found = {}
     for index, planned in enumerate(plan.trials):

@@ -250,6 +250,11 @@ class TestReuse:
         assert [trial["outcome"] for trial in result["tests"]][:3] == ["error", "failed", "passed"]
         assert (result["meta"]["model"], len(server.requests)) == ("openai/m", 6)
 
+    @pytest.mark.parametrize(("harness", "code"), [("builtin", 0), ("opencode", 2)])
+    def test_rescore_keeps_to_a_harness_that_is_named(self, several, server, harness, code):
+        run(several)
+        assert several.cli("eval", "run", "--rescore", "--harness", harness).code == code
+
 
 class TestRubric:
     @pytest.mark.parametrize(
