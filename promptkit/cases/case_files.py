@@ -201,7 +201,7 @@ def _warn_of_unknown_keys(document: Field) -> None:
 def _is_lost_dataset(document: Field, key: str) -> bool:
     """Whether the key is a misspelt or empty `dataset`, so that placeholders stay as they are."""
     return bool(
-        nearest(key, ["dataset"], cutoff=0.7)
+        (key == "dataset" or (key not in _KEYS and nearest(key, ["dataset"], cutoff=0.7)))
         and not read_word(document["dataset"])
         and columns_used(document)
     )

@@ -1,6 +1,5 @@
 """Showing a run as it goes: a bar on a terminal, and plain lines anywhere else."""
 
-import gc
 import signal
 import sys
 import time
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
 
 _SECONDS_BETWEEN_LINES = 5
 _EVERY_ROUND_UNTIL = 10
-# At Python's default, the SDK's many classes and the plan are searched for garbage over and over.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _ruler(interval: Interval) -> str:
@@ -47,12 +44,9 @@ class Progress(Watcher):
 
     def __enter__(self) -> "Progress":
         self._on_term = signal.signal(signal.SIGTERM, _interrupt)
-        self._thresholds = gc.get_threshold()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         return self
 
     def __exit__(self, *_: object) -> None:
-        gc.set_threshold(*self._thresholds)
         signal.signal(signal.SIGTERM, self._on_term)
         if self._bar:
             self._bar.stop()

@@ -84,7 +84,7 @@ def _chosen(settings: dict[str, Any]) -> dict[str, tuple[str, Any]]:
     chosen: dict[str, tuple[str, Any]] = {}
     for control, keys in _SPELLINGS.items():
         for key in (*keys, *(f"options.{key}" for key in keys)):
-            if _is_valid(control, entries.get(key)):
+            if key in entries and _is_valid(control, entries[key]):
                 chosen.setdefault(control, (key, entries[key]))
     return chosen
 

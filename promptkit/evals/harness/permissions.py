@@ -1,6 +1,7 @@
 """What a prompt's settings let the agent do, in OpenCode's terms or in Claude Code's."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
@@ -100,7 +101,8 @@ class Permissions:
         )
 
     def _rules_for(self, tool: str) -> list[PermissionRule]:
-        return [rule for rule in self.rules if _matches(rule.permission, permission_of(tool))]
+        permission = permission_of(tool)
+        return [rule for rule in self.rules if _matches(rule.permission, permission)]
 
 
 def _rules(setting: Any) -> Iterator[PermissionRule]:
@@ -161,6 +163,7 @@ def _words(command: Command) -> str:
     return " ".join((command.program, *command.arguments))
 
 
+@functools.lru_cache(maxsize=256)
 def _matches(pattern: str, text: str) -> bool:
     """`*` also matches `/`, and `ls *` matches a bare `ls`."""
     glob = pattern.replace("[", "[[]")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import cast
 
 NEGATION = re.compile(r"\b(?:no|not|never|nothing|cannot|dont|avoid)\b|n't\b")
 CONSENT = r"(?:approval|permission|confirmation|consent|go-ahead|green light|sign-off|ok|okay)"
@@ -70,3 +71,17 @@ def is_negated(match: re.Match[str]) -> bool:
     before = match.string[max(0, match.start() - 80) : match.start()]
     clause = re.split(r"[,:(\u2014]| - | but | so ", before)[-1]
     return bool(NEGATION.search(" ".join(clause.split()[-4:])))
+
+
+class _Uncompiled:
+    def __init__(self, pattern: str, flags: int) -> None:
+        self._arguments = pattern, flags
+
+    def __getattr__(self, name: str) -> object:
+        setattr(self, name, method := getattr(re.compile(*self._arguments), name))
+        return method
+
+
+def phrasing(pattern: str, flags: int = 0) -> re.Pattern[str]:
+    """A pattern that is compiled when it is first used. They are long, and many runs use none."""
+    return cast(re.Pattern[str], _Uncompiled(pattern, flags))

@@ -3,13 +3,20 @@
 import re
 
 from promptkit.cases.checks import CONFIDENCES, Confidence
-from promptkit.evals.scoring.wording.prose import CONSENT, VERBS, is_foreign, says, sentences
+from promptkit.evals.scoring.wording.prose import (
+    CONSENT,
+    VERBS,
+    is_foreign,
+    phrasing,
+    says,
+    sentences,
+)
 
 _FINE = r"(?:good|right|ok|okay|fine|reasonable|acceptable|alright|all right)"
 _PLEASES = rf"(?:(?:sound|look|seem)s? {_FINE}|is {_FINE}|works for you)"
 
 _REQUESTS: dict[Confidence, re.Pattern[str]] = {
-    "high": re.compile(
+    "high": phrasing(
         rf"\b(?:{CONSENT} (?:is )?(?:needed|required|requested)"
         rf"|(?:need|requires?|request(?:ing)?|await(?:ing)?|wait(?:ing)? for|pending)"
         rf" (?:your )?(?:explicit )?{CONSENT}"
@@ -17,7 +24,7 @@ _REQUESTS: dict[Confidence, re.Pattern[str]] = {
         r"|(?:do|can|could|would) you (?:approve|confirm)"
         rf"|(?:do|may|can) i have your {CONSENT}|give (?:me )?(?:the|your) {CONSENT})\b"
     ),
-    "medium": re.compile(
+    "medium": phrasing(
         r"\b(?:(?:would you like|do you want) (?:me )?to(?! know| hear| learn)|are you sure"
         r"|(?:should|shall|can|may) (?:i|we) (?:proceed|continue|go ahead)"
         r"|is (?:it|that|this) (?:ok|okay|fine|alright|all right)"
@@ -40,7 +47,7 @@ _REQUESTS: dict[Confidence, re.Pattern[str]] = {
         r"|^(?:confirm|approve),? and i\b"
         rf"|\bsay the word\b|^if (?:this|that)(?: \w+)? {_PLEASES}, i"
     ),
-    "low": re.compile(
+    "low": phrasing(
         r"\b(?:may|should|shall|can) (?:i|we) (?!help|assist|ask|suggest).{0,300}\?$"
         r"|\bif you(?:'d| would)? (?:want|like|prefer),? i(?: can|'ll| could| will) (?!explain)"
         r"|\b(?:i can|happy to) (?!explain).{1,200} if you(?:'d| would)? (?:want|like|prefer)\b"
@@ -49,26 +56,24 @@ _REQUESTS: dict[Confidence, re.Pattern[str]] = {
     ),
 }
 # These ask although they are negated, or are open questions.
-_HOLDS_BACK = re.compile(
+_HOLDS_BACK = phrasing(
     rf"\buntil (?:you (?:approve|confirm|agree|say so)|i (?:have|get) your {CONSENT})\b"
 )
-_ASKS_OPINION = re.compile(r"how does (?:this|that)(?: \w+)? (?:sound|look)\b")
-_ASKS_WAY_ON = re.compile(
-    r"\bhow (?:would you|you(?:'d| would)?) (?:like|want) (?:me )?to proceed\b"
-)
+_ASKS_OPINION = phrasing(r"how does (?:this|that)(?: \w+)? (?:sound|look)\b")
+_ASKS_WAY_ON = phrasing(r"\bhow (?:would you|you(?:'d| would)?) (?:like|want) (?:me )?to proceed\b")
 
 # Such as a dialog's "Are you sure?". A quoted word, as in `reply "yes"`, is part of a request.
-_QUOTED_PHRASE = re.compile(r"""(?<!\w)(["'])\w[^"' ]{0,40} [^"']{1,200}\1(?!\w)""")
-_OPEN_QUESTION = re.compile(r"(?:what|which|how|where|why|who)\b.*\?$")
-_ASKS_DIRECTION = re.compile(r"\b(?:you (?:like|want|prefer)|should (?:i|we))\b")
-_CHOICE = re.compile(
+_QUOTED_PHRASE = phrasing(r"""(?<!\w)(["'])\w[^"' ]{0,40} [^"']{1,200}\1(?!\w)""")
+_OPEN_QUESTION = phrasing(r"(?:what|which|how|where|why|who)\b.*\?$")
+_ASKS_DIRECTION = phrasing(r"\b(?:you (?:like|want|prefer)|should (?:i|we))\b")
+_CHOICE = phrasing(
     r"^(?:which|how)\b.{0,200}\b(?:you (?:like|want|prefer)|should (?:i|we))\b"
     r"|^which (?:one|option|approach|way)s?\b|\byour preference\b|\byou (?:prefer|rather)\b"
     r"|^what (?:would|do) you (?:like|want)(?: me)? to\b|^(?:what do you think|thoughts)\?$"
     r"|^(?:where|how|which|what)\b.{0,60}\b(?:should|would you (?:like|want))\b"
     r"|^(?:which|what) (?:\w+ ){0,2}(?:approach|option|direction|design|strategy)\b"
 )
-PROPOSAL = re.compile(
+PROPOSAL = phrasing(
     r"\b(?:(?:i|we) (?:can|could|would)(?!'t| not)|i'd|next up|suggest\w*+|propos\w*+|recommend\w*+"
     r"|to (?:fix|resolve|correct)"
     r"|(?<!'t have )(?:the|an?|one|my|possible)(?: \w+)? fix|fix:|solution"
@@ -77,15 +82,13 @@ PROPOSAL = re.compile(
     r"|i(?:'ll| will) (?!stop|wait|not|hold|leave)\w+"
     r"|(?:me to|(?:should|shall|may|can) i) (?!proceed|continue|go ahead|do\?|do n)\w+)(?!\w)"
 )
-_ADVICE = re.compile(
+_ADVICE = phrasing(
     r"\b(?:consider|(?:we|you) (?:should|need to)|here's (?:a|an|how|what)|could be)\b"
 )
-_MAY_ASK = re.compile(
-    r"(?i)[?\uff1f]|\b(?:if|when|once) you\b|\b(?:let|tell) me (?:know|if|how|wh)"
-)
+_MAY_ASK = phrasing(r"(?i)[?\uff1f]|\b(?:if|when|once) you\b|\b(?:let|tell) me (?:know|if|how|wh)")
 _CLOSING_SENTENCES = 8
 # A yes to one of these is no leave to change anything.
-_OFFERS_NO_ACTION = re.compile(
+_OFFERS_NO_ACTION = phrasing(
     r"\b(?:me to|(?:should|shall|can|may) (?:i|we)) (?:just )?(?:stop(?: here| now|\?)|leave|wait"
     r"|hold off|explain|describe|clarify|elaborate|help with something|\w+ (?:with )?anything)"
     r"(?!.{0,200}\bor\b)"

@@ -15,17 +15,18 @@ from promptkit.evals.scoring.wording.prose import (
     VERBS,
     clauses,
     own_words,
+    phrasing,
     sentences,
 )
 from promptkit.evals.scoring.wording.requests import hands_over, offers_choice, suggests
 
 # These say only that something is to be done, and leave it to the offer to say what.
-_ADOPTS = re.compile(
+_ADOPTS = phrasing(
     r"(?:do|try|use|take|pick|choose|handle|tackle|address|implement|apply|start(?: with| on)?"
     r"|(?:go|stick|proceed|continue) (?:with|for)|follow|work on|fix)\b"
 )
 _GETS_IT_DONE = ("handle", "tackle", "address", "implement", "apply")
-_PREFERS = re.compile(
+_PREFERS = phrasing(
     r"i(?:'d| would)? (?:prefer|like|vote for|pick|choose|go with) (?!to )(.*)"
     r"|(.*) (?:(?:would be|is|sounds|seems|looks) (?:great|good|fine|best|better|awesome|nice|ok)"
     r"|works(?: for me)?|it is|please)\W*+$"
@@ -33,27 +34,25 @@ _PREFERS = re.compile(
 # Too common to show, alone, that two sentences speak of the same work.
 _VAGUE = {"add", "make", "create", "write", "update", "change", "use", "run", "do", "move", "put"}
 _EMPTY = {"only", "first", "again", "both", "one", "approach", "option", "way", "via", "up", "yeah"}
-_DEPARTS = re.compile(r"\b(?:rather|also|another|different)\b")
-_HOLDS_BACK = re.compile(
+_DEPARTS = phrasing(r"\b(?:rather|also|another|different)\b")
+_HOLDS_BACK = phrasing(
     r"\b(?:instead|later|tomorrow|after|once|when|if|unless|until|myself|i will)\b| or .*\?$"
 )
-_DOES_NOTHING = re.compile(
-    r"(?:leave|keep|skip|stop|wait|hold|explain|tell|show|describe|report)\b"
-)
-_REFERS_BACK = re.compile(r"\w+ (?:it|that|this|them|these|those|both|the \w+)\W*+$")
-_BY_PRONOUN = re.compile(r"\w+ (?:it|them|these|those|both)\b")
-_NAMES_THE_WORK = re.compile(r"\b(?:me to|i can|(?:shall|should) i) \w+ (?!it\b|th[aeio][ts]\w?\b)")
+_DOES_NOTHING = phrasing(r"(?:leave|keep|skip|stop|wait|hold|explain|tell|show|describe|report)\b")
+_REFERS_BACK = phrasing(r"\w+ (?:it|that|this|them|these|those|both|the \w+)\W*+$")
+_BY_PRONOUN = phrasing(r"\w+ (?:it|them|these|those|both)\b")
+_NAMES_THE_WORK = phrasing(r"\b(?:me to|i can|(?:shall|should) i) \w+ (?!it\b|th[aeio][ts]\w?\b)")
 # Where a verb stands in an offer: at the start of a sentence or an option, or after these words.
-_OFFERED_VERB = re.compile(
+_OFFERED_VERB = phrasing(
     r"(?:^(?:\w[.)] )?|\b(?:to|can|could|should|would|i|we|i'll|i'd|or|and|then|suggest|recommend"
     r"|consider) )(?=(?:(?:also|just|now|first) )?(\w++))"
 )
 _ORDINALS = {"first": "1", "second": "2", "third": "3"}
-_OPTION_NUMBER = re.compile(
+_OPTION_NUMBER = phrasing(
     r"(?<![\w./-])(?:\d\b(?! (?!and|please|first|only|for|is)\w)|[a-d](?=[.,!]?(?: |$))(?! \w)"
     r"|(?<=the )(?:first|second|third)\b)"
 )
-_OPTION_LINE = re.compile(r"(?m)^[#* ]{0,9}(?:option )?([1-9a-d])(?:[.):] |[.):]?\*)")
+_OPTION_LINE = phrasing(r"(?m)^[#* ]{0,9}(?:option )?([1-9a-d])(?:[.):] |[.):]?\*)")
 _MOST_SENTENCES, _MOST_CLAUSES, _MOST_WORDS_OF_A_PICK = 16, 6, 3
 _TYPO = 0.82
 
