@@ -128,7 +128,7 @@ def test_a_grown_suite_keeps_its_trend_and_leaves_other_suites(project):
 
 
 def test_a_removed_test_keeps_the_trend_and_a_partial_run_stands_apart(example):
-    run = ("eval", "run", "--model", "script/evals/script.yaml")
+    run = ("eval", "run", "--model", "script/evals/script.yaml", "--unsafe-shell")
     test = "prompt: Hi\nbehavior: {mustContain: [never said]}\n"
     example.write({"evals/tests/extra.yaml": test}).cli(*run)
     example.cli(*run, "--pattern", "answers*")

@@ -441,7 +441,7 @@ class TestFiles:
         ],
     )
     def test_files_that_were_not_recorded_give_no_verdict(self, project, test):
-        assert only(project, echo, test).outcome == "error"
+        assert only(project, echo, test, unsafe_shell=True).outcome == "error"
 
     @needs("bwrap")
     def test_the_workspace_is_checked_once_it_is_taken(self, project):
