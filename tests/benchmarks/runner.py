@@ -13,13 +13,17 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from promptkit.evals.harness.builtin_tools import TOOLS
+
 from measure import PROMPTKIT, PYTHON, judge, prose, race, write
 from servers import ModelServer
 
 PROMPT = "".join(prose(1500, number) for number in range(10))
-# The least that a program can do with the SDK: it offers no tools, reads no tests, stores nothing.
+# It reads no tests and stores nothing. Given a file of tools, it sends the runner's own requests.
 BARE_LOOP = """
-import asyncio, pathlib, sys, openai
+import asyncio, json, pathlib, sys, openai
+
+tools = json.loads(pathlib.Path(sys.argv[2]).read_text()) if sys.argv[2:] else openai.omit
 
 async def main():
     system = {"role": "system", "content": pathlib.Path("1000/fragments/core.md").read_text()}
@@ -28,7 +32,7 @@ async def main():
     async def work():
         for number in numbers:
             messages = [system, {"role": "user", "content": f"Question {number}"}]
-            reply = await client.chat.completions.create(model="m", messages=messages)
+            reply = await client.chat.completions.create(model="m", messages=messages, tools=tools)
             assert "Hello" in reply.choices[0].message.content
 
     async with openai.AsyncOpenAI(base_url=sys.argv[1], api_key="x") as client:
@@ -97,18 +101,30 @@ with tempfile.TemporaryDirectory() as folder, ModelServer() as server:
     commands = {
         f"promptkit, {n:,}": promptkit_command(folder, n, server.url) for n in (1000, 10_000)
     }
-    commands["a bare SDK loop, 1,000"] = [PYTHON, "-c", BARE_LOOP, server.url]
+    offered = [{"type": "function", "function": tool._asdict()} for tool in TOOLS.values()]
+    write(folder, {"tools.json": json.dumps(offered)})
+    # Their difference is small beside the machine's noise, so these get more rounds.
+    loops = {
+        "promptkit": [
+            *promptkit_command(f"{folder}/own", 1000, server.url)[:-1],
+            "--root=own/1000",
+        ],
+        "a bare SDK loop": [PYTHON, "-c", BARE_LOOP, server.url, "tools.json"],
+        "the same, offering no tools": [PYTHON, "-c", BARE_LOOP, server.url],
+    }
+    ours, bare, _ = race(loops, folder, rounds=9).values()
+    server.requests = Count()
     if sys.argv[1:]:
         commands |= peer_commands(folder, server.url, *map(shutil.which, sys.argv[1:]))
-    small, large, bare, *peers = race(commands, folder, rounds=3, warm_up=False).values()
+    small, large, *peers = race(commands, folder, rounds=3, warm_up=False).values()
     # Inspect exits 0 even if every sample failed.
-    if server.requests.total < 3 * 0.99 * (12_000 + 1000 * len(peers)):
+    if server.requests.total < 3 * 0.99 * (11_000 + 1000 * len(peers)):
         sys.exit(f"Only {server.requests.total:,} requests had the prompt.")
 
 limits = zip(("promptfoo", "Inspect"), peers, (0.5, 0.25), strict=False)
 judge(
     *((f"CPU / {name}", small.cpu_seconds / peer.cpu_seconds, most) for name, peer, most in limits),
-    ("CPU / a bare SDK loop", small.cpu_seconds / bare.cpu_seconds, 1.5),
+    ("CPU / a bare SDK loop", ours.cpu_seconds / bare.cpu_seconds, 1.5),
     ("MB at 1,000 tests", small.megabytes, 150),
     ("time at 10,000 / at 1,000", large.seconds / small.seconds, 11),
     ("MB at 10,000 tests", large.megabytes, 300),
