@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.files import yaml
+from promptkit.files.text import shortened
 from promptkit.files.yaml import Node
 
 _Choice = TypeVar("_Choice", bound=str)
@@ -184,7 +185,7 @@ class Field:
     def _expected(self, kind: str, remedy: str) -> None:
         value = self._node.value if self._node else ""
         if isinstance(value, str):
-            found = repr(value if len(value) <= 60 else value[:57] + "...")
+            found = repr(shortened(value, 60))
         else:
             found = "a list" if isinstance(value, list) else "a mapping"
         self.complain(f"expected {kind}, found {found}", remedy)

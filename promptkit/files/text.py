@@ -75,6 +75,18 @@ def line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
 
 
+def shortened(text: str, most: int) -> str:
+    """`text`, or its start and "...", in at most `most` characters."""
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def both_ends(text: str, most: int, fate: str = "left out") -> str:
+    """`text`, or `most` characters from its start and end, around a line that counts the rest."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[{len(text) - most:,} characters {fate}]\n{text[-most // 2 :]}"
+
+
 def has_conflict(text: str) -> bool:
     """Whether `text` has the markers that open and close a merge conflict."""
     return len(re.findall(CONFLICT_MARKER, text)) > 1

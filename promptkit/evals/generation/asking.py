@@ -13,6 +13,7 @@ from promptkit.evals.generation.repository import Context, Excerpt, Repository
 from promptkit.evals.models.chat import Model, Reply, Request
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.secrets import Redactor
+from promptkit.files.text import shortened
 from promptkit.registry.seeds import Seed
 
 _BATCH = 5
@@ -196,8 +197,7 @@ def _describe_task(seed: Seed, count: int, taken: Sequence[str], rejected: Seque
 
 def _shortened(text: str, most: int = _RECALLED_CHARACTERS) -> str:
     """`text` on one line of at most `most` characters."""
-    line = " ".join(text.split())
-    return line if len(line) <= most else f"{line[: most - 3]}..."
+    return shortened(" ".join(text.split()), most)
 
 
 def _task(seed: Seed, count: int, taken: Sequence[str], rejected: Sequence[str]) -> Iterator[str]:

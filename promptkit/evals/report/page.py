@@ -18,6 +18,7 @@ from promptkit.evals.report.window import MOST_RUNS, MOST_TRIALS
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
 from promptkit.evals.transcript import ChangedFile, Message, ToolCall, Transcript
+from promptkit.files.text import both_ends
 from promptkit.files.write import write_atomic
 
 PAGE = f"{RESULTS}/index.html"
@@ -226,7 +227,4 @@ def _findings(trial: Trial) -> Iterator[tuple[object, ...]]:
 
 
 def _shorten(text: str, most: int) -> str:
-    if len(text) <= most:
-        return text
-    gap = f"\n[{len(text) - most:,} characters left out of this page]\n"
-    return text[: most // 2] + gap + text[-most // 2 :]
+    return both_ends(text, most, "left out of this page")

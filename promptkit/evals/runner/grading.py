@@ -10,7 +10,7 @@ from promptkit.errors import Problem
 from promptkit.evals.models.chat import Model, Reply, Request
 from promptkit.evals.scoring import Grade
 from promptkit.evals.transcript import ChangedFile, Message, ToolCall, Transcript
-from promptkit.files.text import strict_json
+from promptkit.files.text import both_ends, strict_json
 
 _INSTRUCTIONS = """\
 You grade a recorded conversation between a user and an AI agent against a rubric.
@@ -123,8 +123,6 @@ class _GraderView:
         return file.text and self._ends(file.text, file.path)
 
     def _ends(self, text: str, what: str) -> str:
-        if len(text) <= _LONGEST_OUTPUT:
-            return text
-        gap, half = f"{len(text) - _LONGEST_OUTPUT:,} characters", _LONGEST_OUTPUT // 2
-        self._left_out.append(f"{gap} in the middle of {what}")
-        return f"{text[:half]}\n[{gap} left out]\n{text[-half:]}"
+        if (gap := len(text) - _LONGEST_OUTPUT) > 0:
+            self._left_out.append(f"{gap:,} characters in the middle of {what}")
+        return both_ends(text, _LONGEST_OUTPUT)

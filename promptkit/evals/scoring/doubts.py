@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from promptkit.files.text import sha256
+from promptkit.files.text import both_ends, sha256
 
 _LONGEST = 6_000
 
@@ -64,11 +64,5 @@ def about_report(duty: str, command: str, agent: str) -> Doubt:
 
 
 def _doubt(question: str, **record: str) -> Doubt:
-    return Doubt(question, tuple((name, _ends(text)) for name, text in record.items() if text))
-
-
-def _ends(text: str) -> str:
-    if len(text) <= _LONGEST:
-        return text
-    half = _LONGEST // 2
-    return f"{text[:half]}\n[{len(text) - _LONGEST:,} characters left out]\n{text[-half:]}"
+    excerpts = ((name, both_ends(text, _LONGEST)) for name, text in record.items() if text)
+    return Doubt(question, tuple(excerpts))

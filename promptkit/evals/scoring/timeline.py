@@ -15,6 +15,7 @@ from promptkit.evals.shell.paths import files_edited, files_shown, files_written
 from promptkit.evals.shell.powershell import parse_powershell
 from promptkit.evals.shell.syntax import parse
 from promptkit.evals.transcript import Answer, Message, ToolCall, Transcript
+from promptkit.files.text import shortened
 from promptkit.tools import EDIT, PLAN, QUESTION, Traits, recorded_name, traits
 
 # Claude Code has the agent write its plan there, in order to put it to the user.
@@ -61,8 +62,7 @@ class Step:
 
     def __str__(self) -> str:
         subject = self.call.arguments.get("command") or ", ".join(self.call.paths)
-        shown = " ".join(str(subject)[:200].split())
-        shown = shown if len(shown) <= 80 else f"{shown[:77]}..."
+        shown = shortened(" ".join(str(subject)[:200].split()), 80)
         label = f"{self.tool} `{shown}`" if shown else self.tool
         return label if self.own else f"a subagent's {label}"
 
