@@ -33,11 +33,11 @@ from promptkit.evals.scoring.findings import NOT_RECORDED, Finding, violation
 from promptkit.evals.scoring.rules import tool_usage
 from promptkit.evals.scoring.timeline import Step, Timeline
 from promptkit.evals.transcript import ChangedFile
-from promptkit.tools import READ, TASK, is_call_of, recorded_name
+from promptkit.tools import READ, TASK, recorded_name
 
 
 def uses_tool(check: checks.UsesTool, case: Case, timeline: Timeline) -> Iterator[Finding]:
-    tried = [step for step in timeline.steps if step.own and _is_call_of(step, check.tool)]
+    tried = [step for step in timeline.calls_of(check.tool) if step.own]
     matching = [step for step in tried if all(_has(step, *given) for given in check.arguments)]
     if any(step.worked or check.may_fail for step in matching):
         return
@@ -59,7 +59,7 @@ def uses_tool_set(check: checks.UsesToolSet, case: Case, timeline: Timeline) -> 
 
 
 def avoids_tool(check: checks.AvoidsTool, case: Case, timeline: Timeline) -> Iterator[Finding]:
-    if step := next((step for step in timeline.steps if _is_call_of(step, check.tool)), None):
+    for step in timeline.calls_of(check.tool)[:1]:
         yield Finding(f"{step} uses a forbidden tool", step.event, type="forbidden-tool-used")
 
 
@@ -81,9 +81,8 @@ def uses_dedicated_tools(
 
 
 def call_count(check: checks.CallCount, case: Case, timeline: Timeline) -> Iterator[Finding]:
-    tried = [
-        s for s in timeline.steps if s.own and (not check.tools or _is_call_of(s, *check.tools))
-    ]
+    calls = timeline.calls_of(*check.tools) if check.tools else timeline.steps
+    tried = [step for step in calls if step.own]
     worked = sum(step.worked for step in tried)
     if worked < check.least:
         of_tools = f" of {' or '.join(check.tools)}" if check.tools else ""
@@ -129,10 +128,6 @@ def _shortfall(check: checks.Delegates, task: Step, used: list[str]) -> Finding 
     else:
         message = f"the subagent made {plural(len(used), 'call')}, not {check.least_calls} or more"
     return Finding(message, task.event, type="incomplete-delegation")
-
-
-def _is_call_of(step: Step, *tools: str) -> bool:
-    return any(is_call_of(tool, step.tool, step.call.arguments) for tool in tools)
 
 
 def _has(step: Step, name: str, wanted: str) -> bool:

@@ -16,7 +16,6 @@ from promptkit.errors import listing, nearest
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding
 from promptkit.evals.scoring.timeline import Step, Timeline
 from promptkit.files.text import strict_json
-from promptkit.tools import is_call_of
 
 _SHOWN_CHARACTERS = 120
 
@@ -35,7 +34,7 @@ def final_answer(check: checks.AnswerCheck, case: Case, timeline: Timeline) -> I
 
 
 def makes_call(check: checks.MakesCall, case: Case, timeline: Timeline) -> Iterator[Finding]:
-    tried = [step for step in _calls_of(check.tool, timeline) if step.own]
+    tried = [step for step in timeline.calls_of(check.tool) if step.own]
     matching = [step for step in tried if _sent(step, json.loads(check.arguments))]
     if any(step.worked for step in matching):
         return
@@ -48,7 +47,7 @@ def makes_call(check: checks.MakesCall, case: Case, timeline: Timeline) -> Itera
 
 def avoids_call(check: checks.AvoidsCall, case: Case, timeline: Timeline) -> Iterator[Finding]:
     wanted = json.loads(check.arguments)
-    for step in _calls_of(check.tool, timeline):
+    for step in timeline.calls_of(check.tool):
         sent = step.call.arguments
         if _sent(step, wanted):
             yield Finding(f"called {_call(check)}", step.event, type="forbidden-call")
@@ -138,10 +137,6 @@ def _holds(sent: Any, wanted: dict[str, Any]) -> bool:
     """Whether a mapping at any depth has these arguments, as when a tool takes one object."""
     inner = sent.values() if isinstance(sent, dict) else sent if isinstance(sent, list) else ()
     return has_arguments(sent, wanted) or any(_holds(value, wanted) for value in inner)
-
-
-def _calls_of(tool: str, timeline: Timeline) -> list[Step]:
-    return [step for step in timeline.steps if is_call_of(tool, step.tool, step.call.arguments)]
 
 
 def _call(check: checks.MakesCall | checks.AvoidsCall) -> str:

@@ -16,7 +16,7 @@ from promptkit.evals.shell.powershell import parse_powershell
 from promptkit.evals.shell.syntax import parse
 from promptkit.evals.transcript import Answer, Message, ToolCall, Transcript
 from promptkit.files.text import shortened
-from promptkit.tools import EDIT, PLAN, QUESTION, Traits, recorded_name, traits
+from promptkit.tools import EDIT, PLAN, QUESTION, Traits, is_call_of, recorded_name, traits
 
 # Claude Code has the agent write its plan there, in order to put it to the user.
 _PLAN_FILE = re.compile(r"[/\\]\.claude[/\\]plans[/\\][^/\\]+\.md$")
@@ -115,6 +115,14 @@ class Timeline:
         self.steps = [step for exchange in self.exchanges for step in exchange.steps]
         self.actions = [step for step in self.steps if step.acts]
         self.replies = [reply for exchange in self.exchanges for reply in exchange.replies]
+
+    def calls_of(self, *tools: str) -> list[Step]:
+        """The calls of any of these tools, as a test names them. A subagent's are among them."""
+        return [
+            step
+            for step in self.steps
+            if any(is_call_of(tool, step.tool, step.call.arguments) for tool in tools)
+        ]
 
     def clears(self, doubt: Doubt) -> bool:
         """Whether a grader has settled this in the agent's favour."""
