@@ -11,7 +11,7 @@ from promptkit.cases.layout import files_below, is_test, tests_folder
 from promptkit.compose.assembly import open_project
 from promptkit.compose.layout import EVALS
 from promptkit.errors import PromptkitError
-from promptkit.evals.results.runs import Run
+from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.runner.execute import Observer
 from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import RunOptions
@@ -81,27 +81,29 @@ class ProfileTests(pytest.Collector):
             self._unplanned, keys = error, ["plan"]
         return (EvalTest.from_parent(self, name=key) for key in keys)
 
-    def result_for(self, key: str) -> Run | PromptkitError:
+    def failures_of(self, key: str) -> list[str]:
+        """Why the test did not pass. Empty if the run was finished, and all its trials passed."""
         if self._unplanned:
-            return self._unplanned
+            return [str(self._unplanned)]
         # An xdist worker collects every item and is handed only some.
-        return self._run({key}) if hasattr(self.config, "workerinput") else self._selected
+        return (self._run({key}) if hasattr(self.config, "workerinput") else self._selected)[key]
 
     @functools.cached_property
-    def _selected(self) -> Run | PromptkitError:
+    def _selected(self) -> dict[str, list[str]]:
         return self._run({item.name for item in self.session.items if item.parent is self})
 
-    def _run(self, keys: set[str]) -> Run | PromptkitError:
+    def _run(self, keys: set[str]) -> dict[str, list[str]]:
         try:
             plan = self._plan(keys)
             run = run_plan(plan, Observer(), rescore=False)
         except PromptkitError as error:
-            return error
+            return {key: [str(error)] for key in keys}
         notes = self.config.stash[_NOTES]
         notes += (f"warning: {warning}" for warning in plan.warnings)
         notes += (f"not applied: {key} ({why})" for key, why in run.not_applied.items())
         notes.append(run.headline)
-        return run
+        trials = run.by_test()
+        return {key: _failures(run, trials.get(key, [])) for key in keys}
 
     def _plan(self, keys: set[str] | None) -> Plan:
         project = open_project(self._options["root"])
@@ -134,15 +136,15 @@ class EvalTest(_Item):
     """One test. It passes only if the run was finished, and each of its trials passed."""
 
     def runtest(self) -> None:
-        run = cast(ProfileTests, self.parent).result_for(self.name)
-        if isinstance(run, PromptkitError):
-            pytest.fail(str(run), pytrace=False)
-        trials = run.by_test().get(self.name, [])
-        reasons = [str(trial) for trial in trials if trial.outcome != "passed"]
-        if run.stopped or not trials:
-            reasons.append(f"the run stopped early: {run.stopped or 'this test is gone'}")
-        if reasons:
+        if reasons := cast(ProfileTests, self.parent).failures_of(self.name):
             pytest.fail("\n".join(reasons), pytrace=False)
+
+
+def _failures(run: Run, trials: list[Trial]) -> list[str]:
+    reasons = [str(trial) for trial in trials if trial.outcome != "passed"]
+    if run.stopped or not trials:
+        reasons.append(f"the run stopped early: {run.stopped or 'this test is gone'}")
+    return reasons
 
 
 def _has_tests(root: Path) -> bool:
