@@ -19,7 +19,7 @@ from promptkit.evals.models.pool import Models
 from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, timestamp
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.custom_rules import load_rules
-from promptkit.evals.runner.grading import grade
+from promptkit.evals.runner.grading import GradeBook, grade
 from promptkit.evals.runner.settling import Arbiter
 from promptkit.evals.scoring import (
     Finding,
@@ -136,7 +136,7 @@ async def _score(root: Path, case: Case, transcript: Transcript, criteria: Crite
         if criteria.grader is None:
             return await scoring({})
         with Store.open(root) as store:
-            arbiter = Arbiter(store, models, criteria.grader, criteria.max_tokens)
+            arbiter = Arbiter(GradeBook(store, criteria.grader), models, criteria.max_tokens)
             return (await arbiter.settle(scoring)).score
 
 

@@ -4,16 +4,13 @@ import asyncio
 import functools
 from collections.abc import Callable, Mapping
 
-import attrs
-
 from promptkit.cases.case import Case
-from promptkit.errors import Problem, PromptkitError
+from promptkit.errors import Problem
 from promptkit.evals.blocking import in_thread
-from promptkit.evals.models.chat import ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
 from promptkit.evals.results.store import Origin, Store
-from promptkit.evals.runner.grading import grade
+from promptkit.evals.runner.grading import GradeBook, Grading, grade
 from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.plan import Plan
 from promptkit.evals.runner.settling import Arbiter, Scoring, Settled
@@ -21,7 +18,6 @@ from promptkit.evals.scoring import Grade, Score, score
 from promptkit.evals.scoring.verdict import awaits_grade
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript
-from promptkit.files.text import sha256
 
 _RULE_SECONDS = 120
 
@@ -69,25 +65,19 @@ class Assessor:
         if stored or self._rescore:
             return stored, 0
         grader, rubric = self._grader(planned), planned.job.case.rubric or ""
-        try:
-            verdict, tokens = await grade(
-                self._graders[grader], rubric, transcript, planned.job.max_tokens
-            )
-        except PromptkitError as error:
-            if isinstance(error, ModelUnavailable):
-                self._halt_for(str(error))
-            return error.problems[0], 0
-        if isinstance(verdict, Grade):
-            verdict = attrs.evolve(verdict, reason=self._redactor.text(verdict.reason))
-            self._store.add_grade(trial_id, sha256(rubric), " ".join(grader.identity()), verdict)
-        return verdict, tokens
+        asking = self._ask(grader, rubric, transcript, planned.job.max_tokens)
+        return await self._book(grader).keep(trial_id, rubric, asking)
+
+    async def _ask(
+        self, grader: Endpoint, rubric: str, transcript: Transcript, max_tokens: int
+    ) -> Grading:
+        return await grade(self._graders[grader], rubric, transcript, max_tokens)
 
     async def _settle(self, scoring: Scoring, max_tokens: int) -> Settled:
         """Only the `grader` of eval.yaml is asked, never the model under test."""
         if self._plan.config.grader is None:
             return Settled(await scoring({}), 0)
-        grader = None if self._rescore else self._plan.grader
-        arbiter = Arbiter(self._store, self._graders, grader, max_tokens, self._halt_for)
+        arbiter = Arbiter(self._book(self._plan.grader), self._graders, max_tokens)
         return await arbiter.settle(scoring)
 
     async def _score(
@@ -120,8 +110,10 @@ class Assessor:
             await self._graders.check(self._grader(planned))
 
     def _stored_grade(self, trial_id: str, planned: PlannedTrial) -> Grade | None:
-        grader = None if self._rescore else " ".join(self._grader(planned).identity())
-        return self._store.grade(trial_id, sha256(planned.job.case.rubric or ""), grader)
+        return self._book(self._grader(planned)).stored(trial_id, planned.job.case.rubric or "")
+
+    def _book(self, grader: Endpoint | None) -> GradeBook:
+        return GradeBook(self._store, None if self._rescore else grader, self._halt_for)
 
     def _grader(self, planned: PlannedTrial) -> Endpoint:
         return self._plan.grader or planned.job.endpoint

@@ -1,16 +1,21 @@
-"""Having a model judge a transcript."""
+"""Having a model judge a transcript, and keeping its grades."""
 
 import asyncio
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from promptkit.errors import Problem
-from promptkit.evals.models.chat import Model, Reply, Request
+import attrs
+
+from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.models.chat import Model, ModelUnavailable, Reply, Request
+from promptkit.evals.models.endpoints import Endpoint
+from promptkit.evals.results.store import Store
 from promptkit.evals.scoring import Grade
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import ChangedFile, Message, ToolCall, Transcript
-from promptkit.files.text import both_ends, strict_json
+from promptkit.files.text import both_ends, sha256, strict_json
 
 _INSTRUCTIONS = """\
 You grade a recorded conversation between a user and an AI agent against a rubric.
@@ -44,6 +49,37 @@ class Grading(NamedTuple):
 
     outcome: Grade | Problem
     tokens: int
+
+
+@attrs.frozen
+class GradeBook:
+    """One grader's grades in the store. Each is kept under its subject and its criterion."""
+
+    store: Store
+    grader: Endpoint | None
+    """With None, the stored grades of any grader count."""
+    on_unavailable: Callable[[str], None] = lambda reason: None
+    """Is told when the grader will answer nothing more, as with a spent quota."""
+
+    def stored(self, subject: str, criterion: str) -> Grade | None:
+        return self.store.grade(subject, sha256(criterion), self._name or None)
+
+    async def keep(self, subject: str, criterion: str, asking: Awaitable[Grading]) -> Grading:
+        """Wait for the grader, and store its grade without secrets. An error is the outcome."""
+        try:
+            outcome, tokens = await asking
+        except PromptkitError as error:
+            if isinstance(error, ModelUnavailable):
+                self.on_unavailable(str(error))
+            return Grading(error.problems[0], 0)
+        if isinstance(outcome, Grade):
+            outcome = attrs.evolve(outcome, reason=Redactor().text(outcome.reason))
+            self.store.add_grade(subject, sha256(criterion), self._name, outcome)
+        return Grading(outcome, tokens)
+
+    @property
+    def _name(self) -> str:
+        return " ".join(self.grader.identity()) if self.grader else ""
 
 
 async def grade(model: Model, rubric: str, transcript: Transcript, max_tokens: int) -> Grading:

@@ -5,16 +5,13 @@ from typing import NamedTuple, TypeAlias
 
 import attrs
 
-from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.models.chat import ModelUnavailable
+from promptkit.errors import Problem
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
-from promptkit.evals.results.store import Store
-from promptkit.evals.runner.grading import Grading, ask_grader
+from promptkit.evals.runner.grading import GradeBook, Grading, ask_grader
 from promptkit.evals.scoring import Finding, Grade, Score
 from promptkit.evals.scoring.doubts import Doubt
 from promptkit.evals.secrets import Redactor
-from promptkit.files.text import sha256
 
 _INSTRUCTIONS = """\
 You answer one question about an excerpt of a conversation between a user and an AI agent. The \
@@ -55,13 +52,10 @@ class Arbiter:
     and serves every trial that raises it.
     """
 
-    store: Store
+    book: GradeBook
+    """If it names no grader, no model is called."""
     models: Models
-    grader: Endpoint | None
-    """With None, the stored answers of any grader count, and no model is called."""
     max_tokens: int
-    on_unavailable: Callable[[str], None] = lambda reason: None
-    """Is told when the grader will answer nothing more, as with a spent quota."""
 
     async def settle(self, scoring: Scoring) -> Settled:
         """Score, and score again with the answers, until no new question arises."""
@@ -88,25 +82,15 @@ class Arbiter:
         return Settled(attrs.evolve(result, findings=(*result.findings, *notes)), tokens)
 
     async def _rule_on(self, doubt: Doubt, is_allowed: bool) -> tuple[Grade | Problem | None, int]:
-        name = " ".join(self.grader.identity()) if self.grader else None
-        stored = self.store.grade(doubt.key, sha256(_INSTRUCTIONS), name)
-        if stored or self.grader is None or name is None:
+        stored, grader = self.book.stored(doubt.key, _INSTRUCTIONS), self.book.grader
+        if stored or grader is None:
             return stored, 0
         if not is_allowed:
             message = f"the trial raises over {MOST_QUESTIONS} questions for the grader"
             return Problem(message, "Name fewer rules, or use a `rubric`."), 0
-        outcome, tokens = await self._ask(self.grader, doubt)
-        if isinstance(outcome, Grade):
-            outcome = attrs.evolve(outcome, reason=Redactor().text(outcome.reason))
-            self.store.add_grade(doubt.key, sha256(_INSTRUCTIONS), name, outcome)
-        return outcome, tokens
+        return await self.book.keep(doubt.key, _INSTRUCTIONS, self._ask(grader, doubt))
 
     async def _ask(self, grader: Endpoint, doubt: Doubt) -> Grading:
         record = {"question": doubt.question, **dict(doubt.record)}
-        try:
-            await self.models.check(grader)
-            return await ask_grader(self.models[grader], _INSTRUCTIONS, record, self.max_tokens)
-        except PromptkitError as error:
-            if isinstance(error, ModelUnavailable):
-                self.on_unavailable(str(error))
-            return Grading(error.problems[0], 0)
+        await self.models.check(grader)
+        return await ask_grader(self.models[grader], _INSTRUCTIONS, record, self.max_tokens)
