@@ -100,15 +100,15 @@ def _restore(check: PassesCommand, workspace: Workspace, folder: TrialFolder) ->
 def _scripts(command_line: str) -> Iterator[str]:
     """The files that the command may run, by their path from the workspace's top."""
     for command in parse(command_line):
+        paths = [command.program_file]
         if _INTERPRETER.fullmatch(command.program):
-            for name in command.without("-W", "-X", "-o").operands[:1]:
-                module = name.replace(".", "/")
-                is_module = ("-m", name) in pairwise(command.arguments)
-                for path in (f"{module}.py", f"{module}/__main__.py") if is_module else (name,):
-                    yield command.locate(path).removeprefix(f"{WORKSPACE}/")
-    # A parsed command keeps only its program's base name, and not the file that it is fed.
-    for pattern in (r"(?m)(?:^|[;&|(])\s*([\w.-]+/[\w./-]+)", r"sh\s*<\s*([\w./-]+)"):
-        yield from map(posixpath.normpath, re.findall(pattern, command_line))
+            name = next(iter(command.without("-W", "-X", "-o").operands), command.input_file)
+            module = name.replace(".", "/")
+            is_module = ("-m", name) in pairwise(command.arguments)
+            paths += (f"{module}.py", f"{module}/__main__.py") if is_module else (name,)
+        # A folder such as "$(git rev-parse --show-toplevel)" is taken for the top.
+        locate = posixpath.normpath if re.search("[$`]", command.folder) else command.locate
+        yield from (locate(path).removeprefix(f"{WORKSPACE}/") for path in paths if path)
 
 
 def _hooks(command_line: str, scripts: Collection[str], workspace: Workspace) -> set[str]:

@@ -61,6 +61,10 @@ class Command:
     """Whether it runs on another machine or in a container, among other files."""
     guessed: bool = False
     """Whether it is a scrap of a script that could not be parsed, and so may do anything."""
+    program_file: str = ""
+    """The program's path, if the script gives one."""
+    input_file: str = ""
+    """The file that its input is redirected from."""
 
     @property
     def operands(self) -> list[str]:
@@ -132,6 +136,7 @@ def from_words(words: Sequence[str], setting: Command) -> Command:
     return attrs.evolve(
         setting,
         program=posixpath.basename(program),
+        program_file=program if "/" in program else "",
         arguments=tuple(arguments),
         by_xargs="xargs" in words[:start],
     )

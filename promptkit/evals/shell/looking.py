@@ -88,6 +88,12 @@ _GIT_FILTERS = ("--list", "--contains", "--no-contains", "--merged", "--no-merge
 _GIT_MOVES = ("--delete", "--move", "--copy", "--set-upstream-to", "--unset-upstream")
 _INQUIRIES = (("--version",), ("--help",))
 _TOOLCHAINS = INTERPRETERS | word_set("npm pnpm bun java rustc cargo php docker")
+_INSTALLED = re.compile(
+    r"(?:^/s?bin|^/(?:usr|opt|snap|nix|run|Library|Applications)/(?:.*/)?s?bin|node_modules/\.bin"
+    r"|(?:^|/)(?:\.(?:local|cargo|bun|deno|docker|venv)|v?env|go)/bin"
+    r"|/\.(?:nvm|pyenv)/.*)/[^/]+$"
+)
+_SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".ps1")
 _AWK_WRITES = re.compile(r"system|inplace|getline|print[^;{}]{0,80}[>|]")
 _SED_WRITES = re.compile(r"(?:^|[;{\d$/])\s?[gip]{0,3}(?:[wW] \S|e(?: |$))")
 
@@ -101,7 +107,7 @@ _CHECK_TASKS = re.compile(r"(?:tests?|lint|check|type-?check|vet|clippy|build|co
 def only_looks(command: Command) -> bool:
     """Whether the command is sure to change nothing."""
     program = command.program
-    if command.guessed or files_written(command):
+    if command.guessed or files_written(command) or _is_projects_own(command):
         return False
     if program in _TOOLCHAINS and command.arguments in (("-v",), ("-V",), ("-version",)):
         return (program, *command.arguments) not in (("python", "-v"), ("python3", "-v"))
@@ -137,6 +143,13 @@ def is_test_script(command: Command) -> bool:
     is_interpreted = command.program in INTERPRETERS or command.program in SHELLS
     script = next(iter(command.operands), "") if is_interpreted else command.program
     return "." in script and "test" in re.split(r"s?[\W_]", script)
+
+
+def _is_projects_own(command: Command) -> bool:
+    """Whether the program is a script, or lies outside the folders that installers use."""
+    if command.program_file:
+        return not _INSTALLED.search(command.program_file)
+    return command.program.endswith(_SCRIPT_SUFFIXES)
 
 
 def _subcommand_looks(command: Command) -> bool:

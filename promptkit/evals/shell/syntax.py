@@ -219,7 +219,7 @@ class _Walk:
         self, redirects: list[Node], words: list[str], piped: bool, depth: int
     ) -> Command:
         """What the redirections set. The grammar puts any later `words` among them."""
-        outputs, stdin, silenced = [], "", False
+        outputs, stdin, input_file, silenced = [], "", "", False
         for redirect in redirects:
             if redirect.type == "heredoc_redirect":
                 stdin = self._here_document(redirect, depth)
@@ -237,9 +237,11 @@ class _Walk:
                 is_descriptor = operator == ">&" and (target.isdigit() or target == "-")
                 if ">" in operator and not is_descriptor and not target.startswith("/dev/"):
                     outputs.append(target)
+                elif operator == "<":
+                    input_file = target
             words.extend(texts)
-        folder = self._reading.folder
-        return Command("", (), tuple(outputs), stdin, piped, silenced=silenced, folder=folder)
+        setting = Command("", (), tuple(outputs), stdin, piped, folder=self._reading.folder)
+        return attrs.evolve(setting, silenced=silenced, input_file=input_file)
 
     def _here_document(self, redirect: Node, depth: int) -> str:
         parts = {child.type: self._text(child) for child in redirect.children}
