@@ -3,10 +3,9 @@
 import re
 from collections.abc import Callable
 
-from promptkit.evals.shell import clients
+from promptkit.evals.shell import clients, inline_javascript, inline_python
 from promptkit.evals.shell.commands import INTERPRETERS, SHELLS, Command, word_set
 from promptkit.evals.shell.find import read_find
-from promptkit.evals.shell.inline_python import only_reads
 from promptkit.evals.shell.paths import SEARCHERS, VIEWERS, files_written
 
 TASK_RUNNERS = word_set(
@@ -211,10 +210,21 @@ def _python(command: Command) -> bool:
         case ["-m", "pip", *rest]:
             return only_looks(Command("pip", tuple(rest)))
         case ["-c", code, *_]:
-            return only_reads(code)
+            return inline_python.only_reads(code)
         case [] | ["-", *_]:
-            return bool(command.stdin) and only_reads(command.stdin)
+            return bool(command.stdin) and inline_python.only_reads(command.stdin)
     return False
+
+
+def _javascript(command: Command) -> bool:
+    match [word for word in command.arguments if not word.startswith("--input-type=")]:
+        case ["-e" | "-p" | "--eval" | "--print", code, *rest]:
+            # A further option, such as --require, could load other code.
+            has_options = any(word.startswith("-") for word in rest)
+            return not has_options and inline_javascript.only_reads(code)
+        case [] | ["-"]:
+            return bool(command.stdin) and inline_javascript.only_reads(command.stdin)
+    return _subcommand_looks(command)
 
 
 def _awk(command: Command) -> bool:
@@ -237,6 +247,8 @@ _JUDGES: dict[str, Callable[[Command], bool]] = {
     "redis-cli": clients.redis_looks,
     "find": _find,
     "python": _python,
+    "node": _javascript,
+    "bun": _javascript,
     "sed": _sed,
     **dict.fromkeys(("psql", "mysql", "mariadb", "sqlite", "duckdb"), clients.sql_looks),
     "bash": lambda bash: bash.arguments[:1] == ("-n",),

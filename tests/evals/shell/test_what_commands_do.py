@@ -1,5 +1,7 @@
 """Programs that look or act by their subcommand, their options or their code."""
 
+import shlex
+
 import pytest
 
 from promptkit.evals.shell.deleting import deletions
@@ -56,6 +58,8 @@ def effect(commands):
         ("node_modules/.bin/tsc --version", "target/debug/app --version"),
         (".venv/bin/python -c 'print(1)'", "./python -c 'print(1)'"),
         ("uv run ruff --help", "uv run deploy.py --help"),
+        ("node -p 1+1 a.json", "node -p 1+1 --require ./app.js"),
+        ("bun pm ls", "bun app.ts"),
         ("nginx -t", "nginx -s reload"),
         ("crontab -l", "crontab jobs.txt"),
         ("git fsck --full", "git fsck --lost-found"),
@@ -111,6 +115,35 @@ def test_a_program_that_can_do_either(looks, acts):
 )
 def test_inline_python(code, looks):
     assert looks == all(map(only_looks, parse(f"python3 - <<'END'\n{code}\nEND")))
+
+
+@pytest.mark.parametrize(
+    ("code", "looks"),
+    [
+        ("require('./package.json').version", True),
+        ("const fs = require('fs'); console.log(JSON.parse(fs.readFileSync(0, 'utf8')).id)", True),
+        ("import fs from 'node:fs'; fs.readdirSync('.').forEach(f => console.log(f))", True),
+        ("let s = ''; process.stdin.on('data', d => s += d)", True),
+        ("require('./app.js')", False),
+        ("require('./a.json' + '.js')", False),
+        ("import './app.js'", False),
+        ("require('fs').writeFileSync('a', '')", False),
+        ("const fs = require('fs'); ['a'].forEach(fs.unlinkSync)", False),
+        ("const fs = require('fs').rmSync; ['a'].map(x => fs(x))", False),
+        ("const { rmSync: log } = require('fs'); log('a')", False),
+        ("['make'].map(child_process.execSync)", False),
+        ("process.kill(1)", False),
+        ("process.stdin['destroy']()", False),
+        ("await Bun.$`make`", False),
+        ("fetch('http://localhost', { method: 'POST' })", False),
+        ("['a'].map(\\u0066s.rmSync)", False),
+        ("console.log(1);" * 2_000, False),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_inline_javascript(code, looks):
+    for script in (f"node <<'END'\n{code}\nEND", f"bun -e {shlex.quote(code)}"):
+        assert looks == all(map(only_looks, parse(script)))
 
 
 @pytest.mark.parametrize(
