@@ -17,6 +17,8 @@ _SQL_FUNCTIONS = word_set(
     "count sum avg min max round abs floor ceil length lower upper substr substring left right "
     "trim concat coalesce nullif greatest least cast date datetime now to_timestamp to_char "
     "date_trunc extract strftime json_extract string_agg array_agg group_concat row_number rank "
+    "julianday unixepoch ifnull iif instr printf typeof total hex json_each json_array_length "
+    "jsonb_array_length jsonb_pretty lag lead case else having values date_part age split_part "
     "version current_database table_info pg_size_pretty pg_database_size pg_relation_size "
     "pg_total_relation_size st_point st_makepoint st_makeenvelope st_setsrid st_expand st_dwithin "
     "st_distance st_intersects st_contains st_astext st_x st_y"

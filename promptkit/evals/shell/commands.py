@@ -29,6 +29,7 @@ _WRAPPERS = {
 _RUNNERS = {
     *((tool, "run") for tool in ("uv", "poetry", "pipenv")),
     *((tool, "exec") for tool in ("bundle", "pnpm", "mise")),
+    ("bun", "x"),
     *(("rtk", mode) for mode in ("test", "err", "proxy", "summary")),
 }
 _GIT_VALUED = word_set("-C -c --git-dir --work-tree")

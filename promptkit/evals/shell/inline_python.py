@@ -9,7 +9,8 @@ _LONGEST = 20_000
 _MODULES = word_set(
     "json sys re math string textwrap collections itertools functools datetime time base64 hashlib "
     "statistics csv pprint tomllib yaml glob os os.path pathlib urllib.parse difflib struct "
-    "zlib binascii copy decimal fractions random unicodedata html fnmatch"
+    "zlib binascii copy decimal fractions random unicodedata html fnmatch ast shlex uuid heapq "
+    "bisect calendar tomli"
 )
 # Of these modules, only the names given are harmless.
 _PARTLY = {

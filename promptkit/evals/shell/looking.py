@@ -29,7 +29,7 @@ _LOOKERS = (
         "zgrep cloc tokei dig nslookup man for set unset export local declare read break continue "
         "exit return shift ping host whois traceroute netstat ss uuidgen cal groups locale mdfind "
         "locate getent otool ldd nm pg_isready lsblk lscpu lsb_release vm_stat vmstat pidof pstree "
-        "who readelf objdump"
+        "who readelf objdump pg_lsclusters zipinfo bzcat xzcat sha512sum tput tty"
     )
 )
 # Programs that look unless they have one of these short or long options.
@@ -44,15 +44,20 @@ _WRITING_OPTIONS = {
     "gofmt": ("w",),
     "journalctl": ("", "--rotate", "--flush", "--vacuum-size", "--vacuum-time", "--vacuum-files"),
 }
-_NPM = "ls|list|view|info|show|outdated|why|search|root|audit$|config (?:get|list)|pm ls"
+_NPM = (
+    "ls|list|view|info|show|outdated|why|explain|search|root|bin|prefix|whoami|audit$"
+    "|config (?:get|list)|pkg get|(?:owner|dist-tag) ls|pm (?:ls|bin|view)"
+)
 # What the operands of a program with subcommands start with, when it only looks.
 _SUBCOMMANDS = {
     program: re.compile(f"(?:{pattern})(?: |$)")
     for programs, pattern in {
         "npm pnpm yarn bun": _NPM,
-        "pip pip3": "list|show|freeze|check",
-        "uv": "tree|pip (?:list|show|freeze)",
-        "brew apt apt-cache": "list|info|show|search|policy",
+        "pip pip3": "list|show|freeze|check|index versions",
+        "uv": "tree|pip (?:list|show|freeze)|(?:tool|python) list",
+        "brew apt apt-cache snap": "list|info|show|search|policy|services (?:list|info)",
+        "gem pipx conda": "list|info|env list",
+        "bd": "show|list|ready|blocked|search|stats|dep (?:tree|list|cycles)",
         "go": "version|doc|list|env|help|mod (?:graph|why)",
         "cargo": "tree|metadata|search",
         "mise": "ls|list|current|which|where|doctor|version|tasks(?: ls| info|$)",
@@ -233,6 +238,16 @@ def _awk(command: Command) -> bool:
     return not (command.has_option("", "-f") or any(map(_AWK_WRITES.search, scripts)))
 
 
+def _tmux(command: Command) -> bool:
+    # A ";" starts another command, and "#(" in a format runs one.
+    if any(word.endswith(";") or "#(" in word for word in command.arguments):
+        return False
+    tmux = command.without("-L").subcommand()
+    if tmux.program in ("capture-pane", "display-message"):
+        return tmux.has_option("p")
+    return tmux.program in ("ls", "has-session") or tmux.program.startswith("list-")
+
+
 def _sed(command: Command) -> bool:
     scripts = command.values("-e", "--expression") or command.operands[:1]
     edits = command.has_option("if", "--in-place", "--file")
@@ -254,10 +269,17 @@ _JUDGES: dict[str, Callable[[Command], bool]] = {
     "bash": lambda bash: bash.arguments[:1] == ("-n",),
     "hostname": lambda hostname: not hostname.operands,
     "awk": _awk,
+    "tmux": _tmux,
+    "nc": lambda nc: nc.has_option("z") and not nc.has_option("lec"),
+    "mount": lambda mount: not mount.arguments,
+    "history": lambda history: all(map(str.isdigit, history.arguments)),
+    "dpkg": lambda dpkg: dpkg.arguments[:1] in (("-l",), ("-L",), ("-s",), ("-S",)),
+    "ssh-add": lambda ssh_add: ssh_add.arguments in (("-l",), ("-L",)),
+    "ssh-keygen": lambda keygen: keygen.arguments[:-1] in (("-lf",), ("-l", "-f")),
     "nginx": lambda nginx: nginx.arguments in (("-t",), ("-T",), ("-v",), ("-V",)),
     "crontab": lambda crontab: crontab.without("-u").arguments == ("-l",),
     "command": lambda command: command.has_option("vV"),
     "xxd": lambda xxd: len(xxd.without("-l", "-s", "-c", "-g").operands) <= 1,
     "unzip": lambda unzip: unzip.has_option("lp"),
-    "tar": lambda tar: bool(re.match(r"-?[zjJv]*t|--list", " ".join(tar.arguments))),
+    "tar": lambda tar: bool(re.match(r"-?[zjJv]*t|--list|-?[xzjJv]*O", " ".join(tar.arguments))),
 }
