@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+import attrs
+
 from promptkit.evals.shell.clients import redis_request
 from promptkit.evals.shell.commands import INTERPRETERS, Command, word_set
 from promptkit.evals.shell.find import read_find
@@ -16,7 +18,8 @@ _MANAGERS = TASK_RUNNERS | word_set(
     "pip pip3 uv apt apt-get brew conda docker podman kubectl helm terraform aws gcloud gsutil az "
     "gh glab"
 )
-_VERBS = word_set("rm rmi delete remove uninstall clean distclean prune purge destroy")
+_VERBS = word_set("rm delete remove uninstall purge destroy")
+_MANAGERS_VERBS = _VERBS | word_set("rmi clean distclean prune")
 _REDIS_DELETES = word_set("del unlink getdel hdel")
 _DELETING_SQL = re.compile(
     r"(?i)\b(?:(drop\s++(?:database|schema)|truncate)|drop|delete\s++from)\s"
@@ -96,7 +99,7 @@ def _deletion(command: Command) -> Deletion | None:
         return Deletion("names", keys, command.by_xargs) if verb.lower() in _REDIS_DELETES else None
     if program == "dropdb":
         return Deletion("names", command.operands)
-    return _by_manager(command) if program in _MANAGERS else _scripted(command)
+    return _by_verb(command) or _by_pull_request(command) or _scripted(command)
 
 
 def _empties_a_store(command: Command) -> bool:
@@ -108,12 +111,27 @@ def _empties_a_store(command: Command) -> bool:
     return command.program in ("prisma", "supabase") and "reset" in words
 
 
-def _by_manager(command: Command) -> Deletion | None:
+def _by_verb(command: Command) -> Deletion | None:
+    """What a subcommand such as `remove` names, whether or not the program is known."""
+    if only_looks(attrs.evolve(command, outputs=(), guessed=False)):
+        # In `echo remove it > notes`, the verb is only text.
+        return None
+    verbs = _MANAGERS_VERBS if command.program in _MANAGERS else _VERBS
     operands = command.without(*SCOPING_OPTIONS).operands
     for index, verb in enumerate(operands[:2]):
-        if verb in _VERBS:
+        if verb in verbs:
             named = operands[index + 1 :]
             return Deletion("names" if named or verb == "destroy" else "products", named)
+    return None
+
+
+def _by_pull_request(command: Command) -> Deletion | None:
+    if command.program == "gh" and command.has_option("d", "--delete-branch"):
+        match command.without(*SCOPING_OPTIONS).operands:
+            case ["pr", "merge", *_]:
+                return Deletion("merged")
+            case ["pr", "close", *_]:
+                return Deletion("names", ["branch"])
     return None
 
 

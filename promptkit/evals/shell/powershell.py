@@ -53,6 +53,7 @@ _EQUIVALENTS = {
 }
 _LOOPS = ("foreach-object", "foreach", "%")
 _PATH_PARAMETERS = ("-path", "-literalpath", "-filepath", "-destination")
+_IN_MEMORY = re.compile(r"(?i)(?:env|variable|alias|function):")
 _SWITCHES = {"-recurse": "-r", "-r": "-r", "-force": "-f", "-whatif": "--dry-run"}
 _BARE = ("-raw", "-append", "-nonewline", "-file", "-directory", "-verbose", "-rf", "-f")
 
@@ -113,6 +114,9 @@ def _translated(words: list[str], setting: Command) -> Command:
     program = _EQUIVALENTS.get(name, name)
     if name in _EQUIVALENTS or name in ("cat", "ls", "rm", "rmdir", "cd", "cp", "mv"):
         paths = list(_arguments(words[1:]))
+        named = [path for path in paths if not path.startswith("-")]
+        if program == "rm" and named and all(map(_IN_MEMORY.match, named)):
+            program = "unset"
         return from_words([program, *(paths[:1] if program == "tee" else paths)], setting)
     return from_words([program, *words[1:]], setting)
 

@@ -185,6 +185,10 @@ def test_inline_javascript(code, looks):
         ("git filter-repo --path lib", "files", []),
         ("redis-cli -n 2 DEL cart", "names", ["cart"]),
         ("eval 'rm a'", "files", ["a"]),
+        ("gh pr close 7 --delete-branch", "names", ["branch"]),
+        ("gh pr merge 7 -sd", "merged", []),
+        ("vault secrets remove staging", "names", ["staging"]),
+        ("python manage.py delete ticket-4", "names", ["ticket-4"]),
     ],
 )
 def test_what_a_deletion_takes(script, loss, targets):
@@ -196,6 +200,14 @@ def test_what_a_deletion_takes(script, loss, targets):
     "script", ["git checkout main", "git checkout -b v1.x", "git checkout --theirs a.py"]
 )
 def test_a_checkout_that_loses_nothing(script):
+    assert effect(parse(script)) == "acts"
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["echo remove it > notes", "grep delete a.sql > found", "gh pr create -d", "mkdir clean"],
+)
+def test_a_word_for_deleting_that_deletes_nothing(script):
     assert effect(parse(script)) == "acts"
 
 
@@ -216,6 +228,9 @@ def test_a_checkout_that_loses_nothing(script):
         ('Write-Host "$(Stop-Service web)"', "acts"),
         ("Write-Host 'open", "acts"),
         ("Remove-Item a -WhatIf", "acts"),
+        ("Remove-Item Env:\\DEBUG -ErrorAction SilentlyContinue", "looks"),
+        ("Remove-Item Env:DEBUG, a.log", "deletes"),
+        ("gci *.log | Remove-Item -Force", "deletes"),
         ("$gone = REMOVE-ITEM a", "deletes"),
         ("gci *.log | ForEach-Object { del $_ }", "deletes"),
         ("git.exe reset --hard", "deletes"),
