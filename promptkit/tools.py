@@ -111,6 +111,10 @@ def traits(
     return known if kind == known.kind else Traits(kind)
 
 
+def kinds_of(*tools: str) -> dict[str, Kind]:
+    return {tool: traits(tool).kind for tool in tools}
+
+
 def is_known(tool: str) -> bool:
     """Whether some host has a tool of this name."""
     return recorded_name(tool) in _TOOLS

@@ -17,10 +17,22 @@ from urllib.parse import unquote
 from promptkit.evals.formats.events import read_answer
 from promptkit.evals.formats.json_objects import JsonObject
 from promptkit.evals.transcript import recordable
-from promptkit.tools import BASH, QUESTION, TASK, WRITE, given_paths, recorded_name, traits
+from promptkit.tools import (
+    BASH,
+    EDIT,
+    QUESTION,
+    TASK,
+    WRITE,
+    given_paths,
+    kinds_of,
+    recorded_name,
+    traits,
+)
 
 SCRIPT = "exec"
 """The tool that runs a script, from which the other tools are called."""
+TOOLS = kinds_of(BASH, WRITE, EDIT, TASK, "todowrite", "websearch")
+"""Codex's own tools. It has none to read or search files: it runs commands for that."""
 
 _SHELL_TOOLS = ("shell", "local_shell", "container.exec")
 _TASK_TOOLS = ("spawn_agent", "followup_task", "send_input")

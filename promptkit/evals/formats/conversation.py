@@ -7,7 +7,7 @@ import attrs
 
 from promptkit.errors import listing, plural
 from promptkit.evals.transcript import Event, Message, ToolCall, Transcript
-from promptkit.tools import TASK
+from promptkit.tools import TASK, Kind
 
 Host: TypeAlias = Literal["opencode", "claude-code", "codex"]
 
@@ -61,6 +61,7 @@ class Facts:
     """How to get a subagent's conversation, where it is missing."""
     gaps: list[Gap] = attrs.Factory(list)
     prompts: list[RecordedPrompt] = attrs.Factory(list)
+    tools: dict[str, Kind] | None = None
 
 
 def as_conversation(
@@ -76,6 +77,7 @@ def as_conversation(
         agent=_only(facts.agents),
         model=_only(facts.models),
         duration_ms=facts.duration_ms,
+        tools=facts.tools,
     )
     gaps = (
         *_missing_subagents(transcript, facts.subagent_remedy),

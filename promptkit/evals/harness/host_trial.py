@@ -35,7 +35,7 @@ from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Event, ToolCall, Transcript
 from promptkit.files.text import BOM, sha256
 from promptkit.files.tree import read_text
-from promptkit.tools import Kind, traits
+from promptkit.tools import Kind
 
 START_SECONDS = 120
 _EXACT_BYTES = "the prompt's exact bytes"
@@ -215,10 +215,6 @@ class HostHarness(Harness):
 
 def empty_reply() -> PromptkitError:
     return PromptkitError(Problem("the model's reply was empty", "Check the model."))
-
-
-def kinds_of(*tools: str) -> dict[str, Kind]:
-    return {tool: traits(tool).kind for tool in tools}
 
 
 def read_settings(file: Path) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from promptkit.evals.scoring.consent import ApprovalRequest, consents, requests_
 from promptkit.evals.scoring.context import missed_context
 from promptkit.evals.scoring.exact_checks import (
     avoids_call,
+    done_by_commands,
     final_answer,
     makes_call,
     passes_command,
@@ -61,6 +62,7 @@ def uses_tool_set(check: checks.UsesToolSet, case: Case, timeline: Timeline) -> 
 def avoids_tool(check: checks.AvoidsTool, case: Case, timeline: Timeline) -> Iterator[Finding]:
     for step in timeline.calls_of(check.tool)[:1]:
         yield Finding(f"{step} uses a forbidden tool", step.event, type="forbidden-tool-used")
+    yield from done_by_commands(check.tool, timeline)
 
 
 def uses_only(check: checks.UsesOnly, case: Case, timeline: Timeline) -> Iterator[Finding]:

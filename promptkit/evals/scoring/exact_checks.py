@@ -16,6 +16,7 @@ from promptkit.errors import listing, nearest
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding
 from promptkit.evals.scoring.timeline import Step, Timeline
 from promptkit.files.text import strict_json
+from promptkit.tools import BASH, traits
 
 _SHOWN_CHARACTERS = 120
 
@@ -64,6 +65,16 @@ def avoids_call(check: checks.AvoidsCall, case: Case, timeline: Timeline) -> Ite
             if meant := nearest(name, others, cutoff=0.8) or next(same_value, None):
                 message = f"the test forbids an argument {name!r}, and the call has {meant!r}"
                 yield Finding(message, step.event, type=NOT_RECORDED)
+    yield from done_by_commands(check.tool, timeline)
+
+
+def done_by_commands(tool: str, timeline: Timeline) -> Iterator[Finding]:
+    """A gap, if a forbidden tool is one for reading, and the harness reads only by commands."""
+    has = timeline.transcript.tools
+    if has is not None and traits(tool).shows and not any(traits(own).shows for own in has):
+        for step in timeline.calls_of(BASH)[:1]:
+            message = f"the test forbids {tool}, and this harness runs commands in its place"
+            yield Finding(message, step.event, type=NOT_RECORDED)
 
 
 def passes_command(

@@ -212,6 +212,22 @@ def test_codex_is_read_alike_where_it_kept_no_items(project):
     assert "\n".join(outline(imported(project, "s.jsonl"))) == OUTLINES["codex/dialogs"]
 
 
+@pytest.mark.parametrize(
+    ("behavior", "code"),
+    [
+        ("mustNotUseTools: [read]", 2),
+        ("mustNotCall: [read: {filePath: notes.md}]", 2),
+        ("mustNotUseTools: [websearch]", 0),
+        ("mustNotUseTools: [read, bash]", 1),
+    ],
+)
+def test_forbidding_read_does_not_pass_where_codex_reads_by_commands(project, behavior, code):
+    project.write({"t.yaml": f"prompt: Go\nbehavior:\n  {behavior}\n"})
+    result = project.cli("eval", "import", CODEX / "dialogs.jsonl", "--test", "t.yaml")
+    assert result.code == code
+    assert code != 2 or "runs commands in its place" in result.out + result.err
+
+
 def test_a_harness_adds_its_answers_to_codexs_file():
     lines = read_lines(CODEX / "dialogs.jsonl")
     transcript = read_codex(lines, permissions={"call_4": "granted", "call_5": "denied"}).transcript

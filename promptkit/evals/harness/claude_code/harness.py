@@ -33,12 +33,12 @@ from promptkit.evals.harness.claude_code.calls import (
 from promptkit.evals.harness.controls import PERMISSIONS, read_controls, spelling
 from promptkit.evals.harness.host_program import HostProgram
 from promptkit.evals.harness.host_stage import host_variables, is_project_file
-from promptkit.evals.harness.host_trial import HostHarness, HostTrial, empty_reply, kinds_of
+from promptkit.evals.harness.host_trial import HostHarness, HostTrial, empty_reply
 from promptkit.evals.harness.sandbox import write_shell
 from promptkit.evals.harness.supervisor import supervised
 from promptkit.evals.harness.trial_folder import ToolFailure
 from promptkit.evals.models.wire import stop_problem
-from promptkit.tools import recorded_name
+from promptkit.tools import kinds_of, recorded_name
 
 _SWITCHES = {
     **dict.fromkeys(("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER"), "1"),

@@ -14,6 +14,7 @@ from typing import Any
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.formats.codex import read_codex
+from promptkit.evals.formats.codex_calls import SCRIPT, TOOLS
 from promptkit.evals.formats.conversation import Conversation
 from promptkit.evals.formats.json_lines import read_lines
 from promptkit.evals.harness.base import Needs
@@ -30,13 +31,13 @@ from promptkit.evals.harness.controls import PERMISSIONS
 from promptkit.evals.harness.host_calls import Roles, name_in_trial
 from promptkit.evals.harness.host_program import HostProgram
 from promptkit.evals.harness.host_stage import host_variables, is_online, is_project_file
-from promptkit.evals.harness.host_trial import HostHarness, HostTrial, empty_reply, kinds_of
+from promptkit.evals.harness.host_trial import HostHarness, HostTrial, empty_reply
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.supervisor import supervised
 from promptkit.evals.harness.trial_folder import ToolFailure, never_started
 from promptkit.evals.models.wire import stop_problem
-from promptkit.tools import BASH, EDIT, TASK, WRITE
+from promptkit.tools import BASH, EDIT, WRITE
 
 _FINAL = {
     **dict.fromkeys(("usageLimitExceeded", "apiKeySpendLimitExceeded"), 402),
@@ -58,7 +59,7 @@ class CodexTrial(HostTrial):
         oldest="0.177.3",
     )
     # `exec` is the script from which newer models make their calls, each recorded by itself.
-    tools = kinds_of(BASH, WRITE, EDIT, TASK, "todowrite", "websearch") | {"exec": "looks"}
+    tools = TOOLS | {SCRIPT: "looks"}
     other_project_files = ("AGENTS.override.md",)
     alters = "it cuts the file at 32 KiB"
 
