@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import logging
 import os
 import pickle
 import pkgutil
@@ -29,6 +30,9 @@ from promptkit.evals.harness.base import Harness, Job
 from promptkit.evals.harness.final_check import check_sandbox
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
+
+# Dask logs a traceback at the level INFO if a write finds the connection lost. We report that loss.
+logging.getLogger("distributed.batched").setLevel(logging.WARNING)
 
 _RESUME = "The trials that finished are stored, and --reuse resumes."
 _CLOSING_SECONDS = 10

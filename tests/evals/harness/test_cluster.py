@@ -359,6 +359,28 @@ def test_a_worker_that_joins_later_is_used_only_if_it_is_fit(project, server, ow
     assert (result.passed, result.failed, result.errors) == (18, 12, 0)
 
 
+def test_a_write_to_a_lost_scheduler_prints_no_traceback(project):
+    # In a real run this is a race between dask's reading and its writing.
+    script = """
+import asyncio, promptkit.evals.harness.cluster
+from distributed.batched import BatchedSend
+from distributed.comm import connect, listen
+
+async def main():
+    async with listen("tcp://127.0.0.1:0", lambda comm: comm.close()) as listener:
+        comm = await connect(listener.contact_address)
+        sender = BatchedSend(interval=0)
+        sender.start(comm)
+        sender.send("hello")
+        comm.abort()
+        await sender.stopped.wait()
+
+asyncio.run(main())
+"""
+    done = project.python("-c", script)
+    assert (done.code, done.err) == (0, "")
+
+
 @pytest.mark.parametrize(
     ("victim", "message"), [("worker", "has had no worker"), ("scheduler", "lost the connection")]
 )
