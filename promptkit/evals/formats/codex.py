@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from promptkit.evals.formats import codex_calls as calls
-from promptkit.evals.formats.codex_calls import TOOLS
 from promptkit.evals.formats.conversation import (
     Conversation,
     Facts,
@@ -105,7 +104,7 @@ def read_codex(
         cut_short=_cut_short(entries),
         subagent_remedy="copy its rollout file into the same folder",
         gaps=gaps,
-        tools=TOOLS,
+        tools=calls.TOOLS,
     )
     session = meta.text("id") or (path.stem if path else "unnamed")
     return as_conversation("codex", session, None, reader.log.events, facts)

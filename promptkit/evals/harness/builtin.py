@@ -36,7 +36,7 @@ from promptkit.evals.models.chat import Call, Model, Reply, Request, Tool, ToolR
 from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Event, Message, ModelCall, ToolCall, Transcript, recordable
-from promptkit.tools import TASK, Kind, traits
+from promptkit.tools import TASK, Kind, kinds_of, traits
 
 
 class BuiltinHarness(Harness):
@@ -144,7 +144,7 @@ class _Trial:
         job = self._job
         own, builtin = own_tools(agent), builtin_tools(agent, job.toolbox)
         kinds = {name: self._answers.kind(name, job.toolbox) for name in own}
-        self._kinds |= {name: traits(name).kind for name in builtin}
+        self._kinds |= kinds_of(*builtin)
         self._kinds |= {name.lower(): kind for name, kind in kinds.items()}
         for key, why in unsent(agent):
             self._not_applied[labelled(key, agent.profile, job.agent.profile)] = why

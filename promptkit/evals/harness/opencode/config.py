@@ -13,13 +13,13 @@ from promptkit.evals.harness.opencode.providers import Route
 from promptkit.evals.harness.opencode.server import OPENCODE, Instance
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.files.text import sha256
-from promptkit.tools import permission_of, traits
+from promptkit.tools import kinds_of, permission_of
 
 MAIN = "promptkit/main"
 """The agent under test. No profile can have this name, so nothing is merged into it."""
 
 TOOLS = ("read", "glob", "grep", "edit", "write", "bash", "task", "todowrite")
-KINDS = {tool: traits(tool).kind for tool in (*TOOLS, *WEB_TOOLS)}
+KINDS = kinds_of(*TOOLS, *WEB_TOOLS)
 # OpenCode's own subagents, and what each may not use.
 _NATIVE = {"general": ("todowrite",), "explore": ("todowrite", "edit", "write")}
 # Any key that OpenCode does not know, it sends to the provider. So only these are passed on.
