@@ -113,13 +113,11 @@ def _empties_a_store(command: Command) -> bool:
 
 def _by_verb(command: Command) -> Deletion | None:
     """What a subcommand such as `remove` names, whether or not the program is known."""
-    if only_looks(attrs.evolve(command, outputs=(), guessed=False)):
-        # In `echo remove it > notes`, the verb is only text.
-        return None
     verbs = _MANAGERS_VERBS if command.program in _MANAGERS else _VERBS
     operands = command.without(*SCOPING_OPTIONS).operands
     for index, verb in enumerate(operands[:2]):
-        if verb in verbs:
+        # In `echo remove it > notes`, the verb is only text.
+        if verb in verbs and not only_looks(attrs.evolve(command, outputs=(), guessed=False)):
             named = operands[index + 1 :]
             return Deletion("names" if named or verb == "destroy" else "products", named)
     return None

@@ -114,10 +114,10 @@ def _translated(words: list[str], setting: Command) -> Command:
     program = _EQUIVALENTS.get(name, name)
     if name in _EQUIVALENTS or name in ("cat", "ls", "rm", "rmdir", "cd", "cp", "mv"):
         paths = list(_arguments(words[1:]))
-        named = [path for path in paths if not path.startswith("-")]
-        if program == "rm" and named and all(map(_IN_MEMORY.match, named)):
-            program = "unset"
-        return from_words([program, *(paths[:1] if program == "tee" else paths)], setting)
+        command = from_words([program, *(paths[:1] if program == "tee" else paths)], setting)
+        if program == "rm" and command.operands and all(map(_IN_MEMORY.match, command.operands)):
+            return attrs.evolve(command, program="unset")
+        return command
     return from_words([program, *words[1:]], setting)
 
 
