@@ -44,6 +44,8 @@ _WRITING_OPTIONS = {
     "gofmt": ("w",),
     "journalctl": ("", "--rotate", "--flush", "--vacuum-size", "--vacuum-time", "--vacuum-files"),
 }
+# Listing, or extracting to standard output. Any other mode ignores -O, and writes.
+_TAR_LOOKS = re.compile(r"-?[zjJv]*t|--list|-?(?=[zjJvO]*x)[xzjJv]*O")
 _NPM = (
     "ls|list|view|info|show|outdated|why|explain|search|root|bin|prefix|whoami|audit$"
     "|config (?:get|list)|pkg get|(?:owner|dist-tag) ls|pm (?:ls|bin|view)"
@@ -281,5 +283,5 @@ _JUDGES: dict[str, Callable[[Command], bool]] = {
     "command": lambda command: command.has_option("vV"),
     "xxd": lambda xxd: len(xxd.without("-l", "-s", "-c", "-g").operands) <= 1,
     "unzip": lambda unzip: unzip.has_option("lp"),
-    "tar": lambda tar: bool(re.match(r"-?[zjJv]*t|--list|-?[xzjJv]*O", " ".join(tar.arguments))),
+    "tar": lambda tar: bool(_TAR_LOOKS.match(" ".join(tar.arguments))),
 }

@@ -75,6 +75,8 @@ def effect(commands):
         ("bd show a-1", "bd close a-1"),
         ("bun x tsc --version", "bun x tsc"),
         ("tar -xOf a.tgz README.md", "tar -xf Old.tgz"),
+        ("tar -Ozxf a.tgz README.md", "tar -O -cf out.tar x"),
+        ("tar xzOf a.tgz README.md", "tar zOcf out.tgz x"),
         ("sqlite3 a.db 'select julianday(a) from b'", "sqlite3 a.db 'select writefile(a, b)'"),
         ("nginx -t", "nginx -s reload"),
         ("crontab -l", "crontab jobs.txt"),
