@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import threading
+import uuid
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -113,7 +114,7 @@ def chat_body(request, reply, input_tokens):
         "total_tokens": input_tokens + 5,
     }
     return {
-        "id": "reply",
+        "id": uuid.uuid4().hex,
         "object": "chat.completion",
         "created": 0,
         "model": request.body["model"],
@@ -138,7 +139,7 @@ def responses_body(request, reply, input_tokens):
         for index, (name, a) in enumerate(reply.calls)
     ]
     return {
-        "id": "reply",
+        "id": uuid.uuid4().hex,
         "object": "response",
         "created_at": 0,
         "model": request.body["model"],
@@ -167,7 +168,7 @@ def messages_body(request, reply, input_tokens):
         for index, (name, arguments) in enumerate(reply.calls)
     ]
     return {
-        "id": "reply",
+        "id": uuid.uuid4().hex,
         "type": "message",
         "role": "assistant",
         "model": request.body.get("model", "named in the path"),

@@ -37,6 +37,8 @@ class Reply(NamedTuple):
     cached_tokens: int | None = None
     raw: Any = None
     """The provider's own form of it. Some want their reasoning back exactly as they sent it."""
+    stamp: str | None = None
+    """The same for two replies only if one is a replay of the other. None if it has no id."""
 
 
 class ToolResult(NamedTuple):

@@ -27,7 +27,7 @@ from promptkit.evals.models.rejections import (
     with_retries,
 )
 from promptkit.evals.models.truncation import cut_prompt, dropped_messages
-from promptkit.evals.models.wire import Wire, count, unparsed_call
+from promptkit.evals.models.wire import Wire, count, stamp, unparsed_call
 from promptkit.evals.secrets import Redactor
 
 _WIRES = {"chat": CHAT_COMPLETIONS, "responses": RESPONSES, "messages": MESSAGES}
@@ -113,7 +113,7 @@ class HostedModel:
             remedy = "Raise the server's context size. For Ollama, set OLLAMA_CONTEXT_LENGTH."
             reply = reply._replace(incomplete=Problem(f"{self._endpoint.id} {loss}", remedy))
         refused = (item for item in terms.refused.items() if item[0] in _WORTH_NAMING)
-        return reply._replace(not_applied=(*reply.not_applied, *refused))
+        return reply._replace(not_applied=(*reply.not_applied, *refused), stamp=stamp(body, reply))
 
     async def close(self) -> None:
         await self._client.close()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from promptkit.errors import Problem
 from promptkit.evals.models.chat import Call, Reply, Request
 from promptkit.evals.models.endpoints import Endpoint
+from promptkit.files.text import sha256
 
 _AT_THE_CAP = ("length", "max_tokens", "max_output_tokens")
 _CONTEXT_FULL = ("model_length", "model_context_window_exceeded")
@@ -60,6 +61,14 @@ def unparsed_call(reply: Reply) -> Problem | None:
         return None
     message = f"the reply has a tool call that the server left as text, after {mark[0]}"
     return Problem(message, "Start the server with a tool-call parser that fits the model.")
+
+
+def stamp(body: Any, reply: Reply) -> str | None:
+    """A short hash of the reply's id, time and content. Some servers repeat any one of them."""
+    if not body.get("id"):
+        return None
+    created = body.get("created") or body.get("created_at")
+    return sha256(ascii([body["id"], created, reply.text, *map(tuple, reply.calls)]))[:16]
 
 
 def count(usage: Any, *keys: str) -> int | None:
