@@ -7,8 +7,8 @@ import attrs
 
 from promptkit.tools import Kind
 
-# Every field that version 2 added has a default, so version 1 reads the same way.
-FORMAT_VERSION = 2
+# Every field that a later version added has a default, so all versions read the same way.
+FORMAT_VERSION = 3
 _DEEPEST_ARGUMENT = 32
 
 
@@ -83,6 +83,8 @@ class ModelCall:
     at_ms: int | None = None
     duration_ms: int | None = None
     parent: str | None = None
+    stamp: str | None = None
+    """A hash of the reply's id, time and content. Only a replay has the same one again."""
 
 
 Event: TypeAlias = Message | ToolCall | ModelCall
@@ -130,6 +132,8 @@ class Transcript:
     """Why the agent did not finish, through its own fault, such as a loop. It fails the test."""
     ends_run: bool = False
     """Whether every later trial would meet the same `error`, as with a spent quota."""
+    outage: bool = False
+    """Whether the `error` is that of a provider or a server, and says nothing of the prompt."""
     not_applied: dict[str, str] = attrs.field(factory=dict, hash=False)
     """The settings that had no effect on it, and why."""
     verification: CommandResult | None = None

@@ -19,7 +19,7 @@ from promptkit.compose.tools import ToolFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.function_source import FunctionSource
 from promptkit.evals.harness.host_program import HostProgram
-from promptkit.evals.models.chat import ModelUnavailable
+from promptkit.evals.models.chat import ModelError, ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
@@ -147,6 +147,10 @@ class AgentFault(PromptkitError):
     """The agent itself is why the trial cannot be finished. That is a `failure`, not an `error`."""
 
 
+class Outage(PromptkitError):
+    """Something that the trial depends on was not there, whatever the agent did."""
+
+
 def out_of_steps(job: Job) -> AgentFault:
     message = f"the agent was still at work after {job.max_steps} model calls in a turn"
     return AgentFault(Problem(message, "If it needs more, raise `max_steps`."))
@@ -161,7 +165,12 @@ def ended_by(
     reason = redactor.text(str(cause))
     if isinstance(cause, AgentFault):
         return attrs.evolve(transcript, failure=reason)
-    return attrs.evolve(transcript, error=reason, ends_run=isinstance(cause, ModelUnavailable))
+    return attrs.evolve(
+        transcript,
+        error=reason,
+        ends_run=isinstance(cause, ModelUnavailable),
+        outage=isinstance(cause, Outage | ModelError),
+    )
 
 
 class Clock:

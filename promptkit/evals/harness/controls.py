@@ -15,8 +15,13 @@ _SPELLINGS = {
     "top_p": ("top_p", "topP"),
     "effort": ("effort", "reasoningEffort", "reasoning_effort", "model_reasoning_effort"),
     "steps": ("steps", "maxSteps", "maxTurns"),
+    "seed": ("seed",),
 }
-_WANTED = {"effort": "a word such as `low`", "steps": "a whole number of at least 1"}
+_WANTED = {
+    "effort": "a word such as `low`",
+    "steps": "a whole number of at least 1",
+    "seed": "a whole number",
+}
 # These say how a host lists the agent, and have no part in its conversations.
 _LABELS = ("name", "description", "mode", "color", "hidden", "argument-hint")
 _HINTS = {"permissions": "OpenCode ignores it too; write `permission`"}
@@ -30,6 +35,7 @@ class Controls(NamedTuple):
     effort: str | None = None
     steps: int | None = None
     """After this many model calls in a turn, the model must answer in text."""
+    seed: int | None = None
 
 
 def read_controls(settings: dict[str, Any]) -> Controls:
@@ -108,4 +114,6 @@ def _is_valid(control: str, value: Any) -> bool:
         return isinstance(value, str) and value.isalpha()
     if control == "steps":
         return type(value) is int and value >= 1
+    if control == "seed":
+        return type(value) is int
     return type(value) is int or (type(value) is float and math.isfinite(value))

@@ -25,7 +25,7 @@ _NATIVE = {"general": ("todowrite",), "explore": ("todowrite", "edit", "write")}
 # Any key that OpenCode does not know, it sends to the provider. So only these are passed on.
 _PASSED_ON = {"description": str, "variant": str, "options": dict}
 
-APPLIED = PERMISSIONS.union(Controls._fields, _PASSED_ON)
+APPLIED = PERMISSIONS.union(Controls._fields, _PASSED_ON) - {"seed"}
 
 _PLACEHOLDER = re.compile(r"\{(?=env:|file:)")
 
@@ -90,7 +90,7 @@ class Agents:
 def _definition(agent: Agent) -> dict[str, Any]:
     require_text(agent, OPENCODE.title)
     settings = {k: v for k, v in agent.settings.items() if type(v) is _PASSED_ON.get(k)}
-    controls = read_controls(agent.settings)._asdict()
+    controls = read_controls(agent.settings)._replace(seed=None)._asdict()
     if effort := controls.pop("effort"):
         settings["options"] = {"reasoningEffort": effort, **settings.get("options", {})}
     settings |= {name: value for name, value in controls.items() if value is not None}
