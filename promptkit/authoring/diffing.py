@@ -332,7 +332,7 @@ def _settings_edits(old: Prompt, new: Prompt) -> Iterator[Edit]:
 
 def _pinned_edits(old: Prompt, new: Prompt) -> Iterator[Edit]:
     before, after = Pin.of(old), Pin.of(new)
-    if notes := tuple(compare_pinned_tools(before, after)):
+    if notes := tuple(compare_pinned_tools(before, new)):
         yield Edit("Tools changed", notes, diff_tools(old._tools, new._tools))
     if notes := tuple(compare_optional(before, after)):
         yield Edit("Optional packs changed", notes)

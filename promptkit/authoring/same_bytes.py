@@ -9,7 +9,7 @@ from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, raise_errors
 from promptkit.files.transaction import FileEdit, RememberingTree
-from promptkit.pins.lockfile import FORMAT_VERSION, Pin, read_lockfile
+from promptkit.pins.lockfile import Pin, read_lockfile
 
 
 class EditableProject(ProjectFolder):
@@ -47,7 +47,7 @@ class EditableProject(ProjectFolder):
         edits = [self.tree.edit(path, text) for path, text in files.items()]
         edits += [self.tree.edit(path, None) for path in removed]
         lockfile = read_lockfile(self.tree)
-        if lockfile and lockfile.version == FORMAT_VERSION:
+        if lockfile and lockfile.version > 1:
             renamed = {
                 name: pin._replace(parts=Pin.of(after[name]).parts)
                 for name, pin in lockfile.pins.items()

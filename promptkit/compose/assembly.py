@@ -1,5 +1,7 @@
 """Joining fragments into prompts, under the rules that a profile sets."""
 
+import functools
+import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,7 +9,7 @@ from pathlib import Path
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Ref
-from promptkit.compose.layout import find_root
+from promptkit.compose.layout import LOCKFILE, find_root
 from promptkit.compose.profiles import Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
 from promptkit.compose.settings import Settings, read_header
@@ -16,6 +18,8 @@ from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, raise
 from promptkit.files.fields import Field
 from promptkit.files.text import sha256
 from promptkit.files.tree import DiskTree, Tree, refuse_oversized
+
+_sorted_tools = functools.lru_cache(maxsize=64)(ToolFile.sorted)
 
 
 class Assembler(Catalog):
@@ -92,7 +96,7 @@ class Assembler(Catalog):
             variables=profile.variables or (),
             recommended_models=selection.recommended_models,
             settings=settings,
-            tools=self._tools(profile),
+            tools=self._as_pinned(self._tools(profile), name),
             selection=selection,
             optional=self._optional(profile, parts, own=variant_name == DEFAULT_VARIANT),
         )
@@ -121,6 +125,28 @@ class Assembler(Catalog):
             text, file = self.tree.text(path), self.tree.show(path)
             self._tool_files[ref.name] = ToolFile.parse(text, file, ref.name)
         return self._tool_files[ref.name]
+
+    def _as_pinned(self, tools: ToolFile, name: str) -> ToolFile:
+        """A pin from a lockfile of version 2 approved sorted parameters, so it still gets those."""
+        if not (tools.sha256 and self._older_pins) or self._older_pins.get(name, "") is None:
+            return tools
+        older = _sorted_tools(tools)
+        return older if older.sha256 in self._older_pins.values() else tools
+
+    @functools.cached_property
+    def _older_pins(self) -> dict[str, str | None]:
+        """The tools' hash in each such pin, and None for any other pin. Empty without such pins."""
+        try:
+            data = self.tree.read(LOCKFILE) or b""
+            # This spares `load` a second parse of the lockfile.
+            if data.count(b'"tools_sha256"') == data.count(b'"definitions_sha256"'):
+                return {}
+            return {
+                name: None if "definitions_sha256" in pin else pin.get("tools_sha256")
+                for name, pin in json.loads(data)["prompts"].items()
+            }
+        except (PromptkitError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return {}  # Whatever checks the pins says what is wrong with the file.
 
     def _optional(
         self, profile: Profile, parts: list[Part], *, own: bool

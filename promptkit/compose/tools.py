@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -12,10 +13,15 @@ from promptkit.files.yaml import MAX_DEPTH
 Tool = dict[str, Any]
 Outline = dict[str, dict[str, str]]
 """For each tool, in order, a short hash of each of its fields."""
+PORTABLE_NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
+"""The names that every provider takes for a tool. MCP allows more."""
 
 _Form = Literal["anthropic", "chat", "responses", "mcp", "builtin"]
 _SCHEMA_KEYS = ("input_schema", "inputSchema", "parameters")
 _SENT_OF_MCP = ("name", "description", "inputSchema")
+_UNSEEN_OPTIONS = ("cache_control", "eager_input_streaming")
+_ORDER = "the order of parameters"
+_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _REMEDY = "Give a JSON list of OpenAI, Anthropic or MCP tools, or an object with one under `tools`."
 
 
@@ -24,6 +30,8 @@ class Tools(list[Tool]):
 
     A provider's built-in tool, such as its web search, is passed on as written in every form.
     """
+
+    _file: "ToolFile | None" = None
 
     def anthropic(self) -> list[Any]:
         """For `tools=` of Anthropic's Messages API."""
@@ -41,31 +49,44 @@ class Tools(list[Tool]):
         """A line for each tool and field in which `others` differ from these.
 
         They may be in any form, or be the MCP SDK's `Tool` objects. Their order does not count.
+        Fields that only MCP has, such as `annotations`, count where both sides are in its form.
         """
         plain = [
             tool.model_dump(mode="json", by_alias=True) if hasattr(tool, "model_dump") else tool
             for tool in others
         ]
-        ours, theirs = (
-            ToolFile.parse(json.dumps(tools), "the tools").outline() for tools in (self, plain)
+        ours, theirs = (ToolFile.parse(json.dumps(tools), "the tools") for tools in (self, plain))
+        pinned = self._file or ours
+        if pinned.in_file_order:
+            theirs = theirs.sorted()
+        unsent = json.loads(pinned.unsent), json.loads(theirs.unsent)
+        outlines = (
+            file._replace(unsent=json.dumps({n: own[n] for n in own if n in other})).outline()
+            for file, own, other in ((ours, *unsent), (theirs, *reversed(unsent)))
         )
-        return list(compare_tools(dict(sorted(ours.items())), dict(sorted(theirs.items()))))
+        return list(compare_tools(*(dict(sorted(outline.items())) for outline in outlines)))
 
 
 class ToolFile(NamedTuple):
-    """A file of tools, reduced to what a model is sent."""
+    """A file of tools, without what a formatter may change."""
 
     name: str = ""
     canonical: str = "[]"
-    """Compact JSON, the same however the file is indented or its keys are ordered."""
+    """What a model is sent, as compact JSON. Only parameters are not sorted."""
     sha256: str | None = None
     """Of `canonical`. None if there are no tools."""
+    unsent: str = "{}"
+    """As JSON, each MCP tool's other fields, such as `annotations`, by its name."""
+    in_file_order: "ToolFile | None" = None
+    """What this was made from, if `sorted` has changed it."""
 
     @classmethod
     def parse(cls, text: str, file: str, name: str = "") -> "ToolFile":
-        tools = read_tools(text, file, exact=True)
+        whole = _read_definitions(text, file, exact=True)
+        tools = list(map(_sent, whole))
         try:
             canonical = compact_json(_normalised(tools, 0))
+            unsent = {tool_name(t): _normalised(_unsent(t), 1) for t in whole if "inputSchema" in t}
         except ValueError as error:
             raise PromptkitError(Problem(str(error), "Correct that tool.", file=file)) from None
         names: set[str] = set()
@@ -73,31 +94,74 @@ class ToolFile(NamedTuple):
             if reason := _flaw(tool, names):
                 raise PromptkitError(Problem(*reason, file=file, key=f"[{index}]"))
             names.add(tool_name(tool))
-        return cls(name, canonical, sha256(canonical)) if tools else cls()
+        if not tools:
+            return cls()
+        return cls(name, canonical, sha256(canonical), json.dumps(unsent, sort_keys=True))
+
+    @property
+    def definitions_sha256(self) -> str | None:
+        """Of the whole definitions, sent or not."""
+        return self.sha256 and sha256(self.sha256 + self.unsent)
+
+    def sorted(self) -> "ToolFile":
+        """With its parameters in the order that a lockfile of version 2 pinned."""
+        canonical = compact_json(_sorted(json.loads(self.canonical)))
+        if canonical == self.canonical:
+            return self
+        return self._replace(canonical=canonical, sha256=sha256(canonical), in_file_order=self)
 
     def tools(self) -> Tools:
-        return Tools(json.loads(self.canonical))
+        tools = Tools(json.loads(self.canonical))
+        tools._file = self
+        return tools
+
+    def options(self) -> dict[str, dict[str, Any]]:
+        """What each function sets besides its name, description and schema, such as `strict`."""
+        return {
+            tool_name(tool): {
+                key: value
+                for key, value in _definition(tool).items()
+                if key not in ("name", "description", "parameters")
+                and (key, value) != ("strict", False)
+            }
+            for tool in self.tools()
+            if _form(tool) != "builtin"
+        }
+
+    def is_plain(self) -> bool:
+        """Whether every function has a portable name, and no option that a model can see."""
+        return all(
+            re.fullmatch(PORTABLE_NAME, name)
+            and not any(value for key, value in options.items() if key not in _UNSEEN_OPTIONS)
+            for name, options in self.options().items()
+        )
 
     def fields(self) -> dict[str, dict[str, Any]]:
         """Each tool's fields, under names such as `parameter query` that suit every form."""
         fields: dict[str, dict[str, Any]] = {}
+        unsent = json.loads(self.unsent)
         for index, tool in enumerate(self.tools()):
             name = tool_name(tool)
-            fields[f"{name}[{index}]" if name in fields else name] = _fields(tool)
+            key = f"{name}[{index}]" if name in fields else name
+            fields[key] = _fields(tool) | unsent.get(name, {})
         return fields
 
     def outline(self) -> Outline:
-        return {
-            name: {field: sha256(json.dumps(value))[:12] for field, value in fields.items()}
-            for name, fields in self.fields().items()
-        }
+        outline = {}
+        for name, fields in self.fields().items():
+            if len(parameters := _parameters(fields)) > 1:
+                fields[_ORDER] = parameters
+            outline[name] = {key: sha256(json.dumps(value))[:12] for key, value in fields.items()}
+        return outline
 
 
-def read_tools(text: str, file: str, *, exact: bool = False) -> list[Tool]:
-    """The tools in a list, a whole request or a reply to MCP's `tools/list`.
+def read_tools(text: str, file: str) -> list[Tool]:
+    """What a model is sent of the tools in a list, a whole request or a reply to `tools/list`."""
+    return list(map(_sent, _read_definitions(text, file, exact=False)))
 
-    With `exact`, a repeated key and a reply that has further pages are refused.
-    """
+
+def _read_definitions(text: str, file: str, *, exact: bool) -> list[Tool]:
+    """With `exact`, a repeated key and a reply that has further pages are refused."""
     try:
         hook = unique_keys if exact else None
         document = json.loads(text.removeprefix(BOM), object_pairs_hook=hook)
@@ -119,12 +183,28 @@ def read_tools(text: str, file: str, *, exact: bool = False) -> list[Tool]:
         if not tool_name(tool):
             message = "this tool has no name"
             raise PromptkitError(Problem(message, _REMEDY, file=file, key=f"[{index}]"))
-    return [
-        {key: tool[key] for key in _SENT_OF_MCP if tool.get(key) is not None}
-        if "inputSchema" in tool
-        else tool
-        for tool in document
-    ]
+    return document
+
+
+def _sent(tool: Tool) -> Tool:
+    if "inputSchema" not in tool:
+        return tool
+    return {key: tool[key] for key in _SENT_OF_MCP if tool.get(key) is not None}
+
+
+def _unsent(tool: Tool) -> Tool:
+    """Each annotation is a field of its own. An SDK writes null for whatever is not set."""
+    fields = {key: value for key, value in tool.items() if key not in _SENT_OF_MCP}
+    for key in ("annotations", "execution"):
+        if isinstance(fields.get(key), dict):
+            fields |= {f"{key}.{name}": value for name, value in fields.pop(key).items()}
+    if isinstance(icons := fields.get("icons"), list):
+        fields["icons"] = [_without_nulls(i) if isinstance(i, dict) else i for i in icons]
+    return _without_nulls(fields)
+
+
+def _without_nulls(fields: Tool) -> Tool:
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def tool_name(tool: object) -> str:
@@ -141,7 +221,11 @@ def compare_tools(old: Outline, new: Outline) -> Iterator[str]:
             yield f"tool {name} was {'added' if name in new else 'removed'}"
             continue
         before, after = old[name], new[name]
-        for field in sorted(before | after):
+        fields = before.keys() | after.keys()
+        # Other parameters always have another order, and a lockfile of version 2 has none.
+        if _ORDER not in before or {*_parameters(before)} != {*_parameters(after)}:
+            fields.discard(_ORDER)
+        for field in sorted(fields):
             if before.get(field) != after.get(field):
                 verb = (
                     "removed" if field not in after else "changed" if field in before else "added"
@@ -151,20 +235,38 @@ def compare_tools(old: Outline, new: Outline) -> Iterator[str]:
         yield "the tools were reordered"
 
 
-def _normalised(value: Any, depth: int) -> Any:
-    """`value` without what a JSON formatter may change: the order of keys, and `1.0` for `1`."""
+def _parameters(fields: Iterable[str]) -> list[str]:
+    return [field for field in fields if field.startswith("parameter ")]
+
+
+def _normalised(value: Any, depth: int, under: str = "") -> Any:
+    """`value` without what a JSON formatter may change: the order of keys, and `1.0` for `1`.
+
+    A model writes arguments in the order in which it was shown them, so that order stays.
+    `under` is the keyword that holds the value. A parameter's name is no keyword.
+    """
     if depth > MAX_DEPTH:
         raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, list):
-        return [_normalised(item, depth + 1) for item in value]
+        return [_normalised(item, depth + 1, under) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"{value} is no number that JSON can hold")
     if not isinstance(value, dict):
         return int(value) if isinstance(value, float) and value.is_integer() else value
-    result = {key: _normalised(value[key], depth + 1) for key in sorted(value)}
+    if under == "input_examples":
+        return {key: _normalised(value[key], depth + 1, under) for key in value}
+    if under in _NAMED_SCHEMAS:
+        names = value if under == "properties" else sorted(value)
+        return {name: _normalised(value[name], depth + 1) for name in names}
+    return {key: _normalised(value[key], depth + 1, key) for key in sorted(value)}
+
+
+def _sorted(value: Any) -> Any:
+    """All keys by name, except that required parameters come first, in the order of `required`."""
+    if not isinstance(value, dict):
+        return list(map(_sorted, value)) if isinstance(value, list) else value
+    result = {key: _sorted(value[key]) for key in sorted(value)}
     properties, required = result.get("properties"), result.get("required")
-    # Models write arguments in the order of `properties`. Formatters leave lists alone, so the
-    # author keeps control of that order through `required`.
     if isinstance(properties, dict) and isinstance(required, list):
         first = {n: properties[n] for n in required if isinstance(n, str) and n in properties}
         result["properties"] = first | properties

@@ -88,12 +88,14 @@ def compare_variables(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
         yield f"variables: [{', '.join(old)}] -> [{', '.join(new)}]"
 
 
-def compare_pinned_tools(old: Pin, new: Pin) -> list[str]:
-    if old.identity.tools_sha256 == new.identity.tools_sha256:
+def compare_pinned_tools(old: Pin, prompt: Prompt) -> list[str]:
+    if "tools" not in old.differences(Pin.of(prompt)):
         return []
     if old.identity.tools_sha256 and not old.tools:
         return ["the tools changed"]
-    return list(compare_tools(old.tools, new.tools)) or ["the tools are written in another form"]
+    is_whole = old.definitions_sha256 is not None
+    new = (prompt._tools if is_whole else prompt._tools._replace(unsent="{}")).outline()
+    return list(compare_tools(old.tools, new)) or ["the tools are written in another form"]
 
 
 def diff_tools(old: ToolFile, new: ToolFile) -> str:
@@ -103,7 +105,9 @@ def diff_tools(old: ToolFile, new: ToolFile) -> str:
     for name in (name for name in before if name in after):
         was, now = (dict(_leaves(side[name], f"{name}: ")) for side in (before, after))
         changed = (key for key in was | now if was.get(key) != now.get(key))
-        diffs += [line_diff(was.get(key, ""), now.get(key, "")) for key in changed]
+        edits = [line_diff(was.get(key, ""), now.get(key, "")) for key in changed]
+        # With every value the same, only their order can differ.
+        diffs += edits or [line_diff("".join(was.values()), "".join(now.values()))]
     # The line numbers would be those of no file.
     return re.sub(r"(?m)^@@.*\n", "", "".join(diffs))
 
@@ -151,5 +155,5 @@ def summarise(pin: Pin, prompt: Prompt) -> str:
     if "settings" in pin.identity.differences(prompt.identity):
         clauses.append("its settings changed")
     clauses += compare_variables(pin.identity.variables, prompt.variables)
-    clauses += [*compare_pinned_tools(pin, current), *compare_optional(pin, current)]
+    clauses += [*compare_pinned_tools(pin, prompt), *compare_optional(pin, current)]
     return listing(clauses) or "the pin was edited by hand or merged wrongly"

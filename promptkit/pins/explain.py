@@ -154,7 +154,7 @@ def _tool_changes(
 ) -> Iterator[Cause]:
     reach: dict[tuple[str | None, str | None], list[Prompt]] = {}
     for prompt in prompts:
-        hashes = pins[prompt.name].identity.tools_sha256, prompt.identity.tools_sha256
+        hashes = pins[prompt.name].identity.tools_sha256, prompt._tools.definitions_sha256
         reach.setdefault(hashes, []).append(prompt)
     for (digest, _), reached in reach.items():
         old, prompt = past.tools.get(digest or ""), reached[0]
@@ -163,7 +163,7 @@ def _tool_changes(
             part=None,
             summary="Tools changed",
             prompts=tuple(prompt.name for prompt in reached),
-            notes=tuple(compare_pinned_tools(pins[prompt.name], Pin.of(prompt))),
+            notes=tuple(compare_pinned_tools(pins[prompt.name], prompt)),
             diff=diff_tools(old, prompt._tools) if old else "",
         )
 

@@ -15,13 +15,13 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.files.text import BOM, CONFLICT_MARKER, decode, line_at, sha256, unique_keys
 from promptkit.files.tree import Tree
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _REBUILD = "Restore it from git, or delete it and pin every prompt with `promptkit pin update`."
 _TOP_KEYS = ("version", "prompts", "exports", "tools")
 _SINCE_VERSION_2 = (*SelectionKeys._fields, "optional", "tool_schemas", "tools_sha256")
-_PIN_KEYS = (*Identity._fields, "size", "parts", *_SINCE_VERSION_2)
+_PIN_KEYS = (*Identity._fields, "size", "parts", "definitions_sha256", *_SINCE_VERSION_2)
 
 
 class PartPin(NamedTuple):
@@ -53,6 +53,8 @@ class Pin(NamedTuple):
     tool_schemas: str
     tools: Outline
     """Like `parts`, this and the file's name only explain drift. Empty if unknown."""
+    definitions_sha256: str | None = None
+    """Of the tools with the fields that no model is sent. Version 2 did not pin those."""
 
     @classmethod
     def of(cls, prompt: Prompt) -> "Pin":
@@ -64,10 +66,18 @@ class Pin(NamedTuple):
             selection=prompt._selection,
             tool_schemas=prompt._tools.name,
             tools=_outline(prompt._tools),
+            definitions_sha256=prompt._tools.definitions_sha256,
         )
+
+    @property
+    def tools_digest(self) -> str | None:
+        """The hash that covers the most of its tools."""
+        return self.definitions_sha256 or self.identity.tools_sha256
 
     def matches(self, prompt: Prompt) -> bool:
         """Whether this is the approved prompt, however it came to be chosen."""
+        if self.definitions_sha256 not in (None, prompt._tools.definitions_sha256):
+            return False
         pinned = (self.identity, self.size, self.optional)
         return pinned == (prompt.identity, prompt.size, _optional_spans(prompt))
 
@@ -76,6 +86,9 @@ class Pin(NamedTuple):
         aspects: list[str] = [*self.identity.differences(other.identity)]
         if self.size != other.size and "text" not in aspects:
             aspects.insert(0, "text")
+        definitions = {self.definitions_sha256, other.definitions_sha256} - {None}
+        if len(definitions) > 1 and "tools" not in aspects:
+            aspects.append("tools")
         # An edit of the text moves the spans, and is enough to explain that.
         if self.optional.keys() != other.optional.keys() or (
             self.optional != other.optional and "text" not in aspects
@@ -112,7 +125,12 @@ class Lockfile(NamedTuple):
     pins: dict[str, Pin]
     exports: dict[str, str]
     version: int = FORMAT_VERSION
-    """The version that it was read from. `dumps` writes the latest."""
+    """The version that it was read from."""
+
+    @property
+    def needed_version(self) -> int:
+        """What `dumps` writes: the oldest that holds these pins, so that more releases read it."""
+        return 3 if any(pin.definitions_sha256 for pin in self.pins.values()) else 2
 
     def dumps(self) -> str:
         # An export is an object, not a string, so that unchanged lines stand between any two
@@ -120,11 +138,11 @@ class Lockfile(NamedTuple):
         # file's name for the same reason, and once for all the prompts that share them.
         tools: dict[str, dict[str, object]] = {}
         for pin in self.pins.values():
-            if pin.tools and pin.identity.tools_sha256:
+            if pin.tools and pin.tools_digest:
                 listed = [{"name": name, "fields": fields} for name, fields in pin.tools.items()]
-                tools.setdefault(pin.tool_schemas, {})[pin.identity.tools_sha256] = listed
+                tools.setdefault(pin.tool_schemas, {})[pin.tools_digest] = listed
         document = {
-            "version": FORMAT_VERSION,
+            "version": self.needed_version,
             "exports": {path: {"sha256": digest} for path, digest in self.exports.items()},
             "prompts": {name: _entry(pin) for name, pin in self.pins.items()},
             "tools": tools,
@@ -140,6 +158,7 @@ def _entry(pin: Pin) -> dict[str, object]:
         "parts": [part._asdict() for part in pin.parts],
         "optional": {pack: [s._asdict() for s in spans] for pack, spans in pin.optional.items()},
         "tool_schemas": pin.tool_schemas,
+        "definitions_sha256": pin.definitions_sha256,
     }
     return {key: value for key, value in entry.items() if value or key in ("size", "variables")}
 
@@ -248,6 +267,8 @@ class LockfileReader:
         identity = _identity(entry, where)
         optional = _value(entry, "optional", dict, where, {})
         file = _value(entry, "tool_schemas", str, where, "")
+        definitions = _optional_digest(entry, "definitions_sha256", where)
+        listed_under = definitions or identity.tools_sha256
         return Pin(
             identity=identity,
             size=_value(entry, "size", int, where),
@@ -255,7 +276,8 @@ class LockfileReader:
             optional={pack: _spans(optional, pack, f"{where}.optional") for pack in optional},
             selection=_selection(entry, where) if self.version > 1 else None,
             tool_schemas=file,
-            tools=self._tools(file, identity.tools_sha256) if identity.tools_sha256 else {},
+            tools=self._tools(file, listed_under) if listed_under else {},
+            definitions_sha256=definitions,
         )
 
     def _tools(self, file: str, digest: str) -> Outline:
@@ -318,7 +340,7 @@ def _identity(entry: Any, where: str) -> Identity:
         _digest(entry, "sha256", where),
         _digest(entry, "settings_sha256", where),
         tuple(sorted(map(str, _value(entry, "variables", list, where)))),
-        _digest(entry, "tools_sha256", where) if "tools_sha256" in entry else None,
+        _optional_digest(entry, "tools_sha256", where),
     )
 
 
@@ -357,3 +379,7 @@ def _digest(holder: object, key: str, where: str) -> str:
     if not _SHA256.fullmatch(digest):
         raise ValueError(f"{where} has no valid {key!r}")
     return digest
+
+
+def _optional_digest(entry: dict[str, Any], key: str, where: str) -> str | None:
+    return _digest(entry, key, where) if key in entry else None

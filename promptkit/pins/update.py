@@ -15,10 +15,11 @@ from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
-from promptkit.errors import CheckFailed, Problem, PromptkitError
+from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
 from promptkit.files.text import CONFLICT_MARKER, has_conflict, sha256
 from promptkit.files.tree import Tree
 from promptkit.files.write import require_unchanged, unwritable, write_atomic
+from promptkit.frozen import evolve
 from promptkit.pins.attributes import missing_rules
 from promptkit.pins.drift import Drift, find_drift
 from promptkit.pins.export_problems import export_problem
@@ -29,7 +30,6 @@ from promptkit.pins.installed import pack_problems
 from promptkit.pins.invisible import describe_invisible
 from promptkit.pins.linediff import line_diff
 from promptkit.pins.lockfile import (
-    FORMAT_VERSION,
     ConflictedLockfile,
     DamagedLockfile,
     Lockfile,
@@ -66,7 +66,7 @@ class Update:
     left_behind: tuple[str, ...] = ()
     """Files that were exports until now. They stay, and are no longer kept current."""
     warnings: tuple[Problem, ...] = ()
-    """That older releases now refuse the lockfile, and each edit of an installed pack."""
+    """What a newer format of the lockfile brings with it, and each edit of an installed pack."""
 
 
 def update_pins(
@@ -79,7 +79,7 @@ def update_pins(
 ) -> Update:
     """Pin the named prompts, or all. Nothing is written unless everything can be.
 
-    A lockfile in an older format is rewritten only if a pin or export moves, or with `upgrade`.
+    A lockfile of version 1 is rewritten only if a pin or export moves, or with `upgrade`.
     `seen` is what the caller read of files that `force` may overwrite. If one of them holds
     anything else by now, `FileChanged` is raised.
     """
@@ -91,6 +91,15 @@ def update_pins(
         old = known[0] if known else Lockfile({}, {})
         current = {name: Pin.of(prompt) for name, prompt in prompts.items()}
         chosen = known_prompts(names, old.pins | current) or {*old.pins, *current}
+        moved = tuple(drift for drift in find_drift(old.pins, current) if drift.prompt in chosen)
+        # A pin from version 2 has sorted parameters. The full pin has them as their file does.
+        reordered = {
+            name: evolve(prompt, tools=prompt._tools.in_file_order)
+            for name, prompt in prompts.items()
+            if name in chosen and prompt._tools.in_file_order
+        }
+        prompts |= reordered
+        current |= {name: Pin.of(prompt) for name, prompt in reordered.items()}
 
         exports = inspect_exports(project, root, known, prompts)
         for path, data in (seen or {}).items():
@@ -122,9 +131,9 @@ def update_pins(
         if not outdated and (content := _with_selections(new, current).dumps().encode()) != stored:
             write_atomic(root / LOCKFILE, content, was=stored)
             written.append(LOCKFILE)
-        notices = [_upgraded(project.tree)] if old.version < FORMAT_VERSION and not outdated else []
+        notices = [] if outdated else [*_notices(project.tree, old, new, reordered)]
         return Update(
-            moved=tuple(find_drift(old.pins, new.pins)),
+            moved=moved,
             written=tuple(written),
             outdated=outdated,
             discarded=tuple(_discarded(due, contents)),
@@ -185,16 +194,21 @@ def exclusive() -> Iterator[None]:
 def _is_current_but_older(old: Lockfile, new: Lockfile, stored: bytes | None) -> bool:
     """Whether a rewrite would change the format alone. That would lock older releases out."""
     unselected = {name: pin._replace(selection=None) for name, pin in new.pins.items()}
-    is_older = old.version < FORMAT_VERSION and not re.search(
-        CONFLICT_MARKER.encode(), stored or b""
-    )
+    is_older = old.version == 1 and not re.search(CONFLICT_MARKER.encode(), stored or b"")
     return is_older and (old.pins, old.exports) == (unselected, new.exports)
 
 
-def _upgraded(tree: Tree) -> Problem:
-    message = f"has format version {FORMAT_VERSION} now, which older releases refuse"
-    remedy = "Upgrade promptkit in your agents and in CI before they get this file."
-    return Problem(message, remedy, file=tree.show(LOCKFILE))
+def _notices(
+    tree: Tree, old: Lockfile, new: Lockfile, reordered: Collection[str]
+) -> Iterator[Problem]:
+    file = tree.show(LOCKFILE)
+    if old.version < new.needed_version:
+        message = f"has format version {new.needed_version} now, which older releases refuse"
+        remedy = "Upgrade promptkit in your agents and in CI before they get this file."
+        yield Problem(message, remedy, file=file)
+    if reordered:
+        message = f"{listing(reordered)}: tool parameters are now sent in the order of their file"
+        yield Problem(message, "They were sorted before, so record any evidence again.", file=file)
 
 
 def _with_selections(lockfile: Lockfile, current: Mapping[str, Pin]) -> Lockfile:

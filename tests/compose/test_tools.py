@@ -78,7 +78,10 @@ def test_a_providers_own_tools_are_pinned_and_passed_on(project):
 @pytest.mark.parametrize(
     "text",
     [
-        json.dumps(TOOLS, indent=4, sort_keys=True),
+        json.dumps([dict(reversed(tool.items())) for tool in TOOLS], indent=4),
+        json.dumps(TOOLS).replace(
+            '"type": "number", "maximum": 100.0', '"maximum": 100, "type": "number"'
+        ),
         "\ufeff" + json.dumps(TOOLS, indent="\t", ensure_ascii=False).replace("\n", "\r\n"),
         json.dumps({"model": "m", "tools": TOOLS}).replace("100.0", "1e2"),
         json.dumps(TOOLS).replace("100.0", "100"),
@@ -110,7 +113,11 @@ def parameters(tools):
         (lambda t: t.pop(), "tool ping was removed"),
         (lambda t: t.append({"name": "drop"}), "tool drop was added"),
         (lambda t: t.reverse(), "the tools were reordered"),
-        (lambda t: t.__setitem__(0, FORMS["mcp"]), "written in another form"),
+        (lambda t: t.__setitem__(0, FORMS["openai_chat"]), "written in another form"),
+        (
+            lambda t: parameters(t).update(reason=parameters(t).pop("reason")),
+            "tool run_sql: the order of parameters was changed",
+        ),
     ],
 )
 def test_a_change_is_drift_named_by_tool_and_field_without_git(tooled, edit, report):
@@ -147,6 +154,63 @@ def test_the_diff_shows_only_the_innermost_value_that_changed(tooled):
         "  -run_sql: parameter limit.maximum: 100",
         "  +run_sql: parameter limit.maximum: 5",
     ]
+
+
+def test_parameters_keep_their_order_at_every_depth_and_nothing_else_does(project):
+    step = {"type": "object", "properties": {"why": {}, "properties": {"title": "P", "enum": [1]}}}
+    schema = {
+        "properties": {"z": {"items": step}, "a": {}},
+        "required": ["a"],
+        "$defs": {"s": step},
+    }
+    tool = {"name": "plan", "input_schema": schema, "input_examples": [{"z": [], "a": 1}]}
+    tools = load(root=pin(project, [tool]).commit().path).tools
+    for sent in (tools[0]["input_schema"], tools.openai_chat()[0]["function"]["parameters"]):
+        inner = sent["properties"]["z"]["items"], sent["$defs"]["s"]
+        orders = [[*holder["properties"]] for holder in (sent, *inner)]
+        assert orders == [["z", "a"], ["why", "properties"], ["why", "properties"]]
+    assert [*tools[0]["input_examples"][0]] == ["z", "a"]
+
+    project.replace(FILE, '"title": "P", "enum": [1]', '"enum": [1], "title": "P"')
+    project.ok("pin", "verify")
+    step["properties"] = dict(reversed(step["properties"].items()))
+    report = project.write({FILE: json.dumps([tool])}).cli("pin", "verify").out
+    assert "tool plan: parameter z was changed" in report
+    assert "+plan: parameter z.items.properties.why: {}" in report
+
+
+@pytest.mark.parametrize(
+    ("change", "report"),
+    [
+        ({"annotations": {"readOnlyHint": False}}, "annotations.readOnlyHint was changed"),
+        ({"annotations": None}, "annotations.readOnlyHint was removed"),
+        ({"outputSchema": {"type": "object"}}, "outputSchema was added"),
+        ({"title": "SQL"}, "title was added"),
+        ({"_meta": {"cost": 1}}, "_meta was added"),
+    ],
+)
+def test_a_field_that_no_model_is_sent_is_pinned_too(project, change, report):
+    pinned = load(root=pin(project, [FORMS["mcp"]]).commit().path)
+    changed, report = FORMS["mcp"] | change, f"tool run_sql: {report}"
+    assert pinned.tools.differences([changed]) == [report]
+    project.write({FILE: json.dumps([changed])})
+    with pytest.raises(PinMismatch, match=report):
+        load(root=project.path)
+    for command in (["pin", "verify"], ["diff", "--exit-code"]):
+        result = project.cli(*command)
+        assert (result.code, report in result.out) == (1, True)
+    assert "Moved qa: tools changed" in project.ok("pin", "update", "qa").out
+    assert project.cli("pin", "verify").out.count(report) == 1
+    assert load("qa", root=project.path).tools == pinned.tools
+
+
+def test_a_live_tool_is_the_same_whether_or_not_its_sdk_writes_nulls(project):
+    types = pytest.importorskip("mcp.types")
+    tool = FORMS["mcp"] | {"icons": [{"src": "sql.png"}], "outputSchema": SCHEMA}
+    tools = load(root=pin(project, [tool]).path).tools
+    assert tools.differences([types.Tool.model_validate(tool)]) == []
+    project.write({FILE: json.dumps([types.Tool.model_validate(tool).model_dump(by_alias=True)])})
+    project.ok("pin", "verify")
 
 
 def test_branches_that_change_different_tool_files_merge(tooled):

@@ -149,10 +149,11 @@ def test_lowering_the_version_does_not_switch_off_the_check_of_selection(family)
         load(model="ollama/llama3", root=family.path)
 
 
-def test_version_2_verifies_and_is_written_the_same(tmp_path):
+def test_version_2_verifies_and_an_update_moves_no_prompt(tmp_path):
     project = stored(2, tmp_path)
     assert project.ok("pin", "verify").out == "Verified 3 prompts and 2 exports.\n"
-    assert not Project.open(project.path).update_pins().written
+    update = Project.open(project.path).update_pins()
+    assert (update.moved, update.written) == ((), (LOCK,))
 
 
 def test_a_pin_of_something_unknown_is_refused(family):
