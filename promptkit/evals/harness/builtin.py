@@ -161,16 +161,26 @@ class _Trial:
         conversation.turns.append(text)
         self._say("user", text, conversation)
         steps_left = conversation.controls.steps or float("inf")
+        before: Reply | None = None
         while True:
-            reply = await self._ask(conversation, may_call_tools=steps_left > 0)
+            # A model may end its turn in silence once it has the result of its last call. Only
+            # Claude is known to mean that even if it gave no answer beside the call.
+            is_claude = self._job.endpoint.protocol == "messages"
+            may_be_empty = before is not None and (is_claude or bool(before.text.strip()))
+            reply = await self._ask(
+                conversation, may_call_tools=steps_left > 0, may_be_empty=may_be_empty
+            )
             steps_left -= 1
             conversation.turns.append(reply)
             if not reply.calls:
-                return reply.text
+                return before.text if before and reply.is_empty else reply.text
+            before = reply
             for call in reply.calls:
                 conversation.turns.append(await self._use_tool(conversation, call))
 
-    async def _ask(self, conversation: _Conversation, *, may_call_tools: bool) -> Reply:
+    async def _ask(
+        self, conversation: _Conversation, *, may_call_tools: bool, may_be_empty: bool
+    ) -> Reply:
         job, controls = self._job, conversation.controls
         request = Request(
             system=conversation.agent.text,
@@ -208,7 +218,7 @@ class _Trial:
                 self._not_applied[key] = why
             if reply.incomplete:
                 raise PromptkitError(reply.incomplete)
-            if reply.text.strip() or reply.calls:
+            if may_be_empty or not reply.is_empty:
                 return reply
         raise PromptkitError(Problem("the model's reply was empty, twice", "Check the model."))
 

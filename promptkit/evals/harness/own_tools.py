@@ -26,11 +26,14 @@ if TYPE_CHECKING:
 
 def own_tools(agent: Agent) -> dict[str, Tool]:
     """The functions among the agent's `tool_schemas`, by name."""
-    return {
-        tool["name"]: Tool(tool["name"], tool.get("description", ""), tool["input_schema"])
-        for tool in agent.tools.tools().anthropic()
-        if "input_schema" in tool
-    }
+    options, tools = agent.tools.options(), {}
+    withheld = _withheld_options(agent)
+    for tool in agent.tools.tools().anthropic():
+        if "input_schema" in tool:
+            name, schema = tool["name"], tool["input_schema"]
+            sent = {key: value for key, value in options[name].items() if key not in withheld}
+            tools[name] = Tool(name, tool.get("description", ""), schema, sent)
+    return tools
 
 
 def builtin_tools(agent: Agent, toolbox: Toolbox) -> dict[str, Tool]:
@@ -48,8 +51,16 @@ def unsent(agent: Agent) -> Iterator[tuple[str, str]]:
     for tool in agent.tools.tools().anthropic():
         if "input_schema" not in tool:
             yield f"tool_schemas.{tool_name(tool)}", "a provider's built-in tool is not offered"
-        elif tool.get("strict"):
-            yield f"tool_schemas.{tool['name']}.strict", "arguments are checked after the call"
+    withheld = _withheld_options(agent)
+    for name, options in agent.tools.options().items():
+        for key in (key for key in withheld if key in options):
+            yield f"tool_schemas.{name}.{key}", "it needs a built-in tool that is not offered"
+
+
+def _withheld_options(agent: Agent) -> tuple[str, ...]:
+    """These would hide a tool behind the provider's tool search or code execution."""
+    has_built_in = len(agent.tools.options()) < len(agent.tools.tools())
+    return ("defer_loading", "allowed_callers") if has_built_in else ()
 
 
 class ToolAnswers:

@@ -1,6 +1,7 @@
 """Anthropic's Messages protocol."""
 
 import itertools
+import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -19,15 +20,16 @@ _MODEL = re.compile(r"claude-(opus|sonnet|fable|mythos)-(\d{1,2})(?:[-.](\d{1,2}
 
 
 def _encode(request: Request, endpoint: Endpoint, without: Collection[str]) -> dict[str, Any]:
-    tools = [
-        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-        for tool in request.tools
-    ]
+    tools = [tool.definition("input_schema") for tool in request.tools]
     # Every trial of a run starts with the same tools and prompt, so they have a mark of their own.
     system = {"type": "text", "text": request.system, "cache_control": _CACHED}
+    # An object that may have further keys is refused, and closing it would change what is asked.
+    schema = (
+        None if '"additionalProperties": true' in json.dumps(request.schema) else request.schema
+    )
     output = {
         "effort": request.effort,
-        "format": request.schema and {"type": "json_schema", "schema": request.schema},
+        "format": schema and {"type": "json_schema", "schema": schema},
     }
     notes = tools and _hides_notes(endpoint.name) and NOTES not in without
     return {
@@ -72,10 +74,10 @@ def _messages(turns: Sequence[Turn]) -> Iterator[dict[str, Any]]:
                     "is_error": turn.failed,
                 }
                 results.append({"type": "tool_result", **result})
-            elif isinstance(turn, Reply):
-                yield {"role": "assistant", "content": turn.raw or turn.text}
-            else:
+            elif isinstance(turn, str):
                 yield {"role": "user", "content": turn}
+            elif not turn.is_empty:  # An empty message is refused.
+                yield {"role": "assistant", "content": turn.raw or turn.text}
         if results:
             yield {"role": "user", "content": results}
 
@@ -129,5 +131,9 @@ MESSAGES = wire.Wire(
         NOTES: r"thinking\W+(adaptive|display|type)|adaptive",
         "cache marks": "cache_control",
     },
+    tool_options=(
+        *("strict", "input_examples", "defer_loading", "allowed_callers"),
+        *("cache_control", "eager_input_streaming"),
+    ),
     headers=_headers,
 )

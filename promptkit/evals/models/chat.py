@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from promptkit.errors import Problem, PromptkitError
@@ -40,6 +40,10 @@ class Reply(NamedTuple):
     stamp: str | None = None
     """The same for two replies only if one is a replay of the other. None if it has no id."""
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.text.strip() or self.calls)
+
 
 class ToolResult(NamedTuple):
     """The answer to a call."""
@@ -59,6 +63,12 @@ class Tool(NamedTuple):
     name: str
     description: str
     parameters: dict[str, Any]
+    options: Mapping[str, Any] = {}
+    """Its other fields, such as `strict`."""
+
+    def definition(self, schema_key: str = "parameters") -> dict[str, Any]:
+        named = {"name": self.name, "description": self.description}
+        return {**named, schema_key: self.parameters, **self.options}
 
 
 class Request(NamedTuple):

@@ -17,8 +17,8 @@ def open_client(endpoint: Endpoint) -> tuple[Any, Any]:
     build, refusal = (_openai, sdk.OpenAIError) if is_openai else (_anthropic, sdk.AnthropicError)
     try:
         return sdk, build(sdk, endpoint, key)
-    except (refusal, ValueError) as error:
-        remedy = "Check the provider's environment variables."
+    except (refusal, ValueError, ImportError) as error:  # A SOCKS proxy needs another package.
+        remedy = "Check the provider's environment variables, and any proxy's, such as ALL_PROXY."
         raise PromptkitError(Problem(f"cannot reach {endpoint.id}: {error}", remedy)) from None
 
 

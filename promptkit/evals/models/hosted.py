@@ -18,6 +18,7 @@ from promptkit.evals.models.anthropic_messages import MESSAGES, NOTES
 from promptkit.evals.models.chat import ModelError, ModelUnavailable, Reply, Request, model_error
 from promptkit.evals.models.clients import open_client
 from promptkit.evals.models.endpoints import CLOUDS, Endpoint
+from promptkit.evals.models.offering import Offer
 from promptkit.evals.models.openai_chat import CHAT_COMPLETIONS
 from promptkit.evals.models.openai_responses import RESPONSES
 from promptkit.evals.models.rejections import (
@@ -44,6 +45,12 @@ _CAP = re.compile(r"(?i)max.?(output.?|completion.?|new.?)?tokens|maximum contex
 _SMALLEST_CAP = 4_096
 # The rest of what can be left out changes only the cost, or the form of the request.
 _WORTH_NAMING = ("temperature", "top_p", "effort", "max_tokens", NOTES, "earlier reasoning")
+_REMEDIES = {
+    "too large": "Lower `max_tokens` in eval.yaml, shorten the request, or raise your rate limit.",
+    "busy": "Lower --concurrency, or set --batch-size and --batch-delay.",
+    "failing": "Check the model and its server.",
+    "refused": "Check the model and its server.",
+}
 
 
 @attrs.frozen
@@ -55,8 +62,13 @@ class _Terms:
     """The optional parts that are left out, each with the server's reason."""
     cap: int | None = None
 
+    @property
+    def tool_options(self) -> list[str]:
+        return [option for option in self.wire.tool_options if option not in self.refused]
+
     def body(self, request: Request, endpoint: Endpoint) -> dict[str, Any]:
         changes: dict[str, Any] = dict.fromkeys(self.refused.keys() & _OPTIONAL)
+        changes["tools"] = Offer(request.tools).tools(self.tool_options)
         if self.cap:
             changes["max_tokens"] = min(self.cap, request.max_tokens)
         body = self.wire.encode(request._replace(**changes), endpoint, self.refused)
@@ -70,8 +82,8 @@ class HostedModel:
         self._endpoint = endpoint
         self._sdk, self._client = open_client(endpoint)
         self._redactor = Redactor([endpoint.base_url])
-        self._terms: dict[object, _Terms] = {}
-        """By the settings asked for: a model may take one effort or temperature and not another."""
+        self._terms: dict[str, _Terms] = {}
+        """By what was asked for: a model may take one effort or schema and not another."""
         self._unavailable: ModelUnavailable | None = None
         self._context: int | None = None
 
@@ -80,8 +92,8 @@ class HostedModel:
         path = "/v1/models" if endpoint.api == "anthropic" else "/models"
         if endpoint.provider in CLOUDS:
             return  # They list no deployments. A wrong name stops the run at its first call.
-        if endpoint.provider is None:
-            # A server such as llama-server answers to any name, so only its presence is checked.
+        if endpoint.provider is None or "@preset/" in name:
+            # A server such as llama-server answers to any name, and OpenRouter lists no presets.
             await self._look_up(path)
         elif (found := await self._look_up(f"{path}/{urllib.parse.quote(name)}")) is None:
             known = _model_names(await self._look_up(path))
@@ -112,15 +124,24 @@ class HostedModel:
         elif loss := await self._lost_input(request, reply.input_tokens):
             remedy = "Raise the server's context size. For Ollama, set OLLAMA_CONTEXT_LENGTH."
             reply = reply._replace(incomplete=Problem(f"{self._endpoint.id} {loss}", remedy))
+        offer = Offer(request.tools)
         refused = (item for item in terms.refused.items() if item[0] in _WORTH_NAMING)
-        return reply._replace(not_applied=(*reply.not_applied, *refused), stamp=stamp(body, reply))
+        changed = offer.changes(terms.tool_options, terms.refused)
+        return reply._replace(
+            calls=offer.with_real_names(reply.calls),
+            not_applied=(*reply.not_applied, *refused, *changed),
+            stamp=stamp(body, reply),
+        )
 
     async def close(self) -> None:
         await self._client.close()
 
     async def _negotiate(self, request: Request) -> tuple[_Terms, dict[str, Any], object]:
         """Send the request, and again without each part that the server refuses."""
-        asked = (request.temperature, request.top_p, request.effort, request.max_tokens)
+        settings = (request.temperature, request.top_p, request.effort, request.max_tokens)
+        asked = json.dumps(
+            [settings, request.schema, [t.options for t in request.tools if t.options]]
+        )
         terms = self._terms.get(asked) or _Terms(_WIRES[self._endpoint.protocol])
         lasting = True
         while True:
@@ -148,16 +169,19 @@ class HostedModel:
             # Not every server behind OPENAI_BASE_URL, nor every model in a cloud, has this API.
             is_openai = endpoint.provider == "openai" and not endpoint.is_own_server
             return None if is_openai else attrs.evolve(terms, wire=CHAT_COMPLETIONS)
-        if rejected.status not in (400, 402, 413, 422):
+        is_too_large = rejected.meaning == "too large"
+        if not is_too_large and rejected.status not in (400, 402, 413, 422):
             return None
         said = self._quote(rejected.body)
-        for name, words in {**terms.wire.optional, **_OPTIONAL}.items():
+        options = {option: rf"\b{option}\b" for option in terms.tool_options}
+        for name, words in {**terms.wire.optional, **_OPTIONAL, **options}.items():
             if re.search(words, rejected.words):
                 refused = terms.refused | {name: f"{endpoint.id} refused it: {said}"}
                 eased = attrs.evolve(terms, refused=refused)
                 if eased.body(request, endpoint) != sent:
                     return eased
-        if _CAP.search(rejected.words) and (cap := terms.cap or request.max_tokens) > _SMALLEST_CAP:
+        cap = terms.cap or request.max_tokens
+        if (is_too_large or _CAP.search(rejected.words)) and cap > _SMALLEST_CAP:
             cap = max(cap // 2, _SMALLEST_CAP)
             why = f"lowered to {cap:,}, since {endpoint.id} refused {request.max_tokens:,}"
             return attrs.evolve(terms, cap=cap, refused=terms.refused | {"max_tokens": why})
@@ -232,10 +256,7 @@ class HostedModel:
         elif status == 401:
             remedy = check_key or "Check the server."
         else:
-            slow_down = "Lower --concurrency, or set --batch-size and --batch-delay."
-            remedy = {403: check_key, 429: slow_down}.get(
-                status
-            ) or "Check the model and its server."
+            remedy = (status == 403 and check_key) or _REMEDIES[rejected.meaning]
             return model_error(f"{endpoint.id} {what}: {self._quote(rejected.body)}", remedy)
         problem = Problem(f"{endpoint.id} {what}: {self._quote(rejected.body)}", remedy)
         self._unavailable = ModelUnavailable(problem)

@@ -24,7 +24,7 @@ def _encode(request: Request, endpoint: Endpoint, without: Collection[str]) -> d
     if marked := marked and "cache marks" not in without:
         prompt = [{"type": "text", "text": prompt, "cache_control": _CACHED}]
     system = [{"role": "system", "content": prompt}] if request.system else []
-    tools = [{"type": "function", "function": tool._asdict()} for tool in request.tools]
+    tools = [{"type": "function", "function": tool.definition()} for tool in request.tools]
     # OpenAI's reasoning models refuse the old name, and many other servers lack the new one.
     renamed = endpoint.provider == "openai" or "the cap's old name" in without
     return {
@@ -107,4 +107,5 @@ CHAT_COMPLETIONS = wire.Wire(
         "earlier reasoning": r"(?is)messages\W.*(reasoning|extra_content).*(unsupported|permitted)"
         r"|(permitted|unknown|unrecognized).*messages\W.*(reasoning|extra_content)",
     },
+    tool_options=("strict",),
 )

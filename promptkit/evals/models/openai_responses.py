@@ -15,7 +15,7 @@ def _encode(request: Request, endpoint: Endpoint, without: Collection[str]) -> d
     # Another server's chat template may drop a role that it does not know.
     role = "system" if endpoint.is_own_server else "developer"
     system = [{"role": role, "content": request.system}] if request.system else []
-    tools = [{"type": "function", **tool._asdict(), "strict": False} for tool in request.tools]
+    tools = [{"type": "function", "strict": False, **tool.definition()} for tool in request.tools]
     # OpenAI includes it without being asked.
     encrypted = endpoint.provider != "openai" and "encrypted reasoning" not in without
     return {
@@ -39,7 +39,8 @@ def _items(turn: Turn) -> Iterator[dict[str, Any]]:
     if isinstance(turn, ToolResult):
         yield {"type": "function_call_output", "call_id": turn.call_id, "output": turn.text}
     elif isinstance(turn, Reply):
-        yield from turn.raw or [{"role": "assistant", "content": turn.text}]
+        # Reasoning is refused without the item that it led to.
+        yield from (not turn.is_empty and turn.raw) or [{"role": "assistant", "content": turn.text}]
     else:
         yield {"role": "user", "content": turn}
 
@@ -83,5 +84,9 @@ def _spoken(part: Any) -> Any:
 
 
 RESPONSES = wire.Wire(
-    "/responses", _encode, _decode, optional={"encrypted reasoning": "(?i)encrypted.content"}
+    "/responses",
+    _encode,
+    _decode,
+    optional={"encrypted reasoning": "(?i)encrypted.content"},
+    tool_options=("strict", "defer_loading", "allowed_callers", "output_schema"),
 )

@@ -6,7 +6,7 @@ import random
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import tenacity
 
@@ -16,22 +16,52 @@ _RETRIES = 4
 # With no word on how long, a rate limit is still outlasted: these retries span over a minute.
 _RETRIES_WHEN_BUSY = 8
 _RETRIES_AS_TOLD = 20
-_BUSY = (429, 529)
 
-_SPENT = re.compile(
-    r"insufficient.(quota|balance|credits)|credit.balance|billing_error|available credits"
-    r"|(spend(ing)?|usage).limit.(exceeded|reached)|reached your specified .{0,20}usage limit"
-    r"|quotaId\W+\w*PerDay",
-    re.IGNORECASE,
+Meaning: TypeAlias = Literal["busy", "failing", "spent", "gone", "too large", "refused"]
+"""`busy` and `failing` pass by themselves. `spent` and `gone` hold for every later request, and
+`too large` and `refused` for this one."""
+
+# What a failure means, by patterns for its status and its words. The first row that fits counts.
+# Only providers' own failures are read for such common words as "overloaded": a 400 may quote us.
+_MEANINGS: tuple[tuple[Meaning, str, str], ...] = (
+    # OpenRouter sets credit aside for each request that is under way.
+    ("too large", "402", r"weight_exceeds_budget"),
+    ("busy", "402|None", r"in_flight_budget_exhausted|current in-flight requests|retry-after"),
+    ("spent", "402", ""),
+    (
+        "spent",
+        ".*",
+        r"insufficient.(quota|balance|credits)|credit.balance|available credits"
+        r"|billing_(error|hard_limit|not_active)|budget_exceeded|quotaId\W+\w*PerDay"
+        r"|(spend(ing)?|usage|key).limit.(exceeded|reached)|reached your .{0,30}usage limit",
+    ),
+    # Gemini gives a model that is not in the plan a quota of none.
+    ("spent", "429", r"quota exceeded.*limit: 0\b"),
+    ("gone", "404|410", ""),
+    ("gone", ".*", r"model_(not_found|decommissioned|deprecated|retired)|DeploymentNotFound"),
+    # The request alone is over the limit for a minute, which counts the reply's cap too.
+    ("too large", "413|429", r"request too large"),
+    ("busy", "429|498|503|529", ""),
+    ("busy", "200|5..", r"overloaded|high demand|capacity|slow.down|rate.limit|resource.exhausted"),
+    ("refused", "501|505", ""),
+    ("failing", "None|408|409|5..", ""),
 )
-_GONE = re.compile(r"model_(not_found|decommissioned|deprecated|retired)|DeploymentNotFound")
+# These limits last for hours, unless the provider names an earlier end.
+_LONG_LIMIT = re.compile(r"(?i)^(?!.*per.min).*(per.(day|week|month)|daily|weekly|monthly)")
 _WAIT_IN_BODY = re.compile(
-    r"(?:retryDelay\W+|(?:try again|retry) (?:in|after) )((?:\d{1,9}(?:\.\d+)? ?[hms][a-z]* ?)+)",
+    r"(?:retryDelay\W+|(?:try again|retry) (?:in|after) |please wait )"
+    r"((?:\d{1,9}(?:\.\d+)? ?[hms][a-z]* ?)+)",
     re.IGNORECASE,
 )
+_RESET = re.compile(r"(?i)x-ratelimit-reset\W+(\d{10})(?:\d{3})?\b")
 _SECONDS = {"h": 3600, "mil": 0.001, "ms": 0.001, "m": 60, "s": 1}
 # What a failure inside an HTTP 200 would have been as a status.
-_STATUSES = {"server_error": 500, "rate_limit_exceeded": 429, "overloaded_error": 529}
+_STATUSES = {
+    "server_error": 500,
+    "api_error": 500,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+}
 
 
 class Rejected(Exception):
@@ -43,27 +73,42 @@ class Rejected(Exception):
         self.status = status
         self.body = body
         self.words = str(body)[:10_000]
-        self._headers = headers or {}
-        self.wait = _wait_in_headers(self._headers) or _wait_in_words(self.words)
+        headers = headers or {}
+        self.wait = _wait_in_headers(headers) or _wait_in_words(self.words)
         """The seconds that the server asked for, or zero."""
+        if status == 429 and not self.wait:
+            self.wait = _wait_for_reset(f"{dict(headers)} {self.words}")
+        self.meaning = self._meaning(headers)
+
+    def _meaning(self, headers: Mapping[str, str]) -> Meaning:
+        said = " ".join((self.words, *headers))
+        fitting = (
+            meaning
+            for meaning, statuses, words in _MEANINGS
+            if re.fullmatch(statuses, str(self.status)) and re.search(words, said, re.I)
+        )
+        meaning: Meaning = next(fitting, "refused")
+        if meaning not in ("busy", "failing"):
+            return meaning
+        if not self.wait and self.status in (429, None) and _LONG_LIMIT.search(self.words):
+            return "spent"
+        # An agent host may pass on only these words. Gemini's rate limit has them, with a wait.
+        if not self.wait and self.status is None and "exceeded your current quota" in self.words:
+            return "spent"
+        return "refused" if headers.get("x-should-retry") == "false" else meaning
 
     @property
     def is_spent_quota(self) -> bool:
-        if self.status == 402 or _SPENT.search(self.words):
-            return True
-        # An agent host may pass on only these words. Gemini's rate limit has them, with a wait.
-        return self.status is None and "exceeded your current quota" in self.words and not self.wait
+        return self.meaning == "spent"
 
     @property
     def is_missing_model(self) -> bool:
-        return self.status in (404, 410) or bool(_GONE.search(self.words))
+        return self.meaning == "gone"
 
     @property
     def is_passing(self) -> bool:
         """Whether the same request may succeed later."""
-        if self.is_spent_quota or self._headers.get("x-should-retry") == "false":
-            return False
-        return self.status is None or self.status in (408, 409, 429) or self.status >= 500
+        return self.meaning in ("busy", "failing")
 
 
 def raise_if_failed(body: Any) -> None:
@@ -109,7 +154,7 @@ def _pause(state: tenacity.RetryCallState) -> float:
 
 def _is_enough(state: tenacity.RetryCallState) -> bool:
     last = _last(state)
-    untold = _RETRIES_WHEN_BUSY if last.status in _BUSY else _RETRIES
+    untold = _RETRIES_WHEN_BUSY if last.meaning == "busy" else _RETRIES
     too_often = state.attempt_number > (_RETRIES_AS_TOLD if last.wait else untold)
     return too_often or state.idle_for + last.wait > MOST_WAIT_SECONDS
 
@@ -126,6 +171,14 @@ def _wait_in_headers(headers: Mapping[str, str]) -> float:
     with contextlib.suppress(ValueError, OverflowError):
         return max(email.utils.parsedate_to_datetime(value).timestamp() - time.time(), 0)
     return 0
+
+
+def _wait_for_reset(words: str) -> float:
+    """OpenRouter gives the time at which a limit ends, in a header or in the error."""
+    found = _RESET.search(words)
+    if not found or re.search(r"(?i)x-ratelimit-remaining\W+[1-9]", words):
+        return 0
+    return max(int(found[1]) - time.time(), 0)
 
 
 def _wait_in_words(words: str) -> float:

@@ -30,6 +30,8 @@ class Wire(NamedTuple):
     """From the reply's body and the request's. It may raise anything for a body of another form."""
     optional: Mapping[str, str]
     """Parts of its own that a server may refuse, each with a pattern for the words that say so."""
+    tool_options: tuple[str, ...]
+    """The fields that a tool may have besides its name, description and schema."""
     headers: Callable[[dict[str, Any]], dict[str, str]] = lambda body: {}
 
 

@@ -147,11 +147,11 @@ def test_files_are_judged_only_where_builtin_tools_can_change_them(shop, server)
 
 
 def test_what_is_not_sent_is_named(shop):
-    tools = [TOOLS[0] | {"strict": True}, {"type": "web_search"}]
+    tools = [TOOLS[0] | {"defer_loading": True}, {"type": "web_search"}]
     shop.write({"fragments/tools.json": json.dumps(tools)})
     result = run(add_tests(shop, a={"toolResults": CANNED}))
     assert "tool_schemas.web_search" in result.out + result.err
-    assert "tool_schemas.lookupOrder.strict" in result.out + result.err
+    assert "tool_schemas.lookupOrder.defer_loading" in result.out + result.err
 
 
 @pytest.mark.parametrize(

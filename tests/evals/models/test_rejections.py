@@ -10,6 +10,8 @@ from evals.models.protocols import answer_first, each_protocol, refusal
 from evals.running import add_tests, run, trials
 from servers import Reply
 
+ENDS_IN_2096 = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "4000000000000"}
+
 
 def from_gemini(*details):
     error = {"code": 429, "message": "Check your plan and billing details.", "details": details}
@@ -17,7 +19,7 @@ def from_gemini(*details):
 
 
 @each_protocol
-@pytest.mark.parametrize(("status", "attempts"), [(429, 9), (529, 9), (500, 5), (408, 5)])
+@pytest.mark.parametrize(("status", "attempts"), [(429, 9), (529, 9), (503, 9), (500, 5), (408, 5)])
 def test_a_passing_failure_is_retried_and_a_lasting_one_is_an_error(
     one, server, pauses, model, status, attempts
 ):
@@ -39,6 +41,11 @@ def test_a_passing_failure_is_retried_and_a_lasting_one_is_an_error(
         (refusal(429, "Please try again in 900ms."), 0.9),
         (refusal(429, "Please retry after 26 seconds."), 26),
         (refusal(200, "Try again in 2 minutes", code=429), 120),
+        (refusal(429, "Limit on requests per day (RPD). Please try again in 7m12s."), 432),
+        (refusal(429, "free-models-per-min. Add credits for 1000 requests per day."), 0.5),
+        (refusal(402, "This would exceed your available credits.", {"Retry-After": "3"}), 3),
+        (refusal(402, metadata={"reason": "in_flight_budget_exhausted"}), 0.5),
+        (refusal(200, "The model is overloaded.", code="server_is_overloaded"), 0.5),
         (refusal(200, code=502), 0.5),
         (refusal(200, code="server_error"), 0.5),
     ],
@@ -63,7 +70,11 @@ def test_a_wait_is_not_the_agents_silence(one, server):
 
 
 @pytest.mark.parametrize(
-    "reply", [refusal(400), refusal(403), refusal(500, headers={"x-should-retry": "false"})]
+    "reply",
+    [
+        *(refusal(400), refusal(403), refusal(505), refusal(400, "Bad input: 'I am overloaded'")),
+        refusal(500, headers={"x-should-retry": "false"}),
+    ],
 )
 def test_a_request_that_is_refused_costs_only_its_own_trial(one, server, reply):
     answer_first(server, reply)
@@ -84,6 +95,12 @@ def test_a_request_that_is_refused_costs_only_its_own_trial(one, server, reply):
         ("xai/m", refusal(402), "has no quota"),
         ("xai/m", from_gemini({"violations": [{"quotaId": "RequestsPerDayPerProject"}]}), "has no"),
         ("xai/m", refusal(429, headers={"Retry-After": "7200"}), "asks for a wait of 120 minutes"),
+        ("xai/m", refusal(429, "Rate limit exceeded: free-models-per-day."), "has no quota"),
+        ("xai/m", refusal(429, metadata={"headers": ENDS_IN_2096}), "asks for a wait of"),
+        ("xai/m", refusal(429, headers=ENDS_IN_2096), "asks for a wait of"),
+        ("xai/m", refusal(403, "Key limit exceeded (total limit)."), "has no quota"),
+        ("xai/m", refusal(429, "Quota exceeded for metric: x, limit: 0. Retry in 9s."), "has no"),
+        ("xai/m", refusal(429, "You have reached your session usage limit."), "has no quota"),
         ("anthropic/m", refusal(404, "model: m"), "is retired or unknown"),
         ("xai/m", refusal(400, code="model_decommissioned"), "is retired or unknown"),
         ("openai/m", refusal(401), "answered HTTP 401"),
@@ -132,3 +149,32 @@ def test_a_server_that_wants_the_caps_new_name_gets_it(one, server):
     answer_first(server, refusal(400, words))
     (trial,) = trials(one, model="xai/m")
     assert (server.requests[1].body["max_completion_tokens"], trial["not_applied"]) == (32_000, {})
+
+
+@pytest.mark.parametrize("status", [429, 413])
+def test_a_request_over_the_limit_for_a_minute_is_made_smaller_and_never_repeated(
+    one, server, pauses, status
+):
+    too_large = refusal(status, "Request too large for m on tokens per min (TPM): Limit 30000.")
+    answer_first(server, too_large)
+    (trial,) = trials(one)
+    assert "lowered to 16,000" in trial["not_applied"]["max_tokens"]
+    server.requests.clear()
+    server.answer = lambda _: too_large
+    assert "Lower `max_tokens`" in trials(one)[0]["error"]
+    caps = [request.body["max_output_tokens"] for request in server.requests]
+    assert (caps, pauses) == ([32_000, 16_000, 8_000, 4_096], [])
+
+
+@pytest.mark.parametrize(("name", "code"), [("@preset/a", 0), ("m@preset/a", 0), ("preset", 2)])
+def test_a_preset_need_not_be_in_the_list_of_models(one, server, monkeypatch, name, code):
+    monkeypatch.setenv("OPENROUTER_BASE_URL", server.url)
+    monkeypatch.setenv("OPENROUTER_API_KEY", "sk-test-openrouter-0123456789")
+    assert run(one, model=f"openrouter/{name}").code == code
+
+
+def test_a_proxy_that_cannot_be_used_is_named(one, server):
+    program = "import sys, promptkit.cli as cli; sys.modules['socksio'] = None; cli.main()"
+    proxy = {"ALL_PROXY": f"socks5://127.0.0.1:{server.server_port}", "no_proxy": "127.0.0.1"}
+    result = one.python("-c", program, "eval", "run", "--model", "openai/m", **proxy)
+    assert (result.code, "SOCKS proxy" in result.err, "[evals]" in result.err) == (2, True, False)
