@@ -9,16 +9,26 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TextIO
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import CONNECTION_CLOSED, CallToolResult, TextContent, Tool
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.types import (
+    INVALID_PARAMS,
+    PARSE_ERROR,
+    CallToolResult,
+    TextContent,
+    Tool,
+)
 
 from promptkit.cases.toolbox import McpServer
 from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.harness.base import Outage
+from promptkit.evals.harness.supervisor import supervised
 from promptkit.evals.models.chat import ModelUnavailable
 from promptkit.evals.secrets import Redactor
 
@@ -26,9 +36,19 @@ START_SECONDS = 120
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _LOG_SHOWN = 400
+_EXIT_SECONDS = 1
+_MESSAGE_TYPES = ("application/json", "text/event-stream")
+# Errors in the form of an answer that the SDK makes itself, or that a proxy passes on.
+_NO_ANSWER = re.compile(
+    r"SSE stream |Connection closed|Request timed out"
+    r"|(Elicitation|Sampling|List roots) not supported"
+)
+
+_responses: ContextVar[list[httpx2.Response]] = ContextVar("responses")
+"""Those to the call that is under way. The SDK sends a request in its caller's context."""
 
 # Else Python prints the SDK's traceback for each line, such as a banner, that is no message.
-logging.getLogger("mcp.client.stdio").addHandler(logging.NullHandler())
+logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 
 
 class Connection:
@@ -55,16 +75,27 @@ class Connection:
 
     async def call(self, tool: str, arguments: dict[str, object]) -> tuple[str, bool]:
         """The output, and whether the call failed. Raises if the server gives no answer."""
+        responses: list[httpx2.Response] = []
+        _responses.set(responses)
         try:
             return _answer(await self._client.call_tool(tool, arguments), tool)
         except PromptkitError:
             raise
         except Exception as error:  # noqa: BLE001 - the SDK lets its transports' errors through
-            if isinstance(error, MCPError) and error.code != CONNECTION_CLOSED:
+            response = responses[-1] if responses else None
+            if isinstance(error, MCPError) and _is_answer(error, response):
                 return error.message, True
-            problem = self._problem(f"did not answer {tool}", error)
-            is_gone = isinstance(error, MCPError) or self._serving.done()
-            raise (ModelUnavailable if is_gone else PromptkitError)(problem) from None
+            status = f" (HTTP {response.status_code})" if response and response.is_error else ""
+            problem = self._problem(f"did not answer {tool}{status}", error)
+            raise (ModelUnavailable if self._is_gone(error) else Outage)(problem) from None
+
+    def _is_gone(self, error: Exception) -> bool:
+        """Whether no later call can be answered either."""
+        if self._serving.done() or isinstance(error, SessionNotFoundError):
+            return True
+        if self._server.url:
+            return isinstance(error.__cause__, httpx2.ConnectError)
+        return isinstance(error, ConnectionClosedError)
 
     async def stop(self) -> None:
         self._stopping.set()
@@ -95,11 +126,19 @@ class Connection:
         server = self._server
         if server.url:
             headers = {name: self._expanded(value) for name, value in server.headers}
-            http = await kept.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
-            return Client(streamable_http_client(self._expanded(server.url), http_client=http))
+            http = httpx2.AsyncClient(
+                headers=headers, timeout=None, event_hooks={"response": [_note]}
+            )
+            await kept.enter_async_context(http)
+            url = self._expanded(server.url)
+            return Client(
+                streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
+            )
         program, *arguments = map(self._expanded, server.command)
+        command = [sys.executable if program == "python" else program, *arguments]
+        program, *arguments = supervised(command, patience=_EXIT_SECONDS)
         parameters = StdioServerParameters(
-            command=sys.executable if program == "python" else program,
+            command=program,
             args=arguments,
             env={name: self._expanded(value) for name, value in server.env},
             cwd=self._folder if self._folder.is_dir() else None,
@@ -134,6 +173,22 @@ class Connection:
                 reason += f"; its last output: {said}"
         remedy = "Check its entry under `mcp_servers` in eval.yaml. A command runs in evals/."
         return Problem(self._redactor.text(f"the MCP server {self.name} {what}: {reason}"), remedy)
+
+
+async def _note(response: httpx2.Response) -> None:
+    _responses.get([]).append(response)
+
+
+def _is_answer(error: MCPError, response: httpx2.Response | None) -> bool:
+    """Whether the server said this of the call. The SDK reports other failures in the same form."""
+    if type(error) is not MCPError or error.code == PARSE_ERROR or _NO_ANSWER.match(error.message):
+        return False
+    if response is None:
+        return True
+    if response.status_code == 400:
+        return error.code == INVALID_PARAMS
+    is_message = response.headers.get("content-type", "").lower().startswith(_MESSAGE_TYPES)
+    return response.status_code == 200 and is_message
 
 
 def _answer(result: CallToolResult, tool: str) -> tuple[str, bool]:

@@ -1,10 +1,12 @@
 """A program that runs a command until its own stdin closes, and passes that input on to it.
 
 The kernel closes the pipe however promptkit ends, so not even `kill -9` leaves a host behind.
+Whatever the command started ends with it.
 If promptkit is gone by then, this also removes the folders that it would have removed.
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import shutil
@@ -13,19 +15,31 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 # For the command to finish the record of its session.
 _GRACE_SECONDS = 2
+_PR_SET_CHILD_SUBREAPER = 36
 
 
-def supervised(command: list[str], *folders: object) -> list[str]:
-    """The command line that runs `command` in this way."""
+def supervised(command: list[str], *folders: object, patience: float = 0) -> list[str]:
+    """The command line that runs `command` in this way.
+
+    After its input has closed, it has `patience` seconds to end before it is sent a signal.
+    """
     leftovers = json.dumps([str(folder) for folder in folders])
-    return [sys.executable, "-I", "-S", __file__, str(os.getpid()), leftovers, *command]
+    options = [str(os.getpid()), leftovers, str(patience)]
+    return [sys.executable, "-I", "-S", __file__, *options, *command]
 
 
-def _supervise(parent: str, folders: str, *command: str) -> int:
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
+def _supervise(parent: str, folders: str, patience: str, *command: str) -> int:
+    if sys.platform == "linux":
+        # Its orphans become our children, so even those that left its process group are found.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
+    except OSError as error:
+        sys.exit(str(error))
     # With the child as the only writer, its end is the end of the output.
     os.close(1)
     os.close(2)
@@ -33,21 +47,37 @@ def _supervise(parent: str, folders: str, *command: str) -> int:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: _signal(child, signal.SIGKILL))
-    threading.Thread(target=_relay, args=(child,), daemon=True).start()
-    status = child.wait()
+    threading.Thread(target=_relay, args=(child, float(patience)), daemon=True).start()
+    while (ended := os.wait())[0] != child.pid:
+        pass
     _signal(child, signal.SIGKILL)
+    _end_orphans()
     if os.getppid() != int(parent):
         for folder in json.loads(folders):
             shutil.rmtree(folder, ignore_errors=True)
-    return status
+    return os.waitstatus_to_exitcode(ended[1])
 
 
-def _relay(child: subprocess.Popen[bytes]) -> None:
+def _end_orphans() -> None:
+    """Each one that ends may leave orphans of its own."""
+    ended = True
+    while ended:
+        ended = False
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError, IndexError):
+                if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                    os.kill(int(stat.parent.name), signal.SIGKILL)
+                    os.waitpid(int(stat.parent.name), 0)
+                    ended = True
+
+
+def _relay(child: subprocess.Popen[bytes], patience: float) -> None:
     assert child.stdin
     with contextlib.suppress(OSError), child.stdin:
         while data := os.read(0, 2**16):
             while data:
                 data = data[child.stdin.write(data) :]
+    time.sleep(patience)
     _signal(child, signal.SIGTERM)
     time.sleep(_GRACE_SECONDS)
     _signal(child, signal.SIGKILL)
