@@ -191,6 +191,7 @@ class _Trial:
             temperature=controls.temperature,
             top_p=controls.top_p,
             effort=controls.effort,
+            seed=controls.seed,
             on_wait=self._clock.touch,
             timeout=None,
         )
@@ -208,6 +209,7 @@ class _Trial:
                     at_ms=start,
                     duration_ms=self._clock.now_ms() - start,
                     parent=conversation.parent,
+                    stamp=reply.stamp,
                 )
             )
             if reply.text.strip():

@@ -17,7 +17,10 @@ from promptkit.evals.harness.builtin_tools import TOOLS
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.harness.trial_folder import ToolFailure
 from promptkit.evals.models.chat import Call, Tool
+from promptkit.evals.models.offering import Offer
 from promptkit.evals.secrets import Redactor
+from promptkit.evals.transcript import Transcript
+from promptkit.files.text import sha256
 from promptkit.tools import Kind
 
 if TYPE_CHECKING:
@@ -55,6 +58,25 @@ def unsent(agent: Agent) -> Iterator[tuple[str, str]]:
     for name, options in agent.tools.options().items():
         for key in (key for key in withheld if key in options):
             yield f"tool_schemas.{name}.{key}", "it needs a built-in tool that is not offered"
+
+
+def offered_sha256(agent: Agent, transcript: Transcript) -> str:
+    """A hash of what the builtin harness sent of the agent's own tools in that trial."""
+    permissions = Permissions(agent.settings)
+    tools = [
+        tool._replace(
+            options={
+                key: value
+                for key, value in tool.options.items()
+                if f"tool_schemas.{name}.{key}" not in transcript.not_applied
+            }
+        )
+        for name, tool in own_tools(agent).items()
+        if permissions.offers(name)
+    ]
+    sent = Offer(tools).tools({key for tool in tools for key in tool.options})
+    # A file of tools takes the builtin ones away, even if none of its own is offered.
+    return sha256(json.dumps([bool(agent.tools.sha256), sent]))
 
 
 def _withheld_options(agent: Agent) -> tuple[str, ...]:

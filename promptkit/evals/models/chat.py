@@ -82,6 +82,7 @@ class Request(NamedTuple):
     temperature: float | None = None
     top_p: float | None = None
     effort: str | None = None
+    seed: int | None = None
     schema: dict[str, Any] | None = None
     """A JSON schema for the reply, enforced where the server can."""
     on_wait: Callable[[float], None] | None = None

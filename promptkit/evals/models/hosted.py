@@ -37,6 +37,7 @@ _CHECK_SECONDS = 15
 _OPTIONAL = {
     "temperature": "temperature",
     "top_p": "top_p",
+    "seed": r"\bseed\b",
     "effort": r"effort|does not support thinking|param\W+reasoning\W",
     "schema": r"response_format|schema|grammar|output.format|(text|output_config)\.format"
     r"|output_config(?!\.)",
@@ -125,7 +126,9 @@ class HostedModel:
             remedy = "Raise the server's context size. For Ollama, set OLLAMA_CONTEXT_LENGTH."
             reply = reply._replace(incomplete=Problem(f"{self._endpoint.id} {loss}", remedy))
         offer = Offer(request.tools)
-        refused = (item for item in terms.refused.items() if item[0] in _WORTH_NAMING)
+        refused = [item for item in terms.refused.items() if item[0] in _WORTH_NAMING]
+        if request.seed is not None and "seed" not in sent:
+            refused.append(("seed", terms.refused.get("seed", "this API has no seed")))
         changed = offer.changes(terms.tool_options, terms.refused)
         return reply._replace(
             calls=offer.with_real_names(reply.calls),

@@ -34,6 +34,7 @@ def _encode(request: Request, endpoint: Endpoint, without: Collection[str]) -> d
         "max_completion_tokens" if renamed else "max_tokens": request.max_tokens,
         "temperature": request.temperature,
         "top_p": request.top_p,
+        "seed": request.seed,
         "reasoning_effort": request.effort,
         "response_format": request.schema
         and {"type": "json_schema", "json_schema": wire.named_schema(request.schema)},

@@ -8,7 +8,8 @@ from promptkit.evals.models.chat import Request
 from promptkit.evals.models.endpoints import resolve_model
 from promptkit.evals.models.pool import Models
 
-from evals.models.protocols import MODELS, answer_first, each_protocol
+from evals.models.protocols import MODELS, answer_first, each_protocol, refusal, set_header
+from evals.running import transcript, trials
 from servers import Reply, call
 
 
@@ -44,3 +45,21 @@ def test_an_id_that_comes_again_at_another_time_is_no_replay(server, protocol, k
 @each_protocol
 def test_a_reply_without_an_id_has_no_stamp(server, model):
     assert stamps(server, model, having(Reply("Yes"), id="")) == [None]
+
+
+@each_protocol
+def test_a_trial_keeps_the_stamp_and_sends_the_seed_or_says_why_not(one, server, model):
+    (trial,) = trials(set_header(one, "seed: 7"), model=model)
+    is_chat = server.requests[0].protocol == "chat"
+    assert ("seed" in server.requests[0].body, "seed" in trial["not_applied"]) == (
+        is_chat,
+        not is_chat,
+    )
+    assert any(event.get("stamp") for event in transcript(one, trial)["events"])
+
+
+def test_a_seed_that_the_server_refuses_is_left_out_and_named(one, server):
+    answer_first(server, refusal(400, 'Unknown name "seed": Cannot find field.'))
+    (trial,) = trials(set_header(one, "seed: 7"), model=MODELS["chat"])
+    assert ("seed" in server.requests[1].body, trial["passed"]) == (False, True)
+    assert "Unknown name" in trial["not_applied"]["seed"]

@@ -1,9 +1,14 @@
 """What each protocol is sent of a profile's tools, and turns that end without a word."""
 
+import asyncio
 import json
 import re
 
 import pytest
+
+from promptkit.evals.models.chat import Request
+from promptkit.evals.models.endpoints import resolve_model
+from promptkit.evals.models.pool import Models
 
 from evals.models.protocols import MODELS, answer_first, each_protocol, refusal
 from evals.running import add_tests, transcript, trials
@@ -91,3 +96,19 @@ def test_a_subagent_that_ends_in_silence_reports_its_last_words(one, server):
     answer = Reply("No files.", calls=(("glob", {"pattern": "*"}),))
     answer_first(server, call("task", subagent_type="qa", prompt="Look"), answer, Reply())
     assert (trials(one)[0]["passed"], server.requests[-1].results) == (True, ["No files."])
+
+
+def test_a_schema_that_cannot_be_sent_does_not_switch_off_the_others(server):
+    closed = {"type": "object", "additionalProperties": False}
+    schemas = [closed | {"additionalProperties": True}, closed | {"title": "refused"}, closed]
+    server.answer = lambda r: refusal(400, "Bad schema") if "refused" in str(r.body) else "{}"
+
+    async def ask():
+        async with Models() as models:
+            for schema in schemas:
+                await models[resolve_model("anthropic/m")].complete(
+                    Request("", ["Hi"], 99, schema=schema)
+                )
+
+    asyncio.run(ask())
+    assert ["output_config" in r.body for r in server.requests] == [False, True, False, True]
