@@ -5,7 +5,7 @@ from functools import cached_property
 
 from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Fragments
-from promptkit.compose.layout import PROFILES
+from promptkit.compose.layout import LOCKFILE, PROFILES
 from promptkit.compose.models import Choice, choose_default, choose_variant
 from promptkit.compose.profiles import Profile, read_profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys
@@ -30,6 +30,10 @@ class Catalog:
     @property
     def profile_names(self) -> list[str]:
         return sorted(self._profile_files)
+
+    @cached_property
+    def lockfile_bytes(self) -> bytes | None:
+        return self.tree.read(LOCKFILE)
 
     def as_written(self, name: str) -> Profile:
         """A profile's own file, without what it inherits."""

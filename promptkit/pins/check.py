@@ -39,7 +39,7 @@ def find_checked(
     `gated` says that the profile's `opt_in` decided whether it is offered. Unless `thorough`,
     a pinned default that is still marked as such is taken without reading the other profiles.
     """
-    lockfile = LockfileReader.open(project.tree)
+    lockfile = LockfileReader.open(project)
     wrong_choice = None
     if not name and lockfile:
         name, wrong_choice = _default(project, lockfile, thorough)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from promptkit.compose.catalog import Catalog
 from promptkit.compose.identity import Identity
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Prompt, SelectionKeys
@@ -187,9 +188,11 @@ class LockfileReader:
             self.entries: dict[str, Any] = _value(self._document, "prompts", dict, "the top level")
 
     @classmethod
-    def open(cls, tree: Tree) -> "LockfileReader | None":
-        data = tree.read(LOCKFILE)
-        return None if data is None else cls(data, tree.show(LOCKFILE))
+    def open(cls, source: Tree | Catalog) -> "LockfileReader | None":
+        """A catalog may have read the file already."""
+        project = source if isinstance(source, Catalog) else Catalog(source)
+        data = project.lockfile_bytes
+        return None if data is None else cls(data, project.tree.show(LOCKFILE))
 
     def whole(self) -> Lockfile:
         with self._reading():
@@ -311,9 +314,9 @@ class LockfileReader:
             raise self._damaged(str(error)) from None
 
 
-def read_lockfile(tree: Tree) -> Lockfile | None:
+def read_lockfile(source: Tree | Catalog) -> Lockfile | None:
     """The project's lockfile, or None if it has none."""
-    reader = LockfileReader.open(tree)
+    reader = LockfileReader.open(source)
     return reader.whole() if reader else None
 
 
