@@ -31,6 +31,8 @@ class Message:
     """Whether the host wrote this as the user accepted a plan, which stands in it or before it."""
     attached: tuple[str, ...] = ()
     """The files whose text the host sent along, as it does for `@path`."""
+    redacted: bool = False
+    """Whether a secret was taken out of the text."""
 
 
 @attrs.frozen(kw_only=True)
@@ -70,6 +72,8 @@ class ToolCall:
     """Whether the tool declares that it changes nothing, as MCP tools can; None if unknown."""
     answers: tuple[Answer, ...] = ()
     """Of a `question` call. Each also follows the call as a message of the user's."""
+    redacted: bool = False
+    """Whether a secret was taken out of the arguments."""
 
 
 @attrs.frozen(kw_only=True)
@@ -102,6 +106,8 @@ class ChangedFile:
     truncated: bool = False
     created: bool | None = None
     """Whether it is new; None if not recorded."""
+    redacted: bool = False
+    """Whether a secret was taken out of it."""
 
 
 @attrs.frozen(kw_only=True)
@@ -134,6 +140,8 @@ class Transcript:
     """Whether every later trial would meet the same `error`, as with a spent quota."""
     outage: bool = False
     """Whether the `error` is that of a provider or a server, and says nothing of the prompt."""
+    retried: bool = False
+    """Whether it takes the place of a trial that gave no result, and not for an outage."""
     not_applied: dict[str, str] = attrs.field(factory=dict, hash=False)
     """The settings that had no effect on it, and why."""
     verification: CommandResult | None = None
@@ -143,6 +151,8 @@ class Transcript:
     """Of what a user's function read of the prompt and the model."""
     also_loaded: tuple[str, ...] = ()
     """The other prompts that such a function loaded."""
+    modules: dict[str, str] = attrs.field(factory=dict, hash=False)
+    """By path, the hashes of the project's modules that it loaded and that its key leaves out."""
 
     def messages(self) -> Iterator[tuple[int, Message]]:
         """Each message, with its index in `events`."""
@@ -151,6 +161,16 @@ class Transcript:
     def tool_calls(self) -> Iterator[tuple[int, ToolCall]]:
         """Each tool call, with its index in `events`."""
         return ((i, event) for i, event in enumerate(self.events) if isinstance(event, ToolCall))
+
+    def stamps(self) -> set[str]:
+        """Of the model's replies."""
+        return {e.stamp for e in self.events if isinstance(e, ModelCall) and e.stamp}
+
+    def hides_a_secret(self) -> bool:
+        """Whether one was taken out of what the agent wrote, so that no check can see all of it."""
+        said = (m for _, m in self.messages() if m.role == "assistant" or m.parent)
+        written = (said, (call for _, call in self.tool_calls()), self.changed_files or ())
+        return any(each.redacted for kind in written for each in kind)
 
     def to_dict(self) -> dict[str, Any]:
         """The stored form, which is plain JSON."""

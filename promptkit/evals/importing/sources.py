@@ -20,7 +20,7 @@ from promptkit.evals.formats.json_objects import (
 )
 from promptkit.evals.formats.opencode import SESSION_ID
 from promptkit.evals.importing.opencode_sources import export_session, read_export, read_storage
-from promptkit.evals.secrets import Redactor
+from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Transcript
 
 _KINDS = (
@@ -37,12 +37,14 @@ def read_conversation(source: str) -> Conversation:
         raise _refused(source, "its subagents are nested too deeply") from None
     if not conversation.transcript.events:
         raise _refused(source, "holds no conversation")
-    redactor = Redactor()
+    redactor, played = TranscriptRedactor(), conversation.transcript
+    events = tuple(redactor.record(event, by_a_model=False) for event in played.events)
+    stored = attrs.evolve(played, events=events).to_dict()
     return attrs.evolve(
         conversation,
         session=redactor.text(conversation.session),
         title=conversation.title and redactor.text(conversation.title),
-        transcript=Transcript.from_dict(redactor.data(conversation.transcript.to_dict())),
+        transcript=Transcript.from_dict(redactor.data(stored)),
         gaps=tuple(attrs.evolve(g, message=redactor.text(g.message)) for g in conversation.gaps),
     )
 
