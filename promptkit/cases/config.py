@@ -1,7 +1,8 @@
 """eval.yaml: a project's defaults for its evals."""
 
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Collection, Iterable
+from pathlib import Path, PurePosixPath
+from typing import Literal, TypeAlias, get_args
 
 import attrs
 
@@ -14,10 +15,16 @@ from promptkit.files.tree import Tree, read_text
 # A model's reasoning counts against both, and a reply is not streamed.
 DEFAULT_MAX_TOKENS = 32_000
 DEFAULT_TIMEOUT_MS = 600_000
+DEFAULT_HARNESS = "builtin"
+NO_MODEL = "no model"
+"""The model's name in a run that needs none."""
 
+PromptAs: TypeAlias = Literal["project-file", "system"]
+
+_PROJECT_FILES = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md")
 _KEYS = (
     *("model", "grader", "harness", "rules", "rule_files", "variables", "repeat", "concurrency"),
-    *("timeout", "max_steps", "max_tokens", "shell", "evidence", "generation"),
+    *("timeout", "max_steps", "max_tokens", "shell", "evidence", "generation", "prompt_as"),
     *TOOLBOX_KEYS,
 )
 
@@ -45,6 +52,7 @@ class EvalConfig:
     model: str | None
     grader: str | None
     harness: str | None
+    prompt_as: PromptAs | None
     rules: tuple[str, ...]
     rule_files: tuple[Path, ...]
     """Relative to the folder of eval.yaml."""
@@ -57,6 +65,14 @@ class EvalConfig:
     shell: ShellPolicy
     toolbox: Toolbox
     warnings: tuple[Problem, ...]
+
+    def prompt_place(self, host: str, exports: Iterable[str]) -> PromptAs:
+        """Where an agent host gets a prompt that is exported to these paths."""
+        is_exported = any(PurePosixPath(path).name in _PROJECT_FILES for path in exports)
+        # OpenCode's default has always been the agent's own prompt.
+        return self.prompt_as or (
+            "project-file" if is_exported and host != "opencode" else "system"
+        )
 
 
 def project_config(tree: Tree) -> EvalConfig:
@@ -75,6 +91,7 @@ def read_config(text: str, file: str) -> EvalConfig:
         model=document["model"].text() or None,
         grader=document["grader"].text() or None,
         harness=document["harness"].text() or None,
+        prompt_as=document["prompt_as"].choice(get_args(PromptAs)),
         rules=_one_or_more(document["rules"]),
         rule_files=tuple(map(Path, _one_or_more(document["rule_files"]))),
         variables=_texts_by_key(document["variables"]),

@@ -12,7 +12,7 @@ from pathlib import Path
 import attrs
 
 from promptkit.cases.workspace import MAX_BYTES, MAX_FILES
-from promptkit.compose.layout import EVIDENCE, RESULTS
+from promptkit.compose.layout import EVALS, EVIDENCE, RESULTS
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.text import sha256
 from promptkit.files.tree import read_file, show_path
@@ -38,10 +38,7 @@ class OwnFiles:
                     limit = f"{MAX_FILES:,} files or {MAX_BYTES >> 20} MiB"
                     message = f"`harness_files` is over the limit of {limit}"
                     raise PromptkitError(Problem(message, "List fewer files."))
-        hashes = {
-            name: sha256(data if b"\0" in data else data.replace(b"\r\n", b"\n"))
-            for name, data in files.items()
-        }
+        hashes = {name: content_sha256(data) for name, data in files.items()}
         return cls(root, files, sha256(json.dumps(hashes)))
 
     @contextmanager
@@ -62,9 +59,26 @@ class OwnFiles:
             yield root
 
 
+def content_sha256(data: bytes) -> str:
+    """The same for a text with either kind of line ending."""
+    return sha256(data if b"\0" in data else data.replace(b"\r\n", b"\n"))
+
+
+def file_sha256(path: Path) -> str | None:
+    """None if there is no such file."""
+    data = _read(path)
+    return None if data is None else content_sha256(data)
+
+
 def from_root(root: Path, path: Path) -> str:
     """How `OwnFiles` names a path. It may lead out of the project."""
     return Path(os.path.relpath(path, root)).as_posix()
+
+
+def function_file(root: Path, file: str, *first: Path) -> str | None:
+    """The FILE of FILE.py:FUNCTION, which is looked for in `first`, in evals/ and at the root."""
+    places = (folder / file for folder in (*first, root / EVALS, root))
+    return next((from_root(root, p.resolve()) for p in places if os.path.isfile(p)), None)
 
 
 def matching_files(root: Path, pattern: str) -> list[str]:

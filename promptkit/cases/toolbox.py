@@ -1,12 +1,15 @@
 """What eval.yaml says of the user's own tools: who answers them, and which only read."""
 
+import itertools
 import json
+import os
 import posixpath
 import re
 from pathlib import Path
 
 import attrs
 
+from promptkit.cases.imports import imported_paths, not_ignored
 from promptkit.cases.own_files import OwnFiles, from_root, matching_files
 from promptkit.cases.tool_results import CannedResult, read_tool_results
 from promptkit.cases.values import one_or_more
@@ -42,7 +45,7 @@ class Toolbox:
     listed: tuple[str, ...] = ()
     """`harness_files`: paths and globs from the folder of eval.yaml."""
     files: OwnFiles | None = None
-    """Those, and the servers' scripts. None until `with_files` has read them."""
+    """Those, the servers' scripts and what they import. None until `with_files` has read them."""
 
     def with_files(self, root: Path, *more: str) -> "Toolbox":
         """`more` are further paths from the root. Raises if a listed one stands for no file."""
@@ -54,16 +57,24 @@ class Toolbox:
             if not names
         )
         names = [*more, *self._scripts(), *(name for names in found.values() for name in names)]
-        return attrs.evolve(self, files=OwnFiles.read(root, names))
+        modules = [n for n in _imported(root, names) if n.endswith(".py") and (root / n).is_file()]
+        return attrs.evolve(self, files=OwnFiles.read(root, [*names, *not_ignored(root, modules)]))
 
-    def paths(self, root: Path) -> list[str]:
-        """Files and folders, from the root, outside which `with_files` finds nothing."""
-        listed = (_from_root(root, entry) for entry in self.listed)
-        return [*self._scripts(), *(re.sub(r"[^/]*[*?[].*", "", path) or "." for path in listed)]
+    def paths(self, root: Path, *more: str) -> list[str]:
+        """Files and folders, from the root, in which `with_files` looks, given what is there."""
+        listed = [_from_root(root, entry) for entry in self.listed]
+        names = [*more, *self._scripts()]
+        matches = (name for pattern in listed for name in matching_files(root, pattern))
+        folders = (re.sub(r"[^/]*[*?[].*", "", pattern) or "." for pattern in listed)
+        return [*names, *folders, *_imported(root, [*names, *matches])]
 
     def _scripts(self) -> list[str]:
         """Each word of a server's command that may be a file, as a path from the root."""
-        words = (word for server in self.servers for word in server.command)
+        words = [word for server in self.servers for word in server.command]
+        modules = [
+            name.replace(".", "/") for flag, name in itertools.pairwise(words) if flag == "-m"
+        ]
+        words += [module + end for module in modules for end in (".py", "/__main__.py")]
         return [posixpath.normpath(f"{EVALS}/{w}") for w in words if not Path(w).is_absolute()]
 
     @property
@@ -103,6 +114,11 @@ def _read_server(name: str, field: Field) -> McpServer:
         url=url,
         headers=_pairs(field["headers"]),
     )
+
+
+def _imported(root: Path, names: list[str]) -> list[str]:
+    files = [Path(os.path.normpath(root / name)) for name in names]
+    return [from_root(root, path) for path in imported_paths(root, files)]
 
 
 def _from_root(root: Path, entry: str) -> str:

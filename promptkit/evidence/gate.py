@@ -42,7 +42,10 @@ def with_evidence(result: Verification, root: Path) -> Verification:
         lay_out([EVALS, EVIDENCE])
         evidence = Evidence(staged)
         prompts = Assembler(index).prompts().values()
-        lay_out({path for prompt in prompts for path in evidence.own_paths(prompt)})
+        known: set[str] = set()
+        while new := {path for prompt in prompts for path in evidence.own_paths(prompt)} - known:
+            lay_out(new)
+            known |= new
         if (tests := tests_folder(staged / EVALS)).is_dir():
             lay_out({os.path.relpath(path, staged) for path in dataset_paths(tests)})
         try:

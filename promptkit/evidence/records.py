@@ -1,4 +1,4 @@
-"""The files in pins/evidence/: for each prompt, its latest run of each suite, model and harness."""
+"""The files in pins/evidence/: for each prompt, its latest run of each suite and set-up."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from promptkit.files.text import BOM, CONFLICT_MARKER, decode
 from promptkit.files.tree import DiskTree, read_file, show_path
 from promptkit.files.write import write_atomic
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def _counts(stored: dict[str, dict[str, int]]) -> dict[str, dict[str, int]]:
@@ -34,6 +34,7 @@ class Record:
     own_server: bool
     """Whether a base URL was given, so that nothing shows which model really answered."""
     recorded_at: str
+    """When the oldest of its trials was run."""
     prompt_sha256: str
     settings_sha256: str
     tests_sha256: str
@@ -54,6 +55,12 @@ class Record:
     """Of the program that played the trials, if one did."""
     prompt_as: str | None = None
     """Where that program got the prompt: `project-file` or `system`."""
+    modules: dict[str, str] = attrs.field(factory=dict, validator=instance_of(dict))
+    """As in a transcript. This and the rest are new in version 3."""
+    unread_model: str | None = None
+    """The model that the run offered to a function which never asked for it."""
+    sent_whole_tools: bool = False
+    """False in earlier versions, whose builtin harness left out options such as `strict`."""
 
     def differences(self, prompt: Identity) -> tuple[Aspect, ...]:
         """How a prompt differs from the one that ran."""
@@ -67,9 +74,14 @@ class Record:
         return self.harness.rpartition(":")[0] or None
 
     @property
-    def setup(self) -> tuple[str, str, str]:
+    def place(self) -> str | None:
+        """`prompt_as`, which version 1 lacks: it knew one host, and one place."""
+        return self.prompt_as or ("system" if self.harness == "opencode" else None)
+
+    @property
+    def setup(self) -> tuple[object, ...]:
         """What a later record must share with this one to replace it."""
-        return self.suite, self.model, self.harness
+        return self.suite, self.model, self.own_server, self.harness, self.place
 
     @property
     def pass_rate(self) -> float:

@@ -9,8 +9,9 @@ from typing import Literal
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.config import EvalConfig, project_config, rule_code
+from promptkit.cases.config import DEFAULT_HARNESS, NO_MODEL, EvalConfig, project_config, rule_code
 from promptkit.cases.layout import suite_files
+from promptkit.cases.own_files import file_sha256, function_file
 from promptkit.cases.selection import select_cases
 from promptkit.cases.workspace import project_workspace
 from promptkit.compose.assembly import Assembler
@@ -72,29 +73,59 @@ class Evidence:
             )
 
     def check(self, prompt: Prompt) -> EvidenceStatus:
-        """Judge by the latest record that fits, not by the best."""
+        """Judge by the records of the project's set-up. If several count, the worst decides."""
         records = read_records(self._tree, prompt.name)
         if not records:
             return EvidenceStatus("none", "it has no evidence")
         demand = self.demand(prompt)
-        wanted = demand.suite + (f" on {demand.model}" if demand.model else "")
-        fitting = [
-            r for r in records if r.suite == demand.suite and demand.model in (None, r.model)
-        ]
-        if not fitting:
-            others = listing(f"{record.suite} on {record.model}" for record in records)
-            return EvidenceStatus("none", f"it has no evidence for {wanted}, only for {others}")
+        if not (fitting := [r for r in records if not self.mismatch(r, prompt)]):
+            others = listing(dict.fromkeys(str(self.mismatch(r, prompt)) for r in records))
+            return EvidenceStatus("none", f"it has no evidence for its set-up, only {others}")
         current = [record for record in fitting if not self.changed_since(record, prompt)]
         if not current:
             changed = " and ".join(self.changed_since(fitting[-1], prompt))
             return EvidenceStatus("stale", f"its evidence is stale: {changed} changed")
-        rate = current[-1].pass_rate
-        summary = f"it passed {rate:.1%} of {demand.suite} on {current[-1].model}"
-        summary += f" through {current[-1].harness}" * bool(current[-1].function_file)
-        summary += " (at a base URL)" * current[-1].own_server
-        if rate < demand.threshold - 1e-9:
-            return EvidenceStatus("failing", f"{summary}, and needs {demand.threshold:.1%}", rate)
-        return EvidenceStatus("passing", summary, rate)
+        worst = min(reversed(current), key=lambda record: record.pass_rate)
+        rate = worst.pass_rate
+        summary = f"it passed {rate:.1%} of {demand.suite} on {worst.model}"
+        summary += f" through {worst.harness}" * bool(worst.function_file)
+        summary += " (at a base URL)" * worst.own_server
+        if rate >= demand.threshold - 1e-9:
+            return EvidenceStatus("passing", summary, rate)
+        summary += f", and needs {demand.threshold:.1%}"
+        if len(current) > 1:
+            summary += "; if that is not your set-up, name yours in eval.yaml or delete that record"
+        return EvidenceStatus("failing", summary, rate)
+
+    def mismatch(self, record: Record, prompt: Prompt) -> str | None:
+        """How the record is not of what `eval run --record` would run, as "on A instead of B"."""
+        demand, harness = self.demand(prompt), self._harness
+        if record.suite != demand.suite:
+            return f"of {record.suite} instead of {demand.suite}"
+        if record.harness != harness:
+            return f"through {record.harness} instead of {harness}"
+        exports = (export.path for export in self._project.profile(prompt.profile).exports)
+        if record.place not in (None, place := self.config.prompt_place(harness, exports)):
+            return f"with the prompt as {record.place} instead of {place}"
+        model = demand.model or self._default_model(record.suite, prompt)
+        # A function that asks for no model has its own, which only the policy can overrule.
+        has_own = record.model == NO_MODEL and record.unread_model in (None, model)
+        if model not in (None, record.model) and (demand.model or not has_own):
+            return f"on {record.model} instead of {model}"
+        return None
+
+    @functools.cached_property
+    def _harness(self) -> str:
+        """As a record names it."""
+        harness = self.config.harness or DEFAULT_HARNESS
+        file, _, name = harness.rpartition(":")
+        return f"{function_file(self._tree.root, file) or file}:{name}" if file else harness
+
+    def _default_model(self, suite: str, prompt: Prompt) -> str | None:
+        """As a record names it. None unless eval.yaml or the tests name one for every test."""
+        cases = (case for case in self._suite(suite) if case.is_for(prompt.profile))
+        models = {case.model or self.config.model or "" for case in cases}
+        return ", ".join(sorted(models)) if models and all(models) else None
 
     def demand(self, prompt: Prompt) -> Demand:
         """With the suite under its own name: `core` may stand for core-tests."""
@@ -108,15 +139,21 @@ class Evidence:
         cases = [case for case in self._suite(record.suite) if case.is_for(prompt.profile)]
         config = self.config
         tests = tests_sha256(cases, config, rule_code(self._tree.root / EVALS, config))
-        # Version 1 passed over what it could not check, and its records keep counting.
-        is_checkable = record.limits_sha256 is None or not any(c.unenforced for c in cases)
-        own = f"{record.function_file or 'an MCP server'}, `harness_files` or eval.yaml's tools"
+        is_checkable = not any(case.unenforced for case in cases)
+        had_options = record.sent_whole_tools or record.harness != DEFAULT_HARNESS
+        own = record.function_file or "an MCP server"
+        own += ", a module that it imports, `harness_files` or eval.yaml's tools"
         unchanged = {
             **{_ASPECTS[aspect]: False for aspect in record.differences(prompt.identity)},
             "the tests": record.tests_sha256 == tests and is_checkable,
+            "what is sent of the tools": had_options or prompt._tools.is_plain(),
             "the workspace": record.workspace_sha256 == self._workspace(),
             "the limits in eval.yaml": record.limits_sha256 in (None, limits_sha256(config)),
             own: self._has_same_toolbox(record),
+            **{
+                name: file_sha256(self._tree.root / name) == ran
+                for name, ran in record.modules.items()
+            },
             **{
                 f"the subagent {name}": fingerprint == subagent_fingerprint(self._project, name)
                 for name, fingerprint in (record.subagents or {}).items()
@@ -125,10 +162,16 @@ class Evidence:
         return [what for what, same in unchanged.items() if not same]
 
     def own_paths(self, prompt: Prompt) -> list[str]:
-        """Paths from the root that hold all of the user's own files that its records depend on."""
+        """Paths from the root that hold the user's own files that its records depend on.
+
+        Once those are there, they may import more.
+        """
         records = [r for r in read_records(self._tree, prompt.name) if r.toolbox_sha256]
         functions = [record.function_file for record in records if record.function_file]
-        return [*functions, *self.config.toolbox.paths(self._tree.root)] if records else []
+        modules = [name for record in records for name in record.modules]
+        return (
+            [*modules, *self.config.toolbox.paths(self._tree.root, *functions)] if records else []
+        )
 
     def _has_same_toolbox(self, record: Record) -> bool:
         if record.toolbox_sha256 is None:

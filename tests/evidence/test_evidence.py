@@ -155,10 +155,7 @@ def test_a_stable_variant_needs_evidence_on_its_own_model(recorded, server):
     server.models = ["m", "v"]
     recorded.write({"profiles/builder/v.md": STABLE}).ok("pin", "update")
     run(recorded, "--variant", "v", "--record")
-    assert (
-        "no evidence for core-tests on openai/v, only for core-tests on openai/m"
-        in gate(recorded)[1]
-    )
+    assert "no evidence for its set-up, only on openai/m instead of openai/v" in gate(recorded)[1]
     recorded.ok("eval", "run", "--variant", "v", "--record")
     assert gate(recorded) == (0, "Verified 3 prompts, with evidence for builder, builder@v.\n")
 
@@ -168,7 +165,7 @@ def test_a_stable_variant_needs_evidence_on_its_own_model(recorded, server):
     [
         ("prompts: [qa]", 1, "qa: it has no evidence"),
         ("suite: core", 0, "with evidence"),
-        ("model: openai/other", 1, "on openai/other"),
+        ("model: openai/other", 1, "instead of openai/other"),
         ("prompts: [q]", 2, "Did you mean 'qa'?"),
         ("prompts: []", 2, "no prompt's evidence"),
         ("treshold: 1", 2, "Did you mean 'threshold'?"),
@@ -190,6 +187,70 @@ def test_only_a_complete_run_with_a_real_model_is_recorded(suite, server):
     server.answer = lambda request: Reply(status=400) if request.said == ["Hi 3"] else "Hello"
     assert "Not recorded" in run(suite, "--record").err
     assert not (suite / RECORD).exists()
+
+
+class TestTheSetUp:
+    @pytest.fixture(autouse=True)
+    def only_the_other_model_passes(self, server):
+        server.models = ["m", "other"]
+        server.answer = lambda request: "Hello" if request.body["model"] == "other" else "Bye"
+
+    @pytest.mark.parametrize("config", ["model: openai/m", ""])
+    def test_a_pass_on_another_model_hides_no_failure(self, suite, config):
+        run(suite.write({"evals/eval.yaml": config}), "--record")
+        recorded = run(suite, "--record", model="openai/other")
+        assert ("will not count" in recorded.err) == bool(config)
+        assert "it passed 0.0% of core-tests on openai/m" in gate(suite)[1]
+        assert gate(suite.write({"evals/eval.yaml": "model: openai/other"}))[0] == 0
+
+    def test_a_stand_in_for_the_provider_replaces_no_record_of_it(self, suite, server):
+        run(suite, "--record")
+        suite.replace(RECORD, '"own_server": true', '"own_server": false')
+        server.answer = lambda request: "Hello"
+        run(suite, "--record")
+        assert "it passed 0.0%" in gate(suite)[1]
+
+    def test_the_tests_may_name_the_model(self, suite):
+        add_tests(suite, t0={"model": "openai/m"}).write({"evals/eval.yaml": "model: openai/other"})
+        run(suite, "--record", model="openai/other")
+        assert "instead of openai/m, openai/other" in gate(suite)[1]
+        suite.cli("eval", "run", "--record")
+        assert gate(suite)[0] == 0
+
+    @pytest.mark.parametrize(
+        ("ran", "config", "exported", "wrong"),
+        [
+            (("builtin", None), "harness: codex", False, "through builtin instead of codex"),
+            (("codex", "system"), "", False, "through codex instead of builtin"),
+            (("codex", "system"), "harness: codex", False, None),
+            (("codex", "system"), "harness: codex", True, "as system instead of project-file"),
+            (("codex", "project-file"), "harness: codex", True, None),
+            (("codex", "system"), "{harness: codex, prompt_as: system}", True, None),
+            (("opencode", None), "harness: opencode", True, None),
+            (("opencode", None), "{harness: opencode, prompt_as: project-file}", True, "as system"),
+        ],
+    )
+    def test_the_harness_and_the_place_must_be_its_own(self, suite, ran, config, exported, wrong):
+        run(suite, "--record", model="openai/other")
+        stored = json.loads(suite.read(RECORD))
+        stored["records"][0] |= dict(zip(("harness", "prompt_as"), ran, strict=True))
+        suite.write({RECORD: json.dumps(stored), "evals/eval.yaml": config})
+        if exported:
+            suite.append("profiles/builder.yaml", "exports: [{path: AGENTS.md}]\n")
+            suite.ok("pin", "update")
+        code, report = gate(suite)
+        assert (code, (wrong or "with evidence") in report) == (bool(wrong), True), report
+
+
+@pytest.mark.parametrize("source", ["store", "cache", "model"])
+def test_a_record_has_the_date_of_its_oldest_trial(suite, server, source):
+    def dated(*options):
+        run(suite, "--record", *options)
+        return json.loads(suite.read(RECORD))["records"][0]["recorded_at"]
+
+    if source == "cache":
+        server.answer = lambda request: Reply("Hello", edit=lambda body: body.update(id="kept"))
+    assert (dated() == dated(*["--reuse"] * (source == "store"))) == (source != "model")
 
 
 def test_staged_evidence_is_judged_as_staged(recorded):
@@ -222,7 +283,7 @@ def test_diff_shows_that_an_edit_made_it_stale(recorded):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 2', '"version": 3', "format version 3"),
+        ('"version": 3', '"version": 4', "format version 4"),
         ('"passed": 1', '"passed": 9', "damaged"),
         ("{", "<<<<<<< HEAD\n{", "merge conflict"),
     ],

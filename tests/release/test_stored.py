@@ -50,7 +50,7 @@ def test_stored_trials_are_reused(shop):
     assert [compared.json[side]["reused"] for side in ("baseline", "candidate")] == [2, 2]
 
 
-def test_stored_trials_and_grades_are_rescored_to_the_same_findings(shop):
+def test_stored_trials_are_rescored_alike_but_for_grades_of_an_earlier_prompt(shop):
     def findings(results):
         return {
             test["id"]: (
@@ -63,7 +63,8 @@ def test_stored_trials_and_grades_are_rescored_to_the_same_findings(shop):
     recorded = json.loads(shop.read("evals/results/history/2026-12/25-195103-main.json"))
     rescored = shop.cli("eval", "run", "--suite", "core-tests", "--rescore", "--json").json
     assert len(findings(recorded)) == 6
-    assert findings(rescored) == findings(recorded)
+    ungraded = dict.fromkeys(("case-001", "case-002", "checks"), ("error", []))
+    assert findings(rescored) == findings(recorded) | ungraded
 
 
 def test_a_stored_trial_is_shown_as_it_was(shop):

@@ -55,6 +55,10 @@ def test_each_prompt_is_loaded_as_it_was_pinned(stored, name):
     assert (is_reused(stored, name), name in stale(stored)) == (True, False)
 
 
+def test_results_for_a_tool_whose_options_were_not_sent_do_not_count(stored):
+    assert (is_reused(stored, "strict"), stale(stored)) == (False, {"strict"})
+
+
 def test_an_update_pins_the_whole_definitions_and_moves_no_prompt(stored):
     stored.replace("fragments/annotated.json", '"Find"', '"Look up"')
     result = stored.ok("pin", "update")
@@ -71,7 +75,7 @@ def test_only_results_for_another_order_of_parameters_end_with_the_update(stored
     assert "unsorted: tool parameters are now sent in the order" in stored.ok("pin", "update").err
     assert parameters(stored, "unsorted") == ["reason", "id"]
     assert (is_reused(stored, "annotated"), is_reused(stored, "unsorted")) == (True, False)
-    assert stale(stored) - {"strict"} == {"unsorted"}
+    assert stale(stored) == {"strict", "unsorted"}
     assert [prompt["name"] for prompt in stored.ok("diff", "--json").json["changed"]] == [
         "unsorted"
     ]

@@ -7,6 +7,7 @@ import attrs
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.analysis.experiment import (
+    TOLERATED_ERRORS,
     Decided,
     Labelled,
     compare_runs,
@@ -21,18 +22,17 @@ from promptkit.evals.analysis.series import (
     Spare,
     Stage,
     Stopped,
-    fixed_replies,
+    is_scripted,
     summarise_stored,
 )
 from promptkit.evals.analysis.statistics import CONFIDENCE, Difference
 from promptkit.evals.results.runs import Run, Trial
-from promptkit.evals.results.store import Store
+from promptkit.evals.runner.execute import DROPPED
 from promptkit.evals.runner.options import RunOptions
 from promptkit.evals.runner.plan import Plan
-from promptkit.evals.transcript import Message, ToolCall
 
 _USUAL_LIMIT = 2_500
-_TOLERATED_ERRORS = 0.02
+_RESUMING = "The same command resumes, and runs it again unless the prompt may be its cause."
 
 
 def usual_limit(tests: int) -> int:
@@ -74,7 +74,6 @@ async def decide(
         repeats=decision.rounds or 1,
     )
     unseen = {name: getattr(usual, name) for name in attrs.fields_dict(Difference)}
-    replayed = [] if fixed_replies(plan) else list(_replayed(paired, series.store))
     return sides[0].run, Decided(
         **attrs.asdict(decision),
         p_value=None,
@@ -86,11 +85,11 @@ async def decide(
         time_ms=usual.time_ms,
         tokens=usual.tokens,
         flipped=usual.flipped,
-        problems=(*_problems(sides, stopped), *replayed),
+        problems=tuple(_problems(sides, stopped)),
         intervals=tuple((low, high) for low, high in contest.rounds.intervals),
         stopped=stopped.cause if stopped else None,
         stored=summarise_stored(contest.spent),
-        independent=not (replayed or fixed_replies(plan)),
+        independent=not is_scripted(plan),
         unseen=attrs.evolve(Difference(**unseen), p_value=None) if decision.rounds else None,
     )
 
@@ -117,7 +116,7 @@ class _Contest:
             slots = [self._next(arm, test) for test in suspects for arm in (0, 1)]
             trials = iter(await self._stage.fill(slots, lambda errors: False))
             for test, before, after in zip(suspects, trials, trials, strict=True):
-                self.rounds.add_extra_pair(test, *(t.outcome == "passed" for t in (before, after)))
+                self.rounds.add_extra_pair(test, _result(before), _result(after))
 
     async def _round(self, group: int) -> None:
         number, slots = self.rounds.count + 1, []
@@ -129,12 +128,12 @@ class _Contest:
 
         def tolerable(errors: Sequence[Slot]) -> bool:
             """An error in the first round may be a test that never gives a result."""
-            return number > 1 and self._errors + len(errors) <= _TOLERATED_ERRORS * self._trials
+            return number > 1 and self._errors + len(errors) <= TOLERATED_ERRORS * self._trials
 
         trials: dict[tuple[int, str], list[Trial]] = {}
         for slot, trial in zip(slots, await self._stage.fill(slots, tolerable), strict=True):
             trials.setdefault((slot.arm, slot.test), []).append(trial)
-            self._errors += trial.outcome == "error"
+            self._errors += trial.outcome == "error" and trial.error != DROPPED
         for (arm, _), (first, *_) in trials.items():
             self.paired[arm].append(attrs.evolve(first, repeat=number))
         self.rounds.add(
@@ -163,30 +162,8 @@ def _problems(sides: Sequence[Labelled], stopped: Stopped | None) -> Iterator[Pr
         yield from stopped.problems
     if stopped and stopped.cause == "errors":
         for side in sides:
-            yield from trial_errors(*side, "The same command resumes, and runs it again.")
+            yield from trial_errors(*side, _RESUMING)
         return
     for label, run in sides:
         for problem in trial_errors(label, run, "It counts at its worst for either verdict."):
             yield attrs.evolve(problem, severity="warning")
-
-
-def _replayed(sides: Sequence[Labelled], store: Store) -> Iterator[Problem]:
-    def words(trial: Trial) -> list[object]:
-        return [
-            event.text if isinstance(event, Message) else (event.tool, event.arguments)
-            for event in store.transcript(trial.id).events
-            if isinstance(event, Message | ToolCall)
-        ]
-
-    def never_varies(trials: Sequence[Trial]) -> bool:
-        first, *later = [trial for trial in trials if trial.outcome != "error"]
-        said = words(first)
-        return bool(later) and all(words(trial) == said for trial in later)
-
-    for label, run in sides:
-        if (tests := run.by_test().values()) and all(map(never_varies, tests)):
-            yield Problem(
-                f"{label} gave the same replies in every round, word for word",
-                "If a cache or a fixed seed replays them, the verdict has no guarantee.",
-                severity="warning",
-            )

@@ -19,6 +19,9 @@ from promptkit.evals.runner.options import RunOptions
 from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.files.text import sha256
 
+TOLERATED_ERRORS = 0.02
+"""The share of an experiment's trials that may go wrong by chance."""
+
 
 @attrs.frozen(kw_only=True)
 class Side:
@@ -165,6 +168,15 @@ def compare_runs(
     difference = judge(
         [(outcomes(before, test), outcomes(after, test)) for test in slots], margin, confidence
     )
+    if difference.ok and (retried := _too_many_retries(baseline.run, candidate.run)):
+        trials = (
+            attrs.evolve(t, outcome="error", error=retried) if t.retried else t
+            for t in candidate.run.trials
+        )
+        candidate = Labelled(candidate.label, attrs.evolve(candidate.run, trials=tuple(trials)))
+        return compare_runs(
+            plan, baseline, candidate, margin=margin, confidence=confidence, repeats=repeats
+        )
     paired = [[(before[s], after[s]) for s in test if s in before and s in after] for test in slots]
     flips = filter(None, map(_flip, paired))
     return Comparison(
@@ -178,6 +190,17 @@ def compare_runs(
         flipped=tuple(sorted(flips, key=lambda f: (f.candidate - f.baseline) / f.trials)),
         problems=tuple(dict.fromkeys((*_problems(*baseline), *_problems(*candidate)))),
     )
+
+
+def _too_many_retries(baseline: Run, candidate: Run) -> str | None:
+    """Trying a side's slow or erring trials again until they finish would hide its failures."""
+    before, after = (
+        sum(t.retried for t in _with_result(run).values()) for run in (baseline, candidate)
+    )
+    if after - before <= TOLERATED_ERRORS * (baseline.planned + candidate.planned):
+        return None
+    counts = f"{after:,} of its trials and {before:,} of the baseline's"
+    return f"{counts} gave a result only when they were run again"
 
 
 def _with_result(run: Run) -> dict[tuple[str, int], Trial]:
@@ -242,7 +265,9 @@ def _change(
 
 
 def _problems(label: str, run: Run) -> Iterator[Problem]:
-    yield from trial_errors(label, run, "With --reuse, only such trials run again.")
+    retried = any(trial.retried and trial.error for trial in run.trials)
+    remedy = "Compare without --reuse." if retried else "With --reuse, only such trials run again."
+    yield from trial_errors(label, run, remedy)
     yield from unused_settings(run)
     if run.stopped:
         yield Problem(f"{label} was stopped: {run.stopped}", "--reuse resumes.")

@@ -92,6 +92,8 @@ class Rounds:
         self._total = 0.0
         self._could_lose = False
         self._against = dict.fromkeys(tests, 1.0)
+        self._at_worst = dict.fromkeys(tests, 1.0)
+        """What `_against` would be if every trial with no result had spoken against the test."""
         self._proof_of_breaking = len(tests) / RISK
         self._extra_pairs = dict.fromkeys(tests, 0)
 
@@ -112,7 +114,7 @@ class Rounds:
         return tuple(filter(self.is_suspect, self._tests))
 
     def is_suspect(self, test: str) -> bool:
-        undecided = 1 < self._against[test] < self._proof_of_breaking
+        undecided = self._at_worst[test] > 1 and self._against[test] < self._proof_of_breaking
         return undecided and self._extra_pairs[test] < MOST_EXTRA_PAIRS
 
     def add(self, results: Sequence[tuple[Outcomes, bool | None]]) -> None:
@@ -128,13 +130,13 @@ class Rounds:
             self._could_lose |= passes > 0
             if candidate is not None and not unknown:
                 self._total += least[-1]
-                self._weigh(test, passes / len(baseline), candidate)
+            self._weigh(test, baseline, candidate)
         self.intervals.append(Interval(self._low.add(least), -self._high.add([-d for d in most])))
 
-    def add_extra_pair(self, test: str, baseline: bool, candidate: bool) -> None:
+    def add_extra_pair(self, test: str, baseline: bool | None, candidate: bool | None) -> None:
         """It was run because of how the test looked, so it stays out of the interval."""
-        self._extra_pairs[test] += 1
-        self._weigh(test, bool(baseline), candidate)
+        self._extra_pairs[test] += baseline is not None and candidate is not None
+        self._weigh(test, [baseline], candidate)
 
     def decision(self) -> Decision:
         verdict = verdict_of(self.interval, self._margin)
@@ -149,10 +151,14 @@ class Rounds:
             suspects=self.suspects if self.settled else (),
         )
 
-    def _weigh(self, test: str, baseline: float, candidate: bool) -> None:
+    def _weigh(self, test: str, baseline: Outcomes, candidate: bool | None) -> None:
         """Bet that the test fell from 95% to 5%. Unless it fell, the bet cannot expect to win."""
         if self._against[test] < self._proof_of_breaking:
-            self._against[test] *= (0.1 + 1.8 * baseline) * (0.1 if candidate else 1.9)
+            passed = sum(outcome is None or bool(outcome) for outcome in baseline) / len(baseline)
+            factor = (0.1 + 1.8 * passed) * (0.1 if candidate else 1.9)
+            self._at_worst[test] *= factor
+            if candidate is not None and None not in baseline:
+                self._against[test] *= factor
 
 
 class _LowerBound:

@@ -17,10 +17,24 @@ from promptkit.evals.analysis.experiment import StoredTrials, conditions
 from promptkit.evals.analysis.statistics import Interval
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.harness.base import Agent
+from promptkit.evals.harness.controls import read_controls
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Origin, Store
-from promptkit.evals.runner.execute import Executor, Interrupted, Observer, Order, describe_run
-from promptkit.evals.runner.keys import PlannedTrial, plan_trial, stands_for, subagents_called
+from promptkit.evals.runner.execute import (
+    DROPPED,
+    Executor,
+    Interrupted,
+    Observer,
+    Order,
+    describe_run,
+)
+from promptkit.evals.runner.keys import (
+    PlannedTrial,
+    has_same_modules,
+    plan_trial,
+    stands_for,
+    subagents_called,
+)
 from promptkit.evals.runner.plan import Plan
 from promptkit.files.text import sha256
 
@@ -111,12 +125,10 @@ def find_start(plan: Plan, question: object, max_trials: int) -> Start:
             since = store.run(runs[0]).started_at
             usable = _stored_baseline(plan, store) if saved["stock"] else {}
         else:
-            moving = {t.job.endpoint.id for t in _baseline(plan) if "latest" in t.job.endpoint.name}
-            if reuse and moving:
-                message = f"no stored trial is used, since {min(moving)} may have changed"
-                warnings.append(Problem(message, "Name a fixed version.", severity="warning"))
+            if unusable := reuse and _why_no_stock(plan):
+                warnings.append(unusable)
             since, trials = None, []
-            usable = _stored_baseline(plan, store) if reuse and not moving else {}
+            usable = _stored_baseline(plan, store) if reuse and not unusable else {}
             ids = {test: list(spares) for test, spares in usable.items()}
             saved = _Saved(finished=False, stages={}, stock=ids, subagents=_subagents(plan))
         tokens = _tokens_a_trial(plan, store)
@@ -150,7 +162,7 @@ def run_series(
 ) -> _Result:
     """Run `experiment` with one harness. Ctrl-C raises `Interrupted`."""
     with Store.open(plan.root) as store:
-        executor = Executor(plan, store, watcher, keep_workspaces=debug)
+        executor = Executor(plan, store, watcher, keep_workspaces=debug, in_rounds=True)
 
         async def run() -> _Result:
             async with executor:
@@ -218,6 +230,7 @@ class Stage:
         for arm, run in enumerate(runs):
             for trial in series.store.trials(run.id):
                 self._keep(arm, attrs.evolve(trial, reused=True))
+                series.executor.remember(trial)
 
     async def prepare(self) -> None:
         if not self._prepared:
@@ -230,17 +243,29 @@ class Stage:
         """The trial in each slot. Raises `Stopped` unless all have one.
 
         `tolerable` is asked about the slots that hold errors. Errors that it accepts stay for
-        good. Otherwise the stage stops, and those slots are run again when it is resumed.
+        good. Otherwise the stage stops, and when it is resumed, those that cannot be the prompt's
+        doing are run again. A dropped trial always stays, since slow ones are dropped most.
         """
 
         def errors() -> list[Slot]:
-            return [s for s in slots if (t := self._filled.get(s[:3])) and t.outcome == "error"]
+            held = ((slot, self._filled.get(slot[:3])) for slot in slots)
+            return [slot for slot, t in held if t and t.outcome == "error" and t.error != DROPPED]
 
-        again = set() if not errors() or tolerable(errors()) else {s[:3] for s in errors()}
-        await self._play([s for s in slots if s[:3] in again or s[:3] not in self._filled])
-        if errors() and not tolerable(errors()):
+        again = [] if not errors() or tolerable(errors()) else self._blameless(errors())
+        empty = [slot for slot in slots if slot[:3] not in self._filled]
+        await self._play([*(slot._replace(stored=None) for slot in again), *empty])
+        played = {slot[:3] for slot in (*again, *empty)}
+        if any(slot[:3] in played for slot in errors()) and not tolerable(errors()):
             raise Stopped("errors")
         return [self._filled[slot[:3]] for slot in slots]
+
+    def _blameless(self, errors: Sequence[Slot]) -> list[Slot]:
+        """Outages, the baseline's errors, and as many of each other arm's as the baseline had."""
+        outages = [slot for slot in errors if self._filled[slot[:3]].outage]
+        by_arm: list[list[Slot]] = [[] for _ in self.runs]
+        for slot in errors:
+            by_arm[slot.arm] += [] if self._filled[slot[:3]].outage else [slot]
+        return [*outages, *(slot for own in by_arm for slot in own[: len(by_arm[0])])]
 
     def close(self, stopped: Stopped | None) -> list[Run]:
         """The runs, each with the trials in its slots."""
@@ -305,11 +330,25 @@ def _subagents(plan: Plan) -> list[str]:
 
 
 def _still_fit(saved: _Saved, trials: Sequence[Trial], plan: Plan, store: Store) -> bool:
-    """Whether no trial so far called a subagent whose prompt has changed since."""
+    """Whether no trial so far used a subagent's prompt or a module that has changed since."""
     changed = {entry.split(":", 2)[2] for entry in set(saved["subagents"]) ^ set(_subagents(plan))}
-    return not changed or all(
-        changed.isdisjoint(subagents_called(store.transcript(trial.id))) for trial in trials
+    return all(
+        changed.isdisjoint(subagents_called(transcript))
+        and has_same_modules(transcript, plan.file_sha256)
+        for transcript in (store.transcript(trial.id) for trial in trials)
     )
+
+
+def _why_no_stock(plan: Plan) -> Problem | None:
+    for job in (planned.job for planned in _baseline(plan)):
+        if "latest" in job.endpoint.name:
+            why, remedy = f"{job.endpoint.id} may have changed", "Name a fixed version."
+        elif read_controls(job.agent.settings).seed is not None:
+            why, remedy = "earlier runs share a `seed`", "Remove it from the settings."
+        else:
+            continue
+        return Problem(f"no stored trial is used, since {why}", remedy, severity="warning")
+    return None
 
 
 def _baseline(plan: Plan) -> list[PlannedTrial]:
@@ -328,7 +367,7 @@ def _stored_baseline(plan: Plan, store: Store) -> dict[str, dict[str, Spare]]:
         for first in _baseline(plan):
             planned, test = plan_trial(0, first.job, repeat, plan.harness), first.job.case.key
             for origin in store.origins(planned.inputs_key, test):
-                fits = origin.test == test and stands_for(origin, planned)
+                fits = origin.test == test and stands_for(origin, planned, store, plan.file_sha256)
                 if fits and (scored := store.first_scored(origin.id)):
                     found[test].append((*scored, origin))
         if sum(map(len, found.values())) == before:
@@ -349,18 +388,14 @@ def _tokens_a_trial(plan: Plan, store: Store) -> int | None:
 
 
 def _dependent_trials(plan: Plan) -> Iterator[Problem]:
-    if cause := fixed_replies(plan):
+    if is_scripted(plan):
         yield Problem(
-            f"{cause}, so repeats are not independent trials, and a verdict has no guarantee",
+            "the replies come from a script, so repeats are not independent trials, "
+            "and a verdict has no guarantee",
             "Use a model that samples each reply anew.",
             severity="warning",
         )
 
 
-def fixed_replies(plan: Plan) -> str | None:
-    """Why every repeat of a test will get the same replies, if that is known beforehand."""
-    if any(planned.job.endpoint.script for planned in plan.trials):
-        return "the replies come from a script"
-    if any("seed" in planned.job.agent.settings for planned in plan.trials):
-        return "the prompt sets a `seed`"
-    return None
+def is_scripted(plan: Plan) -> bool:
+    return any(planned.job.endpoint.script for planned in plan.trials)

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from promptkit.errors import Problem, PromptkitError, missing_extra, suggest
 from promptkit.evals.harness.base import Harness
 
-DEFAULT_HARNESS = "builtin"
-
 # Each is imported only when it is chosen, since it may need an extra.
 _HARNESSES = {
     "builtin": "builtin:BuiltinHarness",

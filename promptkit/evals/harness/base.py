@@ -6,31 +6,33 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self
 
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.config import ShellPolicy
+from promptkit.cases.config import NO_MODEL as NO_MODEL
+from promptkit.cases.config import PromptAs, ShellPolicy
 from promptkit.cases.toolbox import Toolbox
 from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.compose.prompt import Prompt
+from promptkit.compose.settings import Settings
 from promptkit.compose.tools import ToolFile
 from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.harness.controls import with_seed
 from promptkit.evals.harness.function_source import FunctionSource
 from promptkit.evals.harness.host_program import HostProgram
 from promptkit.evals.models.chat import ModelError, ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
-from promptkit.files.text import sha256
+from promptkit.files.text import compact_json, sha256
+from promptkit.frozen import evolve
 
-NO_MODEL = "no model"
-"""The model's name in a run that needs none."""
 UNREAD_MODEL = "the model"
 """In `not_applied`, says that a function was offered a model and never asked which."""
-
-PromptAs: TypeAlias = Literal["project-file", "system"]
+EXACT_BYTES = "the prompt's exact bytes"
+"""In `not_applied`, says that a host altered the prompt, and gives the sha256 of what it sent."""
 
 
 @attrs.frozen(kw_only=True)
@@ -92,6 +94,24 @@ class Job:
     toolbox: Toolbox = attrs.field(factory=Toolbox)
     keep_in: Path | None = None
     """Where to run the trial and leave its files, instead of in a temporary folder."""
+    draw: str = ""
+    """What sets this trial apart from the test's others. Empty keeps a `seed` as it is written."""
+
+    def reseeded(self) -> "Job":
+        """With its own `seed` wherever a prompt sets one, since a fixed one repeats a trial."""
+        if not self.draw:
+            return self
+
+        def changed(agent: Agent) -> Agent:
+            settings = with_seed(agent.settings, self.draw)
+            return agent if settings == agent.settings else attrs.evolve(agent, settings=settings)
+
+        agent, function = changed(self.agent), self.function
+        if function and agent is not self.agent:
+            settings = Settings(compact_json(agent.settings), None)
+            function = function._replace(prompt=evolve(function.prompt, settings=settings))
+        others = {n: a if isinstance(a, str) else changed(a) for n, a in self.subagents.items()}
+        return attrs.evolve(self, agent=agent, subagents=others, function=function)
 
 
 class Needs(NamedTuple):
@@ -134,6 +154,10 @@ class Harness(ABC):
     @abstractmethod
     async def prepare(self, jobs: Sequence[Job]) -> None:
         """Raise if these jobs cannot be run at all, before any of them is."""
+
+    async def play(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
+        """`run` one of the jobs that were prepared, with its own `draw`."""
+        return await self.run(job.reseeded(), emit)
 
     @abstractmethod
     async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:

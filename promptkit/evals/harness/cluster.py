@@ -97,11 +97,15 @@ class ClusterHarness(Harness):
         self._deserted = asyncio.create_task(self._watch_workers())
         self._resources.callback(self._deserted.cancel)
 
+    async def play(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
+        """The worker gives it its seed."""
+        return await self.run(job, emit)
+
     async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
         """Raises if the cluster is lost, since no further trial could be run either."""
         with self._while_connected():
             try:
-                stored = await self._play(self._numbers[_identity(job)])
+                stored = await self._play(self._numbers[_identity(job)], job.draw)
             except KilledWorker as killed:
                 error = (
                     f"{plural(killed.allowed_failures + 1, 'worker')} died while running this trial"
@@ -113,13 +117,13 @@ class ClusterHarness(Harness):
             emit(event)
         return transcript
 
-    async def _play(self, job: int) -> dict[str, Any]:
+    async def _play(self, job: int, draw: str) -> dict[str, Any]:
         while True:
             # A worker that joined after the checks may have failed them.
             fit = await self._fit_workers() if self._unfit else None
             self._submitted += 1
             key = (self._run, self._submitted)
-            future = self._client.submit(_play_trial, self._run, job, key=key, workers=fit)
+            future = self._client.submit(_play_trial, self._run, job, draw, key=key, workers=fit)
             answer = await self._answer(future, fit)
             if isinstance(answer, dict):
                 return answer
@@ -191,7 +195,7 @@ async def _result(future: Any) -> Any:
 
 def _identity(job: Job) -> tuple[int, ...]:
     """Equal for the repeats of a job, which are made of the very same objects."""
-    return tuple(map(id, attrs.astuple(job, recurse=False)))
+    return tuple(map(id, attrs.astuple(attrs.evolve(job, draw=""), recurse=False)))
 
 
 def _resumable(problems: Sequence[Problem]) -> PromptkitError:
@@ -290,11 +294,12 @@ class WorkerHarness(WorkerPlugin):
         await self._ready.wait()
         return self._problems
 
-    async def play(self, job: int) -> dict[str, Any]:
+    async def play(self, job: int, draw: str) -> dict[str, Any]:
         if problems := await self.problems():
             raise Unfit(*problems)
         # Dask cannot stop a task that has begun, so the trial is one of our own.
-        trial = asyncio.create_task(self._harness.run(self._jobs[job], lambda _: None))
+        drawn = attrs.evolve(self._jobs[job], draw=draw)
+        trial = asyncio.create_task(self._harness.play(drawn, lambda _: None))
         self._trials.add(trial)
         trial.add_done_callback(self._trials.discard)
         await asyncio.wait([trial])
@@ -352,13 +357,15 @@ async def _worker_problems(run: str, dask_worker: Worker) -> Sequence[Problem]:
     return await plugin.problems() if plugin else ()
 
 
-async def _play_trial(run: str, job: int) -> dict[str, Any] | tuple[str, Sequence[Problem]]:
+async def _play_trial(
+    run: str, job: int, draw: str
+) -> dict[str, Any] | tuple[str, Sequence[Problem]]:
     """A transcript in its stored form; or else this worker's address, and why it is unfit."""
     worker = get_worker()
     if (plugin := cast(WorkerHarness | None, worker.plugins.get(run))) is None:
         return worker.address, [_LEAVING]
     try:
-        return await plugin.play(job)
+        return await plugin.play(job, draw)
     except Unfit as unfit:
         return worker.address, unfit.problems
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from promptkit.evals.harness.permissions import listed_tools
+from promptkit.files.text import sha256
 
 PERMISSIONS = frozenset({"tools", "disallowedTools", "permission"})
 """What a harness applies by using `Permissions`."""
@@ -50,6 +51,21 @@ def keys_in_force(settings: dict[str, Any]) -> set[str]:
 def spelling(settings: dict[str, Any], control: str) -> str:
     """The key under which these settings have the control. Any other name is returned as it is."""
     return _chosen(settings).get(control, (control,))[0]
+
+
+def with_seed(settings: dict[str, Any], draw: str) -> dict[str, Any]:
+    """With each `seed` replaced by one that follows from it and from `draw`."""
+    changed = dict(settings)
+    if type(seed := settings.get("seed")) is int:
+        changed["seed"] = int(sha256(f"{seed} {draw}")[:7], 16)
+    if isinstance(options := settings.get("options"), dict):
+        changed["options"] = with_seed(options, draw)
+    return changed
+
+
+def applied_settings(settings: dict[str, Any], unused: Collection[str]) -> dict[str, Any]:
+    """Those that had an effect on a trial, given the keys that it lists as not applied."""
+    return {k: v for k, v in _entries(settings) if k not in (*unused, *_LABELS, "model")}
 
 
 def labelled(key: str, owner: str, tested: str) -> str:

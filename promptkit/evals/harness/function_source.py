@@ -13,7 +13,8 @@ from typing import Any, Self, TypeAlias
 
 import attrs
 
-from promptkit.cases.own_files import OwnFiles, from_root
+from promptkit.cases.imports import import_root
+from promptkit.cases.own_files import OwnFiles, from_root, function_file
 from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.evals.secrets import Redactor
@@ -65,9 +66,8 @@ def find_function(
     if not (file.endswith(".py") and name.isidentifier()):
         remedy = "Write it as FILE.py:FUNCTION, such as agent.py:support."
         raise PromptkitError(Problem(f"the harness {harness!r} names no function", remedy))
-    for folder in (*([] if is_configured else [Path.cwd()]), root / EVALS, root):
-        if os.path.isfile(folder / file):
-            return _filed(from_root(root, (folder / file).resolve()), name)
+    if found := function_file(root, file, *([] if is_configured else [Path.cwd()])):
+        return _filed(found, name)
     start = f"{EVALS}/" if is_configured else "the current folder"
     raise PromptkitError(Problem("no such file", f"Give its path from {start}.", file=file))
 
@@ -77,35 +77,50 @@ def _source_of(function: Function, root: Path) -> FunctionSource:
     plain = inspect.unwrap(function)
     if inspect.isfunction(plain) and plain.__globals__.get(name) is function:
         path = Path(plain.__code__.co_filename)
-        # The file may have been edited since it was imported.
-        with contextlib.suppress(OSError, SyntaxError, ValueError):
-            if plain.__code__ in compile(path.read_bytes(), path, "exec").co_consts:
-                return FunctionSource(
-                    file=from_root(root, path.resolve()), name=name, given=function
-                )
+        if is_as_written(path, plain):
+            return FunctionSource(file=from_root(root, path.resolve()), name=name, given=function)
     _, nonce = _UNFILED.setdefault(id(function), (function, os.urandom(16).hex()))
     return FunctionSource(file=None, name=name, given=function, nonce=nonce)
 
 
+def is_as_written(file: Path, *values: object) -> bool:
+    """Whether the functions and methods among these that come from the file are as it has them."""
+    members = [m for v in values for m in (vars(v).values() if type(v) is type else [v])]
+    loaded = {m.__code__ for m in members if type(m) is types.FunctionType}
+    try:
+        written = [compile(file.read_bytes(), file, "exec", dont_inherit=True)]
+    except (OSError, SyntaxError, ValueError):
+        return False
+    for code in written:
+        written += (inner for inner in code.co_consts if inspect.iscode(inner))
+    return all(Path(code.co_filename).resolve() != file.resolve() for code in loaded - set(written))
+
+
+def drop_bytecode(file: str) -> None:
+    """Python trusts bytecode after an edit that keeps the file's size and its time in seconds."""
+    if file.endswith(".py"):
+        with contextlib.suppress(OSError):
+            os.remove(importlib.util.cache_from_source(file))
+
+
 @contextlib.contextmanager
-def imported(source: FunctionSource, files: OwnFiles) -> Iterator[Function]:
+def imported(source: FunctionSource, root: Path, files: OwnFiles) -> Iterator[Function]:
     """The function, from the very bytes in `files`. The next run imports them all afresh."""
     if source.given or source.file is None:
         assert source.given
         yield source.given
         return
-    with files.on_disk() as root:
-        path = Path(os.path.normpath(root / source.file))
-        top = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
-        listed = {os.path.normpath(root / name) for name in files.files}
-        with _importing_from([str(top), str(root)], listed):
-            module = _execute(path, top, files.files[source.file], source.file)
-            if not callable(function := getattr(module, source.name, None)):
-                own = [n for n, v in vars(module).items() if _is_defined_in(v, module)]
-                remedy = suggest(source.name, own) if own else f"Add `def {source.name}(chat):`."
-                message = f"has no function {source.name!r}"
-                raise PromptkitError(Problem(message, remedy, file=source.file))
-            yield function
+    path = Path(os.path.normpath(root / source.file))
+    top = import_root(path)
+    listed = {os.path.normpath(root / name) for name in files.files}
+    with _importing_from([str(top), str(root)], listed):
+        module = _execute(path, top, files.files[source.file], source.file)
+        if not callable(function := getattr(module, source.name, None)):
+            own = [n for n, v in vars(module).items() if _is_defined_in(v, module)]
+            remedy = suggest(source.name, own) if own else f"Add `def {source.name}(chat):`."
+            message = f"has no function {source.name!r}"
+            raise PromptkitError(Problem(message, remedy, file=source.file))
+        yield function
 
 
 def raised(error: BaseException, file: str | None, redactor: Redactor, remedy: str) -> Problem:
@@ -124,7 +139,9 @@ def _importing_from(folders: list[str], listed: set[str]) -> Iterator[None]:
     """Modules of the user's that an earlier run imported may have been edited since."""
 
     def file_of(name: str) -> str:
-        return str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
+        """A package without __init__.py has only a folder."""
+        fields = getattr(sys.modules[name], "__dict__", {})
+        return str(fields.get("__file__") or next(iter(fields.get("__path__") or ()), None))
 
     def is_users(name: str) -> bool:
         package = name.partition(".")[0]
@@ -133,16 +150,12 @@ def _importing_from(folders: list[str], listed: set[str]) -> Iterator[None]:
             package != "promptkit" and file_of(name).startswith(starts)
         )
 
-    hidden = {
-        name: sys.modules.pop(name)
-        for name in list(sys.modules)
-        if file_of(name) in listed and name != "__main__"
-    }
-    # Python trusts bytecode after an edit that keeps the file's size and its time in seconds.
+    # A package holds its modules too, so it goes with them.
+    own = [n.split(".") for n in list(sys.modules) if file_of(n) in listed and n != "__main__"]
+    names = {".".join(parts[: end + 1]) for parts in own for end in range(len(parts))}
+    hidden = {name: sys.modules.pop(name) for name in names & sys.modules.keys()}
     for file in listed:
-        if file.endswith(".py"):
-            with contextlib.suppress(OSError):
-                os.remove(importlib.util.cache_from_source(file))
+        drop_bytecode(file)
     before = set(sys.modules)
     sys.path[:0] = folders
     importlib.invalidate_caches()

@@ -28,8 +28,6 @@ class HostProgram(NamedTuple):
     """The environment variables that say where it keeps its files."""
     oldest: str = "0.0.0"
     """The first version that the harness is known to confine."""
-    follows_exports: bool = True
-    """Whether a prompt that is exported to a project file is tested as one by default."""
 
     def is_installed(self) -> bool:
         return shutil.which(self.command) is not None

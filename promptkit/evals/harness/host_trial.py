@@ -17,7 +17,7 @@ import attrs
 from promptkit.cases.workspace import NO_FILES
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.formats.conversation import Conversation
-from promptkit.evals.harness.base import Clock, Harness, Job, ended_by, out_of_steps
+from promptkit.evals.harness.base import EXACT_BYTES, Clock, Harness, Job, ended_by, out_of_steps
 from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.host_calls import Referee
 from promptkit.evals.harness.host_program import HostProgram
@@ -38,7 +38,6 @@ from promptkit.files.tree import read_text
 from promptkit.tools import Kind
 
 START_SECONDS = 120
-_EXACT_BYTES = "the prompt's exact bytes"
 
 
 class HostTrial(ABC):
@@ -272,4 +271,4 @@ def _alterations(conversation: Conversation, trial: HostTrial) -> dict[str, str]
     sizes = f"{len(sent[0].encode()):,} bytes for the prompt's {len(text.encode()):,}"
     why = "only outer white space was removed" if sent[0] == text.strip() else trial.alters
     how = f"{program.title} sent {sizes}, with sha256 {sha256(sent[0])[:12]}: {why}"
-    return {_EXACT_BYTES: how}
+    return {EXACT_BYTES: how}

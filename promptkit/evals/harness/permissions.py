@@ -82,6 +82,10 @@ class Permissions:
             actions.update(decide(_words(command)) for command in parse(subject))
         return next(action for action in _STRICTEST_FIRST if action in actions)
 
+    def effect_on(self, tool: str) -> object:
+        """All that `offers` and `action` go by for this tool, as JSON."""
+        return self.offers(tool) and [self._rules_for(tool), self._scopes.get(tool)]
+
     def _in_scope(self, tool: str, subject: str) -> bool:
         if (scopes := self._scopes.get(tool)) is None:
             return True

@@ -56,6 +56,9 @@ class Trial:
     """Spent in this run on grading its rubric."""
     not_applied: dict[str, str] = attrs.field(factory=dict, hash=False)
     """The settings that had no effect on it, and why."""
+    outage: bool = False
+    retried: bool = False
+    """Both as in `Transcript`."""
 
     @property
     def tokens(self) -> int:
@@ -104,6 +107,8 @@ class Run:
     suite: str | None
     whole_suite: bool = False
     """Whether it had all of the suite's tests, or without a suite, all of the project's."""
+    tests_sha256: str | None = None
+    """Of what its tests do and assert. None for an import, and in a store before version 4."""
     planned: int
     left_out: int
     """Tests that are for another profile."""
@@ -219,6 +224,8 @@ def build_trial(
         output_tokens=_total(request.output_tokens for request in requests),
         cached_tokens=_total(request.cached_tokens for request in requests),
         not_applied=transcript.not_applied,
+        outage=transcript.outage,
+        retried=transcript.retried,
     )
 
 

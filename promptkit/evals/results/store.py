@@ -41,6 +41,14 @@ _MIGRATIONS = (
     # The tables stay. Records gained keys, which an older promptkit must not meet.
     "",
     "CREATE TABLE series (key TEXT PRIMARY KEY, record TEXT)",
+    # A rubric's grade is now kept under its grading prompt too. Each version of the transcript
+    # came with a prompt of its own, and this is the hash of the second.
+    """
+    UPDATE grades
+    SET rubric_sha256 = '82a450bf45a0e5ecd257f2ecb7171386bd3d93e1ecf502a5c14c9dcea2f0ef65 '
+        || rubric_sha256
+    WHERE id IN (SELECT id FROM transcripts WHERE instr(record, '"version": 2'))
+    """,
 )
 _BUSY_SECONDS = 60
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
@@ -114,10 +122,15 @@ class Store:
         row = (run_id, trial.id, trial.test, trial.outcome, json.dumps(attrs.asdict(trial)))
         self._db.execute("INSERT INTO trials VALUES (?, ?, ?, ?, ?)", row)
 
+    def replace_trial(self, trial: Trial) -> None:
+        row = (trial.outcome, json.dumps(attrs.asdict(trial)), trial.id)
+        self._db.execute("UPDATE trials SET outcome = ?, record = ? WHERE id = ?", row)
+
     def add_transcript(self, origin: Origin, transcript: Transcript) -> None:
+        """It replaces any with that id."""
         record = json.dumps(transcript.to_dict())
         row = (*origin[:-1], json.dumps(origin.subagents), transcript.error is None, record)
-        self._db.execute("INSERT INTO transcripts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        self._db.execute("REPLACE INTO transcripts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def add_grade(self, trial_id: str, rubric_sha256: str, grader: str, grade: Grade) -> None:
         row = (trial_id, rubric_sha256, grader, grade.passed, grade.reason)
@@ -147,14 +160,14 @@ class Store:
         query = "SELECT coalesce(max(rowid), 0) FROM "
         return Size._make(self._db.execute(query + table).fetchone()[0] for table in Size._fields)
 
-    def grade(self, trial_id: str, rubric_sha256: str, grader: str | None) -> Grade | None:
-        """The latest grade by `grader`, or with None, by any."""
-        row = self._db.execute(
-            "SELECT passed, reason FROM grades WHERE id = ? AND rubric_sha256 = ?"
-            " AND grader = coalesce(?, grader) ORDER BY rowid DESC",
-            (trial_id, rubric_sha256, grader),
-        ).fetchone()
-        return Grade(bool(row[0]), row[1]) if row else None
+    def grades(self, trial_id: str, rubric_sha256: str) -> list[tuple[str, Grade]]:
+        """Each with its grader, latest first."""
+        rows = self._db.execute(
+            "SELECT grader, passed, reason FROM grades WHERE id = ? AND rubric_sha256 = ?"
+            " ORDER BY rowid DESC",
+            (trial_id, rubric_sha256),
+        )
+        return [(grader, Grade(bool(passed), reason)) for grader, passed, reason in rows]
 
     def origins(self, inputs_key: str, test: str) -> Iterator[Origin]:
         """The finished transcripts with these inputs: the test's own, latest first, then others."""
@@ -166,6 +179,15 @@ class Store:
                 yield origin._replace(
                     scripted=bool(origin.scripted), subagents=_decoded(json.loads, row[-1])
                 )
+
+    def last_attempt(self, origin: Origin) -> Transcript | None:
+        """The latest transcript with the same key and test, if that one was not finished."""
+        row = self._db.execute(
+            "SELECT id, finished FROM transcripts WHERE inputs_key = ? AND test = ? AND key = ?"
+            " ORDER BY rowid DESC",
+            (origin.inputs_key, origin.test, origin.key),
+        ).fetchone()
+        return self.transcript(row[0]) if row and not row[1] else None
 
     def transcript(self, trial_id: str) -> Transcript:
         """A damaged one reads as a transcript with an error, and is not offered for reuse again."""

@@ -3,14 +3,15 @@
 import asyncio
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from promptkit.cases.case import Case
-from promptkit.errors import Problem
+from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.blocking import in_thread
-from promptkit.evals.models.endpoints import Endpoint
+from promptkit.evals.models.endpoints import Endpoint, resolve_grader
 from promptkit.evals.models.pool import Models
 from promptkit.evals.results.store import Origin, Store
-from promptkit.evals.runner.grading import GradeBook, Grading, grade
+from promptkit.evals.runner.grading import INSTRUCTIONS, GradeBook, Grading, grade
 from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.plan import Plan
 from promptkit.evals.runner.settling import Arbiter, Scoring, Settled
@@ -41,6 +42,7 @@ class Assessor:
         self._halt_for = halt_for
         self._rescore = rescore
         self._redactor = Redactor()
+        self._book_by_name = functools.cache(self._find_book)
 
     async def assess(
         self, trial_id: str, planned: PlannedTrial, transcript: Transcript
@@ -58,15 +60,18 @@ class Assessor:
             grader_tokens += tokens
         return result, grader_tokens
 
-    async def _grade(
-        self, trial_id: str, planned: PlannedTrial, transcript: Transcript
-    ) -> tuple[Grade | Problem | None, int]:
-        stored = self._stored_grade(trial_id, planned)
-        if stored or self._rescore:
-            return stored, 0
-        grader, rubric = self._grader(planned), planned.job.case.rubric or ""
-        asking = self._ask(grader, rubric, transcript, planned.job.max_tokens)
-        return await self._book(grader).keep(trial_id, rubric, asking)
+    async def _grade(self, trial_id: str, planned: PlannedTrial, transcript: Transcript) -> Grading:
+        job, grader = planned.job, self._grader(planned)
+        asked = INSTRUCTIONS, job.case.rubric or ""
+        name = self._plan.config.grader or transcript.model or grader.id
+        book = self._book_by_name(name) if self._rescore else self._book(grader)
+        if stored := book.stored(trial_id, *asked):
+            return Grading(stored, 0)
+        if self._rescore:
+            message = f"the rubric was not graded by {name} with today's grading prompt"
+            return Grading(Problem(message, "Use --reuse, which asks the grader."), 0)
+        asking = self._ask(grader, asked[1], transcript, job.max_tokens)
+        return await book.keep(trial_id, *asked, asking=asking)
 
     async def _ask(
         self, grader: Endpoint, rubric: str, transcript: Transcript, max_tokens: int
@@ -75,8 +80,10 @@ class Assessor:
 
     async def _settle(self, scoring: Scoring, max_tokens: int) -> Settled:
         """Only the `grader` of eval.yaml is asked, never the model under test."""
-        if self._plan.config.grader is None:
+        if (name := self._plan.config.grader) is None:
             return Settled(await scoring({}), 0)
+        if self._rescore:
+            return await Arbiter(self._book_by_name(name), None, max_tokens).settle(scoring)
         arbiter = Arbiter(self._book(self._plan.grader), self._graders, max_tokens)
         return await arbiter.settle(scoring)
 
@@ -106,14 +113,19 @@ class Assessor:
             return Score("error", error=f"the rules of `rule_files` took over {_RULE_SECONDS} s")
 
     async def check_grader(self, planned: PlannedTrial, stored: Origin | None) -> None:
-        if planned.job.case.rubric and not (stored and self._stored_grade(stored.id, planned)):
-            await self._graders.check(self._grader(planned))
-
-    def _stored_grade(self, trial_id: str, planned: PlannedTrial) -> Grade | None:
-        return self._book(self._grader(planned)).stored(trial_id, planned.job.case.rubric or "")
+        grader, rubric = self._grader(planned), planned.job.case.rubric
+        if rubric and not (stored and self._book(grader).stored(stored.id, INSTRUCTIONS, rubric)):
+            await self._graders.check(grader)
 
     def _book(self, grader: Endpoint | None) -> GradeBook:
-        return GradeBook(self._store, None if self._rescore else grader, self._halt_for)
+        return GradeBook(self._store, grader, self._halt_for)
+
+    def _find_book(self, name: str) -> GradeBook:
+        """Rescoring needs no server, so it may not be told where the grader was."""
+        grader, base_url = None, self._plan.options.get("base_url")
+        with suppress(PromptkitError):
+            grader = resolve_grader(name, base_url, root=self._plan.root)
+        return GradeBook(self._store, grader, served_as=None if base_url else name)
 
     def _grader(self, planned: PlannedTrial) -> Endpoint:
         return self._plan.grader or planned.job.endpoint

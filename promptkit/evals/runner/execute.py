@@ -22,13 +22,19 @@ from promptkit.evals.models.reasoning import answers_only
 from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, timestamp
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.assessment import Assessor
+from promptkit.evals.runner.duplicates import Duplicates
 from promptkit.evals.runner.jobs import MAX_TRIALS
 from promptkit.evals.runner.keys import PlannedTrial, stands_for, subagent_digest, subagents_called
 from promptkit.evals.runner.plan import Plan
+from promptkit.evals.scoring import Score
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
 from promptkit.files.git import git
+from promptkit.files.text import sha256
 from promptkit.pins.check import mismatch
+
+DROPPED = "the command was ended while this trial was under way"
+_UNFINISHED = Transcript(events=(), error=DROPPED)
 
 
 class Observer:
@@ -121,7 +127,9 @@ class Executor:
         *,
         rescore: bool = False,
         keep_workspaces: bool = False,
+        in_rounds: bool = False,
     ) -> None:
+        """With `in_rounds`, a trial is in its run from its start: as `DROPPED`, until it ends."""
         if keep_workspaces and plan.options.get("scheduler") is not None:
             message = "--debug keeps each trial's workspace, which a worker does not send back"
             raise PromptkitError(Problem(message, "Debug without --scheduler."))
@@ -133,12 +141,13 @@ class Executor:
         self._observer = observer
         self._rescore = rescore
         self._keep = keep_workspaces
+        self._in_rounds = in_rounds
         self._resources = AsyncExitStack()
         self._graders = Models()
         self._redactor = Redactor()
         self._assessor = Assessor(plan, store, self._graders, self._halt_for, rescore=rescore)
         self._tokens = self._fresh = 0
-        self._takers: dict[tuple[str, str], tuple[str, str]] = {}
+        self._duplicates = Duplicates()
 
     async def __aenter__(self) -> Self:
         self._harness = await self._resources.enter_async_context(_open_harness(self._plan))
@@ -151,6 +160,7 @@ class Executor:
     async def prepare(self, orders: Sequence[Order]) -> None:
         """Raise if they cannot be carried out. `play` then takes any repeats of their jobs."""
         if not self._rescore:
+            orders = [order for order in orders if not order.planned.job.case.unenforced]
             jobs = [planned.job for planned, stored in orders if not stored]
             if self._plan.options.get("scheduler") is None:  # Each worker checks its own.
                 await check_sandbox(jobs)
@@ -166,8 +176,7 @@ class Executor:
         async def work(pending: Iterator[int]) -> None:
             while not self.halted and (index := next(pending, None)) is not None:
                 order = orders[index]
-                done[index] = trial = await self._run_one(*order)
-                self._store.add_trial(runs[order.planned.arm].id, trial)
+                done[index] = trial = await self._run_one(runs[order.planned.arm], *order)
                 self._charge(trial, order.planned.job.endpoint)
                 self._observer.finished(trial)
                 await asyncio.sleep(0)  # Stored trials never wait, and Ctrl-C needs a turn.
@@ -198,55 +207,41 @@ class Executor:
         finally:
             self.elapsed_ms += round((clock() - began) * 1000)
 
-    async def _run_one(self, planned: PlannedTrial, stored: Origin | None) -> Trial:
-        job = planned.job
+    def remember(self, trial: Trial) -> None:
+        """Note a trial from before the experiment was resumed, so that its replay is noticed."""
+        self._duplicates.unless_replayed(trial.test, trial.id, self._store.transcript(trial.id))
+
+    async def _run_one(self, run: Run, planned: PlannedTrial, stored: Origin | None) -> Trial:
+        job, trial_id = planned.job, stored.id if stored else new_trial_id()
+
+        def as_trial(transcript: Transcript, result: Score) -> Trial:
+            trial = build_trial(trial_id, job.case, transcript, result, model=job.endpoint.id)
+            return attrs.evolve(trial, repeat=planned.repeat, reused=bool(stored))
+
+        if holds_place := self._in_rounds and not stored:
+            self._store.add_trial(run.id, as_trial(_UNFINISHED, Score("error", error=DROPPED)))
         if stored:
-            trial_id = stored.id
             # The same bytes may have been run under another name.
             transcript = attrs.evolve(self._store.transcript(trial_id), agent=job.agent.profile)
+            transcript = self._duplicates.unless_replayed(job.case.key, trial_id, transcript)
         else:
-            trial_id = new_trial_id()
-            transcript = await self._play(trial_id, planned)
-        transcript = self._unless_alike(job, answers_only(transcript))
+            transcript = await self._play(run, trial_id, planned)
+        transcript, arms = answers_only(transcript), len(self._plan.arms)
+        if arms > 1 or self._in_rounds:
+            transcript = self._duplicates.unless_alike(job, transcript, is_only_pair=arms == 2)
         if transcript.ends_run:
             self._halt_for(transcript.error or "")
         result, grader_tokens = await self._assessor.assess(trial_id, planned, transcript)
-        trial = build_trial(trial_id, job.case, transcript, result, model=job.endpoint.id)
-        return attrs.evolve(
-            trial, repeat=planned.repeat, reused=bool(stored), grader_tokens=grader_tokens
-        )
-
-    def _unless_alike(self, job: Job, transcript: Transcript) -> Transcript:
-        """An error, if a function took the same from this arm as it did from another one."""
-        if transcript.taken_sha256 is None or transcript.error:
-            return transcript
-        arm = (job.agent.fingerprint, job.endpoint.id)
-        if self._takers.setdefault((job.case.key, transcript.taken_sha256), arm) == arm:
-            return transcript
-        problem = Problem(
-            "the function ran the same bytes for two sides: it never read what they differ in",
-            "Have it use that pack, or `prompt.settings`, `prompt.tools` or `chat.model`.",
-        )
-        return attrs.evolve(transcript, error=str(problem))
-
-    async def _play(self, trial_id: str, planned: PlannedTrial) -> Transcript:
-        job = planned.job
-        if self._keep:
-            job = attrs.evolve(job, keep_in=self._plan.root / RESULTS / "workspaces" / trial_id)
-        if self._rescore:
-            reason = "no transcript is stored for this prompt and these turns"
-            transcript = Transcript(events=(), model=job.endpoint.id, error=reason)
+        trial = attrs.evolve(as_trial(transcript, result), grader_tokens=grader_tokens)
+        if holds_place:
+            self._store.replace_trial(trial)
         else:
-            try:
-                transcript = await self._harness.run(
-                    job, functools.partial(self._observer.event, trial_id)
-                )
-            except PromptkitError:
-                raise
-            except Exception as bug:  # noqa: BLE001 - one trial must not end the run
-                reason = self._redactor.text(f"the harness failed: {type(bug).__name__}: {bug}")
-                transcript = Transcript(events=(), model=job.endpoint.id, error=reason[:1000])
-            transcript = _with_unused_settings(transcript, job, find_harness(self._plan.harness))
+            self._store.add_trial(run.id, trial)
+        return trial
+
+    async def _play(self, run: Run, trial_id: str, planned: PlannedTrial) -> Transcript:
+        """Store the transcript, and before it one that stays if the command is ended meanwhile."""
+        job = planned.job
         origin = Origin(
             id=trial_id,
             key=planned.key,
@@ -255,9 +250,37 @@ class Executor:
             model=job.endpoint.id,
             harness=self._plan.harness,
             scripted=job.endpoint.api == "script",
-            subagents={name: subagent_digest(job, name) for name in subagents_called(transcript)},
+            subagents={},
         )
-        self._store.add_transcript(origin, transcript)
+        if self._rescore or job.case.unenforced:
+            missing = "no transcript is stored for this prompt and these turns"
+            reason = str(job.case.unenforced[0]) if job.case.unenforced else missing
+            transcript = Transcript(events=(), model=job.endpoint.id, error=reason)
+            self._store.add_transcript(origin._replace(key=""), transcript)
+            return transcript
+
+        resumes = self._plan.options.get("reuse") and not self._in_rounds
+        earlier = self._store.last_attempt(origin) if resumes else None
+        self._store.add_transcript(origin, _UNFINISHED)
+        if self._keep:
+            job = attrs.evolve(job, keep_in=self._plan.root / RESULTS / "workspaces" / trial_id)
+        if self._in_rounds:
+            job = attrs.evolve(job, draw=f"{job.case.key} {planned.repeat} {run.started_at}")
+        elif planned.repeat > 1:
+            job = attrs.evolve(job, draw=f"{job.case.key} {planned.repeat}")
+        try:
+            emit = functools.partial(self._observer.event, trial_id)
+            transcript = await self._harness.play(job, emit)
+        except PromptkitError:
+            raise
+        except Exception as bug:  # noqa: BLE001 - one trial must not end the run
+            reason = self._redactor.text(f"the harness failed: {type(bug).__name__}: {bug}")
+            transcript = Transcript(events=(), model=job.endpoint.id, error=reason[:1000])
+        transcript = _with_unused_settings(transcript, job, find_harness(self._plan.harness))
+        transcript = self._duplicates.unless_replayed(job.case.key, trial_id, transcript)
+        transcript = attrs.evolve(transcript, retried=bool(earlier and not earlier.outage))
+        called = {name: subagent_digest(job, name) for name in subagents_called(transcript)}
+        self._store.add_transcript(origin._replace(subagents=called), transcript)
         return transcript
 
     def _halt_for(self, error: str) -> None:
@@ -342,6 +365,7 @@ def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, Origin
         harness=", ".join(sorted({harness for _, harness, _ in sources})),
         suite=plan.suite,
         whole_suite=plan.whole_suite,
+        tests_sha256=sha256(" ".join(sorted(case.fingerprint() for case in plan.cases))),
         planned=len(own),
         left_out=plan.left_out,
     )
@@ -361,7 +385,7 @@ def find_reusable(plan: Plan, store: Store, *, rescore: bool = False) -> dict[in
     def fits(origin: Origin, planned: PlannedTrial) -> bool:
         if rescore:
             return model in (None, origin.model) and harness in (None, origin.harness)
-        return stands_for(origin, planned)
+        return stands_for(origin, planned, store, plan.file_sha256)
 
     found = {}
     for index, planned in enumerate(plan.trials):

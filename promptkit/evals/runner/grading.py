@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -17,7 +17,7 @@ from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import ChangedFile, Message, ToolCall, Transcript
 from promptkit.files.text import both_ends, sha256, strict_json
 
-_INSTRUCTIONS = """\
+INSTRUCTIONS = """\
 You grade a recorded conversation between a user and an AI agent against a rubric.
 
 You are given one JSON object with the `rubric`, the `conversation` in order, and the \
@@ -53,18 +53,21 @@ class Grading(NamedTuple):
 
 @attrs.frozen
 class GradeBook:
-    """One grader's grades in the store. Each is kept under its subject and its criterion."""
+    """One grader's grades in the store. Each is kept under its subject and all that was asked."""
 
     store: Store
     grader: Endpoint | None
-    """With None, the stored grades of any grader count."""
+    """None if it cannot be asked."""
     on_unavailable: Callable[[str], None] = lambda reason: None
     """Is told when the grader will answer nothing more, as with a spent quota."""
+    served_as: str | None = None
+    """If given, a model of this name at any base URL counts as the grader too."""
 
-    def stored(self, subject: str, criterion: str) -> Grade | None:
-        return self.store.grade(subject, sha256(criterion), self._name or None)
+    def stored(self, subject: str, *asked: str) -> Grade | None:
+        grades = self.store.grades(subject, _key(asked))
+        return next((grade for by, grade in grades if self._is_grader(by)), None)
 
-    async def keep(self, subject: str, criterion: str, asking: Awaitable[Grading]) -> Grading:
+    async def keep(self, subject: str, *asked: str, asking: Awaitable[Grading]) -> Grading:
         """Wait for the grader, and store its grade without secrets. An error is the outcome."""
         try:
             outcome, tokens = await asking
@@ -74,18 +77,25 @@ class GradeBook:
             return Grading(error.problems[0], 0)
         if isinstance(outcome, Grade):
             outcome = attrs.evolve(outcome, reason=Redactor().text(outcome.reason))
-            self.store.add_grade(subject, sha256(criterion), self._name, outcome)
+            self.store.add_grade(subject, _key(asked), self._name, outcome)
         return Grading(outcome, tokens)
+
+    def _is_grader(self, name: str) -> bool:
+        return name == self._name or name.split(" ", 2)[2:] == [self.served_as]
 
     @property
     def _name(self) -> str:
         return " ".join(self.grader.identity()) if self.grader else ""
 
 
+def _key(asked: Iterable[str]) -> str:
+    return " ".join(map(sha256, asked))
+
+
 async def grade(model: Model, rubric: str, transcript: Transcript, max_tokens: int) -> Grading:
     """Grade by a test's rubric. Raises `ModelError` if the grader cannot be reached."""
     record = {"rubric": rubric, **_GraderView(transcript).record}
-    return await ask_grader(model, _INSTRUCTIONS, record, max_tokens)
+    return await ask_grader(model, INSTRUCTIONS, record, max_tokens)
 
 
 async def ask_grader(

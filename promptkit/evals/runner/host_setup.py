@@ -2,22 +2,22 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import PurePosixPath
 from typing import get_args
 
+from promptkit.cases.config import EvalConfig, PromptAs
 from promptkit.compose.catalog import Catalog
 from promptkit.errors import Problem, PromptkitError, suggest
-from promptkit.evals.harness.base import Agent, HostSetup, PromptAs
+from promptkit.evals.harness.base import Agent, HostSetup
 from promptkit.evals.harness.host_program import HostProgram
 from promptkit.files.text import sha256
 
-_PROJECT_FILES = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md")
 _LISTED = ("description", "mode", "tools", "disallowedTools", "permission")
 
 
 def host_setup(
     host: HostProgram | None,
     project: Catalog,
+    config: EvalConfig,
     profile: str,
     subagents: Mapping[str, Agent | str],
     *,
@@ -35,8 +35,6 @@ def host_setup(
         return None
     # A prompt from an earlier commit may be of a profile that is gone.
     exports = project.profile(profile).exports if profile in project.profile_names else ()
-    is_exported = any(PurePosixPath(e.path).name in _PROJECT_FILES for e in exports)
-    default: PromptAs = "project-file" if is_exported and host.follows_exports else "system"
     roster = {
         name: [agent.settings.get(key) for key in _LISTED]
         for name, agent in sorted(subagents.items())
@@ -44,6 +42,6 @@ def host_setup(
     }
     return HostSetup(
         version=None if on_cluster and not host.is_installed() else host.version(),
-        prompt_as=prompt_as or default,
+        prompt_as=prompt_as or config.prompt_place(host.command, (e.path for e in exports)),
         roster_sha256=sha256(json.dumps(roster)),
     )

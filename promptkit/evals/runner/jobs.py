@@ -6,6 +6,7 @@ import attrs
 
 from promptkit.cases.case import Case
 from promptkit.cases.config import (
+    NO_MODEL,
     EvalConfig,
 )
 from promptkit.cases.toolbox import Toolbox
@@ -13,7 +14,7 @@ from promptkit.cases.workspace import Workspace
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.prompt import Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import NO_MODEL, Agent, FunctionSetup, Job, Needs
+from promptkit.evals.harness.base import Agent, FunctionSetup, Job, Needs
 from promptkit.evals.harness.function_source import FunctionSource
 from promptkit.evals.harness.own_tools import builtin_tools, own_tools
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
@@ -78,6 +79,7 @@ class JobMaker:
             host_setup(
                 needs.host,
                 project,
+                config,
                 agent.profile,
                 subagents,
                 prompt_as=options.get("prompt_as"),

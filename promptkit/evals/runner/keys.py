@@ -1,17 +1,19 @@
 """A trial's key, and whether a stored conversation can stand for a new one."""
 
 import json
+from collections.abc import Callable
 
 import attrs
 
 from promptkit.cases.config import (
+    DEFAULT_HARNESS,
     DEFAULT_MAX_TOKENS,
     DEFAULT_TIMEOUT_MS,
 )
 from promptkit.evals.harness.base import Agent, Job
-from promptkit.evals.harness.controls import keys_in_force
+from promptkit.evals.harness.controls import keys_in_force, read_controls
 from promptkit.evals.harness.permissions import has_scopes
-from promptkit.evals.results.store import Origin
+from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.transcript import Transcript
 from promptkit.files.text import sha256
 from promptkit.tools import TASK
@@ -46,8 +48,10 @@ def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:
     setting += [json.dumps(job.host)] if job.host else []
     setting += [job.toolbox.sha256] if job.agent.tools.sha256 or job.function else []
     setting += [job.agent.fingerprint, job.function.source.nonce] if job.function else []
-    # The first release ignored these settings, so its trials of such a prompt are of another.
+    # Earlier releases ignored these settings and options, so their trials are of another prompt.
     revision = [2] if _was_partly_ignored(job.agent) else []
+    revision += [3] if read_controls(job.agent.settings).seed is not None else []
+    revision += [4] if harness == DEFAULT_HARNESS and not job.agent.tools.is_plain() else []
     shell = attrs.astuple(job.shell)
     key, *earlier = (
         sha256(json.dumps([inputs, [*setting, [ms, job.max_steps, tokens, shell], *revision]]))
@@ -64,10 +68,18 @@ def _was_partly_ignored(agent: Agent) -> bool:
     return bool(new) or has_scopes(agent.settings)
 
 
-def stands_for(origin: Origin, planned: PlannedTrial) -> bool:
+def stands_for(
+    origin: Origin, planned: PlannedTrial, store: Store, file_sha256: Callable[[str], str | None]
+) -> bool:
     """Whether all that shaped the stored conversation is still the same."""
     digests = {name: subagent_digest(planned.job, name) for name in origin.subagents}
-    return origin.key in (planned.key, *planned.earlier_keys) and origin.subagents == digests
+    if origin.key not in (planned.key, *planned.earlier_keys) or origin.subagents != digests:
+        return False
+    return not planned.job.function or has_same_modules(store.transcript(origin.id), file_sha256)
+
+
+def has_same_modules(transcript: Transcript, file_sha256: Callable[[str], str | None]) -> bool:
+    return all(file_sha256(name) == loaded for name, loaded in transcript.modules.items())
 
 
 def subagents_called(transcript: Transcript) -> set[str]:
@@ -81,4 +93,7 @@ def subagent_digest(job: Job, name: str) -> str | None:
     agent = job.subagents.get(name)
     if not isinstance(agent, Agent):
         return agent
-    return sha256(agent.digest + job.toolbox.sha256) if agent.tools.sha256 else agent.digest
+    revision = "" if agent.tools.is_plain() else "4"
+    return (
+        sha256(agent.digest + job.toolbox.sha256 + revision) if agent.tools.sha256 else agent.digest
+    )

@@ -4,9 +4,9 @@ import os
 from collections.abc import Collection, Mapping
 from typing import TypeAlias, TypedDict
 
+from promptkit.cases.config import PromptAs
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, raise_errors
-from promptkit.evals.harness.base import PromptAs
 from promptkit.evals.harness.function_source import Function
 
 _Path: TypeAlias = str | os.PathLike[str]
@@ -21,7 +21,7 @@ class RunOptions(TypedDict, total=False):
     harness: str | Function | None
     """A name, `FILE.py:FUNCTION`, or the function itself."""
     prompt_as: PromptAs | None
-    """Where an agent host gets the prompt. By default, that follows the profile's exports."""
+    """Where an agent host gets the prompt."""
     scheduler: str | None
     """The address of a dask scheduler, whose workers then run the trials."""
     values: Mapping[str, object] | None

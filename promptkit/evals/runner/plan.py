@@ -1,6 +1,7 @@
 """Planning a run: the trials that it needs, and the mistakes that would waste a paid call."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -8,11 +9,13 @@ import attrs
 from promptkit.cases.case import Case
 from promptkit.cases.checks import AsksApproval
 from promptkit.cases.config import (
+    DEFAULT_HARNESS,
     EvalConfig,
     project_config,
     rule_code,
 )
 from promptkit.cases.layout import tests_folder
+from promptkit.cases.own_files import file_sha256
 from promptkit.cases.selection import select_cases
 from promptkit.cases.validation import check_schemas, unmet_expectations
 from promptkit.cases.values import Unenforced
@@ -20,7 +23,7 @@ from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError, listing, raise_errors
-from promptkit.evals.harness import DEFAULT_HARNESS, find_harness
+from promptkit.evals.harness import find_harness
 from promptkit.evals.harness.base import Needs
 from promptkit.evals.harness.function_source import FunctionSource, find_function
 from promptkit.evals.harness.permissions import Permissions
@@ -58,6 +61,8 @@ class Plan:
     no_verdict: Mapping[str, Problem]
     """By key, the tests that are known already to get no verdict, and why."""
     warnings: tuple[Problem, ...]
+    file_sha256: Callable[[str], str | None] = attrs.field(eq=False)
+    """Of a file, by its path from the root, as it was when it was first asked for."""
 
     @property
     def root(self) -> Path:
@@ -124,6 +129,7 @@ def make_plan(
         else None,
         left_out=len(selection.cases) - len(mine),
         no_verdict=no_verdict,
+        file_sha256=functools.cache(lambda name: file_sha256(root / name)),
         warnings=(
             *config.warnings,
             *(warning for warning in selection.warnings if warning.file not in files),

@@ -6,19 +6,20 @@ from pathlib import Path
 
 import attrs
 
-from promptkit.cases.config import EvalConfig
+from promptkit.cases.config import NO_MODEL, EvalConfig
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.layout import EVALS
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import NO_MODEL, UNREAD_MODEL, Agent
+from promptkit.evals.harness.base import UNREAD_MODEL, Agent
 from promptkit.evals.results.runs import Run
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.execute import describe_run
 from promptkit.evals.runner.jobs import Arm
-from promptkit.evals.runner.keys import subagents_called
+from promptkit.evals.runner.keys import PlannedTrial, subagents_called
 from promptkit.evals.runner.options import RunOptions
 from promptkit.evals.runner.plan import Plan, make_plan
+from promptkit.evals.transcript import Transcript
 from promptkit.evidence.records import Record, add_record, read_records
 from promptkit.evidence.status import Evidence, limits_sha256, tests_sha256
 from promptkit.pins.attributes import protect_folder
@@ -48,19 +49,25 @@ def plan_for_record(
         raise PromptkitError(Problem(message, 'Name it as harness="FILE.py:FUNCTION".'))
 
     run = describe_run(plan, 0, "run", {})
+    draft = _record(plan, run, {"any": {"passed": 0, "total": 1}}, subagents=())
     with suppress(PromptkitError):
-        draft = _record(plan, run, {"any": {"passed": 0, "total": 1}}, subagents=())
         if not evidence.changed_since(draft, prompt):
-            return plan
+            if not (other := evidence.mismatch(draft, prompt)):
+                return plan
+            message = f"the record will not count, since it is {other}"
+            return _warned(plan, message, "To make that your set-up, name it in eval.yaml.")
     message = (
         "these are not the tests, workspace, rules and values in evals/, "
         "so the record will count as stale"
     )
     remedy = "Move them there, and leave out --tests, --workspace, --rules and --set."
     for record in records:
-        same_setup = record.setup == (run.suite, run.model, run.harness)
-        if same_setup and not evidence.changed_since(record, prompt):
+        if record.setup == draft.setup and not evidence.changed_since(record, prompt):
             raise PromptkitError(Problem(f"{message}, and replace one that counts", remedy))
+    return _warned(plan, message, remedy)
+
+
+def _warned(plan: Plan, message: str, remedy: str) -> Plan:
     warning = Problem(message, remedy, severity="warning")
     return attrs.evolve(plan, warnings=(*plan.warnings, warning))
 
@@ -73,12 +80,33 @@ def record_run(plan: Plan, run: Run) -> Path | None:
         test: {"passed": sum(t.outcome == "passed" for t in trials), "total": len(trials)}
         for test, trials in run.by_test().items()
     }
+    called: set[str] = set()
+    modules: dict[str, str] = {}
+    oldest = run.started_at
     with Store.open(plan.root) as store:
-        called = {name for t in run.trials for name in subagents_called(store.transcript(t.id))}
+        for planned, trial in zip(plan.trials, run.trials, strict=True):
+            transcript = store.transcript(trial.id)
+            called |= subagents_called(transcript)
+            # If trials loaded two versions of a module, the record is of neither.
+            modules |= {
+                n: h if modules.get(n, h) == h else "" for n, h in transcript.modules.items()
+            }
+            oldest = min([oldest, *_dates(store, planned, trial.id, transcript)])
+    record = attrs.evolve(
+        _record(plan, run, counts, subagents=called), modules=modules, recorded_at=oldest
+    )
     with exclusive():
         # Else a clone with core.autocrlf has another workspace, and the record is stale there.
         protect_folder(plan.root / EVALS)
-        return add_record(plan.root, run.prompt, _record(plan, run, counts, subagents=called))
+        return add_record(plan.root, run.prompt, record)
+
+
+def _dates(store: Store, planned: PlannedTrial, trial_id: str, transcript: Transcript) -> list[str]:
+    """When the trial was played, and when any was whose replies a cache gave it again."""
+    stamps = transcript.stamps()
+    earlier = store.origins(planned.inputs_key, planned.job.case.key) if stamps else ()
+    same = [origin.id for origin in earlier if stamps & store.transcript(origin.id).stamps()]
+    return [found[0].started_at for found in map(store.first_scored, {trial_id, *same}) if found]
 
 
 def _record(
@@ -89,9 +117,11 @@ def _record(
     agents = {name: job.subagents.get(name) for name in subagents if name != run.profile}
     took_part = (job.agent, *agents.values())
     has_tools = any(isinstance(agent, Agent) and agent.tools.sha256 for agent in took_part)
+    is_unread = bool(run.trials) and all(UNREAD_MODEL in t.not_applied for t in run.trials)
     return Record(
         suite=run.suite or "",
-        model=NO_MODEL if UNREAD_MODEL in run.not_applied else run.model,
+        model=NO_MODEL if is_unread else run.model,
+        unread_model=run.model if is_unread or run.model == NO_MODEL else None,
         harness=run.harness,
         host_version=job.host.version if job.host else None,
         prompt_as=job.host.prompt_as if job.host else None,
@@ -108,6 +138,7 @@ def _record(
         toolbox_sha256=job.toolbox.sha256
         if job.toolbox.files and (has_tools or job.function)
         else None,
+        sent_whole_tools=True,
         tests=counts,
     )
 

@@ -53,8 +53,8 @@ class Arbiter:
     """
 
     book: GradeBook
-    """If it names no grader, no model is called."""
-    models: Models
+    models: Models | None
+    """With None, only stored answers are used."""
     max_tokens: int
 
     async def settle(self, scoring: Scoring) -> Settled:
@@ -83,14 +83,15 @@ class Arbiter:
 
     async def _rule_on(self, doubt: Doubt, is_allowed: bool) -> tuple[Grade | Problem | None, int]:
         stored, grader = self.book.stored(doubt.key, _INSTRUCTIONS), self.book.grader
-        if stored or grader is None:
+        if stored or grader is None or self.models is None:
             return stored, 0
         if not is_allowed:
             message = f"the trial raises over {MOST_QUESTIONS} questions for the grader"
             return Problem(message, "Name fewer rules, or use a `rubric`."), 0
-        return await self.book.keep(doubt.key, _INSTRUCTIONS, self._ask(grader, doubt))
+        asking = self._ask(self.models, grader, doubt)
+        return await self.book.keep(doubt.key, _INSTRUCTIONS, asking=asking)
 
-    async def _ask(self, grader: Endpoint, doubt: Doubt) -> Grading:
+    async def _ask(self, models: Models, grader: Endpoint, doubt: Doubt) -> Grading:
         record = {"question": doubt.question, **dict(doubt.record)}
-        await self.models.check(grader)
-        return await ask_grader(self.models[grader], _INSTRUCTIONS, record, self.max_tokens)
+        await models.check(grader)
+        return await ask_grader(models[grader], _INSTRUCTIONS, record, self.max_tokens)

@@ -1,13 +1,14 @@
 """`eval compare --decide`, against a server. With 6 tests that pass, it takes 4 rounds."""
 
-import itertools
 import signal
+import subprocess
 from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
 
 import promptkit.evals
+from promptkit.evals.analysis.rounds import Rounds
 from promptkit.evals.harness.builtin import BuiltinHarness
 from promptkit.evals.results.store import Store
 
@@ -135,9 +136,46 @@ def test_an_interrupted_round_is_finished_and_keeps_its_failures(lab, server):
     assert (result.code, result.out, analyses(lab)) == (130, "", [])
     server.answer = lambda request: "yes"
     resumed = decide(lab)
-    assert resumed.baseline.reused + resumed.candidate.reused == 17
-    assert resumed.baseline.failed + resumed.candidate.failed == 1
-    assert resumed.baseline.trials + resumed.candidate.trials == len(server.requests) - 1
+    sides = resumed.baseline, resumed.candidate
+    assert [sum(getattr(s, n) for s in sides) for n in ("reused", "failed", "errors")] == [18, 1, 1]
+    assert sum(side.trials for side in sides) == len(server.requests)
+
+
+def test_dropping_the_slow_trials_does_not_turn_a_loss_into_a_pass(lab, server):
+    def slow_to_fail(whole, test, nth):
+        if whole or (test + nth) % 3:
+            return True
+        signal.raise_signal(signal.SIGINT)
+        return Reply("no", wait=0.05)
+
+    server.answer = sampling(slow_to_fail)
+    assert {lab.cli(*DECIDE, "--concurrency", 1).code for _ in range(12)} == {130}
+    server.answer = lambda request: "yes"
+    result = decide(lab, max_trials=12)
+    assert (result.verdict, result.candidate.errors) == ("inconclusive", 12)
+
+
+def test_a_trial_that_a_kill_drops_counts_too(lab, server):
+    command = subprocess.Popen(["promptkit", *map(str, DECIDE), "--concurrency=1"], cwd=lab.path)
+    server.answer = lambda request: (len(server.requests) == 15 and command.kill()) or "yes"
+    assert command.wait() == -signal.SIGKILL
+    result = decide(lab)
+    assert result.baseline.errors + result.candidate.errors == 1
+
+
+def test_resuming_does_not_hide_errors_that_only_the_candidate_has(lab, server):
+    server.answer = sampling(lambda w, t, n: w or t > 1 or n % 2 == 0 or Reply("y", cut_off=True))
+    results = [decide(lab, max_trials=24) for _ in range(5)]
+    assert [result.candidate.errors for result in results] == [2, 4, 6, 8, 10]
+    assert not any(result.ok for result in results)
+
+
+def test_a_test_whose_trials_were_lost_is_not_cleared_unseen():
+    rounds = Rounds(["lost", "fine"], margin=0.9)
+    rounds.add([([True], None), ([True], True)])
+    for _ in range(20):
+        rounds.add_extra_pair("lost", True, None)
+    assert (rounds.suspects, rounds.decision().broken) == (("lost",), ())
 
 
 @pytest.mark.parametrize(
@@ -263,13 +301,48 @@ def test_a_baseline_that_passes_nothing_stops_early_with_no_pass(lab, server):
     assert "The baseline passed no trial" in result.out
 
 
-def test_scripts_and_replayed_replies_are_flagged(lab, server):
-    counter = itertools.count()
-    server.answer = answering(lambda packs, n: "yes" if "a" in packs else f"yes {next(counter)}")
-    result = decide(lab)
-    assert not result.independent
-    assert [p.message[:26] for p in result.problems] == ["main gave the same replies"]
+def cached(request):
+    return Reply("yes", edit=lambda body: body.update(id=request.system + request.said[0]))
 
+
+def test_replayed_replies_are_no_new_trials_even_after_resuming(lab, server):
+    server.answer = cached
+    decide(lab, max_trials=12)
+    for _ in range(2):
+        result = lab.cli(*DECIDE)
+        assert (result.code, "after 1 round " in result.out) == (2, True)
+        assert "so it was replayed" in result.err
+    server.answer = lambda request: "yes"
+    result = decide(lab)
+    assert (result.ok, result.independent, result.rounds, result.problems) == (True, True, 4, ())
+
+
+def test_a_replay_is_an_error_in_a_repeat_and_on_the_other_side(lab, server):
+    server.answer = lambda request: Reply("yes", edit=lambda body: body.update(id=request.said[0]))
+    run = promptkit.evals.run(root=lab.path, repeat=3)
+    assert (run.passed, run.errors) == (6, 12)
+    result = promptkit.evals.compare("main", "lean", root=lab.path)
+    assert result.baseline.errors + result.candidate.errors == 6
+
+
+def test_each_trial_of_a_round_or_a_repeat_has_a_seed_of_its_own(lab):
+    seeds = []
+
+    def agent(chat):
+        seeds.append(chat.prompt.settings["seed"])
+        for _ in chat.turns():
+            chat.reply("yes" + chat.prompt.text)
+
+    lab.write({"fragments/head.md": "---\nseed: 7\n---\n"})
+    lab.append("profiles/main.yaml", "header: head\n")
+    promptkit.evals.run(root=lab.path, harness=agent, repeat=2, concurrency=1)
+    assert (seeds[:6], len(set(seeds))) == ([7] * 6, 7)
+    result = decide(lab, harness=agent, reuse=True)
+    assert (result.ok, result.stored) == (True, None)
+    assert len(set(seeds[12:])) >= len(seeds[12:]) / 2 == 24
+
+
+def test_scripts_are_flagged(lab):
     lab.write({"script.yaml": "conversations: [{replies: ['yes']}]"})
     scripted = lab.ok(*DECIDE, "--model", "script/script.yaml")
     assert scripted.err.startswith("warning: the replies come from a script")

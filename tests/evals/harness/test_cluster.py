@@ -310,7 +310,8 @@ def test_ending_the_caller_ends_the_work(project, server, cluster, how, code):
 
     eventually(lambda: not cluster.runs_on_workers())
     eventually(lambda: not any(cluster.client.run(executing).values()))
-    assert (len(server.requests), len(stored(project, "key"))) == (7, 1)
+    assert sorted(stored(project, "finished")) == [0] * 6 + [1]
+    assert len(server.requests) == 7
     server.answer = lambda request: "good"
     assert "1 reused" in project.ok(*RUN, "--scheduler", cluster.address, "--reuse").out
 

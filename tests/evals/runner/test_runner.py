@@ -338,7 +338,8 @@ class TestStore:
         assert sorted(trial["outcome"] for trial in listed) == ["failed", "passed"]
         assert all("created note.txt" in stored.ok("eval", "show", t["id"]).out for t in listed)
         rescored = stored.cli("eval", "run", "--rescore", "--json").json["summary"]
-        assert [rescored[key] for key in ("reused", "passed", "failed")] == [2, 1, 1]
+        # One has a rubric, whose grade is of an earlier grading prompt.
+        assert [rescored[key] for key in ("reused", "errors", "failed")] == [2, 1, 1]
 
     def test_result_files_keep_every_key_of_version_1(self, several, server):
         old = json.loads((CHECKOUT / "tests/fixtures/results-v1.json").read_text("utf-8"))

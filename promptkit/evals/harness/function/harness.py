@@ -26,6 +26,7 @@ from promptkit.evals.harness.controls import not_applied
 from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.function.chat import Chat
 from promptkit.evals.harness.function.loading import on_behalf_of, redirected_loads
+from promptkit.evals.harness.function.modules import LoadedModules
 from promptkit.evals.harness.function.recording import Recording
 from promptkit.evals.harness.function_source import Function, imported, raised
 from promptkit.evals.harness.trial_folder import TrialFolder
@@ -46,7 +47,7 @@ class FunctionHarness(Harness):
         super().__init__()
         self._function: Function | None = None
         self._loop: _SharedLoop | None = None
-        self._redactor = TranscriptRedactor()
+        self._redactor = TranscriptRedactor(follows_environment=True)
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
         if self._function or not jobs:
@@ -55,15 +56,18 @@ class FunctionHarness(Harness):
         assert setup
         assert files
         self._resources.enter_context(redirected_loads())
+        root = self._resources.enter_context(files.on_disk())
+        self._modules = LoadedModules(root, files)
+        if not setup.source.given:
+            self._resources.callback(self._modules.unload)
 
         def load() -> Function:
             with on_behalf_of("import"):
-                return self._resources.enter_context(imported(setup.source, files))
+                return self._resources.enter_context(imported(setup.source, root, files))
 
         # The file may start a loop of its own as it is imported.
         self._function = await in_thread(load)
-        # It may also have read secrets into the environment, as from a .env file.
-        self._redactor = TranscriptRedactor()
+        self._modules.so_far()
         try:
             inspect.signature(self._function).bind(None)
         except TypeError:
@@ -95,7 +99,8 @@ class FunctionHarness(Harness):
                 recording.close()
                 playing.cancel()
                 await asyncio.wait([playing])
-            transcript = ended_by(cause, _transcript(recording), self._redactor)
+            transcript = attrs.evolve(_transcript(recording), modules=self._modules.so_far())
+            transcript = ended_by(cause, transcript, self._redactor)
             if not recording.took("workspace"):
                 return attrs.evolve(transcript, changed_files=None)
             return await finish_trial(job, folder, transcript, self._redactor)
@@ -109,6 +114,7 @@ class FunctionHarness(Harness):
 
         def failure(error: BaseException) -> PromptkitError:
             remedy = "The function raised this, so the trial has no verdict."
+            self._redactor.catch_up()
             return PromptkitError(
                 raised(error, recording.setup.source.file, self._redactor, remedy)
             )

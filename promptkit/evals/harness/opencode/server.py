@@ -32,7 +32,6 @@ OPENCODE = HostProgram(
     package="opencode-ai",
     project_file="AGENTS.md",
     homes=("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
-    follows_exports=False,  # Its released default is the agent's own prompt.
 )
 
 _SWITCHED_OFF = (

@@ -1,0 +1,84 @@
+"""Noting the project's own modules that a function has loaded, however it found them.
+
+Those that its `import` statements name are counted before the run; see `cases/imports.py`.
+"""
+
+import inspect
+import os
+import sys
+import sysconfig
+import time
+import types
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import promptkit
+from promptkit.cases.imports import not_ignored
+from promptkit.cases.own_files import OwnFiles, content_sha256, file_sha256, from_root
+from promptkit.evals.harness.function_source import drop_bytecode, is_as_written
+from promptkit.files.git import work_tree
+
+_NOT_THE_USERS = (sysconfig.get_path("stdlib"), *promptkit.__path__)
+_UNKNOWN = "unknown"
+# A module outlives a run that was given the function itself, and its file may be edited meanwhile.
+_FIRST_SEEN = WeakKeyDictionary[types.ModuleType, tuple[object, str]]()
+
+
+class LoadedModules:
+    """Make it before the function's file is imported, from `root`."""
+
+    def __init__(self, root: Path, counted: OwnFiles) -> None:
+        self._root = root
+        self._top = work_tree(root) or root.parent
+        self._counted = {name: content_sha256(data) for name, data in counted.files.items()}
+        self._began = time.time_ns()
+        self._earlier = list(sys.modules.values())
+        self._seen: dict[int, object] = {}
+        self._found: dict[str, str] = {}
+
+    def so_far(self) -> dict[str, str]:
+        """The hash of each, by its path from the root, but for those that are counted already."""
+        new = {id(m): m for m in list(sys.modules.values()) if id(m) not in self._seen}
+        self._seen |= new
+        own = {from_root(self._root, file): m for m in new.values() if (file := self._own_file(m))}
+        for name in not_ignored(self._root, own):
+            if (loaded := self._sha256(own[name], self._root / name)) != self._counted.get(name):
+                self._found[name] = loaded
+        return dict(self._found)
+
+    def unload(self) -> None:
+        """Have the next run import them afresh."""
+        earlier = set(map(id, self._earlier))
+        for name, module in list(sys.modules.items()):
+            if id(module) not in earlier and str(self._own_file(module)).endswith(".py"):
+                del sys.modules[name]
+                package, _, member = name.rpartition(".")
+                getattr(sys.modules.get(package), "__dict__", {}).pop(member, None)
+
+    def _own_file(self, module: object) -> Path | None:
+        """The script or the pytest file that starts a run is not part of the agent."""
+        # Some libraries put objects here that import more as soon as an attribute is read.
+        fields = inspect.getattr_static(module, "__dict__", None) and vars(module)
+        if not (fields and isinstance(name := fields.get("__file__"), str)):
+            return None
+        loader = type(fields.get("__loader__")).__module__
+        if fields.get("__name__") == "__main__" or loader.startswith("_pytest"):
+            return None
+        if "site-packages" in name or "dist-packages" in name or name.startswith(_NOT_THE_USERS):
+            return None
+        file = Path(name).resolve()
+        return file if file.is_relative_to(self._top) and file.is_file() else None
+
+    def _sha256(self, module: types.ModuleType, file: Path) -> str:
+        """Of the bytes that were imported, where the file can be trusted to have them still."""
+        spec, known = _FIRST_SEEN.get(module, (None, None))
+        if known and spec is module.__spec__:  # A reload gives it a new spec.
+            return known
+        is_edited = self._began < os.stat(file).st_mtime_ns <= time.time_ns()
+        if module in self._earlier and type(module.__loader__) is SourceFileLoader:
+            is_edited |= not is_as_written(file, *vars(module).values())
+        known = (None if is_edited else file_sha256(file)) or _UNKNOWN
+        _FIRST_SEEN[module] = module.__spec__, known
+        drop_bytecode(str(file))
+        return known
