@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from promptkit.errors import Problem, PromptkitError, gather, suggest
+from promptkit.files.git_places import environment_without_repository
 from promptkit.files.text import decode
 from promptkit.pins.installed import is_pack_file, is_plain_path
 
@@ -24,11 +25,6 @@ _LINK_MODE = "120000"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # A URL may come from a record that someone else committed, and git's other transports run programs.
 _PROTOCOLS = "file:git:http:https:ssh"
-# Inside a hook, these point git at the user's own repository.
-_REPOSITORY_VARIABLES = (
-    *("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_NAMESPACE"),
-    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_SHALLOW_FILE"),
-)
 
 
 class Fetched(NamedTuple):
@@ -132,7 +128,8 @@ class _Clone:
     def __init__(self, folder: Path, url: str, base: Path) -> None:
         self.shown = without_credentials(url)
         self._folder = folder
-        self._url = url
+        # git's advice on a local repository holds only if it was given the whole path.
+        self._url = os.path.realpath(base / url) if os.path.isdir(base / url) else url
         self._base = base
         self._git("init", "--quiet", "--bare", "--template=")
 
@@ -217,7 +214,7 @@ class _Clone:
         return output
 
     def _start(self, *arguments: str, errors: int = subprocess.PIPE) -> "subprocess.Popen[bytes]":
-        environment = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
+        environment = environment_without_repository()
         environment.setdefault("GIT_ALLOW_PROTOCOL", _PROTOCOLS)
         try:
             return subprocess.Popen(
@@ -233,8 +230,9 @@ class _Clone:
             raise PromptkitError(problem) from None
 
     def _reason(self, complaint: bytes) -> str:
-        """The first line of what git printed, without credentials."""
+        """The first line of what git printed, and any command that it advises. No credentials."""
         lines = os.fsdecode(complaint).strip().splitlines() or ["nothing"]
         line = next((line for line in lines if not line.lower().startswith("warning")), lines[0])
-        line = line.replace(self._url, self.shown).removeprefix("fatal: ")
+        advice = (f"To allow it, run `{s.strip()}`" for s in lines if s.startswith("\tgit config"))
+        line = ". ".join((line.replace(self._url, self.shown).removeprefix("fatal: "), *advice))
         return re.sub(r"\w+://[^\s']+", lambda url: without_credentials(url[0]), line)

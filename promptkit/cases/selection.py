@@ -21,6 +21,7 @@ from promptkit.cases.layout import (
 )
 from promptkit.cases.values import clean_path, read_keys, read_required, read_word
 from promptkit.errors import Problem, PromptkitError, gather, nearest, raise_errors, suggest
+from promptkit.files.checkout import require_checked_out
 from promptkit.files.fields import Field
 from promptkit.files.tree import read_text, show_path
 
@@ -59,6 +60,7 @@ def select_cases(
     `folder` has `tests/` beside `suites/` or `config/`, or is a plain folder of tests. Only files
     in the suite and the pattern are read. Raises if one is bad, or if nothing is selected.
     """
+    require_checked_out(folder)
     folder = Path(show_path(folder))
     if not folder.is_dir():
         raise _error(folder, "no such folder", "Name the folder that holds the tests.")

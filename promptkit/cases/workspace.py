@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import stat
-import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,8 @@ import attrs
 from promptkit.cases.layout import ANNOTATIONS, is_case_folder
 from promptkit.compose.layout import EVALS, EVIDENCE, WORKSPACE
 from promptkit.errors import Problem, PromptkitError
-from promptkit.files.git import git, git_paths, work_tree
+from promptkit.files.checkout import require_checked_out, staged_modes, switched_off
+from promptkit.files.git import EXECUTABLE_MODE, LINK_MODE, git_paths, unignored_files, work_tree
 from promptkit.files.text import sha256
 from promptkit.files.tree import read_file, show_path
 
@@ -41,11 +41,16 @@ class Workspace:
 
     files: dict[str, WorkspaceFile] = attrs.field(eq=False, repr=False)
     sha256: str
+    sha256_on_disk: str | None = attrs.field(default=None, eq=False)
+    """The hash with the disk's file modes, where git's differ. Older records have this one."""
 
     @classmethod
     def of(cls, files: dict[str, WorkspaceFile]) -> "Workspace":
         listing = [(path, file.kind, sha256(file.data)) for path, file in sorted(files.items())]
         return cls(files, sha256(json.dumps(listing)))
+
+    def has_hash(self, digest: str) -> bool:
+        return digest in (self.sha256, self.sha256_on_disk)
 
 
 NO_FILES = Workspace.of({})
@@ -56,6 +61,7 @@ def project_workspace(
 ) -> Workspace:
     """The named folder, else evals/workspace, without the tests and results that it may hold."""
     folder = named or root / WORKSPACE
+    require_checked_out(folder)
     if folder.is_dir():
         return read_workspace(
             folder, without=[root / EVALS, root / EVIDENCE, *filter(None, [tests])]
@@ -89,15 +95,43 @@ def read_workspace(folder: Path, *, without: Collection[Path] = ()) -> Workspace
             )
             remedy = "Name a smaller folder, or have git ignore what the agent does not need."
             raise PromptkitError(Problem(message, remedy, file=show_path(folder)))
-    return Workspace.of(files)
+    on_disk = Workspace.of(files)
+    if shutil.which("git") and (lacking := switched_off(folder)):
+        stored = Workspace.of(dict(_as_git_has_them(files, folder, lacking)))
+        return attrs.evolve(stored, sha256_on_disk=on_disk.sha256)
+    return on_disk
+
+
+def _as_git_has_them(
+    files: dict[str, WorkspaceFile], folder: Path, lacking: set[str]
+) -> Iterator[tuple[str, WorkspaceFile]]:
+    """The files as any clone gets them, where this disk has no file modes or no links."""
+    modes = staged_modes(folder)
+    for name, file in files.items():
+        if file.kind == "link":
+            yield name, file
+        elif "core.symlinks" in lacking and modes.get(name) == LINK_MODE and b"\0" not in file.data:
+            if link := _link(folder / name, os.fsdecode(file.data), folder):
+                yield name, link
+        elif "core.filemode" in lacking:
+            is_executable = modes.get(name) == EXECUTABLE_MODE
+            yield name, file._replace(kind="executable" if is_executable else "file")
+        else:
+            yield name, file
+
+
+def _link(path: Path, target: str, folder: Path) -> WorkspaceFile | None:
+    real = Path(os.path.realpath(path.parent / target))
+    if not real.is_relative_to(folder):
+        return None
+    return WorkspaceFile(os.fsencode(os.path.relpath(real, path.parent)), "link")
 
 
 def _read(path: Path, folder: Path) -> WorkspaceFile | None:
-    target = Path(os.path.realpath(path))
-    if not target.is_relative_to(folder):
-        return None
     if path.is_symlink():
-        return WorkspaceFile(os.fsencode(os.path.relpath(target, path.parent)), "link")
+        return _link(path, path.name, folder)
+    if not Path(os.path.realpath(path)).is_relative_to(folder):
+        return None
     data = read_file(path, show_path(path)) if path.is_file() else None
     if data is None:
         return None
@@ -119,6 +153,4 @@ def _not_ignored(folder: Path) -> list[str]:
     if work_tree(folder) and (names := [n for n in git_paths(folder, *listing) if n != "./"]):
         return names
     # Outside a repository, or in a folder that is ignored as a whole, its own rules still hold.
-    with tempfile.TemporaryDirectory() as scratch:
-        git(Path(scratch), "init", "--quiet", "--bare")
-        return git(folder, f"--git-dir={scratch}", "--work-tree=.", *listing, "-z").split("\0")[:-1]
+    return unignored_files(folder)

@@ -1,4 +1,4 @@
-"""Reading a project out of git's index or history, without a checkout."""
+"""Running git, and reading a project out of its index or history without a checkout."""
 
 import os
 import posixpath
@@ -9,11 +9,20 @@ from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.files.tree import DiskTree, Tree, as_utf8, refuse_oversized, show_path
+from promptkit.files.git_places import (
+    common_dir,
+    environment_for,
+    environment_without_repository,
+    git_dir,
+)
+from promptkit.files.git_places import work_tree as work_tree
+from promptkit.files.tree import DiskTree, Tree, as_utf8, refuse_oversized, show_path, unreadable
 
-_LINK_MODE = "120000"
+LINK_MODE = "120000"
+EXECUTABLE_MODE = "100755"
 _SUBMODULE_MODE = "160000"
 _MAX_LINKS = 40
+_NEED_NO_HISTORY = ("ls-files", "check-ignore", "check-attr", "grep")
 
 
 def git(folder: Path, *args: str, stdin: bytes = b"", fine: tuple[int, ...] = (0,)) -> str:
@@ -21,12 +30,14 @@ def git(folder: Path, *args: str, stdin: bytes = b"", fine: tuple[int, ...] = (0
 
     Raises unless its exit code is one of `fine`.
     """
-    with _start(folder, *args) as process:
-        output, complaint = process.communicate(stdin)
-    if process.returncode not in fine:
-        reason = os.fsdecode(complaint).strip().partition("\n")[0].removeprefix("fatal: ")
-        remedy = "This needs a git repository that holds the project."
-        raise PromptkitError(Problem(f"git says: {reason}", remedy, file=show_path(folder)))
+    code, output, complaint = _run(folder, args, environment_for(folder), stdin)
+    command = next(word for word in args if not word.startswith("-"))
+    is_refused = code not in fine and b"safe.directory" in complaint
+    if is_refused and command in _NEED_NO_HISTORY and (top := work_tree(folder)):
+        with _stand_in_for(top) as environment:
+            code, output, _ = _run(folder, args, environment, stdin)
+    if code not in fine:
+        raise _git_says(folder, complaint)
     return os.fsdecode(output)
 
 
@@ -35,9 +46,58 @@ def git_paths(folder: Path, command: str, *args: str, stdin: bytes = b"") -> lis
     return git(folder, command, "-z", *args, stdin=stdin).split("\0")[:-1]
 
 
-def work_tree(folder: Path) -> Path | None:
-    """The top of the git work tree that `folder` lies in."""
-    return next((top for top in (folder, *folder.parents) if (top / ".git").exists()), None)
+def unignored_files(folder: Path) -> list[str]:
+    """The files below `folder` that its own .gitignore files keep, as if it were a repository."""
+    with _empty_repository(folder) as environment:
+        listing = ("ls-files", "-z", "--others", "--exclude-standard")
+        code, output, complaint = _run(folder, listing, environment)
+    if code:
+        raise _git_says(folder, complaint)
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+@contextmanager
+def _empty_repository(top: Path) -> Iterator[dict[str, str]]:
+    """The environment in which `top` is the work tree of a new, temporary repository."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = environment_without_repository()
+        _run(Path(scratch), ("init", "--quiet", "--bare", "--template="), environment)
+        yield environment | {"GIT_DIR": scratch, "GIT_WORK_TREE": str(top)}
+
+
+@contextmanager
+def _stand_in_for(top: Path) -> Iterator[dict[str, str]]:
+    """The environment of a repository with the files of `top`, but none of its settings or hooks.
+
+    Those can start programs, which is why git refuses a repository that another user owns.
+    """
+    import shutil
+
+    with _empty_repository(top) as environment:
+        own, shared, scratch = git_dir(top), common_dir(top), Path(environment["GIT_DIR"])
+        (scratch / "info").mkdir()
+        try:
+            for file in (*own.glob("index"), *own.glob("sharedindex.*")):
+                shutil.copyfile(file, scratch / file.name)
+            for file in filter(Path.is_file, shared.glob("info/*")):
+                shutil.copyfile(file, scratch / "info" / file.name)
+        except OSError as error:
+            raise unreadable(str(error.filename), error) from None
+        yield environment | {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(shared / "objects")}
+
+
+def _git_says(folder: Path, complaint: bytes) -> PromptkitError:
+    """The complaint, with git's own advice as the remedy."""
+    text = os.fsdecode(complaint)
+    reason, *advice = text[max(text.find("fatal: "), 0) :].strip().split("\n")
+    remedy = " ".join(line.strip() for line in advice if line.strip())
+    if work_tree(folder) is None:
+        remedy = "This needs a git repository that holds the project."
+    message = f"git says: {reason.removeprefix('fatal: ')}"
+    remedy = remedy or "Check that `git status` works there."
+    return PromptkitError(Problem(message, remedy, file=show_path(folder)))
 
 
 @contextmanager
@@ -45,7 +105,7 @@ def snapshot(root: Path, revision: str | None = None) -> Iterator[Tree]:
     """The project at `root` as `revision` holds it, or with None, as the index does."""
     git(root, "rev-parse", "--git-dir")
     commit = None if revision is None else _commit(root, revision)
-    with _start(root, "cat-file", "--batch") as objects:
+    with (objects := _Objects(root)).process:
         yield _GitTree(root, revision, commit, objects)
 
 
@@ -53,34 +113,36 @@ def file_versions(
     root: Path, path: str, commits: Iterable[str]
 ) -> Iterator[tuple[str, bytes | None]]:
     """Each commit, with the bytes that it has at `path`, or None if it has no such file."""
-    with _start(root, "cat-file", "--batch") as objects:
+    with (objects := _Objects(root)).process:
         for commit in commits:
-            yield commit, _read_blob(objects, f"{commit}:./{path}")
-
-
-def _read_blob(objects: "subprocess.Popen[bytes]", name: str) -> bytes | None:
-    requests, replies = cast(IO[bytes], objects.stdin), cast(IO[bytes], objects.stdout)
-    requests.write(f"{name}\n".encode())
-    requests.flush()
-    header = replies.readline().split()
-    # The reply is consumed even if refused, or the next one would be read out of step.
-    content = replies.read(int(header[2]) + 1)[:-1] if len(header) == 3 else None
-    return content if header[1:2] == [b"blob"] else None
+            yield commit, objects.blob(f"{commit}:./{path}")
 
 
 def _commit(root: Path, revision: str) -> str:
-    try:
-        return git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")[:-1]
-    except PromptkitError:
-        remedy = "Name one commit, branch or tag, not a range. In a shallow clone, fetch it first."
-        raise PromptkitError(Problem(f"git has no revision {revision!r}", remedy)) from None
+    asked = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    # For a range, git prints both ends and fails.
+    if len(found := git(root, *asked, fine=(0, 1, 128)).split()) == 1 and found[0].isalnum():
+        return found[0]
+    remedy = "Name one commit, branch or tag, not a range. If it is new, run `git fetch`."
+    if git(root, "rev-parse", "--is-shallow-repository").strip() == "true":
+        remedy = (
+            "This clone is shallow. For older commits, run `git fetch --unshallow`; for another "
+            "branch, `git fetch origin BRANCH:BRANCH`. With actions/checkout, set `fetch-depth: 0`."
+        )
+    raise PromptkitError(Problem(f"git has no revision {revision!r}", remedy))
 
 
-def _start(folder: Path, *args: str) -> "subprocess.Popen[bytes]":
-    environment = dict(os.environ)
-    # In a linked work tree, hooks get GIT_DIR, which makes git take any subfolder for the top.
-    if "GIT_WORK_TREE" not in environment:
-        environment.pop("GIT_DIR", None)
+def _run(
+    folder: Path, args: Iterable[str], environment: Mapping[str, str], stdin: bytes = b""
+) -> tuple[int, bytes, bytes]:
+    with _start(folder, args, environment) as process:
+        output, complaint = process.communicate(stdin)
+    return process.returncode, output, complaint
+
+
+def _start(
+    folder: Path, args: Iterable[str], environment: Mapping[str, str]
+) -> "subprocess.Popen[bytes]":
     pipe = subprocess.PIPE
     try:
         return subprocess.Popen(
@@ -92,6 +154,28 @@ def _start(folder: Path, *args: str) -> "subprocess.Popen[bytes]":
         )
     except OSError as error:
         raise PromptkitError(Problem(f"cannot run git: {error.strerror}", "Install git.")) from None
+
+
+class _Objects:
+    """One git process that is asked for many files."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.process = _start(root, ("cat-file", "--batch"), environment_for(root))
+
+    def blob(self, name: str) -> bytes | None:
+        requests = cast(IO[bytes], self.process.stdin)
+        replies = cast(IO[bytes], self.process.stdout)
+        header = []
+        if self.process.returncode is None:
+            os.write(requests.fileno(), f"{name}\n".encode())
+            header = replies.readline().split()
+        if not header:  # git has ended, as when a partial clone cannot reach its remote.
+            self.process.wait()
+            raise _git_says(self._root, cast(IO[bytes], self.process.stderr).read() or b"it ended")
+        # The reply is consumed even if refused, or the next one would be read out of step.
+        content = replies.read(int(header[2]) + 1)[:-1] if len(header) == 3 else None
+        return content if header[1:2] == [b"blob"] else None
 
 
 class _Blob(NamedTuple):
@@ -108,7 +192,7 @@ class _GitTree(Tree):
         root: Path,
         revision: str | None,
         commit: str | None,
-        objects: "subprocess.Popen[bytes]",
+        objects: _Objects,
     ) -> None:
         self._disk = DiskTree(root)
         self._revision = revision
@@ -151,7 +235,7 @@ class _GitTree(Tree):
                 continue
             self._list(real)
             blob = self._blobs.get(real)
-            if blob and blob.mode == _LINK_MODE:
+            if blob and blob.mode == LINK_MODE:
                 target = self._content(blob, path).decode(errors="surrogateescape")
                 if posixpath.isabs(target):
                     raise self._escapes(path)
@@ -183,7 +267,7 @@ class _GitTree(Tree):
     def _content(self, blob: _Blob, path: str) -> bytes:
         if blob.unmerged:
             raise self.error(path, "has a merge conflict", "Resolve it, then `git add` the file.")
-        if (content := _read_blob(self._objects, blob.id)) is None:
+        if (content := self._objects.blob(blob.id)) is None:
             raise self.error(path, "git lacks this file's content", "Run `git fetch`.")
         refuse_oversized(len(content), self.show(path))
         return content

@@ -14,6 +14,7 @@ from promptkit.compose.layout import SOURCE_FOLDERS
 from promptkit.compose.profiles import Export
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
 from promptkit.errors import PromptkitError, gather, suggest
+from promptkit.files.checkout import require_checked_out
 from promptkit.files.git import work_tree
 from promptkit.files.text import CONFLICT_MARKER, sha256
 from promptkit.pins.formats import is_rendering_of, render
@@ -55,7 +56,9 @@ def inspect_exports(
         return file if found == file.wanted.encode() else _judge(file, project, lockfiles, prompts)
 
     profiles = map(project.as_written, project.profile_names)
-    return gather(inspect, [export for profile in profiles for export in profile.exports])
+    files = gather(inspect, [export for profile in profiles for export in profile.exports])
+    require_checked_out(root, [file.path for file in files if file.state == "missing"])
+    return files
 
 
 def export_targets(project: Catalog, root: Path) -> set[str]:

@@ -65,10 +65,14 @@ def _pack_files(tree: Tree, top: str) -> list[str]:
     )
 
 
+def pack_names(tree: Tree) -> list[str]:
+    """The packs that have a record."""
+    return sorted(file[:-5] for file in _pack_files(tree, _RECORDS) if file.endswith(".json"))
+
+
 def read_packs(tree: Tree) -> list[PackRecord]:
     """Every installed pack, by name."""
-    names = (file[:-5] for file in _pack_files(tree, _RECORDS) if file.endswith(".json"))
-    return gather(lambda name: _read_record(tree, name), sorted(names))
+    return gather(lambda name: _read_record(tree, name), pack_names(tree))
 
 
 def _read_record(tree: Tree, name: str) -> PackRecord:

@@ -9,11 +9,12 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from promptkit.compose.assembly import Assembler, open_project
+from promptkit.compose.assembly import Assembler
 from promptkit.compose.identity import Identity
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError, plural
+from promptkit.files.checkout import cut_off_commits
 from promptkit.files.git import file_versions, git, snapshot, work_tree
 from promptkit.files.text import sha256
 from promptkit.files.tree import DiskTree
@@ -47,6 +48,8 @@ class Sighting:
     """The commits that have this pin while none of their parents has, newest first."""
     replaced_by: tuple[Commit, ...]
     """The commits that lack this pin while all their parents have it."""
+    shallow: bool = False
+    """Whether it was pinned already where the history of a shallow clone ends."""
 
 
 class _Version(NamedTuple):
@@ -102,7 +105,8 @@ class History:
         self._pinned: dict[str | None, set[_Version]] = {}
         self._versions: dict[_Version, _Version] = {}
         self._unreadable = 0
-        self._note(None, open_project(root).tree.read(LOCKFILE))
+        self._cut_off = cut_off_commits(root) if work_tree(root) else set()
+        self._note(None, DiskTree(root).read(LOCKFILE))
         if work_tree(root):
             self._read_log(most)
             for commit, data in file_versions(root, LOCKFILE, self._commits):
@@ -202,13 +206,14 @@ class History:
                 for commit, parents in self._parents.items()
                 if commit in holders and holders.isdisjoint(parents)
                 # A parent that was not read may have the pin too.
-                if all(parent in self._parents for parent in parents)
+                if commit not in self._cut_off and all(p in self._parents for p in parents)
             ),
             replaced_by=tuple(
                 self._commits[commit]
                 for commit, parents in self._parents.items()
                 if commit not in holders and parents and holders.issuperset(parents)
             ),
+            shallow=not holders.isdisjoint(self._cut_off),
         )
 
     def not_found(self, prefix: str) -> Problem:
@@ -218,7 +223,7 @@ class History:
             searched += f", of which {self._unreadable:,} could not be read"
         if not work_tree(self._root):
             remedy = "Searched only the lockfile: the project is not in a git repository."
-        elif git(self._root, "rev-parse", "--is-shallow-repository").strip() == "true":
+        elif self._cut_off:
             remedy = f"{searched}. This clone is shallow: run `git fetch --unshallow`."
         elif any(2 ** len(version.optional) > MAX_COMBINATIONS for version in self._versions):
             remedy = f"{searched}, but only {MAX_COMBINATIONS:,} combinations of optional packs."

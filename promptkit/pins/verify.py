@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 
-from promptkit.compose.assembly import Assembler, open_project
-from promptkit.compose.layout import LOCKFILE, SOURCE_FOLDERS
+from promptkit.compose.assembly import Assembler
+from promptkit.compose.catalog import Catalog
+from promptkit.compose.layout import FRAGMENTS, LOCKFILE, SOURCE_FOLDERS
 from promptkit.errors import Problem, PromptkitError, first_of_each, listing, plural
+from promptkit.files.checkout import require_checked_out
 from promptkit.files.git import git_paths, snapshot
 from promptkit.files.tree import DiskTree, Tree
 from promptkit.frozen import evolve, frozen
@@ -13,7 +15,7 @@ from promptkit.pins.drift import Drift, find_drift
 from promptkit.pins.explain import Cause, explain
 from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import inspect_exports
-from promptkit.pins.installed import pack_problems
+from promptkit.pins.installed import pack_names, pack_problems, record_path
 from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
 
 _SHOWN = 30
@@ -84,6 +86,8 @@ def _abridged(shown: Sequence[object], whole: Sized, noun: str) -> Iterator[str]
 
 def verify(tree: Tree, root: Path | None) -> Verification:
     """Check the project in `tree`. Without a `root` on disk it has no exports and no history."""
+    if isinstance(tree, DiskTree):
+        require_checked_out(tree.root, SOURCE_FOLDERS)
     project = Assembler(tree)
     prompts = project.prompts()
     found = read_lockfile(tree)
@@ -111,15 +115,26 @@ def verify(tree: Tree, root: Path | None) -> Verification:
 
 def verify_staged(root: Path) -> Verification:
     """Check what the next commit would hold. A failure also says what is not staged."""
+    disk = DiskTree(root)
     with snapshot(root) as index:
         try:
             result = evolve(verify(index, root), staged=True)
         except PromptkitError as error:
             raise type(error)(*error.problems, *_unstaged(root, ())) from None
-    never_added = not result.prompts and open_project(root).profile_names
+        result = evolve(result, problems=(*result.problems, *_unrecorded_packs(index, disk)))
+    never_added = not result.prompts and Catalog(disk).profile_names
     if result.ok and not never_added:
         return result
     return evolve(result, problems=(*result.problems, *_unstaged(root, result.exports)))
+
+
+def _unrecorded_packs(index: Tree, disk: Tree) -> Iterator[Problem]:
+    """Without its record, a clone could neither check a pack nor update it."""
+    for name in sorted({*pack_names(disk)} - {*pack_names(index)}):
+        if index.entries(f"{FRAGMENTS}/{name}"):
+            message = f"is not staged, while the files of the pack {name} are"
+            remedy = "`git add` it, or delete it to make those files your own."
+            yield Problem(message, remedy, file=disk.show(record_path(name)))
 
 
 def _unstaged(root: Path, exports: tuple[str, ...]) -> Iterator[Problem]:

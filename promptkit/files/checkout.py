@@ -1,0 +1,60 @@
+"""Where a checkout is not what git stores: sparse, shallow, or without file modes and links."""
+
+import os
+import posixpath
+import shlex
+from collections.abc import Collection
+from pathlib import Path
+
+from promptkit.errors import Problem, PromptkitError, listing
+from promptkit.files.git import git, git_paths
+from promptkit.files.git_places import common_dir, git_dir, work_tree
+from promptkit.files.tree import show_path
+
+
+def require_checked_out(folder: Path, paths: Collection[str] = (".",)) -> None:
+    """Raise if a sparse checkout left out files at or below these paths from `folder`."""
+    top = work_tree(folder := folder.resolve())
+    if not (top and paths and os.path.exists(git_dir(top) / "info/sparse-checkout")):
+        return
+    from_top = (os.path.relpath(folder / path, top) for path in paths)
+    records = git_paths(top, "ls-files", "-t", "--", *from_top)
+    if absent := [r[2:] for r in records if r[0] == "S" and not os.path.lexists(top / r[2:])]:
+        folders = {posixpath.dirname(path) or path for path in absent}
+        outermost = sorted(name for name in folders if posixpath.dirname(name) not in folders)
+        command = shlex.join(["git", "-C", show_path(top), "sparse-checkout", "add", *outermost])
+        message = f"this sparse checkout leaves out {listing(absent, most=3)}"
+        raise PromptkitError(Problem(message, f"Run `{command}`."))
+
+
+def copy_staged(root: Path, paths: Collection[str], target: Path) -> None:
+    """Write what the index has at or below `paths` into `target`, which stands for the top."""
+    records = git_paths(root, "ls-files", "-t", "--", *paths)
+    files = os.fsencode("".join(f"{record[2:]}\0" for record in records))
+    # git before 2.36 lacks this option, so it is given only where it is needed.
+    sparse = ["--ignore-skip-worktree-bits"] if any(r[0] == "S" for r in records) else []
+    git(root, "checkout-index", "-f", "-z", "--stdin", *sparse, f"--prefix={target}/", stdin=files)
+
+
+def cut_off_commits(root: Path) -> set[str]:
+    """The commits whose parents a shallow clone lacks."""
+    file = root / git(root, "rev-parse", "--git-path", "shallow")[:-1]
+    return {*file.read_text().split()} if file.is_file() else set()
+
+
+def switched_off(folder: Path) -> set[str]:
+    """Those of `core.filemode` and `core.symlinks` that are false in the folder's repository."""
+    if (top := work_tree(folder)) is None:
+        return set()
+    # Named outright, since git passes over the settings of a repository that another user owns.
+    own = ("-c", f"include.path={common_dir(top) / 'config'}")
+    asked = ("--type=bool", "--get-regexp", r"^core\.(filemode|symlinks)$")
+    lines = git(folder, *own, "config", *asked, fine=(0, 1)).splitlines()
+    settings = dict(line.split() for line in lines)
+    return {name for name, value in settings.items() if value == "false"}
+
+
+def staged_modes(folder: Path) -> dict[str, str]:
+    """The mode, such as 100755, of each file that the index has below `folder`."""
+    records = git_paths(folder, "ls-files", "--stage")
+    return {record.partition("\t")[2]: record.partition(" ")[0] for record in records}
