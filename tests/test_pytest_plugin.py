@@ -1,10 +1,12 @@
 """`pytest --promptkit`, in a real pytest."""
 
+import re
 from xml.etree import ElementTree
 
 import pytest
 
 from evals.running import add_tests
+from support import Folder
 
 OWN_TEST = {"test_own.py": "def test_own():\n    pass\n"}
 WRONG = {"prompt": "Sum?", "answer": {"number": 42}}
@@ -53,3 +55,55 @@ def test_an_assertion_on_a_run_prints_every_finding(tests):
     )
     assert "2 of 8 trials passed" in found["test_own"]
     assert all(f"is not 'Answer {n}'" in out for n in range(5))
+
+
+ROWS = {"prompt": "{{ question }}", "dataset": "rows.csv"}
+ROW = "promptkit::evals::rows.yaml[1]"
+
+
+@pytest.fixture
+def rows(tests):
+    table = "id,question\n1,One\n10,Ten\na b::c,Odd\n"
+    files = {"evals/tests/rows.csv": table, "pytest.ini": "", "own/test_a.py": "def test_a(): ..."}
+    return add_tests(tests.write(files), rows=ROWS)
+
+
+def selecting(project, server, *arguments):
+    """The names of the items that ran, and what the model was asked."""
+    server.requests.clear()
+    found, _ = outcomes(project, "--promptkit", "--promptkit-model=openai/m", *arguments)
+    return {*found}, sorted(request.body["input"][-1]["content"] for request in server.requests)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "names", "asked"),
+    [
+        (["test_own.py::test_own", "own"], {"test_own", "test_a"}, []),
+        ([ROW, "promptkit::pins", "own"], {"rows.yaml[1]", "pins", "test_a"}, ["One"]),
+        (["promptkit::qa::rows.yaml[a b::c]"], {"rows.yaml[a b::c]"}, ["Odd"]),
+        ([".", "-k", ROW], {"rows.yaml[1]"}, ["One"]),
+        (
+            ["promptkit::evals::rows.yaml", "--deselect", ROW],
+            {"rows.yaml[10]", "rows.yaml[a b::c]"},
+            ["Odd", "Ten"],
+        ),
+    ],
+)
+def test_only_what_is_named_is_run(rows, server, arguments, names, asked):
+    assert selecting(rows, server, *arguments) == (names, asked)
+
+
+def test_a_failure_is_run_again_by_its_printed_id_and_by_last_failed(rows, server):
+    below = Folder(rows / "own")
+    _, out = outcomes(below, "--promptkit", "--promptkit-model=openai/m")
+    (printed,) = re.findall(r"(?m)^FAILED (\S+)", out)
+    assert printed == "../promptkit::evals::sums.yaml"
+    assert selecting(below, server, printed) == ({"sums.yaml"}, ["Sum?"])
+    assert selecting(rows, server, "--lf") == ({"sums.yaml"}, ["Sum?"])
+
+
+def test_an_id_that_names_nothing_is_refused(rows, server):
+    options = ("--promptkit", "--promptkit-model=openai/m")
+    result = rows.python("-m", "pytest", *options, ROW, "promptkit::evals::rows")
+    assert (result.code, server.requests) == (pytest.ExitCode.USAGE_ERROR, [])
+    assert "not found: promptkit::evals::rows\n" in result.err
