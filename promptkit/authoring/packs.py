@@ -14,14 +14,14 @@ from promptkit.authoring.fetching import Fetched, fetch_folder, without_credenti
 from promptkit.authoring.gitignore import ignored_warnings
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.identity import Identity
-from promptkit.compose.layout import FRAGMENTS
+from promptkit.compose.layout import FRAGMENTS, find_root
 from promptkit.compose.prompt import DEFAULT_VARIANT, prompt_name
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, suggest
 from promptkit.files.overlay import OverlayTree
 from promptkit.files.text import sha256
-from promptkit.files.transaction import FileEdit, all_or_nothing
+from promptkit.files.transaction import FileEdit, all_or_nothing, recovered
 from promptkit.files.tree import DiskTree, Tree
-from promptkit.pins.attributes import protect_folder
+from promptkit.pins.attributes import folder_rule
 from promptkit.pins.installed import (
     PackRecord,
     is_plain_path,
@@ -32,7 +32,6 @@ from promptkit.pins.installed import (
 )
 from promptkit.pins.invisible import describe_invisible
 from promptkit.pins.linediff import line_diff
-from promptkit.pins.update import exclusive
 
 
 @attrs.frozen(kw_only=True)
@@ -92,7 +91,7 @@ def add_pack(
     `ref` is a branch, tag or commit; None follows the default branch. `name` defaults to the
     folder's. Raises, and writes nothing, if `fragments/NAME/` holds anything else.
     """
-    project = open_project(root)
+    project = open_project(recovered(find_root(root), dry_run=dry_run))
     if not os.path.isabs(url) and ":" not in url and os.path.isdir(url):
         # An update may start in any folder, and on any machine.
         url = Path(os.path.relpath(url, project.root)).as_posix()
@@ -122,7 +121,7 @@ def update_packs(
 
     Raises, and writes nothing, if a file was edited or added here. A missing file is restored.
     """
-    tree = open_project(root).tree
+    tree = open_project(recovered(find_root(root), dry_run=dry_run)).tree
     packs = {pack.name: pack for pack in read_packs(tree)}
     if name is not None and name.rstrip("/") not in packs:
         raise PromptkitError(Problem(f"no pack {name!r} is installed", suggest(name, packs)))
@@ -180,14 +179,14 @@ class _PackWrites(NamedTuple):
     new: PackRecord
     fetched: Fetched
     writes: dict[str, tuple[bytes | None, str | None]]
-    """By path from the root, what is there and what should be. The record comes last."""
+    """By path from the root, what is there and what should be."""
 
 
 def _plan(tree: DiskTree, old: PackRecord, ref: str | None, fetched: Fetched) -> _PackWrites:
     hashes = {file: sha256(text) for file, text in fetched.files.items()}
     new = old._replace(ref=ref, commit=fetched.commit, files=hashes)
     found = read_folder(tree, old)
-    # A file that already has its new bytes is no edit: an interrupted update leaves such files.
+    # A file that already has its new bytes is no edit: nothing of it would be lost.
     edits = {
         file: problem
         for file, problem in local_edits(tree, old, found).items()
@@ -222,11 +221,10 @@ def _carry_out(
         for path, (was, text) in plan.writes.items()
     ]
     if edits and not dry_run:
-        with exclusive(), all_or_nothing(edits):
-            protect_folder(tree.root / FRAGMENTS)
-        for removed in (edit.path for edit in edits if edit.wanted is None):
-            with suppress(OSError):  # It stops at the first folder that is not empty.
-                os.removedirs(removed.parent)
+        with all_or_nothing(tree.root, [*folder_rule(tree.root / FRAGMENTS), *edits]):
+            for removed in (edit.path for edit in edits if edit.wanted is None):
+                with suppress(OSError):  # It stops at the first folder that is not empty.
+                    os.removedirs(removed.parent)
     return results
 
 

@@ -22,7 +22,7 @@ from promptkit.compose.prompt import Part, Prompt
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.files.overlay import OverlayTree
 from promptkit.files.text import BOM
-from promptkit.files.transaction import all_or_nothing
+from promptkit.files.transaction import all_or_nothing, recovered
 from promptkit.pins.installed import read_packs
 
 
@@ -44,7 +44,7 @@ def split(
     profile: str, *, root: str | os.PathLike[str] | None = None, dry_run: bool = False
 ) -> Rearrangement:
     """Cut a profile's fragments at headings and tags, in every profile that lists them."""
-    project = EditableProject(find_root(root))
+    project = EditableProject(recovered(find_root(root), dry_run=dry_run))
     prompt = project.find(profile)
     optional = {
         f"{FRAGMENTS}/{file}"
@@ -88,7 +88,7 @@ def mv(
 
     Both are names as a profile spells them, or paths that start with `fragments/`.
     """
-    project = EditableProject(find_root(root))
+    project = EditableProject(recovered(find_root(root), dry_run=dry_run))
     fragments = project.fragments
     name = posixpath.normpath(old)
     name = name if fragments.find(name) else name.removeprefix(f"{FRAGMENTS}/")
@@ -200,7 +200,7 @@ def _rearrange(
         if any(part and part.path in swaps for part in (headers[prompt.profile], *prompt.parts))
     ]
     if not dry_run:
-        with all_or_nothing(edits):
+        with all_or_nothing(project.root, edits):
             for path in removed:
                 with suppress(OSError):  # Only an empty folder goes.
                     os.removedirs((project.root / path).parent)

@@ -7,9 +7,9 @@ import attrs
 
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import EVALS, FRAGMENTS, LOCKFILE, PROFILES, RESULTS
+from promptkit.files.transaction import make_all, new_file, recovered
 from promptkit.files.tree import DiskTree
-from promptkit.files.write import write_new
-from promptkit.pins.attributes import SOURCE_RULES, protect_folder
+from promptkit.pins.attributes import SOURCE_RULES, folder_rule
 
 _MADE_BY_RUNS = (f"{RESULTS}/", f"{EVALS}/generated/")
 
@@ -29,19 +29,20 @@ def init(root: Path, *, bare: bool = False) -> Scaffold:
     A project that has profiles of its own gets no example, whose default profile and pins
     would clash with them.
     """
-    example = _example_root()
+    root, example = recovered(root.resolve()), _example_root()
     own_profiles = {*Catalog(DiskTree(root)).profile_names} - {
         *Catalog(DiskTree(example)).profile_names
     }
-    outcomes = {path: write_new(root / path, text) for path, text in SOURCE_RULES.items()}
+    edits = {path: new_file(root / path, text) for path, text in SOURCE_RULES.items()}
     if with_example := not bare and not own_profiles:
         # Results and trials' keys depend on the workspace's bytes too.
-        outcomes[f"{EVALS}/.gitattributes"] = protect_folder(root / EVALS)
+        edits[f"{EVALS}/.gitattributes"] = folder_rule(root / EVALS)
         for path in _example_files(example):
-            outcomes[path] = write_new(root / path, (example / path).read_bytes())
+            edits[path] = new_file(root / path, (example / path).read_bytes())
+    make_all(root, [edit for new in edits.values() for edit in new])
     return Scaffold(
-        written=tuple(sorted(path for path, is_new in outcomes.items() if is_new)),
-        kept=tuple(sorted(path for path, is_new in outcomes.items() if not is_new)),
+        written=tuple(sorted(path for path, new in edits.items() if new)),
+        kept=tuple(sorted(path for path, new in edits.items() if not new)),
         example=with_example,
     )
 
@@ -56,6 +57,8 @@ def _example_files(example: Path) -> Iterator[str]:
     for folder in (FRAGMENTS, PROFILES, EVALS):
         for file in (example / folder).rglob("*"):
             path = file.relative_to(example).as_posix()
-            if file.is_file() and file.name[0] != "." and not path.startswith(_MADE_BY_RUNS):
+            # pip compiles the example's Python files when it installs them.
+            is_made = "/__pycache__/" in path or path.startswith(_MADE_BY_RUNS)
+            if file.is_file() and file.name[0] != "." and not is_made:
                 yield path
     yield LOCKFILE

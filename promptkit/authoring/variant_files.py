@@ -15,8 +15,8 @@ from promptkit.compose.variants import TEMPLATE, is_variant_file, read_variant
 from promptkit.errors import FileReport, Problem, PromptkitError, raise_errors, suggest
 from promptkit.files import yaml
 from promptkit.files.text import BOM
+from promptkit.files.transaction import make_all, new_file, recovered
 from promptkit.files.tree import DiskTree, read_text
-from promptkit.files.write import write_new
 
 _BUILTIN_TEMPLATE = """\
 ---
@@ -45,7 +45,7 @@ def validate_project(project: Assembler) -> list[FileReport]:
 
 def new_variant(root: Path, profile: str, name: str) -> str:
     """Write an overlay from the profile's TEMPLATE.md or the builtin one. Returns its path."""
-    tree = DiskTree(root)
+    tree = DiskTree(recovered(root))
     project = Catalog(tree)
     project.as_written(profile)
     check_new_name(name, "variant")
@@ -59,8 +59,9 @@ def new_variant(root: Path, profile: str, name: str) -> str:
 
     path = f"{folder}/{name}.md"
     taken = name.casefold() in map(str.casefold, project.variant_paths(profile))
-    if taken or not write_new(root / path, text):
+    if taken or not (edits := new_file(tree.root / path, text)):
         raise tree.error(path, "this variant exists already", "Edit it, or choose another name.")
+    make_all(tree.root, edits)
     return path
 
 

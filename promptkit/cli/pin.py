@@ -8,9 +8,9 @@ import typer
 from promptkit.cli import hook, output
 from promptkit.cli.completion import prompt_names
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
-from promptkit.compose.assembly import open_project
+from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import name_without
-from promptkit.files.tree import Tree
+from promptkit.files.tree import DiskTree, Tree
 from promptkit.pins import tracing
 from promptkit.pins.drift import Drift
 from promptkit.pins.update import Update
@@ -59,14 +59,14 @@ def update(
     json: JsonOption = False,
 ) -> None:
     """Pin the prompts as they are now, and write their exports."""
-    tree = open_project(root).tree
-    result = Project(tree.root).update_pins(prompts or (), force=force, upgrade=upgrade)
+    folder = find_root(root)
+    result = Project(folder).update_pins(prompts or (), force=force, upgrade=upgrade)
     if json:
         output.show_json(result)
         return
     for drift in result.moved:
         output.show(_describe(drift))
-    show_writes(result, tree)
+    show_writes(result, DiskTree(folder))
     if not result.written:
         output.show("Nothing to update.")
     output.report(result.warnings, root)
@@ -106,7 +106,7 @@ def which(
     json: JsonOption = False,
 ) -> None:
     """Name the prompt that has a hash, and the commits that pinned it."""
-    sightings = tracing.which(open_project(root).root, prefix)
+    sightings = tracing.which(find_root(root), prefix)
     if json:
         output.show_json({"ok": True, "matches": sightings})
     else:
@@ -122,8 +122,12 @@ def _describe_sighting(found: tracing.Sighting) -> str:
     ]
     for label, commits in (("pinned by  ", found.pinned_by), ("replaced by", found.replaced_by)):
         lines += (f"  {label}  {c.id:.12}  {c.date}  {c.subject}" for c in commits)
+    if found.shallow:
+        lines.append("  This shallow clone starts with it pinned: run `git fetch --unshallow`.")
+    elif not found.pinned_by:
+        lines.append("  No commit has this pin yet.")
     if not found.pinned_by:
-        return "\n".join((*lines, "  No commit has this pin yet."))
+        return "\n".join(lines)
     words = [f"{found.pinned_by[0].id:.12}:{found.prompt}"]
     words += (word for pack in found.without for word in ("--without", pack))
     return "\n".join((*lines, f"  To print it, run `promptkit assemble {shlex.join(words)}`."))

@@ -13,7 +13,9 @@ from promptkit.cli.completion import profile_names
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
 from promptkit.cli.pin import show_writes
 from promptkit.compose.assembly import open_project
+from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import DEFAULT_VARIANT
+from promptkit.files.tree import DiskTree, show_path
 from promptkit.pins.update import use_variant
 
 app = new_app()
@@ -55,8 +57,8 @@ def list_variants(
 @variant.command()
 def new(profile: ProfileArgument, name: NameArgument, root: RootOption = None) -> None:
     """Start a variant, as an overlay on its profile."""
-    tree = open_project(root).tree
-    output.show(tree.show(new_variant(tree.root, profile, name)))
+    folder = find_root(root)
+    output.show(show_path(folder / new_variant(folder, profile, name)))
     output.say(
         f"Edit it, then run `promptkit pin update {shlex.quote(f'{profile}@{name}')}`.", root
     )
@@ -72,9 +74,9 @@ def use(
     root: RootOption = None,
 ) -> None:
     """Write a variant into the profile's exports; `default` switches back."""
-    tree = open_project(root).tree
-    result = use_variant(tree.root, profile, name, force=force)
-    show_writes(result, tree)
+    folder = find_root(root)
+    result = use_variant(folder, profile, name, force=force)
+    show_writes(result, DiskTree(folder))
     if not result.written:
         output.say("The exports hold those bytes already.")
     elif name != DEFAULT_VARIANT:

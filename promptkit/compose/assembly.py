@@ -9,7 +9,7 @@ from pathlib import Path
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Ref
-from promptkit.compose.layout import LOCKFILE, find_root
+from promptkit.compose.layout import LOCKFILE, SOURCE_FOLDERS, find_root
 from promptkit.compose.profiles import Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
 from promptkit.compose.settings import Settings, read_header
@@ -215,6 +215,12 @@ class ProjectFolder(Assembler):
     """One reading of a project that is a folder on disk."""
 
     tree: DiskTree
+
+    def __init__(self, tree: DiskTree, *, budgets: bool = True) -> None:
+        from promptkit.files.checkout import require_checked_out
+
+        require_checked_out(tree.root, SOURCE_FOLDERS)
+        super().__init__(tree, budgets=budgets)
 
     @property
     def root(self) -> Path:

@@ -1,4 +1,8 @@
-"""Changing several files as one."""
+"""Changing several files as one, even if the process is killed on the way.
+
+Each edit is noted in the project's journal before it is made. While a journal is there, the
+project is not read, and the next command that writes first undoes what the journal lists.
+"""
 
 import itertools
 import os
@@ -7,9 +11,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from promptkit.errors import PromptkitError
-from promptkit.files.tree import DiskTree
-from promptkit.files.write import remove_file, require_unchanged, write_atomic
+from promptkit.errors import CheckFailed, Problem, PromptkitError
+from promptkit.files.journal import Journal, Step
+from promptkit.files.mutex import exclusive
+from promptkit.files.text import sha256
+from promptkit.files.tree import DiskTree, read_file, show_path
+from promptkit.files.write import FileChanged, remove_file, require_unchanged, write_atomic
+
+_under_way: dict[Path, list[Step]] = {}
+"""The steps of each journal that this process is writing. The mutex guards it."""
 
 
 class FileEdit(NamedTuple):
@@ -19,13 +29,13 @@ class FileEdit(NamedTuple):
     found: bytes | None
     wanted: bytes | None
 
-    def make(self) -> None:
+    def make(self, drafts: Path) -> None:
         """Raises `FileChanged` if the file no longer holds what was found."""
         if self.wanted is None:
             if self.found is not None:
                 remove_file(self.path, was=self.found)
         elif self.wanted != self.found:
-            write_atomic(self.path, self.wanted, was=self.found)
+            write_atomic(self.path, self.wanted, was=self.found, drafts=drafts)
 
 
 class RememberingTree(DiskTree):
@@ -51,29 +61,135 @@ class RememberingTree(DiskTree):
 
 
 @contextmanager
-def all_or_nothing(edits: Sequence[FileEdit]) -> Iterator[None]:
+def writing(root: Path) -> Iterator[None]:
+    """Hold off other writers, after undoing what a killed one left half done."""
+    with exclusive():
+        journal = Journal(root)
+        if journal.file not in _under_way and os.path.lexists(journal.folder):
+            steps = journal.steps()
+            _refuse_edited(journal, steps)
+            _undo(journal, steps)
+        yield
+
+
+def recovered(root: Path, *, dry_run: bool = False) -> Path:
+    """`root`, ready to be read by a command that is going to write, unless it is a dry run."""
+    if not dry_run:
+        with writing(root):
+            pass
+    return root
+
+
+@contextmanager
+def all_or_nothing(root: Path, edits: Sequence[FileEdit]) -> Iterator[None]:
     """Make the edits in order, and undo them if one fails, or the `with` block raises.
 
-    No file is replaced or restored that someone else has changed in the meantime.
+    No file is replaced or restored that someone else has changed in the meantime. Inside another
+    such block, the edits become part of that one's.
     """
-    for edit in edits:
-        require_unchanged(edit.path, edit.found)
-    new_folders = {
-        folder
-        for parent in {edit.path.parent for edit in edits}
-        for folder in itertools.takewhile(lambda f: not f.exists(), (parent, *parent.parents))
-    }
-    begun: list[FileEdit] = []
-    try:
+    with writing(root):
         for edit in edits:
-            begun.append(edit)
-            edit.make()
-        yield
+            require_unchanged(edit.path, edit.found)
+        if not (due := [edit for edit in edits if edit.wanted != edit.found]):
+            yield
+            return
+        journal = Journal(root)
+        with _journalled(journal) as steps:
+            for edit in due:
+                path = Path(os.path.normpath(edit.path))
+                steps.append(Step(path, edit.found, _digest(edit.wanted), len(_absent_above(path))))
+                journal.add(steps[-1])
+                edit.make(journal.folder)
+            yield
+
+
+def make_all(root: Path, edits: Sequence[FileEdit]) -> None:
+    """As `all_or_nothing`, with nothing else to do."""
+    with all_or_nothing(root, edits):
+        pass
+
+
+def new_file(path: Path, content: str | bytes) -> list[FileEdit]:
+    """The edit that writes this file, or none if something is there already."""
+    data = content.encode() if isinstance(content, str) else content
+    return [] if os.path.lexists(path) else [FileEdit(path, None, data)]
+
+
+@contextmanager
+def _journalled(journal: Journal) -> Iterator[list[Step]]:
+    if journal.file in _under_way:
+        yield _under_way[journal.file]
+        return
+    new_folders = _absent_above(journal.folder)
+    steps: list[Step] = []
+    try:
+        _under_way[journal.file] = steps
+        journal.start()
+        yield steps
     except BaseException:
-        for path, found, wanted in reversed(begun):
-            with suppress(PromptkitError):
-                FileEdit(path, wanted, found).make()
-        for folder in sorted(new_folders, reverse=True):
-            with suppress(OSError):
-                os.rmdir(folder)
+        with suppress(PromptkitError):  # The journal then stays, for the next command.
+            _undo(journal, steps)
+        _remove_if_empty(new_folders)
         raise
+    finally:
+        del _under_way[journal.file]
+    journal.discard()
+
+
+class _Touched(NamedTuple):
+    """A file that steps name: what it held before the first of them, and what it holds now."""
+
+    path: Path
+    before: bytes | None
+    now: bytes | None
+    is_edited: bool
+    """Whether it holds text that is neither what was there nor what promptkit wrote."""
+
+
+def _touched(steps: Sequence[Step]) -> Iterator[_Touched]:
+    """The last first. Each is read when its turn comes."""
+    by_path: dict[Path, list[Step]] = {}
+    for step in steps:
+        by_path.setdefault(step.path, []).append(step)
+    for path, own in reversed(by_path.items()):
+        before, now = own[0].found, read_file(path, show_path(path))
+        known = {None, _digest(before), *(step.wanted_sha256 for step in own)}
+        yield _Touched(path, before, now, _digest(now) not in known)
+
+
+def _refuse_edited(journal: Journal, steps: Sequence[Step]) -> None:
+    """An edit of a half-written project may rest on the very files that would be undone."""
+    files = [file for file in _touched(steps) if file.now != file.before]
+    edited = [file for file in files if file.is_edited]
+    if 0 < len(edited) < len(files):
+        message = "was edited after a command was stopped while writing it"
+        remedy = (
+            "Move it out of the project, run this again, and then make your edit again. "
+            f"Or, to keep every file as it is, delete {show_path(journal.folder)}."
+        )
+        raise CheckFailed(*(Problem(message, remedy, file=show_path(f.path)) for f in edited))
+
+
+def _undo(journal: Journal, steps: Sequence[Step]) -> None:
+    """This can be killed and begun again at any point."""
+    for file in _touched(steps):
+        if not file.is_edited:
+            with suppress(FileChanged):
+                FileEdit(file.path, file.now, file.before).make(journal.folder)
+    for step in reversed(steps):
+        _remove_if_empty(step.path.parents[: step.new_folders])
+    journal.discard()
+
+
+def _digest(content: bytes | None) -> str | None:
+    return None if content is None else sha256(content)
+
+
+def _absent_above(path: Path) -> list[Path]:
+    return [*itertools.takewhile(lambda folder: not os.path.lexists(folder), path.parents)]
+
+
+def _remove_if_empty(folders: Sequence[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_FOLDER_DEPTH = 32
+JOURNAL = ".promptkit-unfinished/journal"
+"""There while a command is changing a project's files, and after it was killed at that."""
 
 
 class Tree(ABC):
@@ -65,9 +67,26 @@ class DiskTree(Tree):
     """A folder on disk. Its files' names are UTF-8, whatever the locale."""
 
     def __init__(self, root: Path) -> None:
+        """Raises if a killed command left the folder half written."""
         self.root = root.resolve()
         self._inside = os.path.join(self.root, "")
         self._shown = show_path(self.root)
+        if os.path.lexists(self._inside + JOURNAL):
+            self._wait_until_whole()
+
+    def _wait_until_whole(self) -> None:
+        import shlex
+
+        from promptkit.files.mutex import exclusive, is_writing
+
+        if is_writing():
+            return
+        with exclusive():
+            if os.path.lexists(self._inside + JOURNAL):
+                message = "a command was stopped while writing, so the project is half written"
+                undo = f"promptkit init --bare {shlex.quote(self._shown)}"
+                remedy = f"Run that command again. To only undo what it began, run `{undo}`."
+                raise self.error(os.path.dirname(JOURNAL), message, remedy)
 
     def entries(self, folder: str) -> Mapping[str, bool]:
         try:

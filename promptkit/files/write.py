@@ -1,5 +1,6 @@
 """The one way in which promptkit writes a file."""
 
+import errno
 import os
 import shutil
 from pathlib import Path
@@ -14,16 +15,21 @@ class FileChanged(CheckFailed):
 
 
 def write_atomic(
-    path: Path, content: str | bytes, *, was: bytes | EllipsisType | None = ...
+    path: Path,
+    content: str | bytes,
+    *,
+    was: bytes | EllipsisType | None = ...,
+    drafts: Path | None = None,
 ) -> None:
     """Replace the file whole or not at all, keeping its mode and any link to it.
 
     `was` is what the caller read there, or None if it found no file. If the file is anything
     else by now, `FileChanged` is raised. Leave `was` out only for a file that was never read.
+    The content is first written to a file in the folder `drafts`, or else beside `path`.
     """
     data = content.encode() if isinstance(content, str) else content
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".promptkit-{os.urandom(6).hex()}.tmp")
+    draft = (drafts or target.parent) / f".promptkit-{os.urandom(6).hex()}.tmp"
     try:
         # A device or a pipe, such as /dev/stdout, is there to be written to, never replaced.
         if was is ... and os.path.exists(path) and not os.path.isfile(path):
@@ -46,7 +52,9 @@ def write_atomic(
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise unwritable(target, error) from None
+        if error.errno != errno.EXDEV or drafts is None:
+            raise unwritable(target, error) from None
+        write_atomic(path, data, was=was)  # The file is on another disk than `drafts`.
 
 
 def write_new(path: Path, content: str | bytes) -> bool:
@@ -70,10 +78,7 @@ def remove_file(path: Path, *, was: bytes) -> None:
 
 
 def require_unchanged(path: Path, was: bytes | None) -> None:
-    """Raise `FileChanged` unless the file holds `was`, or is absent and `was` is None.
-
-    A job that writes several files calls this for each before it writes the first.
-    """
+    """Raise `FileChanged` unless the file holds `was`, or is absent and `was` is None."""
     if read_file(path, show_path(path)) != was:
         message = "changed while promptkit was at work, and was left as it is"
         raise FileChanged(Problem(message, "Run the command again.", file=show_path(path)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from promptkit.compose.layout import FRAGMENTS, PROFILES, SOURCE_FOLDERS
 from promptkit.files.git import work_tree
-from promptkit.files.transaction import FileEdit
+from promptkit.files.transaction import FileEdit, new_file
 from promptkit.files.tree import read_file, show_path
 from promptkit.files.write import write_new
 
@@ -24,9 +24,14 @@ SOURCE_RULES = {
 """The files that protect a project's sources, by path from its root."""
 
 
-def protect_folder(folder: Path) -> bool:
-    """Give a folder a .gitattributes unless it has one, and say whether it got one."""
-    return write_new(folder / ".gitattributes", _GIT_OFF)
+def folder_rule(folder: Path) -> list[FileEdit]:
+    """What gives a folder a .gitattributes, unless it has one."""
+    return new_file(folder / ".gitattributes", _GIT_OFF)
+
+
+def protect_folder(folder: Path) -> None:
+    for edit in folder_rule(folder):
+        write_new(edit.path, _GIT_OFF)
 
 
 def missing_rules(

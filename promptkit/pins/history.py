@@ -74,7 +74,8 @@ def search_history(
                         found.settings[digest] = prompt.settings
             for digest in tools.keys() - found.tools:
                 with suppress(PromptkitError):
-                    if (file := past.find(tools[digest])._tools).sha256 == digest:
+                    file = past.find(tools[digest])._tools
+                    if digest in (file.sha256, file.definitions_sha256):
                         found.tools[digest] = file
     return found
 

@@ -3,22 +3,21 @@
 import os
 import re
 import shlex
-import tempfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 
 import attrs
-import filelock
 
 from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
+from promptkit.files.mutex import exclusive as exclusive
 from promptkit.files.text import CONFLICT_MARKER, has_conflict, sha256
+from promptkit.files.transaction import FileEdit, make_all, writing
 from promptkit.files.tree import Tree
-from promptkit.files.write import require_unchanged, unwritable, write_atomic
+from promptkit.files.write import require_unchanged
 from promptkit.frozen import evolve
 from promptkit.pins.attributes import missing_rules
 from promptkit.pins.drift import Drift, find_drift
@@ -37,8 +36,6 @@ from promptkit.pins.lockfile import (
     Pin,
     conflict_sides,
 )
-
-_WAIT_SECONDS = 120
 
 
 @attrs.frozen(kw_only=True)
@@ -83,7 +80,7 @@ def update_pins(
     `seen` is what the caller read of files that `force` may overwrite. If one of them holds
     anything else by now, `FileChanged` is raised.
     """
-    with exclusive():
+    with writing(root):
         project = open_project(root)
         prompts = project.prompts()
         stored = project.tree.read(LOCKFILE)
@@ -124,17 +121,17 @@ def update_pins(
             exports={f.path: old.exports[f.path] for f in exports if f.path in old.exports}
             | {file.path: sha256(file.wanted) for file in due},
         )
-        # Exports go first. After a kill they match their sources, so the next run takes them.
         contents = {file.path: file.wanted for file in due}
-        written = list(_write_exports(root, contents, exports))
+        writes = _export_edits(root, contents, exports)
         outdated = not upgrade and _is_current_but_older(old, new, stored)
-        if not outdated and (content := _with_selections(new, current).dumps().encode()) != stored:
-            write_atomic(root / LOCKFILE, content, was=stored)
-            written.append(LOCKFILE)
+        if not outdated:
+            content = _with_selections(new, current).dumps().encode()
+            writes[LOCKFILE] = FileEdit(root / LOCKFILE, stored, content)
+        written = _write(root, writes)
         notices = [] if outdated else [*_notices(project.tree, old, new, reordered)]
         return Update(
             moved=moved,
-            written=tuple(written),
+            written=written,
             outdated=outdated,
             discarded=tuple(_discarded(due, contents)),
             left_behind=tuple(
@@ -146,7 +143,7 @@ def update_pins(
 
 def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) -> Update:
     """Write a variant into the profile's exports, or with `default`, what each held before."""
-    with exclusive():
+    with writing(root):
         project = open_project(root)
         prompt = project.prompt(profile, variant)
         known = _readable_lockfiles(project.tree, project.tree.read(LOCKFILE), partial=True)
@@ -169,26 +166,8 @@ def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) 
             else render(prompt, file.export.format)
             for file in exports
         }
-        written = tuple(_write_exports(root, contents, exports))
+        written = _write(root, _export_edits(root, contents, exports))
         return Update(moved=(), written=written, discarded=tuple(_discarded(exports, contents)))
-
-
-@contextmanager
-def exclusive() -> Iterator[None]:
-    """Hold off this user's other writers. Writes are brief, so one mutex serves all projects."""
-    key = sha256(os.fsencode(os.path.expanduser("~")))[:24]
-    mutex = filelock.FileLock(Path(tempfile.gettempdir(), f"promptkit-{key}.lock"), _WAIT_SECONDS)
-    try:
-        mutex.acquire()
-    except filelock.Timeout:
-        message = f"another promptkit has been writing for {_WAIT_SECONDS} seconds"
-        raise PromptkitError(Problem(message, "Wait for it, or end it.")) from None
-    except OSError as error:
-        raise unwritable(Path(mutex.lock_file), error) from None
-    try:
-        yield
-    finally:
-        mutex.release()
 
 
 def _is_current_but_older(old: Lockfile, new: Lockfile, stored: bytes | None) -> bool:
@@ -274,16 +253,20 @@ def _refuse(exports: list[ExportFile], project: Assembler, command: str) -> None
         raise CheckFailed(*(export_problem(file, project, command=command) for file in exports))
 
 
-def _write_exports(
+def _export_edits(
     root: Path, contents: Mapping[str, str], exports: list[ExportFile]
-) -> Iterator[str]:
+) -> dict[str, FileEdit]:
+    """By path from the root, the exports, and the rules that keep their bytes."""
     found = {file.path: file.found for file in exports}
-    for path in contents:
-        require_unchanged(root / path, found[path])
-    for path, content in contents.items():
-        if content.encode() != found[path]:
-            write_atomic(root / path, content, was=found[path])
-            yield path
-    for rules in missing_rules(root, contents):
-        rules.make()
-        yield Path(os.path.relpath(rules.path, root)).as_posix()
+    edits = {
+        path: FileEdit(root / path, found[path], content.encode())
+        for path, content in contents.items()
+    }
+    rules = missing_rules(root, contents)
+    return edits | {Path(os.path.relpath(edit.path, root)).as_posix(): edit for edit in rules}
+
+
+def _write(root: Path, edits: Mapping[str, FileEdit]) -> tuple[str, ...]:
+    """Make the edits as one. Returns the paths of those that changed a file."""
+    make_all(root, [*edits.values()])
+    return tuple(path for path, edit in edits.items() if edit.wanted != edit.found)

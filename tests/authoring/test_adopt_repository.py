@@ -245,10 +245,11 @@ def test_fragments_left_by_a_killed_run_are_used_again(folder):
     }
 
 
-def test_a_run_that_was_killed_before_the_lockfile_is_pointed_out(folder):
-    assert not adopted(folder, "A\n")["warnings"]
-    (folder / "pins/promptkit.lock").unlink()
-    assert "no pin yet for p-0" in folder.ok("adopt", "p").err
+def test_with_nothing_new_no_edit_is_lost_and_no_pin_moves(folder):
+    adopted(folder, "A\n", "B\n")
+    before = folder.append("p/0.md", "Mine\n").write({"fragments/p-1/body.md": "C\n"}).snapshot()
+    assert "Nothing new" in folder.ok("adopt", "p").err
+    assert folder.snapshot() == before
 
 
 def test_a_long_path_loses_whole_words(folder):

@@ -17,12 +17,12 @@ def edits(folder):
 
 
 def contents(folder):
-    return {name: data for name, (data, _) in folder.snapshot().items()}
+    return {name: data for name, (data, _) in folder.snapshot().items() if name[0] != "."}
 
 
 def test_an_interruption_undoes_everything_but_a_hand_edit(folder, edits):
     def interrupted():
-        with all_or_nothing(edits):
+        with all_or_nothing(folder.path, edits):
             assert contents(folder) == {"changed": b"new", "a/b/added": b"new"}
             folder.write({"changed": "mine"})
             raise KeyboardInterrupt
@@ -30,11 +30,11 @@ def test_an_interruption_undoes_everything_but_a_hand_edit(folder, edits):
     with pytest.raises(KeyboardInterrupt):
         interrupted()
     assert contents(folder) == {"changed": b"mine", "removed": b"old"}
-    assert not (folder / "a").exists()
+    assert sorted(path.name for path in folder.path.iterdir()) == ["changed", "removed"]
 
 
 def test_nothing_is_written_if_a_file_is_not_what_was_read(folder, edits):
     before = folder.write({"removed": "mine"}).snapshot()
-    with pytest.raises(FileChanged), all_or_nothing(edits):
+    with pytest.raises(FileChanged), all_or_nothing(folder.path, edits):
         pass
     assert folder.snapshot() == before

@@ -75,41 +75,15 @@ def test_a_damaged_lockfile_is_refused_until_forced(project, damage, reason):
 
 
 def test_a_newer_lockfile_is_refused_by_name_even_when_forced(project):
-    project.write({LOCK: '{"version": 3, "layout": "unknown"}'})
+    project.write({LOCK: '{"version": 4, "layout": "unknown"}'})
     for command in (["verify"], ["update", "--force"]):
         result = project.cli("pin", *command)
         assert result.code == 2
-        assert "has format version 3; this promptkit reads up to 2" in result.err
+        assert "has format version 4; this promptkit reads up to 3" in result.err
 
 
 def test_a_lockfile_with_crlf_and_a_bom_is_read(project):
     project.write({LOCK: "\ufeff" + project.read(LOCK).replace("\n", "\r\n")})
-    project.ok("pin", "verify")
-
-
-KILL_AT_STEP = """
-import os, sys
-from promptkit import Project
-from promptkit.pins import update
-steps = iter(range(int(sys.argv[1])))
-def kill(event, args):
-    if event in ("open", "os.rename", "os.chmod") and ".promptkit-" in str(args[0]):
-        if next(steps, None) is None:
-            os._exit(9)
-sys.addaudithook(kill)
-Project.open().update_pins()
-"""
-
-
-@pytest.mark.parametrize("step", range(6))
-def test_a_kill_at_any_step_leaves_a_whole_lockfile(project, step):
-    project.append("profiles/builder.yaml", "exports: [{path: AGENTS.md}]\n")
-    project.ok("pin", "update")
-    before = project.read(LOCK)
-    project.append("fragments/core.md", "x")
-    assert project.python("-c", KILL_AT_STEP, str(step)).code == 9
-    assert project.read(LOCK) == before
-    project.ok("pin", "update")
     project.ok("pin", "verify")
 
 

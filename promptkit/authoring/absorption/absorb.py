@@ -19,10 +19,11 @@ from promptkit.authoring.absorption.attribution import (
 from promptkit.authoring.absorption.merging import Overlap, merge
 from promptkit.authoring.absorption.pending import NEW_HEADER, PendingProject
 from promptkit.authoring.gitignore import ignored_warnings
-from promptkit.compose.layout import find_root
+from promptkit.compose.layout import SOURCE_FOLDERS, find_root
 from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, listing, plural, suggest
-from promptkit.files.transaction import FileEdit, all_or_nothing
+from promptkit.files.checkout import require_checked_out
+from promptkit.files.transaction import FileEdit, all_or_nothing, writing
 from promptkit.files.write import require_unchanged
 from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import ExportFile, inspect_exports
@@ -30,7 +31,6 @@ from promptkit.pins.formats import render
 from promptkit.pins.invisible import describe_invisible
 from promptkit.pins.linediff import line_diff
 from promptkit.pins.lockfile import Lockfile, read_lockfile
-from promptkit.pins.update import exclusive
 
 _NAMED_PROMPTS = 50
 
@@ -82,8 +82,10 @@ def absorb(
     if everywhere and here:
         raise PromptkitError(Problem("--everywhere and --here contradict each other", "Give one."))
     named = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-    with nullcontext() if dry_run else exclusive():
-        plan = _Plan(PendingProject(find_root(root)))
+    folder = find_root(root)
+    require_checked_out(folder, SOURCE_FOLDERS)
+    with nullcontext() if dry_run else writing(folder):
+        plan = _Plan(PendingProject(folder))
         traces = gather(plan.tracer.trace, plan.choose(named))
         gather(plan.prove_alone, traces)
         if not here:
@@ -242,9 +244,8 @@ class _Plan:
         new = [path for path in self._pending.texts if self._tree.read(path) is None]
         self._warnings += ignored_warnings(self._tree.root, new)
         rewrites = tuple(map(self._rewrite, sorted([*self._pending.texts, *self._pending.removed])))
-        # New files go first and exports last, so that a kill leaves every edit on disk.
         removed = dict.fromkeys(self._pending.removed)
-        writes = dict.fromkeys(new, "") | self._pending.texts | removed | merged
+        writes = self._pending.texts | removed | merged
         if not dry_run:
             self._write(writes, traces)
         return Absorption(
@@ -264,11 +265,11 @@ class _Plan:
             FileEdit(root / path, read(path), None if text is None else text.encode())
             for path, text in writes.items()
         ]
-        with all_or_nothing(edits):
+        with all_or_nothing(root, edits):
             for trace in kept:
                 require_unchanged(root / trace.file.path, trace.file.found)
-        for trace in kept:
-            self.tracer.remember(trace)
+            for trace in kept:
+                self.tracer.remember(trace)
 
     def _edits(self, traces: Sequence[Trace]) -> Iterator[tuple[Trace, str, list[str]]]:
         """Each edited source, with the prompts that use it and did not make the same edit."""

@@ -41,8 +41,9 @@ def adopt(
             cause = "--each" if each else f"the folder {folder}"
             remedy = "Leave out --name: each profile is named from its file's path."
             raise PromptkitError(Problem(f"--name does not go with {cause}", remedy))
+        project = open_or_start(root, dry_run=dry_run)
         return adopt_family(
-            open_or_start(root), paths, name, at=at, format_string=format_string, dry_run=dry_run
+            project, paths, name, at=at, format_string=format_string, dry_run=dry_run
         )
     raise_errors(
         Problem("no such file or folder", "Check the path.", file=str(path))
@@ -57,4 +58,4 @@ def adopt(
     if not (each or folder):
         remedy = "Add --name NAME for one prompt and its variants, or --each for separate prompts."
         raise PromptkitError(Problem("files need --name or --each", remedy))
-    return adopt_each(open_or_start(root), paths, dry_run=dry_run)
+    return adopt_each(open_or_start(root, dry_run=dry_run), paths, dry_run=dry_run)

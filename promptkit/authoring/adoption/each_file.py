@@ -27,7 +27,6 @@ from promptkit.files import yaml
 from promptkit.files.overlay import OverlayTree
 from promptkit.files.text import line_at
 from promptkit.pins.exports import export_targets
-from promptkit.pins.lockfile import read_lockfile
 
 # Lint warns of these, and here they come from where the cuts had to fall.
 _CAUSED_BY_CUTS = ("trailing-blank-lines", "empty-fragment")
@@ -47,16 +46,8 @@ def adopt_each(project: EditableProject, paths: Sequence[Path], *, dry_run: bool
         skipped=tuple(found.skipped),
         already_adopted=tuple(found.already_adopted),
         notes=(*layout.notes, *result.notes),
-        warnings=(*layout.warnings, *result.warnings, *_unpinned(project)),
+        warnings=(*layout.warnings, *result.warnings),
     )
-
-
-def _unpinned(project: EditableProject) -> list[Problem]:
-    """A run that was killed just before it wrote the lockfile leaves profiles without pins."""
-    lockfile = read_lockfile(project.tree)
-    names = [name for name in project.prompts() if not lockfile or name not in lockfile.pins]
-    message = f"there is no pin yet for {listing(names)}"
-    return [Problem(message, "Run `promptkit pin update`.", severity="warning")] if names else []
 
 
 class _Layout:

@@ -16,7 +16,7 @@ from promptkit.compose.settings import VARIANT_KEYS
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.overlay import OverlayTree
-from promptkit.files.transaction import FileEdit, all_or_nothing
+from promptkit.files.transaction import all_or_nothing, new_file, recovered
 from promptkit.files.tree import as_utf8
 from promptkit.pins.attributes import SOURCE_RULES, missing_rules
 from promptkit.pins.exports import inspect_exports
@@ -26,12 +26,13 @@ from promptkit.pins.update import update_pins
 MAX_FRAGMENTS = 100_000
 
 
-def open_or_start(root: str | os.PathLike[str] | None) -> EditableProject:
+def open_or_start(root: str | os.PathLike[str] | None, *, dry_run: bool) -> EditableProject:
     """The project, or if there is none, the folder in which one would be started."""
     try:
-        return EditableProject(find_root(root))
+        folder = find_root(root)
     except NoProject:
-        return EditableProject(named_root(root) or Path.cwd())
+        folder = named_root(root) or Path.cwd()
+    return EditableProject(recovered(folder, dry_run=dry_run))
 
 
 def refuse_fragment_count(count: int, remedy: str) -> None:
@@ -47,7 +48,6 @@ class Proposal(NamedTuple):
     sources: Mapping[str, PromptSource]
     """By the name of the prompt that each becomes."""
     files: Mapping[str, str]
-    """The profiles come last: until those are written, the others mean nothing."""
     exports: Sequence[str]
     removed: Sequence[str] = ()
 
@@ -69,18 +69,15 @@ class Proposal(NamedTuple):
             if not _is_exact(source, prompt)
         )
         edits = [
-            *(
-                FileEdit(root / path, None, text.encode())
-                for path, text in SOURCE_RULES.items()
-                if not os.path.lexists(root / path)
-            ),
+            *(edit for path, text in SOURCE_RULES.items() for edit in new_file(root / path, text)),
             *missing_rules(root, self.exports, start_prettierignore=True),
             *self.project.edits(everything, self.files, self.removed),
         ]
         result = self._describe(prompts, everything.values())
-        if not dry_run:
+        # Given no name, the update would force every pin and export.
+        if self.sources and not dry_run:
             seen = {source.path: source.data for source in self.sources.values()}
-            with all_or_nothing(edits):
+            with all_or_nothing(root, edits):
                 # Conflict markers in an original are part of what was asked to be kept.
                 update_pins(root, list(self.sources), force=True, seen=seen)
         return result
