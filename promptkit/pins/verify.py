@@ -90,7 +90,7 @@ def verify(tree: Tree, root: Path | None) -> Verification:
         require_checked_out(tree.root, SOURCE_FOLDERS)
     project = Assembler(tree)
     prompts = project.prompts()
-    found = read_lockfile(tree)
+    found = read_lockfile(project)
     lockfile = found or Lockfile({}, {})
     exports = inspect_exports(project, root, [lockfile], prompts) if root else []
     drift = tuple(find_drift(lockfile.pins, {name: Pin.of(p) for name, p in prompts.items()}))
