@@ -9,7 +9,7 @@ from pathlib import Path
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Ref
-from promptkit.compose.layout import LOCKFILE, SOURCE_FOLDERS, find_root
+from promptkit.compose.layout import SOURCE_FOLDERS, find_root
 from promptkit.compose.profiles import Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
 from promptkit.compose.settings import Settings, read_header
@@ -137,7 +137,7 @@ class Assembler(Catalog):
     def _older_pins(self) -> dict[str, str | None]:
         """The tools' hash in each such pin, and None for any other pin. Empty without such pins."""
         try:
-            data = self.tree.read(LOCKFILE) or b""
+            data = self.lockfile_bytes or b""
             # This spares `load` a second parse of the lockfile.
             if data.count(b'"tools_sha256"') == data.count(b'"definitions_sha256"'):
                 return {}

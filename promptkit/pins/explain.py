@@ -73,7 +73,7 @@ def explain(
         root,
         parts={c.old.sha256: c.old.name for c in reach if c.kind in ("changed", "added") and c.old},
         settings={pins[prompt.name].identity.settings_sha256: prompt.name for prompt in resettled},
-        tools={digest: p.name for p in retooled if (digest := pins[p.name].identity.tools_sha256)},
+        tools={digest: p.name for p in retooled if (digest := pins[p.name].tools_digest)},
     )
     return (
         *(_part_change(change, tuple(names), parts, past) for change, names in reach.items()),
@@ -89,7 +89,7 @@ def explain_between(old: Prompt, new: Prompt) -> tuple[Cause, ...]:
     past = Found(
         texts={part.sha256: part.text for part in old.parts},
         settings={old.settings_sha256: old.settings},
-        tools={old._tools.sha256: old._tools} if old._tools.sha256 else {},
+        tools={digest: old._tools} if (digest := old._tools.definitions_sha256) else {},
     )
     return explain(None, [new], {new.name: Pin.of(old)}, past)
 
@@ -154,7 +154,7 @@ def _tool_changes(
 ) -> Iterator[Cause]:
     reach: dict[tuple[str | None, str | None], list[Prompt]] = {}
     for prompt in prompts:
-        hashes = pins[prompt.name].identity.tools_sha256, prompt._tools.definitions_sha256
+        hashes = pins[prompt.name].tools_digest, prompt._tools.definitions_sha256
         reach.setdefault(hashes, []).append(prompt)
     for (digest, _), reached in reach.items():
         old, prompt = past.tools.get(digest or ""), reached[0]

@@ -204,6 +204,11 @@ def test_a_field_that_no_model_is_sent_is_pinned_too(project, change, report):
     assert load("qa", root=project.path).tools == pinned.tools
 
 
+def test_git_adds_the_old_annotation_even_after_the_new_one_is_committed(project):
+    pin(project, [FORMS["mcp"]]).commit().replace(FILE, "true", "false")
+    assert "-run_sql: annotations.readOnlyHint: true" in project.commit().cli("pin", "verify").out
+
+
 def test_a_live_tool_is_the_same_whether_or_not_its_sdk_writes_nulls(project):
     types = pytest.importorskip("mcp.types")
     tool = FORMS["mcp"] | {"icons": [{"src": "sql.png"}], "outputSchema": SCHEMA}
