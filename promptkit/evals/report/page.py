@@ -4,7 +4,7 @@ import base64
 import hashlib
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from importlib import resources
 from pathlib import Path
@@ -12,7 +12,7 @@ from string import Template
 from typing import Any
 
 from promptkit.compose.layout import RESULTS
-from promptkit.evals.report.pin_changes import MOST_CHANGES, trace_changes
+from promptkit.evals.report.pin_changes import MOST_CHANGES
 from promptkit.evals.report.summary import MOST_ANALYSES, Report, summarise
 from promptkit.evals.report.window import MOST_RUNS, MOST_TRIALS
 from promptkit.evals.results.runs import Run, Trial
@@ -45,14 +45,13 @@ _CUT_CHARACTERS_PER_BYTE = 10
 def write_report(root: Path) -> Path:
     """Write the project's dashboard from its store, and return the path of the page."""
     with Store.open(root) as store:
-        report = summarise(root, store)
+        report = summarise(root, store, keep_traces=True)
         data = report.to_dict() | {
             "project": root.resolve().name,
             "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
-            "trials": _pack_trials(report.runs),
+            "trials": _pack_trials(report),
             "transcripts": _pack_transcripts(store, report),
             "analyses": list(map(_with_fewer_flips, report.analyses)),
-            "changes": trace_changes(root, _changed_steps(report)),
             "limits": {
                 "runs": MOST_RUNS,
                 "trials": MOST_TRIALS,
@@ -88,15 +87,6 @@ def _source(inline: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"
 
 
-def _changed_steps(report: Report) -> Iterator[tuple[Run, Run]]:
-    """The runs on either side of each pin change in a trend, or behind a regression."""
-    for standing in (each for group in report.results for each in group.standings):
-        steps = itertools.pairwise(standing.trend)
-        yield from ((before.run, after.run) for before, after in steps if after.change)
-    runs = {run.id: run for run in report.runs}
-    yield from ((runs[r.previous_run], runs[r.since_run]) for r in report.regressions if r.change)
-
-
 def _with_fewer_flips(analysis: dict[str, Any]) -> dict[str, Any]:
     def shorter(row: dict[str, Any]) -> dict[str, Any]:
         flips = row["flipped"]
@@ -105,10 +95,12 @@ def _with_fewer_flips(analysis: dict[str, Any]) -> dict[str, Any]:
     return analysis | {"rows": list(map(shorter, analysis["rows"]))}
 
 
-def _pack_trials(runs: Sequence[Run]) -> dict[str, Any]:
+def _pack_trials(report: Report) -> dict[str, Any]:
     """A row for each trial, which gives its test and findings as places in shared lists."""
     tests: dict[str, int] = {}
     findings: dict[tuple[object, ...], int] = {}
+
+    counted = {(run.id, t.id, t.test) for run in report.counted.values() for t in run.trials}
 
     def row(run: Run, trial: Trial) -> tuple[object, ...]:
         return (
@@ -120,10 +112,11 @@ def _pack_trials(runs: Sequence[Run]) -> dict[str, Any]:
             trial.duration_ms,
             trial.tokens,
             int(trial.reused),
+            int((run.id, trial.id, trial.test) not in counted),
             [findings.setdefault(finding, len(findings)) for finding in _findings(trial)],
         )
 
-    rows = [row(run, trial) for run in runs for trial in run.trials]
+    rows = [row(run, trial) for run in report.runs for trial in run.trials]
     return {"rows": rows, "tests": list(tests), "findings": list(findings)}
 
 

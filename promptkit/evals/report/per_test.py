@@ -1,7 +1,7 @@
 """Following each test by itself: which fail now, which of those once passed, and which waver."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -74,16 +74,21 @@ class _Attempt(NamedTuple):
         return [trial.id for trial in self.trials if trial.outcome == "failed"]
 
 
-def find_failing(
-    runs: Iterable[Run], standings: Iterable[Standing]
-) -> tuple[list[FailingTest], list[Regression]]:
-    """From runs that are given oldest first, whichever other tests they had.
-
-    A test that no current result has any more is left out.
-    """
+def current_tests(
+    standings: Iterable[Standing], removed: Collection[str]
+) -> dict[Subject, set[str]]:
+    """The tests that are followed: those that a current result has, and the project still does."""
     current: dict[Subject, set[str]] = {}
     for standing in standings:
-        current.setdefault(Subject.of(standing.run), set()).update(standing.tests)
+        tests = standing.tests.difference(removed)
+        current.setdefault(Subject.of(standing.run), set()).update(tests)
+    return current
+
+
+def find_failing(
+    runs: Iterable[Run], current: Mapping[Subject, set[str]]
+) -> tuple[list[FailingTest], list[Regression]]:
+    """From runs that are given oldest first, whichever other tests they had."""
     failing, regressions = [], []
     for subject, history in _by_subject(runs).items():
         for test, attempts in sorted(_attempts(history).items()):
@@ -138,11 +143,12 @@ def _attempts(history: Iterable[Run]) -> dict[str, list[_Attempt]]:
     return by_test
 
 
-def find_flaky(runs: Iterable[Run]) -> list[FlakyTest]:
+def find_flaky(runs: Iterable[Run], current: Mapping[Subject, set[str]]) -> list[FlakyTest]:
     """From runs that are given oldest first. The most evenly split come first."""
     found: list[FlakyTest] = []
-    for history in _by_subject(runs).values():
-        found += _flaky_in([run for run in history if not change_between(run, history[-1])])
+    for subject, history in _by_subject(runs).items():
+        flaky = _flaky_in([run for run in history if not change_between(run, history[-1])])
+        found += (each for each in flaky if each.test in current.get(subject, ()))
     return sorted(found, key=lambda f: (-min(f.passed, f.failed) / (f.passed + f.failed), f.test))
 
 

@@ -1,4 +1,4 @@
-"""What was edited between two runs of a prompt, and which commit pinned it.
+"""What was edited between two runs, and in which commits.
 
 Asking git is slow, so the answers are kept beside the store. The file can be deleted at any time.
 """
@@ -7,28 +7,37 @@ import functools
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
-from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.layout import RESULTS
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import PromptkitError
-from promptkit.evals.report.standings import ran_on
+from promptkit.evals.report.commits import find_span, visible_causes
+from promptkit.evals.report.versions import Versions
 from promptkit.evals.results.runs import Run
-from promptkit.files.git import git, snapshot
+from promptkit.files.git import git
 from promptkit.files.write import write_atomic
-from promptkit.pins.explain import explain_between
 from promptkit.pins.linediff import line_diff, shortened
-from promptkit.pins.tracing import Commit, History
 
 CACHE = f"{RESULTS}/pin-changes.json"
 MOST_CHANGES = 50
-_MOST_COMMITS = 100
 _MOST_DIFF_LINES = 400
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+
+
+class Step(NamedTuple):
+    """Two runs in a trend, or the two sides of a comparison."""
+
+    before: Run
+    after: Run
+    revisions: tuple[str, ...] = ()
+    """Those that a comparison took its sides from."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.before.id}-{self.after.id}"
 
 
 @attrs.frozen(kw_only=True)
@@ -37,111 +46,85 @@ class TracedChange:
 
     edits: list[dict[str, Any]] | None
     """The `part`, `summary`, `notes` and `diff` of each. None if either version is lost."""
-    commit: dict[str, str] | None
-    """The one that pinned the newer version."""
+    span: dict[str, Any] | None
+    """A `Span`. A comparison has none: its sides are not a history."""
     head: str | None
     """Git's `HEAD` when this was traced. None outside a repository, or without git."""
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether later commits could add nothing."""
+        span = self.span
+        return span["end_committed"] and span["commits"] is not None if span else bool(self.edits)
 
-def trace_changes(root: Path, steps: Iterable[tuple[Run, Run]]) -> dict[str, dict[str, Any]]:
-    """The latest of these steps from run to run, each under the two ids, as in `3-7`.
 
-    A step is traced once. Until a commit pins it, it is traced again whenever `HEAD` has moved.
-    """
-    distinct = {f"{before.id}-{after.id}": (before, after) for before, after in steps}
-    latest = sorted(distinct.items(), key=lambda step: -step[1][1].id)[:MOST_CHANGES]
-    cached, tracer = _read_cache(root), _Tracer(root)
-    kept: dict[str, TracedChange] = {}
-    traced = {}
-    for name, (before, after) in latest:
-        key = f"{after.prompt} {_hashes(before)} {before.git_commit} {_hashes(after)}"
-        known = kept.get(key) or cached.get(key)
-        if known is None or (known.commit is None and known.head != tracer.head):
-            known = tracer.trace(before, after, known)
-        kept[key], traced[name] = known, attrs.asdict(known)
-    if kept != cached:
-        changes = {key: attrs.asdict(change) for key, change in kept.items()}
-        write_atomic(root / CACHE, json.dumps({"version": _FORMAT_VERSION, "changes": changes}))
-    return traced
+def latest_steps(steps: Iterable[Step]) -> list[Step]:
+    distinct = {step.name: step for step in steps}
+    return sorted(distinct.values(), key=lambda step: -step.after.id)[:MOST_CHANGES]
+
+
+class Tracer:
+    """A step is traced once. Until it is settled, it is traced again whenever `HEAD` has moved."""
+
+    def __init__(self, versions: Versions) -> None:
+        self._versions = versions
+        self._file = versions.root / CACHE
+        self._cached: dict[str, TracedChange] = {}
+        self._kept: dict[str, TracedChange] = {}
+        self._edits: dict[str, list[dict[str, Any]]] = {}
+        """By pair of versions. They may be of bytes that were never committed, so they stay."""
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            stored = json.loads(self._file.read_bytes())
+            for key, fields in stored["changes"].items():
+                if fields["edits"]:
+                    self._edits[key.partition("\n")[0]] = fields["edits"]
+                if stored["version"] == _FORMAT_VERSION:
+                    self._cached[key] = TracedChange(**fields)
+
+    def trace(self, step: Step) -> TracedChange:
+        before, after, _ = step
+        pair = f"{after.prompt} {_hashes(before)} {before.git_commit} {_hashes(after)}"
+        key = f"{pair}\n{after.git_commit} {after.purpose}"
+        known = self._kept.get(key) or self._cached.get(key)
+        if known is None or (not known.is_settled and known.head != self._head):
+            span = None if after.purpose == "compare" else find_span(self._versions, before, after)
+            likely = (span.start, span.end) if span else step.revisions
+            known = TracedChange(
+                edits=self._edits.get(pair) or self._find_edits(before, after, likely),
+                span=attrs.asdict(span) if span else None,
+                head=self._head,
+            )
+        self._kept[key] = known
+        return known
+
+    def save(self) -> None:
+        """Keep the steps that were asked for, and forget the others."""
+        if self._kept != self._cached:
+            changes = {key: attrs.asdict(change) for key, change in self._kept.items()}
+            write_atomic(self._file, json.dumps({"version": _FORMAT_VERSION, "changes": changes}))
+
+    @functools.cached_property
+    def _head(self) -> str | None:
+        with suppress(PromptkitError):
+            return git(self._versions.root, "rev-parse", "--verify", "HEAD").strip()
+        return None
+
+    def _find_edits(
+        self, before: Run, after: Run, likely: tuple[str, ...]
+    ) -> list[dict[str, Any]] | None:
+        find = self._versions.tested_by
+        if (new := find(after, *likely)) and (old := find(before, *likely)):
+            return list(_edits(old, new))
+        return None
 
 
 def _hashes(run: Run) -> str:
     return run.fingerprint or f"{run.prompt_sha256}+{run.settings_sha256}"
 
 
-def _read_cache(root: Path) -> dict[str, TracedChange]:
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        stored = json.loads((root / CACHE).read_bytes())
-        if stored["version"] == _FORMAT_VERSION:
-            return {key: TracedChange(**fields) for key, fields in stored["changes"].items()}
-    return {}
-
-
-class _Tracer:
-    """This only enriches a page, so whatever cannot be found or read is left out."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-
-    @functools.cached_property
-    def head(self) -> str | None:
-        with suppress(PromptkitError):
-            return git(self._root, "rev-parse", "--verify", "HEAD").strip()
-        return None
-
-    @functools.cached_property
-    def _history(self) -> History | None:
-        with suppress(PromptkitError):
-            return History(self._root, most=_MOST_COMMITS)
-        return None
-
-    def trace(self, before: Run, after: Run, known: TracedChange | None) -> TracedChange:
-        """Edits that are `known` stay: they may be of bytes that were never committed."""
-        commit, edits = self._commit(before, after), known.edits if known else None
-        worth_a_try = edits is None and (known is None or commit)
-        if worth_a_try and (new := self._prompt(after)) and (old := self._prompt(before)):
-            edits = list(_edits(old, new))
-        return TracedChange(
-            edits=edits, commit=attrs.asdict(commit) if commit else None, head=self.head
-        )
-
-    def _commit(self, before: Run, after: Run) -> Commit | None:
-        """A version can be pinned several times, as by a revert: take the first after `before`."""
-        fits = functools.partial(ran_on, after)
-        commits = self._history.pinned_by(after.prompt, fits) if self._history else ()
-        for commit in reversed(commits):
-            if not self._leads_to(commit, before):
-                return commit
-        # Otherwise an older commit was checked out, or the edit is not committed yet.
-        return commits[0] if commits and self._committed(after) else None
-
-    def _leads_to(self, commit: Commit, run: Run) -> bool:
-        with suppress(PromptkitError):
-            newer = ("rev-list", "-1", commit.id, f"^{run.git_commit}", "--")
-            return run.git_commit is not None and not git(self._root, *newer)
-        return False
-
-    def _prompt(self, run: Run) -> Prompt | None:
-        """From the working tree, the commit that the run was made on, or one that pinned it."""
-        with suppress(PromptkitError):
-            prompt = open_project(self._root, budgets=False).find(run.prompt)
-            if ran_on(run, prompt.identity):
-                return prompt
-        if (committed := self._committed(run)) or self._history is None:
-            return committed
-        return self._history.assembled(run.prompt, functools.partial(ran_on, run))
-
-    def _committed(self, run: Run) -> Prompt | None:
-        if run.git_commit:
-            with suppress(PromptkitError), snapshot(self._root, run.git_commit) as tree:
-                prompt = Assembler(tree, budgets=False).find(run.prompt)
-                return prompt if ran_on(run, prompt.identity) else None
-        return None
-
-
 def _edits(old: Prompt, new: Prompt) -> Iterator[dict[str, Any]]:
     was, now = ({part.name: part.text for part in prompt.parts} for prompt in (old, new))
-    for cause in explain_between(old, new):
+    for cause in visible_causes(old, new):
         diff = cause.diff
         if cause.part and not diff and cause.kind in ("added", "removed"):
             diff = line_diff(was.get(cause.part, ""), now.get(cause.part, ""))

@@ -1,20 +1,18 @@
-"""Each prompt's current results: its figures, trend and rank."""
+"""Each prompt's current results: its figures and its trend."""
 
 import math
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import attrs
 
-from promptkit.compose.identity import Identity
 from promptkit.evals.report.window import Subject, is_result
 from promptkit.evals.results.runs import Run
 
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
 
 PinChange = Literal["prompt", "tools", "settings"]
-LeadDoubt = Literal["not-pinned", "errors", "tie", "noise"]
 
 
 @attrs.frozen(kw_only=True)
@@ -26,32 +24,53 @@ class Measures:
     failed: int
     errors: int
     reused: int
+    extra: int
+    """Trials outside the rounds of `--decide`. No other figure here counts them."""
+    trials: int
+    """Those that were planned, and are not extra."""
     rate: float
+    best_rate: float
+    """The rate if every trial that erred or never ran had passed."""
     interval: tuple[float, float] | None
-    """None if the run stopped early or was imported, since neither is a sample of tests."""
+    """From below `rate` to above `best_rate`. None if the run has no verdict, or if it stopped
+    early or was imported, since neither is a sample of tests."""
     median_ms: int | None
     p90_ms: int | None
     median_tokens: int | None
 
 
-def measure(run: Run) -> Measures:
+def measure(whole: Run, run: Run) -> Measures:
+    """`run` is `whole` with only the trials that count."""
     tests = {trial.test for trial in run.trials}
     judged = [trial for trial in run.trials if trial.outcome != "error"]
     times = sorted(trial.duration_ms for trial in judged)
     tokens = sorted(trial.tokens for trial in judged if trial.tokens)
-    is_sample = bool(tests) and run.stopped is None and run.purpose != "import"
+    is_sample = bool(judged) and run.stopped is None and run.purpose != "import"
     return Measures(
         tests=len(tests),
         passed=run.passed,
         failed=run.failed,
         errors=run.errors,
         reused=sum(trial.reused for trial in run.trials),
+        extra=len(whole.trials) - len(run.trials),
+        trials=run.planned,
         rate=run.pass_rate,
-        interval=pass_rate_interval(run.pass_rate, len(tests)) if is_sample else None,
+        best_rate=_best_rate(run),
+        interval=_interval(run, len(tests)) if is_sample else None,
         median_ms=_quantile(times, 0.5),
         p90_ms=_quantile(times, 0.9),
         median_tokens=_quantile(tokens, 0.5),
     )
+
+
+def _best_rate(run: Run) -> float:
+    return (run.planned - run.failed) / run.planned if run.planned else 1.0
+
+
+def _interval(run: Run, tests: int) -> tuple[float, float]:
+    low, _ = pass_rate_interval(run.pass_rate, tests)
+    _, high = pass_rate_interval(_best_rate(run), tests)
+    return low, high
 
 
 def pass_rate_interval(rate: float, tests: int) -> tuple[float, float]:
@@ -91,6 +110,8 @@ class Standing:
 
     tests: frozenset[str]
     trend: tuple[Point, ...]
+    outdated: bool
+    """Whether its suite is known to have gained or lost a test since."""
 
     @property
     def run(self) -> Run:
@@ -115,27 +136,13 @@ class Group:
     """How many tests the suite had in another run, if these are only some of them."""
 
 
-@attrs.frozen(kw_only=True)
-class Ranking:
-    """A profile's variants on one model, harness and set of tests."""
-
-    best: tuple[Run, ...]
-    """Several, if they tie."""
-    others: tuple[Run, ...]
-    """From the highest pass rate down."""
-    doubt: LeadDoubt | None
-    """Why the lead is not clear."""
-
-    @property
-    def clear(self) -> bool:
-        """Whether all are pinned, and one interval lies above the others even if errors passed."""
-        return self.doubt is None
-
-
-def find_standings(runs: Iterable[Run]) -> list[Standing]:
+def find_standings(runs: Iterable[Run], removed_tests: Collection[str]) -> list[Standing]:
     """The current results, from runs that are given oldest first."""
     lineages: dict[Subject, list[_Lineage]] = {}
+    suites: dict[tuple[str, str | None], Run] = {}
     for run in filter(is_result, runs):
+        if run.whole_suite:
+            suites[run.profile, run.suite] = run
         tests, own = _tests(run), lineages.setdefault(Subject.of(run), [])
         replaced = [old for old in own if _replaces(run, tests, old)]
         own[:] = [old for old in own if not _replaces(run, tests, old)]
@@ -144,7 +151,14 @@ def find_standings(runs: Iterable[Run]) -> list[Standing]:
             replaced, key=lambda old: (len(old.tests & tests), len(old.runs)), default=None
         )
         own.append(_Lineage(tests, [*(closest.runs if closest else ()), run]))
-    return [Standing(tests, _trend(history)) for own in lineages.values() for tests, history in own]
+
+    def standing(tests: frozenset[str], history: list[Run]) -> Standing:
+        run = history[-1]
+        latest = suites[run.profile, run.suite] if run.whole_suite else run
+        outdated = not (same_tests(run, latest) and tests.isdisjoint(removed_tests))
+        return Standing(tests, _trend(history), outdated)
+
+    return [standing(*lineage) for own in lineages.values() for lineage in own]
 
 
 class _Lineage(NamedTuple):
@@ -155,6 +169,10 @@ class _Lineage(NamedTuple):
 
 def _tests(run: Run) -> frozenset[str]:
     return frozenset(trial.test for trial in run.trials)
+
+
+def same_tests(run: Run, other: Run) -> bool:
+    return _tests(run) == _tests(other)
 
 
 def _replaces(run: Run, tests: frozenset[str], old: _Lineage) -> bool:
@@ -180,64 +198,16 @@ def group_by_tests(standings: Iterable[Standing]) -> list[Group]:
 
     def group(tests: frozenset[str]) -> Group:
         wholes = (other for other in members if tests < other and suites[tests] & suites[other])
+        is_whole = any(standing.run.whole_suite for standing in members[tests])
         return Group(
             standings=tuple(members[tests]),
             suites=tuple(sorted(suites[tests])),
             tests=len(tests),
             first_test=min(tests, default=""),
-            part_of=max(map(len, wholes), default=None),
+            part_of=None if is_whole else max(map(len, wholes), default=None),
         )
 
     return [group(tests) for tests in sorted(members, key=len, reverse=True)]
-
-
-def rank_variants(
-    group: Group, measures: Mapping[int, Measures], pinned_now: Mapping[int, bool | None]
-) -> Iterator[Ranking]:
-    """A ranking wherever two variants of a profile met one model, and one has a verdict."""
-    contests: dict[object, list[Run]] = {}
-    for run in (standing.run for standing in group.standings):
-        contests.setdefault(Subject.of(run)._replace(prompt=run.profile), []).append(run)
-
-    def score(run: Run) -> tuple[bool, float]:
-        return measures[run.id].errors < run.planned, measures[run.id].rate
-
-    for runs in contests.values():
-        runs.sort(key=score, reverse=True)
-        if len(runs) < 2 or runs[0].errors == runs[0].planned:
-            continue
-        best = tuple(run for run in runs if score(run) == score(runs[0]))
-        doubt = _doubt(runs, len(best), group.tests, pinned_now)
-        yield Ranking(best=best, others=tuple(runs[len(best) :]), doubt=doubt)
-
-
-def _doubt(
-    ranked: Sequence[Run], leaders: int, tests: int, pinned_now: Mapping[int, bool | None]
-) -> LeadDoubt | None:
-    leader, *rivals = ranked
-    low, _ = pass_rate_interval(leader.pass_rate, tests)
-
-    def is_behind(rate: float) -> bool:
-        return pass_rate_interval(rate, tests)[1] < low
-
-    if any(pinned_now[run.id] is False for run in ranked):
-        return "not-pinned"
-    if any(run.errors == run.planned for run in rivals):
-        return "errors"
-    if leaders > 1:
-        return "tie"
-    if not all(is_behind(run.pass_rate) for run in rivals):
-        return "noise"
-    # A trial that erred might have passed.
-    return None if all(is_behind(1 - run.failed / run.planned) for run in rivals) else "errors"
-
-
-def ran_on(run: Run, identity: Identity) -> bool:
-    """Whether the run tested the prompt that has this identity."""
-    if run.fingerprint:
-        return run.fingerprint == identity.fingerprint
-    hashes = identity.sha256, identity.settings_sha256, identity.tools_sha256
-    return (run.prompt_sha256, run.settings_sha256, run.tools_sha256) == hashes
 
 
 def change_between(before: Run, after: Run) -> PinChange | None:

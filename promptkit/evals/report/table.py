@@ -1,9 +1,8 @@
 """The current results as Markdown, for a README."""
 
 from promptkit.errors import Problem, PromptkitError, plural, suggest
-from promptkit.evals.report.standings import Group
+from promptkit.evals.report.standings import Group, Measures, Standing
 from promptkit.evals.report.summary import Report
-from promptkit.evals.results.runs import Run
 from promptkit.files.markdown import code_span, table
 
 _HEADINGS = (
@@ -15,7 +14,7 @@ _HEADINGS = (
 def results_table(report: Report, *, suite: str | None = None) -> str:
     """A table for each set of tests, or only for `suite`. Raises if there would be none."""
     if not report.results:
-        remedy = "Finish a run with `promptkit eval run`."
+        remedy = "Finish a run of one of the project's prompts with `promptkit eval run`."
         raise PromptkitError(Problem("there are no results to report", remedy))
     groups = [group for group in report.results if suite is None or suite in group.suites]
     if suite is not None and not groups:
@@ -25,10 +24,13 @@ def results_table(report: Report, *, suite: str | None = None) -> str:
 
     sections = []
     for group in groups:
-        rows = (_row(each.run, report) for each in group.standings)
+        rows = (_row(standing, report) for standing in group.standings)
         sections += [_caption(group), table(_HEADINGS, rows)]
+    shown = [standing.run for group in groups for standing in group.standings]
     notes = ["Intervals count tests, not trials, and an error is not a pass."]
-    if any(standing.run.scripted for group in groups for standing in group.standings):
+    if any(0 < run.errors < run.planned for run in shown):
+        notes.append("A range of pass rates reaches what the trials that erred could have made it.")
+    if any(run.scripted for run in shown):
         notes.append("Scripted replies are not a model's, and say nothing about a prompt.")
     if report.left_out.runs:
         notes.append(f"Not read: {plural(report.left_out.runs, 'older run')}.")
@@ -43,21 +45,28 @@ def _caption(group: Group) -> str:
     return f"Results on {suites} ({tests}):" if suites else f"Results on {tests}, from {first}:"
 
 
-def _row(run: Run, report: Report) -> tuple[str, ...]:
+def _row(standing: Standing, report: Report) -> tuple[str, ...]:
+    run = standing.run
     measures, pinned = report.measures[run.id], report.pinned_now[run.id]
     mark = " (unpinned)" if not run.pinned else " (no longer pinned)" * (pinned is False)
     harness = "" if run.harness == "builtin" else f" in {code_span(run.harness)}"
     return (
-        code_span(run.prompt),
+        code_span(run.prompt) + " (tests changed since)" * standing.outdated,
         code_span(run.model) + harness + " (scripted)" * run.scripted,
-        _percent(measures.rate),
-        " to ".join(map(_percent, measures.interval or ())),
+        _rate(measures),
+        " to ".join(map(_percent, measures.interval or ())) or "-",
         f"{measures.passed:,} of {run.planned:,}",
         f"{measures.errors:,}",
         "-" if measures.median_ms is None else f"{measures.median_ms / 1000:,.1f} s",
         code_span(run.prompt_sha256[:12]) + ("" if pinned else mark),
         run.started_at[:10],
     )
+
+
+def _rate(measures: Measures) -> str:
+    if not (measures.passed or measures.failed):
+        return "no verdict"
+    return " to ".join(map(_percent, sorted({measures.rate, measures.best_rate})))
 
 
 def _percent(share: float) -> str:

@@ -46,7 +46,8 @@ def read_window(store: Store) -> list[Run]:
     that a busy prompt does not push a quiet one out of the report.
     """
     recent = store.recent_runs(_RUNS_SEARCHED)
-    latest = {(Subject.of(run), run.suite): run.id for run in reversed(recent) if is_result(run)}
+    results = filter(is_result, reversed(recent))
+    latest = {(Subject.of(run), run.suite, run.whole_suite): run.id for run in results}
     first = {*latest.values(), *(run.id for run in recent[:1])}
     chosen: list[Run] = []
     cut_short = set()

@@ -5,6 +5,12 @@ from promptkit.evals.report import write_report
 from evals.report.chromium import open_chromium
 
 
+@pytest.fixture
+def project(project):
+    """With a variant for made-up runs to be of."""
+    return project.write({"profiles/builder/llama.md": "---\nmodel_family: llama\n---\nHi.\n"})
+
+
 @pytest.fixture(scope="module")
 def browser():
     with open_chromium() as running:

@@ -30,7 +30,7 @@ def history(folder):
 
 
 def rows(page, section):
-    return page.locator(f"#{section} tbody tr")
+    return page.locator(f"#{section} tbody tr:not(.compared *)")
 
 
 def elements(page):
@@ -69,17 +69,60 @@ def test_trials_are_found_by_outcome_and_by_finding(history, visit):
 
 def test_the_overview_shows_the_figures_and_leads_to_the_trials(history, visit):
     page = visit(history)
-    expect(rows(page, "results").first).to_contain_text("33% 6\u201380%")
+    expect(rows(page, "results").first).to_contain_text("33% to 67% 6\u201394%")
     expect(rows(page, "results").first).to_contain_text("1 error")
     expect(rows(page, "flaky")).to_contain_text(["1/2within a run"])
     expect(rows(page, "rankings").locator("td").nth(1)).to_contain_text("llama")
-    expect(page.locator("#trends .dot")).to_have_count(2)
+    expect(page.locator("#trends .dot")).to_have_count(1)
     expect(page.locator("#trends .hash")).to_have_text("bbbbbbb")
     expect(rows(page, "failing").first).to_contain_text("regressionsince run 2 · text changed")
     rows(page, "flaky").get_by_role("link").click()
     expect(rows(page, "trials").locator("td > .badge")).to_have_text(["failed", "passed"])
     page.go_back()
     expect(rows(page, "results")).to_have_count(3)
+
+
+def test_errors_are_drawn_as_an_open_range_and_not_as_a_fall(folder, visit):
+    for letters in ("P" * 12, "PPP" + "E" * 9, "E" * 12, "P" * 12):
+        add_run(folder, once_each(letters))
+    trend = visit(folder).locator("#trends")
+    line, partly = trend.locator(".path"), trend.locator("a").filter(has_text="25% to 100%")
+    top = trend.locator(".dot").first.get_attribute("cy")
+    assert [line.get_attribute(end) for end in ("y1", "y2")] == [top, top]
+    assert partly.locator(".open").get_attribute("y2") == top
+    expect(trend.locator(".outage")).to_have_count(2)
+
+
+def test_a_variant_that_missed_a_new_test_stays_in_sight(folder, visit):
+    for variant, letters in (("", "P" * 20), ("@a", "P" * 21), ("@b", "F" * 21)):
+        add_run(folder, once_each(letters), f"builder{variant}")
+    ranking = rows(visit(folder), "rankings")
+    expect(ranking).to_contain_text("default 100% on another set of 20 tests")
+    expect(ranking.locator(".badge").last).to_have_text("out of date")
+
+
+def test_a_removed_prompt_is_only_among_the_runs(project, visit):
+    add_run(project, {"a": "P"})
+    add_run(project, {"a": "F"}, "builder@gone")
+    for view in ("", "tests"):
+        expect(visit(project, f"view={view}").locator("#view")).not_to_contain_text("gone")
+    expect(rows(visit(project, "view=runs"), "runs").first).to_contain_text("builder@gone removed")
+
+
+def test_back_and_reload_return_to_where_the_view_was_scrolled(history, visit):
+    page = visit(history)
+    page.set_viewport_size({"width": 1000, "height": 400})
+    link = rows(page, "flaky").get_by_role("link")
+    link.scroll_into_view_if_needed()
+    top = page.evaluate("scrollY")
+    link.click()
+    expect(page.locator("#trials")).to_be_visible()
+    assert top > 400 > page.evaluate("scrollY") == 0
+    rows(page, "trials").get_by_role("link").first.focus()
+    for step in (page.go_back, page.reload):
+        step()
+        expect(page.locator("#flaky")).to_be_in_viewport()
+        assert page.evaluate("scrollY") == top
 
 
 def test_each_table_has_its_axis(folder, visit):

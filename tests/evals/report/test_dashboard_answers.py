@@ -85,6 +85,50 @@ def test_a_flipped_test_opens_both_transcripts_side_by_side(shop, visit):
         page.wait_for_url("**#view=analyses")
 
 
+def test_a_comparison_shows_its_sides_and_their_diff(shop, visit):
+    found = shop.ok("eval", "report", "--json").json["analyses"][1]["rows"][0]
+    page = visit(shop, "view=analyses")
+    decided, plain = page.locator(".analysis").all()[2:]
+    for card in (decided, plain):
+        sides = card.locator(".compared tbody tr")
+        expect(sides).to_contain_text([side["prompt_sha256"][:12] for side in found["sides"]])
+        expect(sides).to_contain_text(["builtin harness100%", "builtin harness92%"])
+        expect(card.locator(".diff")).to_contain_text("-State amounts in euros.")
+    expect(plain.locator(".extra")).to_have_count(0)
+
+
+def test_extra_trials_are_explained_and_marked(folder, server, visit):
+    server.answer = answer
+    open_shop(folder).cli("eval", "compare", "shop", "lean", "--decide", "--margin", 0.4)
+    extra = folder.ok("eval", "report", "--json").json["runs"][1]["extra"]
+    page = visit(folder, "view=analyses")
+    expect(page.locator(".compared")).to_contain_text(f"and {extra} extra")
+    expect(page.locator(".flips")).to_contain_text("in the whole run")
+    expect(page.locator(".extra")).to_contain_text("count in no rate")
+    page = visit(folder, "view=trials&run=2")
+    expect(rows(page, "trials").filter(has_text="extra")).to_contain_text(["t00.yaml"] * extra)
+
+
+def test_a_trend_names_a_range_of_commits_and_none_for_a_discarded_edit(folder, server, visit):
+    run = ("eval", "run", "--pattern", "t00*")
+    open_shop(folder).cli(*run)
+    start = folder.git("rev-parse", "HEAD")[:7]
+    for pack in ("dates", "tone"):
+        commit(folder.append(f"fragments/{pack}.md", "More.\n"), f"Edit {pack}")
+    folder.cli(*run)
+    folder.append("fragments/core.md", "Try this.\n").cli(*run)
+    folder.git("checkout", ".")
+    folder.cli(*run)
+    page = visit(folder)
+    between = f"in 2 commits, {start}..{folder.git('rev-parse', 'HEAD')[:7]}"
+    lines = ["by dropping an uncommitted edit", "core changed, not committed", between]
+    expect(page.locator(".changes li")).to_contain_text(lines)
+    expect(visit(folder, "change=1-2").locator(".origin")).to_contain_text(["dates", "tone"])
+    page = visit(folder, "change=3-4")
+    expect(page.locator("dialog")).to_contain_text("No commit made this change.")
+    expect(page.locator(".diff .good")).to_have_text("+Try this.")
+
+
 def test_a_comparisons_link_shows_both_sides_whatever_the_filters(shop, visit):
     page = visit(shop, "view=analyses&profile=lean&variant=default")
     page.locator(".analysis").last.get_by_role("link", name="trials").click()
@@ -134,7 +178,7 @@ def test_results_that_are_no_longer_pinned_are_marked(shop, visit):
     page = visit(shop)
     marked = rows(page, "results").filter(has_text="no longer pinned").locator(".name a")
     expect(marked).to_have_text(["shop@down", "shop@terse"])
-    badges = ["no longer pinned", "no longer pinned", "out of date"]
+    badges = [*["no longer pinned", "on another set of 12 tests"] * 2, "out of date"]
     expect(rows(page, "rankings").locator(".badge")).to_have_text(badges)
 
 

@@ -54,7 +54,8 @@ def test_the_table_has_the_latest_results_and_writes_nothing(project):
     table = project.ok(*MARKDOWN).out
     real, scripted = cells(table)
     assert real == [
-        *("<code>builder</code>", "<code>m</code>", "50.0%", "15.0% to 85.0%", "2 of 4", "1"),
+        *("<code>builder</code>", "<code>m</code>", "50.0% to 75.0%", "15.0% to 95.4%"),
+        *("2 of 4", "1"),
         *("0.2 s", "<code>aaaaaaaaaaaa</code> (unpinned)", "2030-01-31"),
     ]
     assert scripted[1] == "<code>script/s.yaml</code> (scripted)"
@@ -71,6 +72,18 @@ def test_each_set_of_tests_has_its_own_table(project):
     captions = re.findall("Results on (.*):", project.ok(*MARKDOWN).out)
     assert captions == ["`core` (3 tests)", "`core` (1 of 3 tests)", "`smoke` (1 test)"]
     assert len(cells(project.ok(*MARKDOWN, "--suite", "smoke").out)) == 1
+
+
+def test_a_run_with_only_errors_has_no_rate_in_the_table(project):
+    add_run(project, once_each("EE"))
+    assert cells(project.ok(*MARKDOWN).out)[0][2:4] == ["no verdict", "-"]
+
+
+def test_a_suite_that_lost_a_test_is_not_called_a_part_of_itself(project):
+    add_run(project, once_each("PPP"), suite="core", whole_suite=True)
+    add_run(project, once_each("PP"), "builder@llama", suite="core", whole_suite=True)
+    captions = re.findall("Results on (.*):", project.ok(*MARKDOWN).out)
+    assert captions == ["`core` (3 tests)", "`core` (2 tests)"]
 
 
 def test_one_failure_is_never_rounded_away(project):

@@ -53,6 +53,8 @@ def test_an_error_is_no_pass_and_has_no_duration(project):
     add_run(project, once_each("PPFEE"))
     (run,) = report(project)["runs"]
     assert (run["rate"], run["errors"], run["median_ms"], run["p90_ms"]) == (0.4, 2, 200, 300)
+    ends = [pass_rate_interval(0.4, 5)[0], pass_rate_interval(0.8, 5)[1]]
+    assert (run["best_rate"], run["interval"]) == (0.8, ends)
 
 
 @pytest.mark.parametrize(

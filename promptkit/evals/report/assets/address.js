@@ -40,7 +40,7 @@ function adjust(changes) {
 
 /** Adds a step to the history, so that Back closes the overlay. */
 function openOverlay(changes) {
-  history.pushState({ overView: true }, "", addressWith(changes));
+  history.pushState({ overView: true, top: scrollY }, "", addressWith(changes));
   dispatchEvent(new HashChangeEvent("hashchange"));
 }
 
@@ -48,6 +48,11 @@ function openOverlay(changes) {
 function closeOverlay() {
   if (history.state?.overView) history.back();
   else adjust(cleared(OVERLAYS));
+}
+
+/** Each step of the history keeps how far its view was scrolled. */
+function rememberScroll() {
+  history.replaceState({ ...history.state, top: scrollY }, "");
 }
 
 function currentPages() {

@@ -1,6 +1,8 @@
 // Comparisons and ablations: the answer first, then the forest plot and the flipped tests.
 
 const BYTES_PER_TOKEN = 4;
+const EXTRA_TRIALS = "Extra trials are outside the rounds of --decide, and count in no rate: they "
+  + "ran again a test that looked broken or a trial that erred, or their round was not finished.";
 
 function analysesView(state) {
   const analyses = report.analyses
@@ -28,6 +30,7 @@ function analysisCard(analysis) {
       el("h3", isAblation ? `Ablation of ${baseline}` : `${rows[0].label} against ${baseline}`),
       el("p.detail",
         modelLabel(analysis),
+        isAblation && wholePrompt(rows),
         ` · ${plural(tests, "test")} · margin ${points(-margin)} · `,
         confidence && `${Number((confidence * 100).toFixed(2))}% intervals · `,
         timeLabel(analysis.started_at),
@@ -37,11 +40,49 @@ function analysisCard(analysis) {
       isAblation ? proposalOf(analysis) : verdictOf(analysis),
       problems.length && el("ul.problems", problems.map(problem)),
     ),
+    !isAblation && sidesTable(analysis),
     rows.length && el("div.forest", forestPlot(analysis)),
     el("div.flips", flipsTable(analysis)),
+    rows.some(hasExtraTrials) && el("p.detail.about.extra", EXTRA_TRIALS),
+    !isAblation && differences(rows[0]),
     rows.some(({ flips, flipped }) => flips > flipped?.length) && el("p.detail.about",
       "Only the greatest losses are listed. ", el("code", "promptkit eval report --json"), " has all."),
     !isAblation && !rows[0].flipped && el("p.detail.about", "Flipped tests were not stored then."),
+  );
+}
+
+function hasExtraTrials({ sides }) {
+  return sides.some(({ measures }) => measures?.extra);
+}
+
+function wholePrompt(rows) {
+  const [side] = rows.flatMap(({ sides }) => sides);
+  return side && [` · ${side.harness} harness · `, hashLabel(side)];
+}
+
+function sidesTable({ baseline, rows: [row], number }) {
+  const hash = (digest) => (digest ? el("code", { title: digest }, digest.slice(0, 12)) : NOTHING);
+  const figures = (draw) => ({ run, measures }) => (measures ? draw({ ...measures, id: run }) : NOTHING);
+  const columns = [
+    ["Side", ({ role, label }) => [el("div.name", label), el("div.detail", role)]],
+    ["sha256 and fingerprint", (side) => [hash(side.prompt_sha256), el("div.detail", hash(side.fingerprint))]],
+    ["Model and harness", ({ model, scripted, harness }) => [
+      modelLabel({ model, scripted }), el("div.detail", `${harness} harness`),
+    ]],
+    ["Pass rate", figures(rateText), ".number"],
+    ["Passed", figures(tallyLabel), ".number"],
+  ];
+  const names = [{ role: "baseline", label: baseline }, { role: "candidate", label: row.label }];
+  const sides = row.sides.map((side, index) => ({ ...side, ...names[index] }));
+  return sides.length && el("div.compared", table(`sides${number}`, columns, sides));
+}
+
+function differences({ sides: [before, after] }) {
+  if (!after) return null;
+  const traced = changes.get(changeKey(before.run, after.run));
+  return el("div.about.differences",
+    el("h4", "What differs in the prompt"),
+    traced ? editsOf(traced, before, after) : el("p.detail", "Nothing: both sides have the same text, settings and tools."),
   );
 }
 
@@ -201,11 +242,18 @@ function sidesOf({ row, test, baseline_trial: before, candidate_trial: after }) 
   return [before, after].map((id, side) => trialByKey(`${row.runs[side]}:${id}:${test}`));
 }
 
+/** A flip counts pairs of trials that both gave a result. A side's run may hold more. */
+function inRun({ trials: pairs, in_runs: totals }, side) {
+  const own = totals[side];
+  return own?.trials > pairs && `${own.passed}/${own.trials} in the whole run`;
+}
+
 function flipsTable(analysis) {
   const flips = flipsOf(analysis);
-  const passes = (flip, side, other) => (
-    el(flip[side] < flip[other] ? "strong.bad" : "span", `${flip[side]}/${flip.trials}`)
-  );
+  const passes = (flip, side, other) => [
+    el(flip[side] < flip[other] ? "strong.bad" : "span", `${flip[side]}/${flip.trials}`),
+    el("div.detail", inRun(flip, side === "baseline" ? 0 : 1)),
+  ];
   const columns = [
     [plural(new Set(flips.map(({ test }) => test)).size, "flipped test"), (flip) => [
       el("div.name", overlayLink({ flip: flip.key }, flip.test),

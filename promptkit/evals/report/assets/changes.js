@@ -1,4 +1,4 @@
-// A pin change between two runs: its fragments, their diff and the commit.
+// A pin change between two runs: its fragments, their diff and their commits.
 
 const CHANGED = { prompt: "text changed", tools: "tools changed", settings: "settings changed" };
 
@@ -13,8 +13,27 @@ function changeLink(before, after, kind) {
   return overlayLink({ change: key }, parts?.length ? `${listing(parts, 2)} changed` : CHANGED[kind]);
 }
 
+function commitId(id) {
+  return el("code", { title: id }, id.slice(0, 7));
+}
+
 function commitLabel({ id, subject }) {
-  return [el("code", { title: id }, id.slice(0, 7)), " ", subject];
+  return [commitId(id), " ", subject];
+}
+
+function rangeLabel({ start, end }) {
+  return el("code", `${start.slice(0, 7)}..${end.slice(0, 7)}`);
+}
+
+/** In a few words. One commit is named only if it is the whole change. */
+function spanLabel(span) {
+  const { start, end, commits, start_committed: from, end_committed: to } = span;
+  if (!commits) return start !== end && [" between ", rangeLabel(span)];
+  if (!commits.length) return to ? !from && ", by dropping an uncommitted edit" : ", not committed";
+  const rest = !(from && to) && ", and in uncommitted edits";
+  if (commits.some(({ undone }) => undone)) return [" by moving from ", commitId(start), " to ", commitId(end), rest];
+  if (commits.length === 1) return [" in ", commitLabel(commits[0]), rest];
+  return [` in ${plural(commits.length, "commit")}, `, rangeLabel(span), rest];
 }
 
 function changeOverlay({ change: key }) {
@@ -22,32 +41,62 @@ function changeOverlay({ change: key }) {
   if (!before || !after) return null;
   const side = (run) => [`run ${run.id} `, hashLabel(run), ` passed ${rateText(run)}`];
   const traced = changes.get(key);
+  const undone = !traced?.edits && undoneChange(before, after);
+  const edits = () => (undone
+    ? [empty(`It takes back the change that run ${before.id} tested, which was:`), editsOf({ edits: changes.get(undone).edits })]
+    : editsOf(traced, before, after));
   const untraced = `Only the latest ${report.limits.changes} changes are traced.`;
   return {
     title: `What changed in ${after.prompt}`,
     details: [[side(before), " → ", side(after)], modelLabel(after)],
-    body: traced ? [commitNote(traced, after), editsOf(traced, before, after)] : empty(untraced),
+    body: traced ? [spanNote(traced, before, after), edits()] : empty(untraced),
   };
 }
 
-function commitNote({ commit, head }, after) {
-  if (commit) {
-    return el("p.card.call.commit", "Pinned by ", commitLabel(commit), quiet(` · ${commit.date}`));
-  }
-  if (!head) return empty("No commit is known: git is missing, or has no history of this project.");
-  const base = after.git_commit && [" It ran on top of ", el("code", after.git_commit.slice(0, 7)), "."];
-  return empty("No commit was found that pins the newer version.", base);
+/** The change that led to `before`, if `after` takes it back and its diff is known. */
+function undoneChange(before, after) {
+  const isSame = (run) => run.fingerprint && run.fingerprint === after.fingerprint;
+  return report.runs.filter(isSame).map(({ id }) => changeKey(id, before.id)).find((key) => changes.get(key)?.edits);
 }
 
-function editsOf({ edits }, before, after) {
+function spanNote({ span, head }, before, after) {
+  if (!head) return empty("No commit is known: git is missing, or has no history of this project.");
+  if (!span) return empty("No commit is known: one of the runs was made without git's history.");
+  const { start, end, commits, start_committed: from, end_committed: to } = span;
+  if (!commits) {
+    return empty("The runs were made on ", commitId(start), " and ", commitId(end), ". The commits between "
+      + "them cannot be listed: git lacks some, as in a shallow clone, or they are too many or unreadable.");
+  }
+  const uncommitted = (run, base) => el("p", `Run ${run.id} tested an uncommitted edit on top of `, commitId(base), ".");
+  const line = (commit) => el("p.commit",
+    commitLabel(commit), quiet(` · ${commit.date} · ${listing(commit.parts)}`),
+    commit.undone && [" ", badge(`not in run ${after.id}`, "warn")],
+  );
+  return el("div.card.call.span",
+    !from && uncommitted(before, start),
+    !to && uncommitted(after, end),
+    commits.length
+      ? [el("p.name", `${plural(commits.length, "commit")} changed it between `, commitId(start), " and ", commitId(end)), commits.map(line)]
+      : el("p.name", "No commit made this change."),
+  );
+}
+
+function editsOf({ edits, span }, before, after) {
   if (!edits) {
     const aspects = [["text", "prompt_sha256"], ["tools", "tools_sha256"], ["settings", "settings_sha256"]];
     const differ = aspects.filter(([, hash]) => before[hash] !== after[hash]).map(([name]) => name);
     return empty(`The ${differ.join(" and ") || "variables"} changed. There is no diff, because git `
       + "does not have both versions. Commit a prompt before you edit it again to keep its diff.");
   }
-  const edit = ({ summary, notes, diff }) => el("div.card.call.edit",
-    el("div.name", summary), notes.map((note) => el("div.detail", note)), diff && diffBlock(diff),
+  const origin = (part) => {
+    const own = span.commits.filter(({ parts }) => parts.includes(part));
+    return own.length && el("div.detail.origin", "Changed by ", own.map((commit, index) => [
+      index > 0 && "; ", commit.undone && "leaving ", commitLabel(commit),
+    ]));
+  };
+  const edit = ({ part, summary, notes, diff }) => el("div.card.call.edit",
+    el("div.name", summary), span?.commits && origin(part),
+    notes.map((note) => el("div.detail", note)), diff && diffBlock(diff),
   );
   return paged(null, edits, (page) => page.map(edit), 20);
 }

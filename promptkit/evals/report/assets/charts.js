@@ -1,6 +1,8 @@
 // Charts, as SVG. Horizontal positions are percentages, so they fit any width without scaling text.
 
 const MOST_POINTS = 30;
+/** Errors that leave more of a run's rate open than this keep it off the trend's line. */
+const MOST_OPEN = 0.02;
 
 function along(share) {
   return `${(share * 100).toFixed(2)}%`;
@@ -15,7 +17,7 @@ function intervalMark(value, [low, high], tone, ...background) {
   return svg(`svg.interval.${tone}`, { "aria-hidden": true },
     background,
     svg("line.span", { x1: along(low), x2: along(high), y1: "50%", y2: "50%" }),
-    svg("circle.dot", { cx: along(value), cy: "50%", r: 4.5 }),
+    value !== null && svg("circle.dot", { cx: along(value), cy: "50%", r: 4.5 }),
   );
 }
 
@@ -25,8 +27,14 @@ function axis(...labels) {
 
 function rateMark(run) {
   const grid = [0, 0.25, 0.5, 0.75, 1].map((x) => upright("grid", x, 0, "100%"));
-  const tone = run.scripted ? "scripted" : "accent";
-  return run.interval && hasVerdict(run) && intervalMark(run.rate, run.interval, tone, grid);
+  if (!run.interval) return null;
+  if (isKnown(run)) return intervalMark(run.rate, run.interval, run.scripted ? "scripted" : "accent", grid);
+  return intervalMark(null, run.interval, "warn", grid);
+}
+
+/** Whether the rate is known closely enough to be drawn as a dot. */
+function isKnown(run) {
+  return hasVerdict(run) && run.best_rate - run.rate <= MOST_OPEN;
 }
 
 /** One row of a forest plot that reaches from `-reach` to `reach`. */
@@ -48,7 +56,7 @@ function trendChart(trend) {
     return { ...point, run, before: trend[index - 1]?.run, x, y: trendHeight(run.rate) };
   });
   // An outage is no fall in the pass rate.
-  const judged = shown.filter(({ run }) => hasVerdict(run));
+  const judged = shown.filter(({ run }) => isKnown(run));
   const [first, last] = [shown[0].run, shown.at(-1).run];
   const tone = last.scripted ? "scripted" : "accent";
   const level = (rate) => [
@@ -112,10 +120,11 @@ function trendPoint({ run, change, fresh, added, removed, x, y }) {
   const moved = [added && `+${count(added)}`, removed && `−${count(removed)}`].filter(Boolean);
   return svg("a", { href: addressOf("trials", { run: run.id }) },
     svg("title", description.filter(Boolean).join(", ")),
-    hasVerdict(run) ? [
+    isKnown(run) ? [
       upright("span", x, ...run.interval.map(trendHeight)),
       svg(`circle.dot${fresh ? "" : ".hollow"}`, { cx: along(x), cy: y, r: 4 }),
-    ] : note("outage", y - 4, "!"),
+    ] : upright("span.open.warn", x, y, trendHeight(run.best_rate)),
+    run.errors && note("outage", trendHeight(0) - 4, "!"),
     moved.length && note("moved", trendHeight(0) + 12, moved.join("")),
   );
 }

@@ -27,13 +27,13 @@ function unpackTrials({ rows, tests, findings }) {
   const shared = findings.map(([weight, type, rule, message, event, unsure]) => (
     { weight, type, rule, message, event, unsure }
   ));
-  const unpacked = rows.map(([run, id, test, repeat, outcome, ms, tokens, reused, found]) => ({
+  const unpacked = rows.map(([run, id, test, repeat, outcome, ms, tokens, reused, extra, found]) => ({
     // Two tests with the same turns can share a conversation, and so an id.
     key: `${run}:${id}:${tests[test]}`,
     run: runsById.get(run),
     test: tests[test],
     findings: found.map((index) => shared[index]),
-    id, repeat, outcome, ms, tokens, reused,
+    id, repeat, outcome, ms, tokens, reused, extra,
   }));
   const passed = (trial) => trial.outcome === "passed";
   const { compare } = new Intl.Collator("en", { numeric: true });

@@ -62,6 +62,7 @@ function trialDetails(trial) {
     duration(trial.ms),
     trial.tokens && plural(trial.tokens, "token"),
     trial.reused && "reused",
+    trial.extra && "extra",
   ];
   return [
     [armName(trial.run), " ", hashLabel(trial.run), " ", pinMark(trial.run), " on ", modelLabel(trial.run)],
@@ -76,8 +77,9 @@ function flipOverlay({ flip: key }) {
   if (!flip) return null;
   const side = (trial, index) => {
     const [name, passed] = index ? ["Candidate", flip.candidate] : ["Baseline", flip.baseline];
+    const more = inRun(flip, index);
     return el("div.side",
-      el("h3", name, " ", trial && badge(trial.outcome), " ", quiet(`${passed}/${flip.trials} passed in all`)),
+      el("h3", name, " ", trial && badge(trial.outcome), " ", quiet(`${passed}/${flip.trials} passed in pairs`, more && `, and ${more}`)),
       trial
         ? [trialDetails(trial).map((line) => el("p.detail", line)), conversation(trial)]
         : empty("This run did not fit in the page. The command above prints both trials."),

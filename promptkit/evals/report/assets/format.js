@@ -60,8 +60,10 @@ function hasVerdict(run) {
   return run.passed + run.failed > 0;
 }
 
+/** A range, if trials that erred or never ran leave the rate open. */
 function rateText(run) {
-  return hasVerdict(run) ? percent(run.rate) : "no verdict";
+  if (!hasVerdict(run)) return "no verdict";
+  return [...new Set([run.rate, run.best_rate].map(percent))].join(" to ");
 }
 
 const HIDDEN = /(?![\n\t]|\r\n)[\p{Cc}\p{Cf}\p{Cs}]/u;

@@ -18,6 +18,12 @@ function render() {
   showOverlay(state);
 }
 
+/** For a step of the history. The browser would scroll before the view is drawn, and fall short. */
+function arrive() {
+  render();
+  scrollTo(0, history.state?.top ?? 0);
+}
+
 /** The theme is the reader's and no part of the address, so Back leaves it alone. */
 function keepTheme() {
   const control = document.querySelector("[name=theme]");
@@ -69,10 +75,7 @@ function drawView(state) {
   const view = VIEWS.get(state.view) ?? overviewView;
   const start = empty("No results yet. Start with ", el("code", "promptkit eval run"), ".");
   replace(container, subjects.length ? view(state) : start);
-  if (followedLink) {
-    document.querySelector("main").focus({ preventScroll: true });
-    scrollTo(0, 0);
-  }
+  if (followedLink) document.querySelector("main").focus({ preventScroll: true });
 }
 
 function drawFooter() {
@@ -100,8 +103,9 @@ function onKey(event) {
   } else if (event.key === "/" && !event.target.matches("input")) {
     event.preventDefault();
     if (document.getElementById("trial-filters").hidden) {
+      rememberScroll();
       history.pushState(null, "", addressOf("trials"));
-      render();
+      arrive();
     }
     document.querySelector("input").focus();
   }
@@ -118,7 +122,11 @@ dialog.addEventListener("close", () => {
 });
 dialog.addEventListener("mousedown", (event) => event.target === dialog && dialog.close());
 addEventListener("keydown", onKey);
-addEventListener("hashchange", render);
+history.scrollRestoration = "manual";
+addEventListener("scrollend", rememberScroll);
+addEventListener("click", rememberScroll, { capture: true });
+// Only the browser's own event is a step. The page sends one when it adjusts the present step.
+addEventListener("hashchange", (event) => (event.isTrusted ? arrive() : render()));
 keepTheme();
 drawFooter();
-render();
+arrive();

@@ -5,8 +5,8 @@ function overviewView(state) {
   const groups = report.results
     .map((group) => ({ ...group, standings: group.standings.filter(wanted) }))
     .filter((group) => group.standings.length);
-  const rankings = report.rankings.filter(({ best, others }) => (
-    [...best, ...others].some((run) => wanted({ run }))
+  const rankings = report.rankings.filter(({ best, others, missing }) => (
+    [...best, ...others, ...missing].some((run) => wanted({ run }))
   ));
   if (!groups.length) {
     const runs = el("a", { href: addressOf("runs") }, "Runs");
@@ -26,10 +26,18 @@ function testSetName({ suites, tests, first_test: first, part_of: whole }) {
   return suites.length ? `${suites.join(", ")} · ${size}` : `${size}, from ${first}`;
 }
 
+const outdatedRuns = new Set(
+  report.results.flatMap(({ standings }) => standings).filter(({ outdated }) => outdated).map(({ run }) => run),
+);
+
+function testsMark(run) {
+  return outdatedRuns.has(run.id) && [" ", badge("tests changed since", "warn")];
+}
+
 function resultsSection(groups) {
   const columns = [
     ["Prompt and model", (run) => [
-      el("div.name", trialsLink({ run: run.id }, run.prompt), " ", pinMark(run)),
+      el("div.name", trialsLink({ run: run.id }, run.prompt), " ", pinMark(run), testsMark(run)),
       el("div.detail", modelLabel(run), el("span.narrow", ` · run ${run.id}`)),
       notApplied(run),
     ], ".subject"],
@@ -52,7 +60,7 @@ function resultsSection(groups) {
   ];
   return section("results", "Results",
     "The latest run of each prompt. The 95% intervals count tests, not trials, and an error is "
-    + "not a pass. Times and tokens are medians per trial.",
+    + "not a pass: it makes the rate a range. Times and tokens are medians per trial.",
     paged("results", groups, (page) => page.map(draw), 4),
   );
 }
@@ -94,7 +102,8 @@ function trendsSection(groups) {
   );
   return section("trends", "Trends",
     "A dashed line is a new pin, or with *, an unpinned edit, and opens its diff. "
-    + "+1 is a test added, and ! a run without a verdict. A hollow dot only reuses conversations.",
+    + "+1 is a test added. ! is a run with errors, and its amber bar the rates that they leave "
+    + "open. A hollow dot only reuses conversations.",
     trends.length
       ? paged("trends", trends, (page) => el("div.cards", page.map(card)), 6)
       : empty("A trend needs two runs of a prompt on one model."),
@@ -104,10 +113,8 @@ function trendsSection(groups) {
 function latestChanges(trend) {
   const steps = trend.slice(1).map((point, index) => ({ ...point, before: trend[index].run }));
   const line = ({ before, run, change }) => {
-    const commit = changes.get(changeKey(before, run))?.commit;
-    return el("li.detail.clipped",
-      `run ${run}: `, changeLink(before, run, change), commit && [" in ", commitLabel(commit)],
-    );
+    const span = changes.get(changeKey(before, run))?.span;
+    return el("li.detail", `run ${run}: `, changeLink(before, run, change), span && spanLabel(span));
   };
   const lines = steps.filter(({ change }) => change).slice(-3).reverse().map(line);
   return lines.length && el("ul.changes", lines);
@@ -115,27 +122,32 @@ function latestChanges(trend) {
 
 const DOUBTS = {
   "not-pinned": ["out of date", "warn", "Run the marked variants on their pins."],
+  "other-tests": ["out of date", "warn", "Run every variant on the same, present tests."],
   errors: ["not known", "warn", "Trials that erred might have passed."],
   tie: ["tie", "plain"],
   noise: ["within noise", "plain"],
 };
 
 function rankingsSection(rankings) {
-  const contests = rankings.map(({ best, others, doubt }) => {
-    const [leaders, rest] = [best, others].map((ids) => ids.map((id) => runsById.get(id)));
-    return { leader: leaders[0], leaders, rest, doubt };
+  const contests = rankings.map(({ best, others, missing, doubt }) => {
+    const [leaders, rest, absent] = [best, others, missing].map((ids) => ids.map((id) => runsById.get(id)));
+    return { leader: leaders[0], leaders, rest, absent, doubt };
   });
-  const variants = (runs) => runs.map((run) => el("div",
+  const variants = (runs, unranked = false) => runs.map((run) => el("div",
     el("span.name", run.variant), " ", quiet(rateText(run)), " ", pinMark(run),
+    unranked ? [" ", badge(`on another set of ${plural(run.tests, "test")}`, "warn")] : testsMark(run),
     hasVerdict(run) && run.errors && [" ", badge(plural(run.errors, "error"), "warn")],
   ));
   const columns = [
     ["Profile and model", ({ leader }) => [
-      el("div.name", leader.profile, " ", quiet(`· ${plural(leader.tests, "test")}`)),
+      el("div.name", leader.profile, leader.without.length && ` without ${listing(leader.without)}`,
+        " ", quiet(`· ${plural(leader.tests, "test")}`)),
       el("div.detail", modelLabel(leader)),
     ], ".subject"],
     ["Best", ({ leaders }) => variants(leaders)],
-    ["Others", ({ rest }) => (rest.length ? variants(rest) : NOTHING)],
+    ["Others", ({ rest, absent }) => (
+      rest.length + absent.length ? [variants(rest), variants(absent, true)] : NOTHING
+    )],
     ["Lead", ({ doubt }) => {
       const [word, tone, reason] = DOUBTS[doubt] ?? ["clear", "good"];
       return [badge(word, tone), el("div.detail", reason)];

@@ -57,6 +57,7 @@ function hashLabel(run) {
 
 /** Marks a run of anything but what the lockfile pins today. */
 function pinMark(run) {
+  if (run.removed) return badge("removed");
   if (!run.prompt_sha256 || (run.pinned_now ?? run.pinned)) return null;
   return badge(run.pinned ? "no longer pinned" : "unpinned", "warn");
 }
@@ -89,14 +90,16 @@ function trialsLink(changes, ...content) {
 
 function rateLabel(run) {
   if (!hasVerdict(run)) return badge("no verdict", "warn");
-  return [el("strong", percent(run.rate)), run.interval && [" ", quiet(range(run.interval))]];
+  const isOpen = run.best_rate > run.rate;
+  return [el(isOpen ? "strong.warn" : "strong", rateText(run)), run.interval && [" ", quiet(range(run.interval))]];
 }
 
 function tallyLabel(run) {
   const errors = trialsLink({ run: run.id, outcome: "error" }, plural(run.errors, "error"));
   return [
-    `${count(run.passed)}/${count(run.planned)}`,
+    `${count(run.passed)}/${count(run.trials)}`,
     run.errors && el("div.detail.warn", errors),
     run.reused && el("div.detail", `${count(run.reused)} reused`),
+    run.extra && el("div.detail", `and ${count(run.extra)} extra`),
   ];
 }

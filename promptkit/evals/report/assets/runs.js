@@ -23,8 +23,9 @@ function runsView(state) {
     ["sha256", hashLabel, ".nowrap.wide"],
   ];
   return section("runs", "Runs",
-    "Imports, arms of comparisons and ablations, and runs that stopped early are listed here, "
-    + "but stay out of the results and trends.",
+    ["Imports, arms of comparisons and ablations, runs that stopped early and runs of removed "
+      + "prompts are listed here, but stay out of the results and trends. ",
+    runs.some(({ extra }) => extra) && EXTRA_TRIALS],
     runs.length ? table("runs", columns, runs) : empty("No run matches."),
   );
 }

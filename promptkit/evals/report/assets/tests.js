@@ -11,6 +11,7 @@ function followedTests() {
   const index = (found) => new Map(found.map((f) => [keyOf(runsById.get(f.run), f.test), f]));
   const [failing, regressions, flaky] = [report.failing, report.regressions, report.flaky].map(index);
   const results = new Set(report.results.flatMap((group) => group.standings.map(({ run }) => run)));
+  const removed = new Set(report.removed_tests);
   const byKey = new Map();
   for (const trial of trials) {
     const { run, test } = trial;
@@ -24,7 +25,7 @@ function followedTests() {
     }
     const record = byKey.get(key);
     record.trials.push(trial);
-    record.current ||= results.has(run.id);
+    record.current ||= results.has(run.id) && !removed.has(test);
   }
   const rank = (each) => (each.regression ? 0 : each.failing ? 1 : statusOf(each) === "error" ? 2 : 3);
   followed = [...byKey.values()].filter(({ current }) => current).sort((a, b) => rank(a) - rank(b));

@@ -26,6 +26,7 @@ function trialsView(state) {
     ["Tokens", (trial) => (trial.tokens ? count(trial.tokens) : NOTHING), ".number.wide"],
     ["Run", (trial) => [
       el("span.narrow", "run "), count(trial.run.id), trial.reused && el("div.detail", "reused"),
+      trial.extra && el("div.detail", { title: EXTRA_TRIALS }, "extra"),
     ], ".number.run"],
   ];
   return listSection("trials", plural(matching.length, "trial"), state,
