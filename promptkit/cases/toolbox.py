@@ -15,6 +15,7 @@ from promptkit.cases.tool_results import CannedResult, read_tool_results
 from promptkit.cases.values import one_or_more
 from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, raise_errors
+from promptkit.files.checkout import require_checked_out
 from promptkit.files.fields import Field
 from promptkit.files.text import sha256
 from promptkit.tools import COMMON_TOOLS
@@ -49,6 +50,7 @@ class Toolbox:
 
     def with_files(self, root: Path, *more: str) -> "Toolbox":
         """`more` are further paths from the root. Raises if a listed one stands for no file."""
+        require_checked_out(root, [_folder_of(_from_root(root, entry)) for entry in self.listed])
         found = {entry: matching_files(root, _from_root(root, entry)) for entry in self.listed}
         remedy = f"Give its path from {EVALS}/, or take it out of the list."
         raise_errors(
@@ -65,8 +67,7 @@ class Toolbox:
         listed = [_from_root(root, entry) for entry in self.listed]
         names = [*more, *self._scripts()]
         matches = (name for pattern in listed for name in matching_files(root, pattern))
-        folders = (re.sub(r"[^/]*[*?[].*", "", pattern) or "." for pattern in listed)
-        return [*names, *folders, *_imported(root, [*names, *matches])]
+        return [*names, *map(_folder_of, listed), *_imported(root, [*names, *matches])]
 
     def _scripts(self) -> list[str]:
         """Each word of a server's command that may be a file, as a path from the root."""
@@ -119,6 +120,11 @@ def _read_server(name: str, field: Field) -> McpServer:
 def _imported(root: Path, names: list[str]) -> list[str]:
     files = [Path(os.path.normpath(root / name)) for name in names]
     return [from_root(root, path) for path in imported_paths(root, files)]
+
+
+def _folder_of(pattern: str) -> str:
+    """The part of a path before its first wildcard."""
+    return re.sub(r"[^/]*[*?[].*", "", pattern) or "."
 
 
 def _from_root(root: Path, entry: str) -> str:

@@ -17,6 +17,7 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evidence.policy import Demand
 from promptkit.evidence.records import evidence_path
 from promptkit.evidence.status import Evidence
+from promptkit.files.checkout import copy_staged
 from promptkit.files.git import git, snapshot
 from promptkit.files.tree import DiskTree, Tree
 from promptkit.pins.verify import Verification
@@ -34,10 +35,7 @@ def with_evidence(result: Verification, root: Path) -> Verification:
             if inside := [
                 p for p in paths if (staged / p).resolve().is_relative_to(Path(copy).resolve())
             ]:
-                files = os.fsencode(
-                    git(root, "--literal-pathspecs", "ls-files", "-z", "--", *inside)
-                )
-                git(root, "checkout-index", "-f", "-z", "--stdin", f"--prefix={copy}/", stdin=files)
+                copy_staged(root, inside, Path(copy))
 
         lay_out([EVALS, EVIDENCE])
         evidence = Evidence(staged)

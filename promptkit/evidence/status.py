@@ -53,7 +53,7 @@ class Evidence:
         self._tree = DiskTree(root)
         self._project = project or Assembler(self._tree)
         self._suite = functools.cache(lambda name: select_cases(root / EVALS, suite=name).cases)
-        self._workspace = functools.cache(lambda: project_workspace(root).sha256)
+        self._workspace = functools.cache(lambda: project_workspace(root))
 
     @functools.cached_property
     def config(self) -> EvalConfig:
@@ -147,7 +147,7 @@ class Evidence:
             **{_ASPECTS[aspect]: False for aspect in record.differences(prompt.identity)},
             "the tests": record.tests_sha256 == tests and is_checkable,
             "what is sent of the tools": had_options or prompt._tools.is_plain(),
-            "the workspace": record.workspace_sha256 == self._workspace(),
+            "the workspace": self._workspace().has_hash(record.workspace_sha256),
             "the limits in eval.yaml": record.limits_sha256 in (None, limits_sha256(config)),
             own: self._has_same_toolbox(record),
             **{

@@ -13,7 +13,6 @@ from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
-from promptkit.files.mutex import exclusive as exclusive
 from promptkit.files.text import CONFLICT_MARKER, has_conflict, sha256
 from promptkit.files.transaction import FileEdit, make_all, writing
 from promptkit.files.tree import Tree

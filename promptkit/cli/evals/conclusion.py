@@ -129,7 +129,7 @@ def _decided(result: Decided, quote: Callable[[str], str]) -> Iterator[str]:
     if result.stored:
         yield f"Spent {describe_stored(result.stored)}"
     if not result.independent:
-        yield "The trials may not be independent, so this has no guarantee."
+        yield "Scripted trials are not independent, so this has no guarantee."
 
 
 def describe_stop(cause: str) -> str:

@@ -122,7 +122,7 @@ class Decided(Comparison):
     """Why it is unfinished. The same call then resumes it."""
     stored: StoredTrials | None
     independent: bool
-    """False if the trials look scripted or replayed. The verdict then has no guarantee."""
+    """False if the replies are scripted. The verdict then has no guarantee."""
     unseen: Difference | None
     """The usual comparison of the same trials, which is about tasks that have no test."""
 

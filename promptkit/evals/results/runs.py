@@ -59,6 +59,8 @@ class Trial:
     outage: bool = False
     retried: bool = False
     """Both as in `Transcript`."""
+    test_sha256: str | None = None
+    """Of what the test did and asserted. None in a store before version 4."""
 
     @property
     def tokens(self) -> int:
@@ -107,8 +109,6 @@ class Run:
     suite: str | None
     whole_suite: bool = False
     """Whether it had all of the suite's tests, or without a suite, all of the project's."""
-    tests_sha256: str | None = None
-    """Of what its tests do and assert. None for an import, and in a store before version 4."""
     planned: int
     left_out: int
     """Tests that are for another profile."""
@@ -226,6 +226,7 @@ def build_trial(
         not_applied=transcript.not_applied,
         outage=transcript.outage,
         retried=transcript.retried,
+        test_sha256=case.fingerprint(),
     )
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple, Self
 
@@ -30,7 +30,6 @@ from promptkit.evals.scoring import Score
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
 from promptkit.files.git import git
-from promptkit.files.text import sha256
 from promptkit.pins.check import mismatch
 
 DROPPED = "the command was ended while this trial was under way"
@@ -365,7 +364,6 @@ def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, Origin
         harness=", ".join(sorted({harness for _, harness, _ in sources})),
         suite=plan.suite,
         whole_suite=plan.whole_suite,
-        tests_sha256=sha256(" ".join(sorted(case.fingerprint() for case in plan.cases))),
         planned=len(own),
         left_out=plan.left_out,
     )
@@ -375,7 +373,7 @@ def find_reusable(plan: Plan, store: Store, *, rescore: bool = False) -> dict[in
     """By index in the plan, the latest finished transcript that fits, preferring the test's own.
 
     To be rescored, a transcript need only be of the same prompt and turns, and of the model and
-    harness if they are named.
+    harness if they are named. One of the plan's own model and harness goes first.
     """
     if not (rescore or plan.options.get("reuse")):
         return {}
@@ -389,7 +387,10 @@ def find_reusable(plan: Plan, store: Store, *, rescore: bool = False) -> dict[in
 
     found = {}
     for index, planned in enumerate(plan.trials):
-        candidates = store.origins(planned.inputs_key, planned.job.case.key)
+        candidates: Iterable[Origin] = store.origins(planned.inputs_key, planned.job.case.key)
+        if rescore:
+            own = planned.job.endpoint.id, plan.harness
+            candidates = sorted(candidates, key=lambda o: (o.model, o.harness) != own)
         if origin := next((origin for origin in candidates if fits(origin, planned)), None):
             found[index] = origin
     return found

@@ -22,8 +22,8 @@ from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.transcript import Transcript
 from promptkit.evidence.records import Record, add_record, read_records
 from promptkit.evidence.status import Evidence, limits_sha256, tests_sha256
+from promptkit.files.mutex import exclusive
 from promptkit.pins.attributes import protect_folder
-from promptkit.pins.update import exclusive
 
 
 def plan_for_record(

@@ -41,6 +41,12 @@ def test_another_grading_prompt_grades_anew(graded, server, monkeypatch):
     assert (outcome(graded, "--reuse"), len(server.requests)) == ("passed", 3)
 
 
+def test_rescoring_prefers_the_trials_of_the_projects_model(graded):
+    graded.write({"evals/eval.yaml": "model: openai/strict"})
+    assert [outcome(graded, model=f"openai/{m}") for m in ("strict", "m")] == ["failed", "passed"]
+    assert graded.cli("eval", "run", "--rescore").code == 1
+
+
 def test_rescoring_needs_no_base_url(graded, server):
     graded.write({"evals/eval.yaml": "grader: lenient"})
     run(graded, "--base-url", server.url, model="m")

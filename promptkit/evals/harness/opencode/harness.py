@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -38,10 +38,12 @@ from promptkit.evals.harness.opencode.server import OPENCODE, Instance, Server, 
 from promptkit.evals.harness.sandbox import Shell, write_shell
 from promptkit.evals.harness.script_server import ScriptServer
 from promptkit.evals.harness.trial_folder import TrialFolder
+from promptkit.evals.models.chat import Request
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
+from promptkit.evals.models.truncation import cut_prompt
 from promptkit.evals.secrets import TranscriptRedactor
-from promptkit.evals.transcript import Event, Transcript
+from promptkit.evals.transcript import Event, ModelCall, Transcript
 
 
 class _Stage(NamedTuple):
@@ -102,6 +104,7 @@ class OpenCodeHarness(Harness):
                     job, instance, route, sessions, gate, lambda event: emit(redact(event))
                 )
                 await conversation.play()
+                _check_prompt_was_read(job, conversation.events())
         except PromptkitError as failure:
             cause = failure
         dropped = {
@@ -164,3 +167,9 @@ class OpenCodeHarness(Harness):
 
     def _redacted(self, problem: Problem) -> Problem:
         return attrs.evolve(problem, message=self._redactor.text(problem.message))
+
+
+def _check_prompt_was_read(job: Job, events: Iterable[Event]) -> None:
+    counts = (event.input_tokens for event in events if isinstance(event, ModelCall))
+    if how := cut_prompt(Request(job.agent.text, (), job.max_tokens), next(counts, None)):
+        raise PromptkitError(Problem(f"{job.endpoint.id} {how}", "Give it a larger context."))

@@ -37,6 +37,13 @@ def test_settings_in_claude_codes_words_are_applied_or_named(project, server):
     assert "specified a rule" in second.results[0]
 
 
+def test_a_prompt_that_the_server_cut_gives_no_verdict(project, server):
+    add_tests(project.append("fragments/core.md", "Be careful. " * 500), one={})
+    server.answer = lambda _: Reply("Hello", input_tokens=512)
+    (trial,) = trials(project, "--harness=opencode", "--base-url", server.url, model="m")
+    assert (trial["outcome"], "the prompt was cut" in trial["error"]) == ("error", True)
+
+
 def test_a_spent_quota_stops_the_run(project, server):
     server.answer = lambda _: Reply("You exceeded your current quota.", status=429)
     options = ("--harness=opencode", "--base-url", server.url, "--repeat=5", "--concurrency=1")
