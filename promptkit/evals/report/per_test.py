@@ -27,7 +27,10 @@ class FailingTest:
 
 @attrs.frozen(kw_only=True)
 class Regression:
-    """A failing test that had no failure in an earlier run, on other conversations."""
+    """A failing test that had no failure in an earlier run, on other conversations.
+
+    A test that was edited in between is another test.
+    """
 
     test: str
     run: int
@@ -52,7 +55,7 @@ class FlakyTest:
     passed: int
     failed: int
     within_run: bool
-    """Whether one run had both outcomes, which an edit to the test cannot explain."""
+    """Whether one run had both outcomes, which no edit between runs can explain."""
 
 
 class _Attempt(NamedTuple):
@@ -105,9 +108,16 @@ def find_failing(
                 since_run=first.run.id,
             )
             failing.append(found)
-            if (earlier := attempts[: -len(streak)]) and set(now.failures) - earlier[-1].ids:
+            earlier = attempts[: -len(streak)]
+            is_new = earlier and set(now.failures) - earlier[-1].ids
+            if is_new and _is_same_test(earlier[-1].trials[0], first.trials[0]):
                 regressions.append(_regression(found, earlier[-1], first.run))
     return failing, regressions
+
+
+def _is_same_test(trial: Trial, other: Trial) -> bool:
+    """As far as is known: an older store has no hashes of tests."""
+    return len({trial.test_sha256, other.test_sha256} - {None}) < 2
 
 
 def _regression(failing: FailingTest, previous: _Attempt, since: Run) -> Regression:
@@ -155,9 +165,11 @@ def find_flaky(runs: Iterable[Run], current: Mapping[Subject, set[str]]) -> list
 def _flaky_in(runs: Sequence[Run]) -> Iterator[FlakyTest]:
     # A conversation counts once, as it was last scored.
     verdicts: dict[str, dict[str, tuple[str, int]]] = {}
+    latest = {trial.test: trial for run in runs for trial in run.trials}
     for run in runs:
         for trial in run.trials:
-            verdicts.setdefault(trial.test, {})[trial.id] = (trial.outcome, run.id)
+            if _is_same_test(trial, latest[trial.test]):
+                verdicts.setdefault(trial.test, {})[trial.id] = (trial.outcome, run.id)
     for test, scored in verdicts.items():
         passed_in = [run for outcome, run in scored.values() if outcome == "passed"]
         failed_in = [run for outcome, run in scored.values() if outcome == "failed"]

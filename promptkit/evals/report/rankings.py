@@ -6,7 +6,7 @@ from typing import Literal
 import attrs
 
 from promptkit.compose.prompt import name_without
-from promptkit.evals.report.standings import Measures, Standing, pass_rate_interval, same_tests
+from promptkit.evals.report.standings import Measures, Standing, pass_rate_interval
 from promptkit.evals.report.versions import omitted
 from promptkit.evals.report.window import Subject
 from promptkit.evals.results.runs import Run
@@ -58,7 +58,7 @@ def rank_variants(
             doubt: LeadDoubt | None
             if any(pinned_now[run.id] is False for run in runs):
                 doubt = "not-pinned"
-            elif missing or any(s.outdated or not same_tests(s.run, runs[0]) for s in entrants):
+            elif missing or any(standing.outdated for standing in entrants):
                 doubt = "other-tests"
             else:
                 doubt = _doubt([measures[run.id] for run in runs], len(best))

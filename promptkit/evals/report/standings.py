@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import attrs
@@ -101,7 +101,8 @@ class Point:
     """Whether it has a conversation that no earlier point has."""
     added: int
     removed: int
-    """The tests that it has gained and lost since the point before."""
+    edited: int
+    """The tests that it has gained, lost and has in another form since the point before."""
 
 
 @attrs.frozen
@@ -111,7 +112,7 @@ class Standing:
     tests: frozenset[str]
     trend: tuple[Point, ...]
     outdated: bool
-    """Whether its suite is known to have gained or lost a test since."""
+    """Whether its suite is known to have gained, lost or changed a test since."""
 
     @property
     def run(self) -> Run:
@@ -140,7 +141,9 @@ def find_standings(runs: Iterable[Run], removed_tests: Collection[str]) -> list[
     """The current results, from runs that are given oldest first."""
     lineages: dict[Subject, list[_Lineage]] = {}
     suites: dict[tuple[str, str | None], Run] = {}
+    newest: dict[str, str] = {}
     for run in filter(is_result, runs):
+        newest |= _test_hashes(run)
         if run.whole_suite:
             suites[run.profile, run.suite] = run
         tests, own = _tests(run), lineages.setdefault(Subject.of(run), [])
@@ -155,7 +158,8 @@ def find_standings(runs: Iterable[Run], removed_tests: Collection[str]) -> list[
     def standing(tests: frozenset[str], history: list[Run]) -> Standing:
         run = history[-1]
         latest = suites[run.profile, run.suite] if run.whole_suite else run
-        outdated = not (same_tests(run, latest) and tests.isdisjoint(removed_tests))
+        is_same_set = tests == _tests(latest) and tests.isdisjoint(removed_tests)
+        outdated = not is_same_set or _count_edited(run, newest) > 0
         return Standing(tests, _trend(history), outdated)
 
     return [standing(*lineage) for own in lineages.values() for lineage in own]
@@ -171,8 +175,13 @@ def _tests(run: Run) -> frozenset[str]:
     return frozenset(trial.test for trial in run.trials)
 
 
-def same_tests(run: Run, other: Run) -> bool:
-    return _tests(run) == _tests(other)
+def _test_hashes(run: Run) -> dict[str, str]:
+    return {trial.test: trial.test_sha256 for trial in run.trials if trial.test_sha256}
+
+
+def _count_edited(run: Run, hashes: Mapping[str, str]) -> int:
+    """How many of the run's tests are known to differ from those with these hashes."""
+    return sum(hashes.get(test, own) != own for test, own in _test_hashes(run).items())
 
 
 def _replaces(run: Run, tests: frozenset[str], old: _Lineage) -> bool:
@@ -240,6 +249,7 @@ def _trend(history: Sequence[Run]) -> tuple[Point, ...]:
             fresh=not conversations <= seen,
             added=len(tests - earlier),
             removed=len(earlier - tests),
+            edited=_count_edited(run, _test_hashes(before)),
         )
         points.append(point)
         last = conversations

@@ -108,6 +108,16 @@ def test_a_deleted_test_fails_no_more(shop):
     assert leads(shop) == [([1], [2], [], "other-tests")]
 
 
+def test_an_edited_test_is_no_regression_and_not_flaky_and_keeps_the_lead_open(shop):
+    shop.replace("evals/tests/t00.yaml", "yes", "never said")
+    found = report(run(shop, "default"))
+    trend = found["results"][0]["standings"][0]["trend"]
+    assert (found["regressions"], found["flaky"], trend[-1]["edited"]) == ([], [], 1)
+    assert (found["failing"][0]["test"], found["failing"][0]["run"]) == ("t00.yaml", 3)
+    assert leads(shop) == [([3], [2], [], "other-tests")]
+    assert leads(run(shop, "bad")) == [([3], [4], [], None)]
+
+
 def test_tests_from_another_folder_are_not_taken_for_deleted(shop):
     shop.write({"more/x.yaml": shop.read("evals/tests/t00.yaml")})
     run(shop, "bad", options=["--tests", "more"])

@@ -103,7 +103,7 @@ function changeMarks(shown) {
   });
 }
 
-function trendPoint({ run, change, fresh, added, removed, x, y }) {
+function trendPoint({ run, change, fresh, added, removed, edited, x, y }) {
   const description = [
     `Run ${run.id}, ${clock(run.started_at)}: ${rateText(run)}`,
     hasVerdict(run) && range(run.interval),
@@ -112,12 +112,15 @@ function trendPoint({ run, change, fresh, added, removed, x, y }) {
     CHANGED[change],
     added && `${plural(added, "test")} added`,
     removed && `${plural(removed, "test")} removed`,
+    edited && `${plural(edited, "test")} edited`,
     !fresh && "no new conversations",
   ];
   const note = (classes, height, text) => (
     svg(`text.${classes}`, { x: along(x), y: height, "text-anchor": "middle" }, text)
   );
-  const moved = [added && `+${count(added)}`, removed && `−${count(removed)}`].filter(Boolean);
+  const moved = [
+    added && `+${count(added)}`, removed && `−${count(removed)}`, edited && `~${count(edited)}`,
+  ].filter(Boolean);
   return svg("a", { href: addressOf("trials", { run: run.id }) },
     svg("title", description.filter(Boolean).join(", ")),
     isKnown(run) ? [

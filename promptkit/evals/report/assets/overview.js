@@ -102,8 +102,8 @@ function trendsSection(groups) {
   );
   return section("trends", "Trends",
     "A dashed line is a new pin, or with *, an unpinned edit, and opens its diff. "
-    + "+1 is a test added. ! is a run with errors, and its amber bar the rates that they leave "
-    + "open. A hollow dot only reuses conversations.",
+    + "+1 is a test added, and ~1 one edited. ! is a run with errors, and its amber bar the rates "
+    + "that they leave open. A hollow dot only reuses conversations.",
     trends.length
       ? paged("trends", trends, (page) => el("div.cards", page.map(card)), 6)
       : empty("A trend needs two runs of a prompt on one model."),
