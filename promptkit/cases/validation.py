@@ -10,7 +10,7 @@ from promptkit.cases import checks, layout
 from promptkit.cases.case import Case, unknown_rules
 from promptkit.cases.case_files import warning
 from promptkit.cases.config import read_config
-from promptkit.cases.json_schemas import schema_validator
+from promptkit.cases.json_schemas import check_schema
 from promptkit.cases.selection import load_cases, read_suite
 from promptkit.errors import FileReport, Problem, PromptkitError, nearest
 from promptkit.files.fields import Field
@@ -43,7 +43,7 @@ def check_schemas(cases: Iterable[Case]) -> None:
     for case in cases:
         for check in (c for c in case.checks if isinstance(c, checks.AnswerFitsSchema)):
             try:
-                schema_validator(check.schema)
+                check_schema(check.schema)
             except PromptkitError as error:
                 place = attrs.evolve(error.problems[0], file=case.file, line=check.line)
                 raise PromptkitError(place) from None

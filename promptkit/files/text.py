@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from promptkit.errors import Problem, PromptkitError
@@ -53,14 +54,16 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def strict_json(text: str) -> Any:
+def strict_json(text: str, parse_float: Callable[[str], object] = float) -> Any:
     """The one JSON value that `text` is. Raises `ValueError` for NaN and a repeated key too."""
 
     def refuse(word: str) -> None:
         raise ValueError(f"{word} is not a JSON value")
 
     try:
-        return json.loads(text, object_pairs_hook=unique_keys, parse_constant=refuse)
+        return json.loads(
+            text, object_pairs_hook=unique_keys, parse_constant=refuse, parse_float=parse_float
+        )
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 

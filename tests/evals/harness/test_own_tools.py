@@ -88,7 +88,7 @@ def test_only_the_profiles_tools_are_offered_and_canned_results_answer(shop, ser
         (
             "refund",
             "failed",
-            "The input does not fit the schema at $: 'order' is a required property",
+            'The input does not fit the schema at $: "order" is a required property',
         ),
         ("bash", "failed", "There is no tool 'bash'."),
     ]
