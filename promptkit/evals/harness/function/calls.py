@@ -1,16 +1,23 @@
 """Recording the calls that a user's agent makes of its own tools."""
 
-import dataclasses
 import functools
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Mapping
-from decimal import Decimal
-from enum import Enum
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterator,
+    Mapping,
+)
+from contextlib import aclosing, closing, contextmanager
 from typing import Any
 
 from promptkit.cases.tool_results import find_result
 from promptkit.evals.harness.function.recording import Recording
+from promptkit.evals.harness.function.texts import as_json, as_text
 from promptkit.evals.harness.own_tools import subject_of
 from promptkit.evals.transcript import ToolCall, recordable
 from promptkit.tools import given_paths
@@ -82,28 +89,58 @@ class RecordedCall:
         """MCP's results say themselves whether they are errors."""
         failed = failed or getattr(result, "is_error", None) is True
         output = as_text(_content(result))[:MAX_RECORDED_OUTPUT]
-        self._recording.finish_call(self._index, status="failed" if failed else "ok", output=output)
+        # A stream that is not a generator cannot be followed, and may yet fail.
+        is_open = isinstance(result, Iterator | AsyncIterator)
+        status = "failed" if failed else "unknown" if is_open else "ok"
+        self._recording.finish_call(self._index, status=status, output=output)
 
     def run(self, work: Callable[[], Any]) -> Any:
-        """Do the work and record how it ends, which for an awaitable is when that is awaited."""
-        try:
+        """Do the work and record how it ends, which for an awaitable or a generator is later."""
+        with self._recording_failure():
             result = work()
-        except Exception as error:
-            self.raised(error)
-            raise
         if inspect.isawaitable(result):
             return self._awaited(result)
+        if isinstance(result, Generator):
+            return self._yielded(result)
+        if isinstance(result, AsyncGenerator):
+            return self._yielded_async(result)
         self.returned(result)
         return result
 
     async def _awaited(self, pending: Awaitable[Any]) -> Any:
-        try:
+        with self._recording_failure():
             result = await pending
+        return self.run(lambda: result)
+
+    def _yielded(self, source: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        items, sent = [], None
+        with self._recording_failure(), closing(source):
+            try:
+                while True:
+                    items.append(source.send(sent))
+                    sent = yield items[-1]
+            except StopIteration as end:
+                self.returned(items)
+                return end.value
+
+    async def _yielded_async(self, source: AsyncGenerator[Any, Any]) -> AsyncGenerator[Any, Any]:
+        items, sent = [], None
+        with self._recording_failure():
+            async with aclosing(source):
+                try:
+                    while True:
+                        items.append(await source.asend(sent))
+                        sent = yield items[-1]
+                except StopAsyncIteration:
+                    self.returned(items)
+
+    @contextmanager
+    def _recording_failure(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             self.raised(error)
             raise
-        self.returned(result)
-        return result
 
     def raised(self, error: Exception) -> None:
         self.returned(f"{type(error).__name__}: {error}", failed=True)
@@ -122,7 +159,7 @@ def recorded_tool(recording: Recording, function: Callable[..., Any], name: str)
             raise
         made = RecordedCall(recording, name, arguments)
         if (result := made.stand_in()) is not _NO_STAND_IN:
-            return result
+            return _as_result_of(function, result)
         return made.run(lambda: function(*args, **kwargs))
 
     wrapper = _like(function, call)
@@ -145,17 +182,15 @@ def without_partial(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.func if isinstance(function, functools.partial) else function
 
 
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else as_json(value)
+def _as_result_of(function: Callable[..., Any], result: object) -> object:
+    """The caller of a generator function loops over what it gets, so that has one item."""
 
+    async def stream() -> AsyncIterator[object]:
+        yield result
 
-def as_json(value: object) -> str:
-    """Whatever JSON cannot hold is given as its text."""
-    try:
-        return json.dumps(value, default=_plain, ensure_ascii=False)
-    except (TypeError, ValueError, RecursionError):
-        is_mapping = isinstance(value, dict)
-        return json.dumps({str(k): str(v) for k, v in value.items()} if is_mapping else str(value))  # type: ignore[attr-defined]
+    if inspect.isasyncgenfunction(function):
+        return stream()
+    return (item for item in [result]) if inspect.isgeneratorfunction(function) else result
 
 
 def _like(function: Callable[..., Any], call: Callable[..., Any]) -> Any:
@@ -200,15 +235,3 @@ def _content(result: Any) -> object:
     if hasattr(result, "is_error") and isinstance(getattr(result, "content", None), list):
         return "\n".join(as_text(getattr(block, "text", block)) for block in result.content)
     return result
-
-
-def _plain(value: Any) -> object:
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Decimal) and value.is_finite() and Decimal(str(float(value))) == value:
-        return float(value)
-    return value.value if isinstance(value, Enum) else str(value)

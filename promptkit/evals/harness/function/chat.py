@@ -1,22 +1,21 @@
 """`Chat`: what a user's function is called with."""
 
 import asyncio
-import inspect
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from promptkit.cases.config import NO_MODEL
 from promptkit.compose.prompt import Prompt
-from promptkit.evals.harness.base import NO_MODEL
 from promptkit.evals.harness.function.calls import (
     RecordedCall,
-    as_text,
     recorded_dispatcher,
     recorded_tool,
     without_partial,
 )
 from promptkit.evals.harness.function.recording import Recording
+from promptkit.evals.harness.function.texts import as_reply
 from promptkit.evals.transcript import ModelCall
 
 _Callable = TypeVar("_Callable", bound=Callable[..., Any])
@@ -91,15 +90,12 @@ class Chat:
 
     def reply(self, answer: object) -> None:
         """Record one whole message of the agent's. Structured output is recorded as JSON."""
-        is_pending = (
-            inspect.isawaitable(answer)
-            or hasattr(answer, "__next__")
-            or hasattr(answer, "__anext__")
-        )
-        if answer is None or is_pending:
-            message = f"chat.reply was given {'None' if answer is None else type(answer).__name__}"
-            raise self._recording.spoil(message, "Pass the agent's finished answer.")
-        self._recording.reply(as_text(answer))
+        try:
+            text = as_reply(answer)
+        except (TypeError, ValueError, RecursionError) as error:
+            remedy = "Pass the agent's finished answer: text, or data that JSON can hold."
+            raise self._recording.spoil(f"chat.reply was given {error}", remedy) from None
+        self._recording.reply(text)
 
     def tool(
         self, function: _Callable, *, read_only: bool = False, name: str | None = None
