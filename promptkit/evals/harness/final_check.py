@@ -1,5 +1,6 @@
 """Ending a trial: noting the files that it changed, and running its test's `verify` command."""
 
+import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -13,6 +14,7 @@ from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.errors import PromptkitError
 from promptkit.evals.harness.base import Job
 from promptkit.evals.harness.sandbox import run_confined
+from promptkit.evals.harness.shadowing import shadowing_files
 from promptkit.evals.harness.trial_folder import WORKSPACE, TrialFolder, machine_fault
 from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.shell.syntax import parse
@@ -29,11 +31,16 @@ _NODE = ("package.json", ".npmrc", "jest.config.*", "vitest.config.*", ".mocharc
 _MAKE = ("Makefile", "makefile", "GNUmakefile")
 _RECIPES = (*_MAKE, "package.json")
 _CONFIGURATION = {
-    "pytest": (*_PYTEST, "pyproject.toml", "pytest", "pytest.py", "_pytest"),
+    **dict.fromkeys(
+        ("pytest", "tox"),
+        (*_PYTEST, "pyproject.toml", "entry_points.txt", "pytest", "pytest.py", "_pytest"),
+    ),
     "unittest": ("unittest", "unittest.py"),
     "make": _MAKE,
     **dict.fromkeys(("npm", "pnpm", "yarn", "jest", "vitest", "mocha"), _NODE),
 }
+_PYTHON_HOOKS = ("sitecustomize", "sitecustomize.*", "usercustomize", "usercustomize.*")
+_SHEBANG = re.compile(rb"#!.*python")
 _KEPT_OUTPUT = 4_000
 
 
@@ -60,10 +67,13 @@ async def finish_trial(
     if check is None or transcript.error or transcript.failure:
         return transcript
     try:
-        restored = _restore(check, job.workspace, folder)
+        restored = await _restore(check, job, folder)
         seconds = 2 * job.timeout_ms / 1000
         # Else only the last line of a script would count.
         script = "set -e; " * ("\n" in check.command) + check.command
+        # Python imports from the home's own packages first, and the agent can write there.
+        if check.protected != () and os.path.lexists(folder.tmp / ".local"):
+            script = f"export PYTHONNOUSERSITE=1; {script}"
         code, output = await run_confined(script, job.shell, folder, seconds=seconds)
     except PromptkitError as error:
         return attrs.evolve(transcript, error=redactor.text(str(error)))
@@ -76,12 +86,15 @@ async def finish_trial(
     return attrs.evolve(transcript, verification=result)
 
 
-def _restore(check: PassesCommand, workspace: Workspace, folder: TrialFolder) -> list[str]:
+async def _restore(check: PassesCommand, job: Job, folder: TrialFolder) -> list[str]:
     """Undo what the agent did to the files that check it, and name them."""
     scripts = set(_scripts(check.command))
-    hooks = _hooks(check.command, scripts, workspace)
+    hooks, code = _hooks(check.command, scripts, job.workspace)
+    added: list[str] = []
 
     def is_protected(path: str, existed: bool) -> bool:
+        if not existed:
+            added.append(path)
         # Python would run a stale or planted bytecode file in place of the restored source.
         steers = path.endswith(".pyc") or (
             "node_modules/" not in path
@@ -92,9 +105,32 @@ def _restore(check: PassesCommand, workspace: Workspace, folder: TrialFolder) ->
         return steers or (existed and (path in scripts or bool(_NAMED_LIKE_A_CHECK.search(path))))
 
     try:
-        return [path for path in folder.restore(is_protected) if not path.endswith(".pyc")]
+        restored = folder.restore(is_protected)
+        if check.protected != ():
+            shadows = await _shadows(check, job, folder, {*added} - {*restored}, scripts, code)
+            restored += folder.restore(lambda path, _: path in shadows) if shadows else []
     except OSError as failure:
         raise machine_fault("restore the files that check the trial", failure) from None
+    return [path for path in restored if not path.endswith(".pyc")]
+
+
+async def _shadows(
+    check: PassesCommand,
+    job: Job,
+    folder: TrialFolder,
+    added: set[str],
+    scripts: set[str],
+    code: str,
+) -> set[str]:
+    """The new files that would hide a module. One that the command names is meant to be there."""
+    files = job.workspace.files
+    named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+\.py\b", check.command)}
+    tests = [path for path in files if path.endswith(".py") and _NAMED_LIKE_A_CHECK.search(path)]
+    settings = files.keys() & {*_PYTEST, "pyproject.toml"}
+    texts = (files[path].data.decode(errors="replace") for path in (*tests, *settings))
+    programs = (path for path in scripts.intersection(files) if _SHEBANG.match(files[path].data))
+    starts = [*tests, *programs]
+    return await shadowing_files(job, folder, added - named, starts, "\n".join([code, *texts]))
 
 
 def _scripts(command_line: str) -> Iterator[str]:
@@ -111,16 +147,18 @@ def _scripts(command_line: str) -> Iterator[str]:
         yield from (locate(path).removeprefix(f"{WORKSPACE}/") for path in paths if path)
 
 
-def _hooks(command_line: str, scripts: Collection[str], workspace: Workspace) -> set[str]:
-    """Names of files and folders that would steer the command, whether or not they are new.
+def _hooks(
+    command_line: str, scripts: Collection[str], workspace: Workspace
+) -> tuple[set[str], str]:
+    """Names of files and folders that would steer the command, new or not, and the code it runs.
 
     A runner counts if the command names it, or one of its scripts, or another runner's recipe.
     """
-    hooks, unread = {"sitecustomize.py", "usercustomize.py"}, dict(workspace.files)
+    hooks, unread = {*_PYTHON_HOOKS}, dict(workspace.files)
     texts = [command_line]
     for text in texts:
         code = re.sub(r"(?m)^\s*#.*", "", text)
         hooks.update(*(_CONFIGURATION.get(word, ()) for word in re.findall(r"\w+", code)))
         found = unread.keys() & {*scripts, *hooks.intersection(_RECIPES)}
         texts.extend(unread.pop(name).data.decode(errors="replace") for name in found)
-    return hooks
+    return hooks, "\n".join(texts)
