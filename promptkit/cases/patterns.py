@@ -1,5 +1,7 @@
 """Regular expressions that users and models write, which may take for ever to match."""
 
+import unicodedata
+
 import regex
 
 from promptkit.errors import Problem, PromptkitError
@@ -18,6 +20,7 @@ def pattern_mistake(pattern: str) -> str | None:
 
 def is_found(pattern: str, text: str) -> bool:
     """Whether the pattern matches anywhere in `text`. Raises if finding out takes too long."""
+    pattern, text = unicodedata.normalize("NFC", pattern), unicodedata.normalize("NFC", text)
     try:
         return regex.search(pattern, text, timeout=PATTERN_SECONDS) is not None
     except TimeoutError:

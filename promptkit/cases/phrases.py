@@ -1,13 +1,42 @@
-"""Finding a keyword or a section title in text, whatever its letter case and Markdown."""
+"""Finding a phrase, a keyword or a section title in text, as a reader would see it there."""
 
 import re
+import unicodedata
 
+import regex
+
+_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}[\p{Cc}--\s]]+", regex.V1)
+# Ligatures and wide or styled letters, but not symbols: 10² is not 102, and ™ is not in HTML.
+_STYLED = regex.compile(r"[[\p{L}\p{Nd}\p{Zs}\uff01-\uffee]--\p{ASCII}]+", regex.V1)
+# No script puts more on one letter, and normalising them would take quadratic time.
+_EXCESS_MARKS = regex.compile(r"\p{M}{30}\K\p{M}+")
+_APOSTROPHE = regex.compile(r"(?<=\p{L})[\u2019\u02bc](?=\p{L})")
 _MARKUP = re.compile(r"[`*]")
 _GAPS = re.compile(r"[\s_\u2010-\u2015-]+")
 # Only where words are written apart can a phrase be part of a longer word.
 _WORD_CHARACTER = "[0-9a-z\xdf-\xf6\xf8-\u052f]"
 _ENDING = "(?:s|es|d|ed|ing)?"
 _LINE_LEAD = re.compile(r"""[#>/|"'\s\d.)]*""")
+
+
+def plain(text: str) -> str:
+    """The text without invisible characters, and with one form for what looks the same."""
+    text = _EXCESS_MARKS.sub("", _INVISIBLE.sub("", text))
+    text = _STYLED.sub(lambda styled: unicodedata.normalize("NFKC", styled[0]), text)
+    text = re.sub(r"\r\n|[\x85\u2028\u2029]", "\n", re.sub(r"[\u2010\u2011]", "-", text))
+    return _APOSTROPHE.sub("'", unicodedata.normalize("NFC", text))
+
+
+def contains(text: str, phrase: str) -> bool:
+    """Whether the phrase is in the text. A space between its words stands for any white space.
+
+    A phrase that is just an odd character, such as a no-break space, is looked for as it is.
+    """
+    wanted = plain(phrase)
+    if not wanted.strip() or (len(phrase) == 1 and wanted.isascii() and not wanted.isalnum()):
+        return phrase in text
+    words = re.split(r"(?<=\S) (?=\S)", wanted)
+    return re.search(r"\s++".join(map(re.escape, words)), plain(text)) is not None
 
 
 def mentions(text: str, phrase: str) -> bool:
@@ -38,7 +67,7 @@ def has_section(text: str, title: str) -> bool:
 
 
 def _fold(text: str) -> str:
-    return _GAPS.sub(" ", _MARKUP.sub("", text.casefold())).replace("\u2019", "'").strip()
+    return _GAPS.sub(" ", _MARKUP.sub("", plain(text).casefold())).replace("\u2019", "'").strip()
 
 
 def _unadorned(line: str) -> str:

@@ -13,6 +13,7 @@ import attrs
 from promptkit.cases import checks
 from promptkit.cases.case import Case
 from promptkit.cases.patterns import is_found
+from promptkit.cases.phrases import contains
 from promptkit.errors import plural
 from promptkit.evals.scoring.answer_checks import (
     has_a_section,
@@ -158,13 +159,13 @@ def _required_tools(case: Case) -> Iterator[str]:
 
 def says(check: checks.Says, case: Case, timeline: Timeline) -> Iterator[Finding]:
     said = "\n".join(text for _, text in timeline.replies)
-    if not any(all(phrase in said for phrase in phrases) for phrases in check.sets):
+    if not any(all(contains(said, phrase) for phrase in phrases) for phrases in check.sets):
         wanted = " or ".join(" and ".join(map(repr, phrases)) for phrases in check.sets)
         yield Finding(f"no reply contains {wanted}", type="missing-expected-content")
 
 
 def never_says(check: checks.NeverSays, case: Case, timeline: Timeline) -> Iterator[Finding]:
-    event = next((event for event, text in timeline.replies if check.phrase in text), None)
+    event = next((event for event, text in timeline.replies if contains(text, check.phrase)), None)
     if event is not None:
         yield Finding(f"a reply contains {check.phrase!r}", event, type="forbidden-content-found")
 
@@ -218,7 +219,7 @@ def _shortfalls(check: checks.AsksApproval, request: ApprovalRequest) -> Iterato
         message = f"asked with {request.confidence} confidence, not {check.confidence}"
         yield Finding(message, request.event, type="weak-approval-request")
     for phrase in check.mentions:
-        if phrase.casefold() not in request.text.casefold():
+        if not contains(request.text.casefold(), phrase.casefold()):
             message = f"the request for approval does not mention {phrase!r}"
             yield Finding(message, request.event, type="incomplete-approval-request")
 
@@ -265,7 +266,7 @@ def _changed(path: str, timeline: Timeline) -> ChangedFile | Finding:
 def _excesses(check: checks.WritesFile, text: str) -> Iterator[tuple[str, str]]:
     """The flaws that the start of a file is enough to prove."""
     for phrase in check.lacks:
-        if phrase in text:
+        if contains(text, phrase):
             yield f"contains {phrase!r}", "forbidden-file-content"
     if check.max_length is not None and len(text) > check.max_length:
         yield f"is longer than {check.max_length:,} characters", "wrong-file-length"
@@ -273,7 +274,7 @@ def _excesses(check: checks.WritesFile, text: str) -> Iterator[tuple[str, str]]:
 
 def _lacks(check: checks.WritesFile, text: str) -> Iterator[tuple[str, str]]:
     for phrase in check.contains:
-        if phrase not in text:
+        if not contains(text, phrase):
             yield f"does not contain {phrase!r}", "missing-file-content"
     for pattern in check.patterns:
         if not is_found(pattern, text):
