@@ -82,3 +82,17 @@ def test_one_that_a_function_loads_during_a_trial_is_not_stored(project, monkeyp
 def test_what_is_no_secret_changes_no_verdict(project, monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     assert play(project, value, {"behavior": {"mustContain": [value]}}).outcome == "passed"
+
+
+@pytest.mark.parametrize(
+    ("behavior", "outcome"),
+    [
+        ({"mustNotContain": MARK}, "error"),
+        ({"mustNotCall": {"echo": {"given": LONG}}}, "error"),
+        ({"mustNotContain": "Hello"}, "failed"),
+    ],
+)
+def test_taking_it_out_does_not_hide_a_leak_from_a_check(project, monkeypatch, behavior, outcome):
+    monkeypatch.setenv("SHOP_TOKEN", LONG)
+    trial = play(project, LONG, {"behavior": behavior})
+    assert (trial.outcome, LONG in results(project)) == (outcome, False)

@@ -7,6 +7,7 @@ from typing import TypeVar
 import attrs
 
 from promptkit.cases.case import Case
+from promptkit.cases.checks import AvoidsCall, NeverSays, WritesFile
 from promptkit.cases.rules import (
     ALL_RULES,
     BEHAVIOR,
@@ -33,6 +34,7 @@ _Trial = TypeVar("_Trial", Timeline, Transcript)
 
 BUILT_IN = BUILT_IN_RULES | {BEHAVIOR: behavior}
 _UNFINISHED = "did-not-finish"
+_HIDDEN = "a secret was taken out of what the agent wrote, so forbidden text cannot be ruled out"
 _ALWAYS_DECIDING = (RuleExpectation(BEHAVIOR), RuleExpectation(RUBRIC))
 
 
@@ -74,6 +76,8 @@ def score(
         )
     except (_Unscorable, PromptkitError) as error:
         return Score("error", error=str(error))
+    if best.outcome == "passed" and transcript.hides_a_secret() and _forbids_text(case):
+        reason = reason or _HIDDEN
     doubts = dict.fromkeys(doubt for each in (best, *others) if not reason for doubt in each.doubts)
     if any(other.outcome != best.outcome for other in others):
         reason = reason or "the verdict depends on whether calls succeeded, which is not recorded"
@@ -94,6 +98,15 @@ def _not_checkable(case: Case, transcript: Transcript) -> str | None:
     called = (call.tool for _, call in transcript.tool_calls())
     offered = dict.fromkeys((*(transcript.tools or ()), *called))
     return next(map(str, (*case.unenforced, *case.unknown_tools(offered))), None)
+
+
+def _forbids_text(case: Case) -> bool:
+    return any(
+        isinstance(check, NeverSays)
+        or (isinstance(check, AvoidsCall) and check.arguments != "{}")
+        or (isinstance(check, WritesFile) and check.lacks)
+        for check in case.checks
+    )
 
 
 def _readings(transcript: Transcript) -> list[Transcript]:
