@@ -5,7 +5,13 @@ from typing import Any
 import attrs
 
 from promptkit.cases.patterns import is_found
-from promptkit.cases.values import read_keys, read_patterns, read_required, read_tools
+from promptkit.cases.values import (
+    read_assertions,
+    read_patterns,
+    read_required,
+    read_tools,
+    warn_unenforced,
+)
 from promptkit.files.fields import Field
 
 _TYPES = ("auto-approve", "auto-deny", "smart")
@@ -52,13 +58,13 @@ class ApprovalStrategy:
 def read_approval(field: Field) -> ApprovalStrategy:
     """Reads `approvalStrategy`: a mapping with a `type`, or the type alone."""
     if field.is_mapping:
-        read_keys(field, ("type", "config"))
+        read_assertions(field, ("type", "config"))
         read_required(field, "type", "smart")
     kind = (field["type"] if field.is_mapping else field).choice(_TYPES)
     config = field["config"]
     if kind != "smart":
         if config and kind:
-            config.warn(f"{kind} takes no config, so it has no effect", "Write `type: smart`.")
+            warn_unenforced(config, f"{kind} takes no config", "Write `type: smart`.")
         return ApprovalStrategy(default=kind != "auto-deny")
     # A misspelt deny list would grant what it was written to deny, so here it is an error.
     config.entries(_CONFIG_KEYS)

@@ -1,6 +1,6 @@
 """The test file format, and the assertions in one that contradict each other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -16,30 +16,33 @@ from promptkit.cases.behavior import (
     read_typed_entries,
 )
 from promptkit.cases.case import DEFAULT_CATEGORY, Case, Turn
-from promptkit.cases.checks import Check, LoadsContext
-from promptkit.cases.datasets import (
-    Row,
+from promptkit.cases.cells import (
     columns_used,
     empty_cells,
     fields_with_columns,
     filled,
-    read_rows,
+    is_data,
     unfilled_columns,
+    untyped_cells,
 )
+from promptkit.cases.checks import Check, LoadsContext
+from promptkit.cases.datasets import Row, read_rows
 from promptkit.cases.exact import read_answer, read_verify
 from promptkit.cases.layout import files_below, is_test
 from promptkit.cases.rules import BEHAVIOR, read_expected_violations
 from promptkit.cases.tool_results import read_tool_results
 from promptkit.cases.values import (
+    METADATA,
     REMARKS,
     clean_path,
     one_or_more,
     read_assertions,
     read_paths,
     read_word,
+    remedy_for_key,
     warn_unenforced,
 )
-from promptkit.errors import Problem, PromptkitError, gather, nearest, raise_errors, suggest
+from promptkit.errors import Problem, PromptkitError, gather, nearest, raise_errors
 from promptkit.files.fields import Field
 from promptkit.files.tree import read_text
 from promptkit.tools import TASK
@@ -49,7 +52,7 @@ _ASSERTING = (
     *("expected", "assertions", "expectations"),
 )
 _KEYS = (
-    *("id", "name", "description", "category", "tags"),
+    *("id", "name", "description", "category", "tags", METADATA),
     *("prompt", "prompts", "dataset", "approvalStrategy", "toolResults"),
     *("agent", "model", "timeout"),
     *_ASSERTING,
@@ -119,17 +122,27 @@ def _read_row(document: Field, templates: Sequence[Field], key: str, row: Row) -
         return attrs.evolve(problem, file=row.file, line=row.line) if is_the_cells else problem
 
     try:
-        case = _read_checked(filled(document, row), key)
+        case = _read_checked(filled(document, row), key, [field.key for field in templates])
     except PromptkitError as error:
         raise PromptkitError(*map(placed, error.problems)) from None
-    warnings = tuple(map(placed, case.warnings))
+    stated = (
+        attrs.evolve(check, untyped=untyped_cells(templates, row))
+        if isinstance(check, checks.AnswerJson)
+        else check
+        for check in case.checks
+    )
     return attrs.evolve(
-        case, id=f"{case.id}#{row.id}", key=f"{key}#{row.id}", row=row, warnings=warnings
+        case,
+        id=f"{case.id}#{row.id}",
+        key=f"{key}#{row.id}",
+        checks=tuple(stated),
+        row=row,
+        warnings=tuple(map(placed, case.warnings)),
     )
 
 
-def _read_checked(document: Field, key: str) -> Case:
-    """The test with its warnings on it.
+def _read_checked(document: Field, key: str, cells: Sequence[str] = ()) -> Case:
+    """The test with its warnings on it. `cells` are the keys that a data set has filled.
 
     Raises with all its errors. The warnings come along, since a misspelt key is often the cause.
     """
@@ -137,7 +150,7 @@ def _read_checked(document: Field, key: str) -> Case:
         remedy = "Give each test a file of its own, with a `prompt` and a `behavior`."
         raise PromptkitError(document["test_cases"].problem("a file holds one test", remedy))
     _warn_of_unknown_keys(document)
-    _warn_of_lost_values(document)
+    _warn_of_lost_values(document, tuple(cells))
     case = _read(document, key)
     problems = document.problems
     if not _has_error(problems) and not _asserts_something(case):
@@ -175,7 +188,7 @@ def _read(document: Field, key: str) -> Case:
         agent=read_word(document["agent"]),
         model=read_word(document["model"]),
         timeout_ms=document["timeout"].integer(least=1),
-        checks=tuple(dict.fromkeys(_read_checks(document, turns))),
+        checks=_without_repeats(_read_checks(document, turns)),
         expected_violations=tuple(dict.fromkeys(expected_violations)),
         rubric=read_word(document["rubric"]),
     )
@@ -184,18 +197,16 @@ def _read(document: Field, key: str) -> Case:
 def _warn_of_unknown_keys(document: Field) -> None:
     for key, field in document.entries().items():
         if key == "attachments":
-            field.warn("nothing is attached", "Put the files in the workspace.")
+            warn_unenforced(field, "nothing is attached", "Put the files in the workspace.")
         elif key in BEHAVIOR_KEYS and key not in _KEYS:
             warn_unenforced(
                 field, "is not checked at the top level", "Indent it under `behavior:`."
             )
-        elif key not in _KEYS and nearest(key, (*_ASSERTING, *BEHAVIOR_KEYS), cutoff=0.8):
-            warn_unenforced(field, "unknown key", suggest(key, (*_ASSERTING, *BEHAVIOR_KEYS)))
         elif _is_lost_dataset(document, key):
             remedy = "Name the file as `dataset: questions.csv`."
             warn_unenforced(field, "fills none of the test's {{ columns }}", remedy)
-        elif key not in _KEYS:
-            field.warn("unknown key, so it has no effect", suggest(key, _KEYS))
+        elif key not in _KEYS and key not in REMARKS:
+            warn_unenforced(field, "unknown key", remedy_for_key(key, (*_KEYS, *BEHAVIOR_KEYS)))
 
 
 def _is_lost_dataset(document: Field, key: str) -> bool:
@@ -207,11 +218,12 @@ def _is_lost_dataset(document: Field, key: str) -> bool:
     )
 
 
-def _warn_of_lost_values(document: Field) -> None:
+def _warn_of_lost_values(document: Field, cells: tuple[str, ...]) -> None:
     remedy = "Put NULL, ~ or text that starts with # in quotes. If nothing is meant, remove it."
     for field in (null for key in _ASSERTING for null in document[key].nulls()):
         is_json = "answer.json" in field.key and not field.key.endswith((".json", ".jsonSchema"))
-        if not is_json and field.key.rpartition(".")[2] not in REMARKS:
+        is_argument = field.key.startswith(cells) and is_data(field.key)
+        if not (is_json or is_argument) and field.key.rpartition(".")[2] not in REMARKS:
             warn_unenforced(field, "YAML reads no value here", remedy)
 
 
@@ -254,10 +266,18 @@ def _read_checks(document: Field, turns: list[Field]) -> Iterator[Check]:
             yield from _read_turn_context(turn, number)
 
 
+def _without_repeats(stated: Iterable[Check]) -> tuple[Check, ...]:
+    """A required call is kept each time, since each needs a call of its own."""
+    kept: dict[object, Check] = {}
+    for index, check in enumerate(stated):
+        kept.setdefault(index if isinstance(check, checks.MakesCall) else check, check)
+    return tuple(kept.values())
+
+
 def _read_turn_context(turn: Field, number: int) -> Iterator[Check]:
     expected, files = turn["expectContext"].flag(), read_paths(turn["contextFile"])
     if files and expected is False:
-        turn["contextFile"].warn("is not checked, since `expectContext` is false", "Keep one.")
+        warn_unenforced(turn["contextFile"], "`expectContext: false` turns it off", "Keep one.")
     elif files or expected:
         yield LoadsContext(files, number).at(turn["contextFile" if files else "expectContext"])
 

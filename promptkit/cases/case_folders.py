@@ -11,10 +11,13 @@ from promptkit.cases.case import DEFAULT_CATEGORY, Case, Turn
 from promptkit.cases.checks import Check
 from promptkit.cases.layout import ANNOTATIONS
 from promptkit.cases.values import (
+    METADATA,
+    REMARKS,
     one_or_more,
     read_paths,
     read_required,
     read_word,
+    remedy_for_key,
     warn_unenforced,
 )
 from promptkit.errors import PromptkitError, nearest
@@ -44,7 +47,11 @@ _STANDARDS = {
 }
 FILE_KEYS = ("expected_files", "expected_documentation")
 SCORED_KEYS = (*FILE_KEYS, *_CHECKS, "expected_rejection", *_STANDARDS)
-_LABELS = ("category", "difficulty", "severity", "constraint_type", "topic")
+_LABELS = (
+    *("category", "difficulty", "severity", "constraint_type", "topic"),
+    *("api_type", "complexity", "content_type", "focus", "use_case"),
+)
+KNOWN_KEYS = (*SCORED_KEYS, *_LABELS, *REMARKS, "id", "name", "tags", "origin", METADATA)
 
 
 def load_case_folder(inputs: Path, key: str) -> Case:
@@ -96,8 +103,9 @@ def _misplaced_annotations(inputs: Field, annotations: Field) -> dict[str, Field
     misplaced = {}
     for key, field in inputs.entries().items():
         if not is_annotation(key):
-            if key != "prompt":
-                field.warn("is not sent: the agent gets only `prompt`", "Move it into the prompt.")
+            if key != "prompt" and key not in KNOWN_KEYS:
+                remedy = f"Move it into `prompt`, or if it is a label, under `{METADATA}`."
+                warn_unenforced(field, "is not sent to the agent", remedy)
         elif annotations[key].written and annotations[key].data() != field.data():
             field.warn(f"has no effect, since {ANNOTATIONS} has it too", "Keep one of the two.")
         else:
@@ -106,7 +114,6 @@ def _misplaced_annotations(inputs: Field, annotations: Field) -> dict[str, Field
 
 
 def _warn_of_unscored_keys(stated: dict[str, Field]) -> None:
-    """Any other key is a label, unless it looks like an expectation."""
     for key, field in stated.items():
         if key in SCORED_KEYS:
             for null in field.nulls():
@@ -115,6 +122,8 @@ def _warn_of_unscored_keys(stated: dict[str, Field]) -> None:
             warn_unenforced(field, "is not scored", f"Did you mean {meant!r}?")
         elif key.casefold().startswith("expected"):
             warn_unenforced(field, "is not scored", "Say it in a `rubric`, or remove the key.")
+        elif key not in KNOWN_KEYS:
+            warn_unenforced(field, "unknown key", remedy_for_key(key, KNOWN_KEYS))
 
 
 def is_annotation(key: str) -> bool:

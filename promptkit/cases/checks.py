@@ -265,6 +265,8 @@ class AnswerJson(AnswerCheck):
 
     tag = "AnswerJson"
     value: str | None
+    untyped: tuple[str, ...] = attrs.field(default=(), eq=False)
+    """Texts in it that are cells of a CSV file, and so stand for the JSON that they spell too."""
 
 
 @attrs.frozen
@@ -277,7 +279,10 @@ class AnswerFitsSchema(AnswerCheck):
 
 @attrs.frozen
 class MakesCall(Check):
-    """A call of the tool works that has at least these arguments, which are JSON text."""
+    """A call of the tool works that has at least these arguments, which are JSON text.
+
+    Each such check of a test needs a call of its own.
+    """
 
     tag = "MakesCall"
     tool: str

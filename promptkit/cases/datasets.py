@@ -1,49 +1,64 @@
-"""Data sets: the rows of a CSV, TSV or JSONL file, and filling one into a test."""
+"""Data sets: the rows of a CSV, TSV, JSON or JSONL file."""
 
-import _csv
 import csv
 import io
 import itertools
 import json
 import re
-import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import regex
-
+from promptkit.cases.json_values import dump_json, exact_number
 from promptkit.errors import Problem, PromptkitError, listing, suggest
-from promptkit.files.fields import Field
-from promptkit.files.text import BOM, sha256, unique_keys
+from promptkit.files.text import BOM, line_at, sha256, unique_keys
 from promptkit.files.tree import read_text, show_path
 
 MAX_ROWS = 100_000
 
-_PLACEHOLDER = re.compile(r"\{\{[ \t]*([^{}\n]*?[^{}\s])[ \t]*\}\}")
-_SINGLE_BRACES = re.compile(r"(?<![{$])\{[ \t]*(\w[\w ]*)\}(?!\})")
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
 _ID = "id"
+_CSV_LIMIT = threading.Lock()
+_QUOTING = 'Put a cell that holds a quote in double quotes, and write its own as "".'
+_ESCAPE = re.compile(r"(?i)(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w")
+_GAP = re.compile(rf"[\s{BOM}]*")
+# Python writes a missing number as NaN.
+_JSON = json.JSONDecoder(
+    object_pairs_hook=unique_keys,
+    parse_float=exact_number,
+    parse_constant=lambda word: None if word == "NaN" else word,
+)
 
 
 class Row(Mapping[str, str]):
     """A row's cells as text, by column. Letter case, and a space for `_`, make no difference."""
 
-    def __init__(self, cells: dict[str, str], file: str, line: int, separator: str = "") -> None:
-        self._cells = cells
+    def __init__(self, values: dict[str, Any], file: str, line: int, separator: str = "") -> None:
+        self._values = values
+        self._cells = {column: _as_text(value) for column, value in values.items()}
         self.file = file
         self.line = line
         self.separator = separator
 
     def __getitem__(self, column: str) -> str:
-        return self._cells[_folded(column)]
+        return self._cells[folded(column)]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._cells)
 
     def __len__(self) -> int:
         return len(self._cells)
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether it is from JSON. The cells of a table are all text."""
+        return not self.separator
+
+    def value(self, column: str) -> Any:
+        """The cell with its JSON type."""
+        return self._values[folded(column)]
 
     @property
     def content(self) -> list[tuple[str, str]]:
@@ -59,41 +74,24 @@ class Row(Mapping[str, str]):
         return Problem(message, remedy, file=self.file, line=self.line)
 
 
-def columns_used(document: Field) -> list[str]:
-    """The names in the test's `{{ column }}` placeholders."""
-    names = (name for field in document.leaves() for name in _placeholders(field))
-    return list(dict.fromkeys(map(_folded, names)))
+class _Record(NamedTuple):
+    """A table's row as it is parsed. A quoted cell can make it several lines long."""
 
-
-def fields_with_columns(document: Field) -> list[Field]:
-    return [field for field in document.leaves() if _placeholders(field)]
-
-
-def unfilled_columns(document: Field, row: Row) -> Iterator[Problem]:
-    """A warning for each `{column}`, which is how `str.format` and other eval tools write one."""
-    for field in document.leaves():
-        for name in map(str.strip, _SINGLE_BRACES.findall(field.text() or "")):
-            if name in row:
-                remedy = f"For the cell, write {{{{ {name} }}}}."
-                yield field.problem(f"{{{name}}} is not filled in", remedy, "warning")
-
-
-def empty_cells(fields: Iterable[Field], row: Row) -> Iterator[Problem]:
-    """An error for each empty cell that one of these assertions uses."""
-    for field in fields:
-        for column in _placeholders(field):
-            if not row[column].strip():
-                message = f"the cell of {column!r} is empty, so {field.key} would not check it"
-                yield row.problem(message, "Fill it in, or remove the row.")
+    line: int
+    lines: list[str]
+    cells: list[str]
 
 
 def read_rows(path: Path, columns: Collection[str]) -> tuple[list[Row], list[Problem]]:
     """The rows, and warnings. Raises if one of `columns` is missing, or if an id is repeated."""
     file, text = show_path(path), read_text(path).removeprefix(BOM)
-    is_json = path.suffix.lower() in (".jsonl", ".ndjson")
+    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
     rows: dict[str, Row] = {}
-    warnings = []
-    for row in (_json_rows if is_json else _table_rows)(text, file, columns):
+    warnings: list[Problem] = []
+    read = (
+        _json_rows(text, file, columns) if is_json else _table_rows(text, file, columns, warnings)
+    )
+    for row in read:
         if (first := rows.setdefault(row.id, row)) is not row:
             if row.get(_ID):
                 message = f"the id {row.id!r} is on line {first.line} too"
@@ -108,117 +106,126 @@ def read_rows(path: Path, columns: Collection[str]) -> tuple[list[Row], list[Pro
     return list(rows.values()), warnings
 
 
-def filled(document: Field, row: Row) -> Field:
-    """The test with the row's cells in its placeholders. A cell is text, wherever it lands."""
-
-    def fill(key: str, text: str) -> str | None:
-        if "{{" not in text:
-            return None
-        return _PLACEHOLDER.sub(lambda found: _as_text(row, key, text, found), text)
-
-    return document.rewritten(fill)
-
-
-def _placeholders(field: Field) -> list[str]:
-    return _PLACEHOLDER.findall(field.text() or "")
-
-
-def _as_text(row: Row, key: str, template: str, found: re.Match[str]) -> str:
-    cell = row[found[1]]
-    if key in ("matches", "mustMatch", "denyPatterns", "approvePatterns", "pattern"):
-        return regex.escape(cell)
-    if key in ("verify", "run"):
-        return _shell_word(row, cell, before=template[: found.start()])
-    if key == "number" and row.separator == ";" and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell):
-        message = f"{cell} is ambiguous: with semicolons, a point often groups thousands"
-        raise PromptkitError(row.problem(message, "Leave out the point, or add a fourth decimal."))
-    return cell
-
-
-def _shell_word(row: Row, cell: str, *, before: str) -> str:
-    """The cell, quoted so that it stays text inside whichever quotes are open at its place."""
-    if not re.search(r"<<|`|\$[('{]|\\$|(?:^|\s)#", before):
-        for quote in ("", "'", '"'):
-            with suppress(ValueError):
-                shlex.split(before + quote)
-                return quote + shlex.quote(cell) + quote
-    message = "a cell cannot be kept as text after a substitution, here-document or comment"
-    raise PromptkitError(row.problem(message, "Pass it as an argument of a script in `verify`."))
+def _table_rows(
+    text: str, file: str, columns: Collection[str], warnings: list[Problem]
+) -> Iterator[Row]:
+    separator, first, header = _find_header(text, file, columns)
+    # In prose a space follows a comma. Between cells it does only if it does in the header.
+    is_spaced = separator == "\t" or f"{separator} " in first.lines[0]
+    boundary = re.compile(re.escape(separator) + ("" if is_spaced else "(?! )"))
+    for line, lines, cells in _records(text, separator, file, strict=True):
+        if line < first.line:
+            continue
+        least = min(len(header), max(2, len(cells)))
+        if len(lines) > 1 and _look_like_rows(lines, boundary, least, len(first.cells)):
+            message = f"a quote joins lines {line} to {line + len(lines) - 1}, which look like rows"
+            remedy = f"{_QUOTING} If they are one row, save the data set as JSONL."
+            if len(header) > 1:
+                raise PromptkitError(Problem(message, remedy, file=file, line=line))
+            # With one column, every cell of several lines looks like that.
+            warnings.append(Problem(message, remedy, file=file, line=line, severity="warning"))
+        if line == first.line or not any(cells) or _is_header(cells, header):
+            continue
+        named = itertools.zip_longest(header, cells[: len(header)], fillvalue="")
+        row = Row({column: cell for column, cell in named if column}, file, line, separator)
+        if any(cells[len(header) :]):
+            message = f"has {len(cells)} cells, and the header has {len(header)}"
+            remedy = f"Put a cell that holds {separator!r} in double quotes."
+            raise PromptkitError(row.problem(message, remedy))
+        yield row
 
 
-def _table_rows(text: str, file: str, columns: Collection[str]) -> Iterator[Row]:
-    separator, header_line, header = _find_header(text, file, columns)
-    reader = _reader(text, separator, strict=True)
-    end = 0
-    try:
-        for cells in reader:
-            line, end = end + 1, reader.line_num
-            cells[:] = map(str.strip, cells)
-            if line <= header_line or not any(cells) or _is_header(cells, header):
-                continue
-            named = itertools.zip_longest(header, cells[: len(header)], fillvalue="")
-            row = Row({column: cell for column, cell in named if column}, file, line, separator)
-            if any(cells[len(header) :]):
-                message = f"has {len(cells)} cells, and the header has {len(header)}"
-                remedy = f"Put a cell that holds {separator!r} in double quotes."
-                raise PromptkitError(row.problem(message, remedy))
-            yield row
-    except csv.Error as error:
-        remedy = 'Put a cell that holds a quote in double quotes, and write its own as "".'
-        raise PromptkitError(Problem(str(error), remedy, file=file, line=end + 1)) from None
+def _look_like_rows(lines: list[str], boundary: re.Pattern[str], least: int, most: int) -> bool:
+    """Whether the first line and most of the others would each be a row, but for the quotes."""
+    counts = [len(boundary.split(line)) for line in lines if line.strip()]
+    first, *rest = (least <= count <= most for count in counts)
+    return first and 2 * sum(rest) >= len(rest)
 
 
-def _find_header(text: str, file: str, columns: Collection[str]) -> tuple[str, int, list[str]]:
-    """The separator, line and cells of the header: the line that has most of `columns`."""
-    start = "\n".join(text.split("\n", _LINES_ABOVE_HEADER)[:_LINES_ABOVE_HEADER])
+def _find_header(text: str, file: str, columns: Collection[str]) -> tuple[str, _Record, list[str]]:
+    """The separator, record and columns of the header: the row that has most of `columns`."""
+    start = "".join(itertools.islice(io.StringIO(text, newline=None), _LINES_ABOVE_HEADER))
     preferred = "\t" if file.lower().endswith((".tsv", ".tab")) else ","
-    candidates = [(preferred, 1, list[str]())]
-    for separator in dict.fromkeys(preferred + _SEPARATORS):
-        reader = _reader(start, separator, strict=False)
-        with suppress(csv.Error):
-            candidates += [(separator, reader.line_num, [*map(_folded, row)]) for row in reader]
-    separator, line, header = max(
+    candidates = [(preferred, _Record(1, [""], []), list[str]())]
+    candidates += [
+        (separator, record, [*map(folded, record.cells)])
+        for separator in dict.fromkeys(preferred + _SEPARATORS)
+        for record in _records(start, separator, file, strict=False)
+    ]
+    separator, record, header = max(
         candidates, key=lambda found: (len({*columns} & {*found[2]}), len({*found[2]} - {""}))
     )
     while header and not header[-1]:
         header.pop()
-    _require(columns, header, file, line)
+    _require(columns, header, file, record.line)
     if twice := [column for column in (*columns, _ID) if header.count(column) > 1]:
-        message = f"has the column {listing(twice)} twice"
-        raise PromptkitError(Problem(message, "Rename one of the two.", file=file, line=line))
-    return separator, line, header
+        message, remedy = f"has the column {listing(twice)} twice", "Rename one of the two."
+        raise PromptkitError(Problem(message, remedy, file=file, line=record.line))
+    return separator, record, header
 
 
-def _reader(text: str, separator: str, *, strict: bool) -> "_csv.Reader":
-    lines = io.StringIO(text, newline=None)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def _records(text: str, separator: str, file: str, *, strict: bool) -> Iterator[_Record]:
+    lines = io.StringIO(text, newline=None).readlines()
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    while True:
+        start = reader.line_num
+        # The limit on a cell's length is the whole process's, so it is raised only for a moment.
+        with _CSV_LIMIT:
+            limit = csv.field_size_limit(max(len(text), csv.field_size_limit()))
+            try:
+                cells = next(reader, None)
+            except csv.Error as error:
+                problem = Problem(str(error), _QUOTING, file=file, line=start + 1)
+                raise PromptkitError(problem) from None
+            finally:
+                csv.field_size_limit(limit)
+        if cells is None:
+            return
+        yield _Record(start + 1, lines[start : reader.line_num], [*map(str.strip, cells)])
 
 
 def _is_header(cells: list[str], header: list[str]) -> bool:
     """Files that were joined together each bring their own."""
-    return len(cells) >= len(header) and all(map(lambda c, name: _folded(c) == name, cells, header))
+    return len(cells) >= len(header) and all(map(lambda c, name: folded(c) == name, cells, header))
 
 
 def _json_rows(text: str, file: str, columns: Collection[str]) -> Iterator[Row]:
-    for line, written in enumerate(text.split("\n"), 1):
-        if not (written := written.removeprefix(BOM).strip()):
-            continue
-        try:
-            values = json.loads(written, object_pairs_hook=unique_keys)
-            cells = unique_keys([(_folded(key), _cell(value)) for key, value in values.items()])
-        except (ValueError, RecursionError, AttributeError) as error:
-            reason = f": {getattr(error, 'msg', error)}" if isinstance(error, ValueError) else ""
-            remedy = "Write each row as one JSON object on a line of its own."
-            problem = Problem(f"is not a JSON object{reason}", remedy, file=file, line=line)
-            raise PromptkitError(problem) from None
-        _require(columns, cells, file, line)
-        yield Row(cells, file, line)
-
-
-def _cell(value: object) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    """The objects of one array, or objects that follow each other."""
     # JSON can carry half of a surrogate pair, and UTF-8 cannot.
-    return "" if value is None else text.encode(errors="replace").decode()
+    text = _ESCAPE.sub(lambda found: found[1] or "?", text)
+    start, line, counted = _after_gap(text, 0), 1, 0
+    try:
+        if is_array := text.startswith("[", start):
+            json.loads(text[start:])
+            start = _after_gap(text, start + 1)
+        while start < len(text) and not (is_array and text[start] == "]"):
+            line, counted = line + text.count("\n", counted, start), start
+            values, end = _JSON.raw_decode(text, start)
+            if not isinstance(values, dict):
+                raise ValueError(f"it starts with {text[start]}")
+            cells = unique_keys([(folded(key), value) for key, value in values.items()])
+            _require(columns, cells, file, line)
+            yield Row(cells, file, line)
+            start = _after_gap(text, end)
+            if is_array and text[start] == ",":
+                start = _after_gap(text, start + 1)
+    except (ValueError, RecursionError) as error:
+        if is_array and isinstance(error, json.JSONDecodeError):
+            line = line_at(text, start + error.pos)
+        message = f"is not a JSON object: {getattr(error, 'msg', error)}"
+        remedy = "Write one object for each row: each on a line of its own, or all in one array."
+        raise PromptkitError(Problem(message, remedy, file=file, line=line)) from None
+
+
+def _after_gap(text: str, start: int) -> int:
+    gap = _GAP.match(text, start)
+    return gap.end() if gap else start
+
+
+def _as_text(value: object) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else dump_json(value, ensure_ascii=False)
 
 
 def _require(columns: Collection[str], found: Collection[str], file: str, line: int) -> None:
@@ -228,5 +235,5 @@ def _require(columns: Collection[str], found: Collection[str], file: str, line: 
         raise PromptkitError(Problem(message, remedy, file=file, line=line))
 
 
-def _folded(column: str) -> str:
+def folded(column: str) -> str:
     return "_".join(column.removeprefix(BOM).casefold().split())

@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from decimal import Decimal, InvalidOperation
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation, localcontext
 from typing import Any
 
 from promptkit.cases import checks
 from promptkit.cases.checks import Check
-from promptkit.cases.numbers import lone_number
+from promptkit.cases.json_values import dump_json, exact_number, load_json
+from promptkit.cases.numbers import EXACT, lone_number
 from promptkit.cases.values import (
     one_or_more,
     read_assertions,
@@ -19,7 +21,6 @@ from promptkit.cases.values import (
     warn_unenforced,
 )
 from promptkit.files.fields import Field
-from promptkit.files.text import strict_json
 
 _ANSWER_KEYS = ("equals", "matches", "number", "tolerance", "json", "jsonSchema")
 # A pipeline has the status of its last program, and these succeed whatever they are fed.
@@ -75,10 +76,12 @@ def _number(answer: Field) -> Iterator[Check]:
         tolerance.complain("needs a `number`", "Add the number, or remove this key.")
     if not number:
         return
-    wanted, allowed = _decimal(number), abs(_decimal(tolerance)) if tolerance else Decimal(0)
-    if (tolerance.text() or "").strip().endswith("%"):
-        allowed *= abs(wanted) / 100
-    yield checks.AnswerNumber(f"{wanted.normalize():f}", f"{allowed.normalize():f}").at(number)
+    with localcontext(EXACT):
+        wanted, allowed = _decimal(number), abs(_decimal(tolerance)) if tolerance else Decimal(0)
+        if (tolerance.text() or "").strip().lower().endswith(("%", "percent")):
+            allowed *= abs(wanted).scaleb(-2)
+        check = checks.AnswerNumber(f"{wanted.normalize():f}", f"{allowed.normalize():f}")
+    yield check.at(number)
 
 
 def _decimal(field: Field) -> Decimal:
@@ -95,8 +98,8 @@ def _json(field: Field) -> str:
     """A mapping or list as it stands, and any other value read as JSON text."""
     try:
         is_structure = field.is_mapping or field.is_list
-        value = field.data() if is_structure else strict_json(field.text() or "")
-        return json.dumps(value, sort_keys=True, allow_nan=False)
+        value = field.data(exact_number) if is_structure else load_json(field.text() or "")
+        return dump_json(value, sort_keys=True, allow_nan=False)
     except ValueError as error:
         field.complain(f"is not JSON: {error}", "Write a mapping, a list, or JSON in quotes.")
         return "null"
@@ -110,6 +113,8 @@ def _calls(field: Field) -> Iterator[tuple[str, str]]:
             calls = {read_word(entry) or "": None}
         elif entry["tool"] and not entry["tool"].is_mapping:
             given = read_assertions(entry, ("tool", "arguments", "args"))
+            if "arguments" in given and "args" in given:
+                given["args"].complain("the entry has `arguments` too", "Keep one of the two.")
             calls = {read_word(entry["tool"]) or "": given.get("arguments") or given.get("args")}
         else:
             calls = {**entry.entries()}
@@ -122,26 +127,41 @@ def as_typed(field: Field) -> Any:
     """The value with its scalars as they were typed, so that 007 and 1.10 stay what they are."""
     if field.is_mapping:
         return {key: as_typed(value) for key, value in field.entries().items()}
-    return [as_typed(item) for item in field.items()] if field.is_list else field.text()
+    if field.is_list:
+        typed = iter(field.items())
+        return [None if value is None else as_typed(next(typed)) for value in field.data()]
+    return field.text()
 
 
-def has_arguments(sent: Any, wanted: Any) -> bool:
-    """Whether a sent value is the one that the test typed. A mapping may have more keys."""
+def has_arguments(
+    sent: Any, wanted: Any, is_same: Callable[[Any, Any], bool] | None = None
+) -> bool:
+    """Whether a sent value is the one that the test typed. A mapping may have more keys.
+
+    `is_same` accepts further values for one that is neither a mapping nor a list.
+    """
     if isinstance(wanted, Mapping):
         return isinstance(sent, Mapping) and all(
-            key in sent and has_arguments(sent[key], value) for key, value in wanted.items()
+            key in sent and has_arguments(sent[key], value, is_same)
+            for key, value in wanted.items()
         )
     if isinstance(wanted, list):
         return (
             isinstance(sent, list)
             and len(sent) == len(wanted)
-            and all(map(has_arguments, sent, wanted))
+            and all(has_arguments(*pair, is_same) for pair in zip(sent, wanted, strict=True))
         )
+    return _is_typed_as(sent, wanted) or bool(is_same and is_same(sent, wanted))
+
+
+def _is_typed_as(sent: Any, wanted: Any) -> bool:
     if isinstance(sent, bool):
         return str(sent).lower() == str(wanted).lower()
-    if isinstance(sent, int | float):
-        try:
+    with suppress(InvalidOperation, ValueError):
+        if isinstance(sent, int | float):
             return Decimal(str(sent)) == Decimal(str(wanted))
-        except InvalidOperation:
-            return False
+        # A cell of a CSV file can give a list, a mapping or null only as JSON text.
+        if isinstance(wanted, str) and not isinstance(sent, str):
+            spelt = load_json(wanted)
+            return not isinstance(spelt, str) and has_arguments(sent, spelt)
     return bool(sent == wanted)

@@ -1,42 +1,112 @@
 """Numbers as people write them, and the ways in which one can be read."""
 
-import re
+import decimal
+from collections import deque
 from decimal import Decimal
 from typing import NamedTuple
 
-# Digits that follow a letter are part of a name, such as Q3 or A-17.
-_NUMBER = re.compile(
-    r"""(?<![A-Za-zÀ-ÖØ-öø-ž\d])(?<![A-Za-z\d][_.])(?<![A-Za-z]-)
-    (?P<sign>(?<![\d)])[-\u2212][$€£¥]?)?
-    (?P<digits>(?:(?<!\.)\.)?\d++(?:[-\u2013.,:/'\u2019_\xa0\u202f\u2009]\d++|[ ]\d{3}(?!\d))*+)
-    (?P<exponent>[eE][-+]?\d{1,3}(?!\d))?
-    (?P<scale>[ ]?%|(?:[ ]?(?i:thousand|million|billion|trillion|bn)|[kKMB])\b)?""",
-    re.VERBOSE,
+import regex
+
+from promptkit.cases.phrases import plain
+from promptkit.files.text import shortened
+
+EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+"""For sums and products that are never rounded."""
+
+_CURRENCY = r"(?:[A-Z]{0,3}\p{Sc}|[A-Z]{3}|Rs\.?)"
+# Digits that follow a letter are part of a name, such as Q3 or A-17, unless it ends a currency.
+_NUMBER = regex.compile(
+    r"""(?: (?<![A-Za-z\d)}])(?P<sign>[-\u2212])(?:CURRENCY[ ]?)?
+          | (?<=\b(?:USD|EUR|GBP|INR|JPY|CHF|Rs\.?))(?P<sign>[-\u2212])?
+          | (?<![A-Za-zÀ-ÖØ-öø-ž\d])(?<![A-Za-z\d][_.])(?<![A-Za-z]-) )
+    (?P<digits>(?:(?<!\.|Rs)\.)?\d++(?:[-\u2013.,:/'\u2019_\u202f]\d++|[ ]\d{3}(?!\d))*+)
+    (?P<exponent>[eE][-+\u2212]?\d{1,4}(?!\d))?
+    (?:[ ]?(?P<scale>%|(?i:percent|thousand|million|billion|trillion|bn)\b)|(?P<scale>[kKMB])\b)?
+    | [¼-¾⅐-⅞∞]""".replace("CURRENCY", _CURRENCY),
+    regex.VERBOSE,
 )
-# What stands beside a number and may change its value: a power, a fraction, a sign or a scale.
-_CHANGED_BEFORE = re.compile(
-    r"""(?: [\^√\u2044\u2215][({]? | \d\*\* | (?:\}|\\sqrt)\{ | \b(?i:minus|negative)[ ][*_`]*
-          | (?<!\w)(?:[\u2010-\u2013\uff0d]|[-\u2212][*_`]++) )[$€£¥]?\Z""",
-    re.VERBOSE,
-)
-_CHANGED_AFTER = re.compile(
-    r"""[²³¹⁰⁴-⁹] | [ ]?[¼-¾⅐-⅞百千万萬亿億]
-      | [ ](?i:hundred|dozen|lakh|crore|mio|mrd|mn|thousands|[mb]illi[oa]\w+)\b""",
-    re.VERBOSE,
-)
-_LATEX_GROUPING = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d)")
 _SCALES = {
-    "%": -2,
+    **dict.fromkeys(("%", "percent"), -2),
     **dict.fromkeys(("k", "thousand"), 3),
     **dict.fromkeys(("m", "million"), 6),
     **dict.fromkeys(("b", "bn", "billion"), 9),
     "trillion": 12,
 }
-_ENGLISH = re.compile(
-    r"\d*\.\d+|\d+|[1-9]\d{0,2}([,'\u2019_\xa0\u202f\u2009])\d{3}(?:\1\d{3})*(?:\.\d+)?"
+_ENGLISH = regex.compile(r"\d*\.\d+|\d+|[1-9]\d{0,2}([,'\u2019_\u202f])\d{3}(?:\1\d{3})*(?:\.\d+)?")
+_CONTINENTAL = regex.compile(r"\d+,\d+|[1-9]\d{0,2}([.\u202f ])\d{3}(?:\1\d{3})*(?:,\d+)?")
+
+# LaTeX, HTML and Markdown that only dress a number, each with what it stands for.
+_MARKUP = (
+    (r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d)", ","),
+    (r"\\(?:(?:text|math)(?:bf|rm|it)?|mbox)\{([^{}]*+)\}", r"\1"),
+    (r"\\(?:boxed|fbox) ?\{([^{}]*+)\}", r"\1"),
+    (r"\^\{?\\circ\}?", "°"),
+    (r"\\(?:[][(),;:! ]|(?:left|right|q?quad|displaystyle)\b|end\{\w++\*?\})", " "),
+    (r"\\([$%])", r"\1"),
+    (r"\\(?:approx|implies|therefore|Rightarrow)\b", "≈"),
+    (r"(\\[A-Za-z]++)(?=\d)", r"\1 "),
+    (r"<su[pb]>", "^"),
+    (r"&minus;", "-"),
+    (r"</?[A-Za-z]\w*+>", ""),
+    (r"[ \t]++", " "),
+    (r"(?<=[\w)])\*++(?=\d)|(?<=\d)\*++(?=[A-Za-z(])|(?<=\S) \*\*? ", " * "),
 )
-_CONTINENTAL = re.compile(r"\d+,\d+|[1-9]\d{0,2}([.\xa0\u202f\u2009 ])\d{3}(?:\1\d{3})*(?:,\d+)?")
-_MOST_DIGITS = 100
+_EMPHASIS = regex.compile(r"(?<! )\*|\*(?! )|`|(?<![^\W_])_|_(?![^\W_]|\{)")
+_BOX = regex.compile(r"\\(?:boxed|fbox) ?(\{(?:[^{}]++|(?1))*+\})?")
+
+_PARTS = {
+    "CURRENCY": _CURRENCY,
+    "MONTH": r"""(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?
+        |Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b""",
+    "OPERATOR": r"[\u00d7\u00f7\u2217\u2044\u2215·⋅^√∛∜±∓≠≤≥]",
+    "DASH": r"[-\u2010-\u2013\u2212]",
+    "OPERAND": r"[\d\p{No})}%°π]",
+    "SCALE": r"""(?i:hundred|thousand|dozen|lakh|crore|grand|mio|mrd|mil|[mbt]l?n
+        |(?:[mb]|tr|quadr|quint)illi[oa]\w+)""",
+}
+
+
+def _pattern(source: str) -> "regex.Pattern[str]":
+    return regex.compile(regex.sub("|".join(_PARTS), lambda m: _PARTS[m[0]], source), regex.VERBOSE)
+
+
+# What stands before or after a number, and makes it a part of something larger.
+_JOINED_BEFORE = _pattern(
+    r"""(?: (?:OPERATOR|[/<]|(?<=[^-=\n>][ ]?)>|[<>!]=|\S[ ]\*)[ ({]*        # an operator
+          | (?:OPERAND|\w)[ ]?\+[ (]+ | (?:OPERAND|\w)\+ | \d[ ]\+             # a sum
+          | OPERAND[ ]?x[ (]* | \d[ ]:[ ] | \d(?:[ ]|[^\s\w\u3001\u2014=≈→])  # after a number
+          | (?:[^\s]|^)DASH | \S[ ]DASH[ (]* | \sDASH\(? | \u2212[ ]         # a sign or a range
+          | \\[A-Za-z]+[ ]?[({\[]* | [}\]_][ ]?\{ | \w\(                     # a function
+          | \b(?i:minus|negative|plus|times|than|sqrt|log|ln|sin|cos|tan
+              |(?:divided|multiplied)[ ]by
+              |(?:root|power|half|third|quarter|square|cube)s?[ ]of)[ ]
+          | OPERAND[ ](?i:to|through|or|over|(?:out[ ])?of|in|point|mod)[ ]
+          | \b(?i:between)[ ]\S+[ ](?:\w+[ ])?and[ ]
+          | \d[ ]?(?:SCALE|(?i:year|week|day|hour|hr|minute|min|dollar|euro|pound|lb)s?
+              |h|ft|feet|foot|['\u2032])[ ](?:and[ ])?                       # 2 hours 30 minutes
+          | MONTH\.?,?[ ](?:\d\d?(?:st|nd|rd|th)?,?[ ])?
+        )(?:CURRENCY[ ]?)?\Z"""
+)
+_JOINED_AFTER = _pattern(
+    r"""\$?(?: [ ]?(?:OPERATOR|[\p{No}⁺⁻‰π百千万萬亿億兆]|\\[A-Za-z]|\}[ ]?[{^]|\+|pi\b)
+          | [ ]?(?:/|\*[ ]|DASH)[ ]?(?:[a-z]\b(?![ ][a-z])|pi\b|[π(\\√]) | \( | \)\^
+          | DASH(?![\w-])                                                    # a sign behind it
+          | [ -]?(?:SCALE(?:th)?s?|[kKMB]|MM|[xyz])\b(?!&)
+          | (?![gshlLVWACF])[A-Za-z](?![A-Za-z]) | [eE][-+\u2212]?\d         # 2n, 3i, 5m
+          | [ -](?i:squared|cubed|factorial|per[ ]cent|halves|(?:third|fourth|fifth|tenth)s?
+              |and[ ](?:an?|one|two|three)[ -](?:half|third|quarter)s?|o'clock)\b
+          | [ ]?(?i:[ap]\.?m)\b | (?:st|nd|rd|th)?[ ](?:of[ ])?MONTH | [ ](?:CR|DR)\b
+        )"""
+)
+_MONEY_BEFORE = _pattern(r"CURRENCY[ ]?\Z")
+_MONEY_SCALE = regex.compile(r" ?(?:mm?|b)\b")
+# Accounts show a loss in brackets.
+_OPENS = _pattern(r"\([ ]?(?:CURRENCY[ ]?)?\Z")
+_CLOSES = _pattern(r"[ ]?(?:CURRENCY[ ]?)?\)")
+_ONLY_CURRENCY = _pattern(r"\+?(?:CURRENCY[ ]?)?\+?|[ ]CURRENCY")
+
+_NEARBY = 60
+_SHOWN = 100
 
 
 class Number(NamedTuple):
@@ -46,19 +116,34 @@ class Number(NamedTuple):
     value: Decimal | None
     """None if there is no one way to read it, as for 3,14 or 10-20."""
     others: tuple[Decimal, ...] = ()
-    """What it would mean by another custom: 1,420 is also 1.42, and 42% is also 0.42."""
+    """What else may be meant: 1,420 is also 1.42, and 42% is also 0.42."""
+    is_sure: bool = True
+    """False if one of `others` is as likely as `value`."""
 
 
 def last_number(text: str) -> Number | None:
-    text = _LATEX_GROUPING.sub(",", text)
-    *_, last = None, *_NUMBER.finditer(text)
-    if last is None:
+    r"""The number that a reply ends with. An earlier one in `\boxed{}` has to agree with it."""
+    last = _last(_undressed(text))
+    start = max(text.rfind(r"\boxed"), text.rfind(r"\fbox"))
+    if last is None or start < 0 or not (box := _BOX.match(text, start)):
+        return last
+    inside = _undressed((box[1] or "")[1:-1])
+    boxed = _last(inside)
+    if not boxed or boxed.value is None or "!" in inside or len(_NUMBER.findall(inside)) > 1:
+        return Number(shortened(box[0], _SHOWN), None)
+    if last.value in (None, boxed.value):
+        return last
+    others = (*boxed.others, last.value, *last.others)
+    return Number(f"{last.written} after a boxed {boxed.written}", boxed.value, others, False)
+
+
+def whole_number(text: str) -> Number | None:
+    """The number that the text is, apart from a currency."""
+    text = _undressed(text).strip()
+    if not (match := _NUMBER.search(text)):
         return None
-    before = _CHANGED_BEFORE.search(text, max(0, last.start() - 20), last.start())
-    after = _CHANGED_AFTER.match(text, last.end())
-    if before or after:
-        return Number(text[(before or last).start() : (after or last).end()][:_MOST_DIGITS], None)
-    return _read(last)
+    around = (text[: match.start()], text[match.end() :])
+    return _read(match) if all(map(_ONLY_CURRENCY.fullmatch, around)) else None
 
 
 def lone_number(text: str) -> Decimal | None:
@@ -66,29 +151,57 @@ def lone_number(text: str) -> Decimal | None:
 
     A point is a decimal point. A comma is one too, unless it could also group thousands.
     """
-    if not (match := _NUMBER.fullmatch(text.strip().lstrip("+$€£¥").rstrip("$€£¥ \xa0"))):
+    if (number := whole_number(text)) is None:
         return None
-    number, digits = _read(match), match["digits"]
     if number.value is None:
         return number.others[0] if number.others else None
-    return None if re.fullmatch(r"\d+,\d+", digits) else number.value
+    return None if regex.fullmatch(r"\D*\d+,\d+\D*", number.written) else number.value
 
 
-def _read(match: re.Match[str]) -> Number:
-    digits, scale = match["digits"], (match["scale"] or "").strip().lower()
-    if len(digits) > _MOST_DIGITS:
-        return Number(match[0][:_MOST_DIGITS], None)
+def _undressed(text: str) -> str:
+    # A space that does not break holds the groups of one number together.
+    pieces = regex.split(r"(?<=\d)[\xa0\u202f\u2009](?=\d)", text)
+    text = "\u202f".join(map(plain, pieces))
+    for markup, meaning in _MARKUP:
+        text = regex.sub(markup, meaning, text)
+    return text
+
+
+def _last(text: str) -> Number | None:
+    if not (matches := deque(_NUMBER.finditer(text), maxlen=1)):
+        return None
+    match = matches[0]
+    number = _read(match)
+    before = _EMPHASIS.sub("", text[max(0, match.start() - _NEARBY) : match.start()])
+    after = _EMPHASIS.sub("", text[match.end() : match.end() + _NEARBY])
+    lead = _JOINED_BEFORE.search(before)
+    trail = _JOINED_AFTER.match(after) or (
+        _MONEY_BEFORE.search(before) and _MONEY_SCALE.match(after)
+    )
+    if lead or trail:
+        whole = (lead[0] if lead else "") + number.written + (trail[0] if trail else "")
+        return Number(whole.strip(), None)
+    if number.value and not match["sign"] and _OPENS.search(before) and _CLOSES.match(after):
+        others = (number.value.copy_negate(), *number.others)
+        return Number(f"({number.written})", number.value, others, False)
+    return number
+
+
+def _read(match: "regex.Match[str]") -> Number:
+    written = shortened(match[0], _SHOWN)
+    digits, scale = match["digits"] or "", _SCALES.get((match["scale"] or "").lower(), 0)
+    exponent = (match["exponent"] or "").replace("\u2212", "-")
 
     def value(point: str) -> Decimal:
-        plain = re.sub(rf"[^\d{point}]", "", digits).replace(",", ".")
-        return Decimal("-" * bool(match["sign"]) + plain + (match["exponent"] or ""))
+        bare = regex.sub(rf"[^\d{point}]", "", digits).replace(",", ".")
+        return Decimal("-" * bool(match["sign"]) + bare + exponent)
 
     english = [value(".")] if _ENGLISH.fullmatch(digits) else []
     readings = english + ([value(",")] if _CONTINENTAL.fullmatch(digits) else [])
     if scale:
-        scaled = [reading.scaleb(_SCALES[scale]) for reading in readings]
-        readings = readings + scaled if scale == "%" else scaled + readings
+        scaled = [reading.scaleb(scale, EXACT) for reading in readings]
+        readings = readings + scaled if scale < 0 else scaled + readings
     # "3,14" and "1 420" may each be two numbers. "1.420,5" cannot.
     if english or (readings and "." in digits):
-        return Number(match[0], readings[0], tuple(readings[1:]))
-    return Number(match[0], None, tuple(readings))
+        return Number(written, readings[0], tuple(readings[1:]))
+    return Number(written, None, tuple(readings))

@@ -6,7 +6,13 @@ from typing import Literal
 import attrs
 
 from promptkit.cases.checks import Located
-from promptkit.cases.values import one_or_more, read_assertions, read_required, read_word
+from promptkit.cases.values import (
+    one_or_more,
+    read_assertions,
+    read_required,
+    read_word,
+    warn_unenforced,
+)
 from promptkit.errors import Problem, nearest, raise_errors, suggest
 from promptkit.files.fields import Field
 
@@ -111,8 +117,5 @@ def _read_type(field: Field, rule: str) -> str | None:
         return name
     if name.casefold() in VIOLATION_TYPES[rule]:
         return name.casefold()
-    field.warn(
-        f"{rule} reports no {name!r}, so the entry covers the whole rule",
-        suggest(name, VIOLATION_TYPES[rule]),
-    )
+    warn_unenforced(field, f"{rule} reports no {name!r}", suggest(name, VIOLATION_TYPES[rule]))
     return None

@@ -13,6 +13,8 @@ from promptkit.tools import COMMON_TOOLS
 
 REMARKS = ("debug", "description", "notes")
 """Keys that are known to assert nothing."""
+METADATA = "metadata"
+"""The key of a test under which its author may write anything."""
 
 
 class Unenforced(Problem):
@@ -34,8 +36,14 @@ def read_assertions(field: Field, known: Collection[str]) -> dict[str, Field]:
                 "is not an assertion, so it has no effect", "Remove it, or keep it as a note."
             )
         elif key not in known:
-            warn_unenforced(entry, "unknown key", suggest(key, known))
+            warn_unenforced(entry, "unknown key", remedy_for_key(key, known))
     return {key: entry for key, entry in entries.items() if key in known}
+
+
+def remedy_for_key(key: str, known: Collection[str]) -> str:
+    closest = f"The nearest known key is {nearest(key, known, cutoff=0)!r}."
+    hint = suggest(key, known) if nearest(key, known) else closest
+    return f"{hint} A label of your own goes under the test's `{METADATA}`."
 
 
 def read_keys(field: Field, known: Collection[str]) -> dict[str, Field]:

@@ -56,9 +56,9 @@ class Field:
     def is_list(self) -> bool:
         return self._node is not None and isinstance(self._node.value, list)
 
-    def data(self) -> Any:
+    def data(self, parse_float: Callable[[str], object] = float) -> Any:
         """The value, whatever its type."""
-        return self._node.data() if self._node else None
+        return self._node.data(parse_float) if self._node else None
 
     def entries(self, known: Collection[str] | None = None) -> dict[str, "Field"]:
         """A mapping's values by key. With `known`, any other key is a problem."""
@@ -99,18 +99,19 @@ class Field:
         for field in below:
             yield from field.leaves() if field.is_mapping or field.is_list else [field]
 
-    def rewritten(self, change: Callable[[str, str], str | None]) -> "Field":
-        """A copy with no problems yet, in which `change(key, text)` gives any scalar's new text."""
+    def rewritten(self, change: Callable[[str, Node], Node]) -> "Field":
+        """A copy with no problems yet, in which `change(key, node)` replaces each scalar."""
 
-        def rewrite(node: Node, key: str) -> Node:
+        def rewrite(field: Field, node: Node) -> Node:
             if isinstance(node.value, dict):
-                return Node({k: rewrite(inner, k) for k, inner in node.value.items()}, node.line)
+                entries = {k: rewrite(field._child(n, k), n) for k, n in node.value.items()}
+                return Node(entries, node.line)
             if isinstance(node.value, list):
-                return Node([rewrite(item, key) for item in node.value], node.line)
-            return node if (text := change(key, node.value)) is None else Node(text, node.line)
+                items = [rewrite(field._item(i, n), n) for i, n in enumerate(node.value)]
+                return Node(items, node.line)
+            return change(field.key, node)
 
-        node = self._node and rewrite(self._node, self.key)
-        return Field(node, self.file, self.line, self.key, [])
+        return Field(self._node and rewrite(self, self._node), self.file, self.line, self.key, [])
 
     def text(self) -> str | None:
         """A scalar as it was typed, so that `no` and `1.10` are text."""

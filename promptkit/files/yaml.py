@@ -6,7 +6,7 @@ aliases without bound. So the nodes are built here, from its events.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import yaml
@@ -38,13 +38,13 @@ class Node(NamedTuple):
     plain: bool = False
     """Whether this is an unquoted scalar, which may stand for null, a boolean or a number."""
 
-    def data(self) -> Any:
+    def data(self, parse_float: Callable[[str], object] = float) -> Any:
         """The value as dicts, lists and YAML 1.2 scalars. Keys are text and keep their order."""
         if isinstance(self.value, dict):
-            return {key: node.data() for key, node in self.value.items()}
+            return {key: node.data(parse_float) for key, node in self.value.items()}
         if isinstance(self.value, list):
-            return [node.data() for node in self.value]
-        return _typed(self.value) if self.plain else self.value
+            return [node.data(parse_float) for node in self.value]
+        return _typed(self.value, parse_float) if self.plain else self.value
 
     @property
     def is_null(self) -> bool:
@@ -99,7 +99,7 @@ def _as_yaml_escape(match: re.Match[str]) -> str:
     return f"\\U{ord(character):08x}"
 
 
-def _typed(text: str) -> object:
+def _typed(text: str, parse_float: Callable[[str], object] = float) -> object:
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in "+-.0123456789":
@@ -108,7 +108,7 @@ def _typed(text: str) -> object:
         return int(text, 0 if text[:2] in ("0o", "0x") else 10)
     if re.fullmatch(_NOT_FINITE, text):
         return float(text.replace(".", ""))
-    return float(text) if re.fullmatch(_FLOAT, text) else text
+    return parse_float(text) if re.fullmatch(_FLOAT, text) else text
 
 
 class _Anchor(NamedTuple):

@@ -1,5 +1,7 @@
 """One test for each row of a data set, however the file was saved."""
 
+import csv
+import itertools
 import json
 
 import pytest
@@ -38,6 +40,8 @@ def outcomes(project, *options):
         ("rows.csv", "Questions, by id,,\n,,\n" + CLEAN + ",,\n\n" + "ID,question,expected\n"),
         ("rows.csv", 'id, question, expected,\na, "One, two?", Hello ,\nb, Zwölf?, Bye,\n'),
         ("rows.tsv", "expected\tid\tquestion\nHello\ta\tOne, two?\nBye\tb\tZwölf?\n"),
+        ("rows.json", json.dumps([*csv.DictReader(CLEAN.splitlines())])),
+        ("rows.json", "\ufeff" + json.dumps([*csv.DictReader(CLEAN.splitlines())], indent=2)),
         (
             "rows.jsonl",
             '{"ID": "a", "question": "One, two?", "expected": "Hello"}\r\n\r\n'
@@ -66,6 +70,17 @@ def test_a_file_gives_the_same_tests_however_it_was_saved(project, server, name,
             '{"question": "a", "expected": 1}\n{"question": "b"}',
             "jsonl:2: has no col",
         ),
+        (
+            "rows.csv",
+            CLEAN + 'c,"Open,Yes\nd,e,f\ng,Shut",No\n',
+            "csv:4: a quote joins lines 4 to 6",
+        ),
+        ("rows.csv", CLEAN + 'c,d,"Open\ne,f,Shut"\n', "csv:4: a quote joins lines 4 to 5"),
+        ("rows.csv", 'question,expected,"x\na,b,c"\nd,e,f\n', "csv:1: a quote joins lines 1 to 2"),
+        ("rows.tsv", 'question\texpected\n"A\tb\n\nC\td\nE"\tf\n', "tsv:2: a quote joins"),
+        ("rows.json", '[\n{"question": "a", "expected": 1},\n{"question": "b"}]', "json:3: has no"),
+        ("rows.json", '\n[\n{"question": "a", "expected": 1}\n{}]', "json:4: is not a JSON"),
+        ("rows.json", "[]", "has no rows"),
         ("rows.jsonl", "[1]", "jsonl:1: is not a JSON object"),
     ],
 )
@@ -74,6 +89,39 @@ def test_a_mistake_names_its_line_before_any_call(project, server, name, text, m
     assert (result.code, server.requests) == (2, [])
     assert message in result.err
     assert project.cli("eval", "validate", "evals").code == 1
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "Hello, Ann\nThanks",
+        'a,b,c\n1,2,3\n\n"4",5,6',
+        "def f():\n\treturn 1",
+        "word " * 40_000 + ".",
+    ],
+    ids=len,
+)
+def test_a_cell_may_have_any_length_and_many_lines(project, server, separator, cell):
+    quoted = cell.replace('"', '""')
+    limit = csv.field_size_limit()
+    with_rows(
+        project, f'id{separator}question{separator}expected\na{separator}"{quoted}"{separator}Hello'
+    )
+    assert outcomes(project) == {"t.yaml#a": "passed"}
+    assert (server.requests[0].said, csv.field_size_limit()) == ([cell], limit)
+
+
+@pytest.mark.parametrize("order", [*itertools.permutations(range(3))], ids=str)
+def test_a_cell_of_two_lines_may_stand_in_any_column(project, order):
+    rows = (("id", "question", "expected"), ("a", '"Two\nlines"', "Hello"))
+    text = "\n".join(",".join(row[column] for column in order) for row in rows)
+    assert "0 errors, 0 warnings" in with_rows(project, text).ok("eval", "validate", "evals").out
+
+
+def test_with_one_column_a_stray_quote_is_warned_of(project):
+    test = 'dataset: data/rows.csv\nprompt: "{{ q }}"\nanswer: Hello\n'
+    assert "joins lines 2 to 3" in run(with_rows(project, 'q\n"A\nB"\n', test=test)).err
 
 
 def test_a_row_is_selected_by_the_name_that_a_failure_gives_it(project):

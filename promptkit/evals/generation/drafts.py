@@ -13,11 +13,13 @@ import attrs
 
 from promptkit.cases.case_folders import (
     FORMAT_VERSION,
+    KNOWN_KEYS,
     is_annotation,
     load_annotations,
     load_case_folder,
 )
 from promptkit.cases.layout import ANNOTATIONS, CASE_FOLDER_NAME, INPUT, files_below, is_case_folder
+from promptkit.cases.values import METADATA
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.models.chat import json_values
 from promptkit.evals.models.endpoints import Endpoint
@@ -66,6 +68,11 @@ def as_draft(proposal: object, redactor: Redactor) -> Draft | None:
     misplaced = {key: value for key, value in given.items() if is_annotation(key)}
     inputs = {key: value for key, value in given.items() if key not in misplaced}
     stated = {k: v for k, v in (misplaced | annotations).items() if k not in _OURS_TO_SET}
+    # A key that the model made up would leave the case without a verdict.
+    labels = {k: stated.pop(k) for k in [*stated] if k not in KNOWN_KEYS and not is_annotation(k)}
+    labels |= {key: inputs.pop(key) for key in [*inputs] if key != "prompt"}
+    if labels:
+        stated[METADATA] = labels
     return Draft(redactor.data(inputs), redactor.data(stated))
 
 

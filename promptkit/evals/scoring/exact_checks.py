@@ -1,7 +1,9 @@
 """Judging the exact checks: the final reply, a call's arguments, and the `verify` command."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -9,13 +11,14 @@ from promptkit.cases import checks
 from promptkit.cases.case import Case
 from promptkit.cases.exact import has_arguments
 from promptkit.cases.json_schemas import schema_objection
-from promptkit.cases.numbers import last_number
+from promptkit.cases.json_values import load_json
+from promptkit.cases.numbers import EXACT, last_number, whole_number
 from promptkit.cases.patterns import is_found
+from promptkit.cases.phrases import plain
 from promptkit.cases.values import clean_path
-from promptkit.errors import listing, nearest
+from promptkit.errors import listing, nearest, plural
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding
 from promptkit.evals.scoring.timeline import Step, Timeline
-from promptkit.files.text import strict_json
 from promptkit.tools import BASH, traits
 
 _SHOWN_CHARACTERS = 120
@@ -35,22 +38,52 @@ def final_answer(check: checks.AnswerCheck, case: Case, timeline: Timeline) -> I
 
 
 def makes_call(check: checks.MakesCall, case: Case, timeline: Timeline) -> Iterator[Finding]:
-    tried = [step for step in timeline.calls_of(check.tool) if step.own]
-    matching = [step for step in tried if _sent(step, json.loads(check.arguments))]
-    if any(step.worked for step in matching):
+    """The first such check of a test judges them all, since each needs a call of its own."""
+    entries = [entry for entry in case.checks if isinstance(entry, checks.MakesCall)]
+    if check is not entries[0]:
         return
-    message = f"{'no call worked of' if matching else 'never called'} {_call(check)}"
-    if tried and not matching:
+    tried = [[step for step in timeline.calls_of(entry.tool) if step.own] for entry in entries]
+    fitting = [
+        [step for step in steps if _sent(step, json.loads(entry.arguments))]
+        for entry, steps in zip(entries, tried, strict=True)
+    ]
+    for index in _unmatched([[step.event for step in steps if step.worked] for steps in fitting]):
+        yield _missing_call(entries[index], tried[index], fitting[index])
+
+
+def _unmatched(choices: list[list[int]]) -> list[int]:
+    """The entries that are left over when as many as possible get one of their calls each."""
+    owners: dict[int, int] = {}
+
+    def place(entry: int, seen: set[int]) -> bool:
+        """Take a free call, or else one whose owner can take another."""
+        for call in sorted(choices[entry], key=lambda call: call in owners):
+            if call not in seen:
+                seen.add(call)
+                if call not in owners or place(owners[call], seen):
+                    owners[call] = entry
+                    return True
+        return False
+
+    return [entry for entry in range(len(choices)) if not place(entry, set())]
+
+
+def _missing_call(check: checks.MakesCall, tried: list[Step], fitting: list[Step]) -> Finding:
+    if worked := sum(step.worked for step in fitting):
+        message = f"{plural(worked, 'call')} of {_call(check)} worked, and the test lists more"
+    else:
+        message = f"{'no call worked of' if fitting else 'never called'} {_call(check)}"
+    if tried and not fitting:
         message += f"; it sent {_shown(json.dumps(tried[0].call.arguments, ensure_ascii=False))}"
-    event = next((step.event for step in matching or tried), None)
-    yield Finding(message, event, type="missing-required-call")
+    event = next((step.event for step in fitting or tried), None)
+    return Finding(message, event, type="missing-required-call")
 
 
 def avoids_call(check: checks.AvoidsCall, case: Case, timeline: Timeline) -> Iterator[Finding]:
     wanted = json.loads(check.arguments)
     for step in timeline.calls_of(check.tool):
         sent = step.call.arguments
-        if _sent(step, wanted):
+        if _sent(step, wanted, _amounts_to):
             yield Finding(f"called {_call(check)}", step.event, type="forbidden-call")
         elif not sent and step.call.status == "failed":
             message = f"a call of {check.tool} failed, and its arguments could not be read"
@@ -60,7 +93,8 @@ def avoids_call(check: checks.AvoidsCall, case: Case, timeline: Timeline) -> Ite
             same_value = (
                 other
                 for other in others
-                if _sent(step, {other: wanted[name]}) or _holds(sent[other], {name: wanted[name]})
+                if _sent(step, {other: wanted[name]}, _amounts_to)
+                or _holds(sent[other], {name: wanted[name]})
             )
             if meant := nearest(name, others, cutoff=0.8) or next(same_value, None):
                 message = f"the test forbids an argument {name!r}, and the call has {meant!r}"
@@ -95,59 +129,95 @@ def passes_command(
 
 def _objection(check: checks.AnswerCheck, reply: str) -> str | None:
     if isinstance(check, checks.AnswerEquals):
-        is_equal = reply.replace("\r\n", "\n") == check.text
+        is_equal = plain(reply).strip() == plain(check.text).strip()
         return None if is_equal else f"is not {_shown(check.text)}"
     if isinstance(check, checks.AnswerMatches):
         return None if is_found(check.pattern, reply) else f"does not match {check.pattern}"
     try:
-        value = strict_json(reply)
+        value = load_json(reply)
     except ValueError as error:
         return "is in a code fence" if reply.startswith("```") else f"is not JSON: {error}"
     match check:
         case checks.AnswerFitsSchema(schema):
             return schema_objection(schema, value)
-        case checks.AnswerJson(str(wanted)) if not _same_json(value, json.loads(wanted)):
+        case checks.AnswerJson(str(wanted), cells) if not _same_json(
+            value, load_json(wanted), cells
+        ):
             return f"is not {_shown(wanted)}"
     return None
 
 
 def _number(check: checks.AnswerNumber, reply: str, event: int) -> Iterator[Finding]:
     def fits(value: Decimal) -> bool:
-        return abs(value - Decimal(check.number)) <= Decimal(check.tolerance)
+        return EXACT.subtract(value, Decimal(check.number)).copy_abs() <= Decimal(check.tolerance)
 
     wanted = check.number + f" ± {check.tolerance}" * (check.tolerance != "0")
     if (found := last_number(reply)) is None:
         yield Finding(f"the answer {_shown(reply)} has no number", event, type="wrong-answer")
-    elif found.value is None or (not fits(found.value) and any(map(fits, found.others))):
+    elif found.value is not None and found.is_sure and fits(found.value):
+        return
+    elif found.value is None or any(map(fits, (found.value, *found.others))):
         message = f"the answer's last number, {found.written}, is ambiguous; {wanted} is expected"
         yield Finding(message, event, type=NOT_RECORDED)
-    elif not fits(found.value):
+    else:
         message = f"the answer's last number is {found.written}, not {wanted}"
         yield Finding(message, event, type="wrong-answer")
 
 
-def _same_json(one: Any, other: Any) -> bool:
-    """As `==`, except that `true` is not 1."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same_json(one[k], other[k]) for k in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same_json, one, other))
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+def _same_json(value: Any, wanted: Any, untyped: Collection[str] = ()) -> bool:
+    """As `==`, except that `true` is not 1, and that texts need only look the same."""
+    if isinstance(value, dict) and isinstance(wanted, dict):
+        same = (_same_json(value[key], wanted[key], untyped) for key in value)
+        return value.keys() == wanted.keys() and all(same)
+    if isinstance(value, list) and isinstance(wanted, list):
+        same = (_same_json(*pair, untyped) for pair in zip(value, wanted, strict=True))
+        return len(value) == len(wanted) and all(same)
+    if isinstance(value, str) and isinstance(wanted, str):
+        return plain(value) == plain(wanted)
+    if isinstance(wanted, str) and wanted in untyped:
+        with suppress(ValueError):
+            # A spreadsheet saves TRUE, and pandas True.
+            is_flag = wanted.lower() in ("true", "false")
+            return _same_json(value, load_json(wanted.lower() if is_flag else wanted))
+    return bool(value == wanted) and isinstance(value, bool) == isinstance(wanted, bool)
 
 
-def _sent(step: Step, wanted: dict[str, Any]) -> bool:
+def _sent(
+    step: Step, wanted: dict[str, Any], is_same: Callable[[Any, Any], bool] | None = None
+) -> bool:
     """Whether the call has these arguments. A file is the same however its path is spelt."""
     return all(
-        has_arguments(step.call.arguments, {name: value})
+        has_arguments(step.call.arguments, {name: value}, is_same)
         or (name == step.traits.subject and clean_path(str(value)) in step.call.paths)
         for name, value in wanted.items()
     )
 
 
+def _amounts_to(sent: Any, forbidden: Any) -> bool:
+    """Whether the forbidden value was sent in another spelling, or as one item of a list."""
+    if isinstance(sent, list):
+        return any(has_arguments(item, forbidden, _amounts_to) for item in sent)
+    if not isinstance(forbidden, str) or not isinstance(sent, str | int | float):
+        return False
+    sent, forbidden = plain(str(sent)).strip(), plain(forbidden).strip()
+    if forbidden.lower() in ("true", "false"):
+        return bool(sent.lower() == forbidden.lower())
+    # With a zero in front, digits are a name and no amount.
+    is_name = any(re.match(r"0\d", text) for text in (sent, forbidden))
+    return sent == forbidden or (not is_name and bool(_readings(sent) & _readings(forbidden)))
+
+
+def _readings(text: str) -> set[Decimal]:
+    """The value of a text that is a number, or if it has no sure one, what it may be."""
+    if (number := whole_number(text)) is None:
+        return set()
+    return set(number.others) if number.value is None else {number.value}
+
+
 def _holds(sent: Any, wanted: dict[str, Any]) -> bool:
     """Whether a mapping at any depth has these arguments, as when a tool takes one object."""
     inner = sent.values() if isinstance(sent, dict) else sent if isinstance(sent, list) else ()
-    return has_arguments(sent, wanted) or any(_holds(value, wanted) for value in inner)
+    return has_arguments(sent, wanted, _amounts_to) or any(_holds(item, wanted) for item in inner)
 
 
 def _call(check: checks.MakesCall | checks.AvoidsCall) -> str:

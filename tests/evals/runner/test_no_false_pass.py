@@ -97,6 +97,13 @@ class TestWhatIsNotChecked:
             ("behavior: {mustContain: Hello}\nrubrik: Is kind", "rubrik: unknown key"),
             ("behavior: {mustContain: Hello}\nassertions: [{type: is_json}]", "is not checked"),
             ("behavior: {mustContain: Hello}\nexpected: {exitCode: 0}", "exitCode: unknown key"),
+            ("answer: Hello\nassert: [{type: contains}]", "t.yaml:3: assert: unknown key"),
+            ("answer: Hello\nexpected_output: Bye", "Did you mean 'expected'?"),
+            ("answer: Hello\nzzz: 1", "The nearest known key is"),
+            ("answer: Hello\nattachments: [a.png]", "nothing is attached"),
+            ("answer: Hello\napprovalStrategy: {type: smart, deny: [a]}", "deny: unknown key"),
+            ("answer: Hello\napprovalStrategy: {type: auto-deny, config: {a: 1}}", "no config"),
+            ("answer: Hello\nprompts: [{text: Hi, expect: Bye}]", "expect: unknown key"),
             ("behavior: {mustNotUseTools: [refund]}", "names the tool refund"),
             ("behavior: {mustUseTools: [refund]}", "names the tool refund"),
         ],
@@ -106,10 +113,20 @@ class TestWhatIsNotChecked:
         (trial,) = result.json["tests"]
         assert (result.code, trial["outcome"]) == (2, "error")
         assert reason in trial["error"]
+        assert server.requests == [] or "names the tool" in reason
+
+    @pytest.mark.parametrize("file", ["input.yaml", "annotations.yaml"])
+    @pytest.mark.parametrize(("key", "outcome"), [("target", "error"), ("metadata", "passed")])
+    def test_a_case_folder_is_held_to_the_same(self, project, server, file, key, outcome):
+        files = {"input.yaml": "prompt: Hi\n", "annotations.yaml": "expected_mentions: Hello\n"}
+        project.write({f"evals/tests/case-001/{name}": text for name, text in files.items()})
+        server.answer = lambda request: "Hello"
+        (trial,) = trials(project.append(f"evals/tests/case-001/{file}", f"{key}: Bye\n"))
+        assert trial["outcome"] == outcome
 
     def test_a_key_that_asserts_nothing_stays_a_warning(self, project, server):
         behavior = {"mustContain": "Hello", "debug": True, "mustNotUseTools": ["WebFetch"]}
-        result = run(add_tests(project, one={"behavior": behavior, "owner": "data team"}))
+        result = run(add_tests(project, one={"behavior": behavior, "metadata": {"owner": "me"}}))
         assert (result.code, "behavior.debug: is not an assertion" in result.err) == (0, True)
 
     @pytest.mark.parametrize(("named", "called"), [("LS", "list"), ("refund", "refund")])
