@@ -142,7 +142,7 @@ def test_a_rejection_is_graded_by_a_rubric_and_results_are_grouped(project, serv
 
 
 def test_no_expectation_reaches_the_agent(project, server):
-    inputs = "prompt: How?\nexpected_mentions: [hush-1]\nexpected_other: hush-2\nnote: hush-3\n"
+    inputs = "prompt: How?\nexpected_mentions: [hush-1]\nmetadata: hush-2\n"
     write_case(project.write(DOCUMENTS), {"expected_api": "hush-4"}, inputs)
     server.answer = in_turn(
         tool_call("read", filePath="cases/case-001/annotations.yaml"),
@@ -153,8 +153,15 @@ def test_no_expectation_reaches_the_agent(project, server):
     assert "docs/deploy.md" in server.requests[-1].results[1]
     assert "hush-" not in json.dumps([request.body for request in server.requests])
     assert "missing-mention" in result.out
-    assert "input.yaml:3: expected_other: is not scored" in result.err
-    assert "input.yaml:4: note: is not sent" in result.err
+
+
+def test_an_input_that_is_neither_sent_nor_scored_costs_no_call(project, server):
+    inputs = "prompt: How?\nexpected_other: a\ncontext: b\n"
+    write_case(project.write(DOCUMENTS), {"expected_api": "a"}, inputs)
+    result = project.cli(*RUN)
+    assert (result.code, server.requests) == (2, [])
+    assert "input.yaml:2: expected_other: is not scored" in result.err
+    assert "input.yaml:3: context: is not sent" in result.err
 
 
 def test_a_file_that_the_workspace_lacks_is_a_warning(project, server):
