@@ -90,7 +90,9 @@ def _source(inline: str) -> str:
 def _with_fewer_flips(analysis: dict[str, Any]) -> dict[str, Any]:
     def shorter(row: dict[str, Any]) -> dict[str, Any]:
         flips = row["flipped"]
-        return row | {"flipped": flips and flips[:_MOST_FLIPS], "flips": len(flips or ())}
+        sides = [side | {"flipped": side["flipped"][:_MOST_FLIPS]} for side in row["sides"]]
+        kept = flips and flips[:_MOST_FLIPS]
+        return row | {"flipped": kept, "flips": len(flips or ()), "sides": sides}
 
     return analysis | {"rows": list(map(shorter, analysis["rows"]))}
 

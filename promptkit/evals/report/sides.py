@@ -1,13 +1,13 @@
 """The two sides of a comparison: what each one ran, and which of its trials the verdict counts."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from promptkit.evals.report.standings import measure
-from promptkit.evals.results.runs import Run
+from promptkit.evals.results.runs import Run, Trial
 
 Row = dict[str, Any]
 
@@ -56,21 +56,22 @@ def counted_runs(analyses: Iterable[Row], runs: Mapping[int, Run]) -> dict[int, 
 
 def with_sides(row: Row, carried: Mapping[int, Run], stored: Mapping[int, Run]) -> Row:
     """The row with its `sides`. Only the `carried` runs have trials, and so figures."""
-    whole = runs_of(row, carried)
     sides = [
-        {"run": run.id, **{name: getattr(run, name) for name in _SET_UP}, "measures": None}
+        {
+            "run": run.id,
+            **{name: getattr(run, name) for name in _SET_UP},
+            "measures": None,
+            "flipped": [],
+        }
         for run in runs_of(row, stored)
     ]
-    for side, run, part in zip(sides, whole, counted(row, carried), strict=False):
+    for side, run, part in zip(sides, runs_of(row, carried), counted(row, carried), strict=False):
+        by_test = run.by_test()
         side["measures"] = attrs.asdict(measure(run, part))
-    by_test = [run.by_test() for run in whole] if row["flipped"] else []
+        side["flipped"] = [_tally(by_test.get(flip["test"], [])) for flip in row["flipped"] or ()]
+    return row | {"sides": sides}
 
-    def with_totals(flip: Row) -> Row:
-        trials = [side.get(flip["test"], []) for side in by_test]
-        totals = [
-            {"passed": sum(trial.outcome == "passed" for trial in own), "trials": len(own)}
-            for own in trials
-        ]
-        return flip | {"in_runs": totals}
 
-    return row | {"sides": sides, "flipped": row["flipped"] and [*map(with_totals, row["flipped"])]}
+def _tally(trials: Sequence[Trial]) -> dict[str, int]:
+    """A flipped test in a whole run. The flip itself counts only the pairs that were compared."""
+    return {"passed": sum(trial.outcome == "passed" for trial in trials), "trials": len(trials)}

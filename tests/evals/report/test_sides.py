@@ -27,7 +27,8 @@ def test_the_rates_of_decided_runs_differ_by_the_verdicts_difference(shop):
     assert [side["measures"]["rate"] for side in row["sides"]] == [before["rate"], after["rate"]]
     (flip,) = row["flipped"]
     whole = flip["trials"] + after["extra"]
-    assert flip["in_runs"] == [{"passed": whole, "trials": whole}, {"passed": 0, "trials": whole}]
+    tallies = [[{"passed": passed, "trials": whole}] for passed in (whole, 0)]
+    assert [side["flipped"] for side in row["sides"]] == tallies
 
 
 def test_a_resumed_comparison_counts_its_own_rounds_and_no_error_that_was_run_again(shop, server):

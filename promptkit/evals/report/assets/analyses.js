@@ -232,8 +232,8 @@ function byWeight(analysis) {
 }
 
 function flipsOf(analysis) {
-  return byWeight(analysis).flatMap((row) => (row.flipped ?? []).map((flip) => (
-    { ...flip, row, key: `${analysis.number}:${row.runs[1]}:${flip.test}` }
+  return byWeight(analysis).flatMap((row) => (row.flipped ?? []).map((flip, place) => (
+    { ...flip, row, place, key: `${analysis.number}:${row.runs[1]}:${flip.test}` }
   )));
 }
 
@@ -243,8 +243,8 @@ function sidesOf({ row, test, baseline_trial: before, candidate_trial: after }) 
 }
 
 /** A flip counts pairs of trials that both gave a result. A side's run may hold more. */
-function inRun({ trials: pairs, in_runs: totals }, side) {
-  const own = totals[side];
+function inRun({ trials: pairs, row, place }, side) {
+  const own = row.sides[side]?.flipped[place];
   return own?.trials > pairs && `${own.passed}/${own.trials} in the whole run`;
 }
 
