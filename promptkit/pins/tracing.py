@@ -135,12 +135,6 @@ class History:
             if fits(prompt.text)
         )
 
-    def pinned_by(self, prompt: str, fits: Callable[[Identity], bool]) -> tuple[Commit, ...]:
-        """The commits that pinned the version of a prompt whose hashes fit, newest first."""
-        for version in self._fitting(prompt, fits):
-            return self._sighting(version, (), version.identity, "").pinned_by
-        return ()
-
     def assembled(self, prompt: str, fits: Callable[[Identity], bool]) -> Prompt | None:
         """That version, if a commit or the working tree has its sources."""
         return next((found for _, found in self._assembled(self._fitting(prompt, fits))), None)

@@ -1,12 +1,16 @@
 """Checkouts as CI and WSL make them: another owner's, shallow, sparse, or without file modes."""
 
+import json
 import shutil
 
 import pytest
 
+from promptkit.files.text import sha256
+
 from evals.running import add_tests, run
 from support import Folder
 
+RECORD = "pins/evidence/builder.json"
 GATE = ("pin", "verify", "--evidence")
 HOOK = "promptkit pin verify --evidence --staged --root agent"
 
@@ -141,7 +145,7 @@ class TestSparse:
             assert sparse.run("sh", "-c", sparse.cli("pin", "verify").err.split("`")[1]).code == 0
         sparse.ok("pin", "verify")
 
-    @pytest.mark.parametrize("path", ["profiles/qa.yaml", "out"])
+    @pytest.mark.parametrize("path", ["profiles/qa.yaml", "out", "evals"])
     def test_the_index_is_whole(self, without, path):
         without(path).ok(*GATE, "--staged")
 
@@ -166,6 +170,14 @@ class TestWithoutModes:
         clone(drive).ok(*GATE)
         drive.git("update-index", "--chmod=-x", "evals/workspace/bin/run")
         assert "the workspace changed" in drive.cli(*GATE).out
+
+    def test_a_record_with_the_modes_of_the_disk_still_counts(self, drive, server):
+        assert run(drive, "--record").code == 0
+        files = {"bin/run": "b", "new": "c", "notes": "a"}
+        on_disk = json.dumps([(name, "executable", sha256(text)) for name, text in files.items()])
+        (record,) = json.loads(drive.read(RECORD))["records"]
+        drive.replace(RECORD, record["workspace_sha256"], sha256(on_disk))
+        drive.ok(*GATE)
 
     def test_a_link_that_is_checked_out_as_a_file_is_a_link(self, tested, server):
         (tested / "evals/workspace/bin/link").symlink_to("../notes")
