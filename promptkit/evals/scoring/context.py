@@ -1,7 +1,7 @@
 """Which guidance the agent read, and whether that was before it acted."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -20,13 +20,24 @@ class ContextRead(NamedTuple):
 
 def context_reads(transcript: Transcript) -> list[ContextRead]:
     """The first successful read of each context file, by the agent or a subagent, in order."""
-    return reads_of(Timeline(transcript), is_context_file)
+    return _first_of_each(_by_calls(Timeline(transcript)), is_context_file)
 
 
 def reads_of(timeline: Timeline, wanted: Callable[[str], bool]) -> list[ContextRead]:
+    """As `context_reads`, with the files that the user attached, by the index of the message."""
+    reads = heapq.merge(timeline.attached, _by_calls(timeline), key=lambda pair: pair[0])
+    return _first_of_each(reads, wanted)
+
+
+def _by_calls(timeline: Timeline) -> Iterator[tuple[int, str]]:
+    return ((step.event, path) for step in timeline.steps for path in step.reads)
+
+
+def _first_of_each(
+    reads: Iterable[tuple[int, str]], wanted: Callable[[str], bool]
+) -> list[ContextRead]:
     first: dict[str, int] = {}
-    read = ((step.event, path) for step in timeline.steps for path in step.reads)
-    for event, path in heapq.merge(timeline.attached, read, key=lambda pair: pair[0]):
+    for event, path in reads:
         if wanted(path):
             first.setdefault(path, event)
     return [ContextRead(path, event) for path, event in first.items()]
