@@ -120,9 +120,9 @@ def _table_rows(
         if len(lines) > 1 and _look_like_rows(lines, boundary, least, len(first.cells)):
             message = f"a quote joins lines {line} to {line + len(lines) - 1}, which look like rows"
             remedy = f"{_QUOTING} If they are one row, save the data set as JSONL."
-            if len(header) > 1:
+            if len(header) > 1 or not file.lower().endswith(".csv"):
                 raise PromptkitError(Problem(message, remedy, file=file, line=line))
-            # With one column, every cell of several lines looks like that.
+            # In a CSV file of one column, that is also just how a cell of several lines is written.
             warnings.append(Problem(message, remedy, file=file, line=line, severity="warning"))
         if line == first.line or not any(cells) or _is_header(cells, header):
             continue

@@ -119,9 +119,12 @@ def test_a_cell_of_two_lines_may_stand_in_any_column(project, order):
     assert "0 errors, 0 warnings" in with_rows(project, text).ok("eval", "validate", "evals").out
 
 
-def test_with_one_column_a_stray_quote_is_warned_of(project):
+def test_with_one_column_joined_lines_are_valid_only_in_csv(project):
     test = 'dataset: data/rows.csv\nprompt: "{{ q }}"\nanswer: Hello\n'
     assert "joins lines 2 to 3" in run(with_rows(project, 'q\n"A\nB"\n', test=test)).err
+    project.write({"evals/tests/t.yaml": test.replace(".csv", ".tsv")})
+    result = project.write({"evals/tests/data/rows.tsv": 'q\n"A\nB"\n'}).cli("eval", "validate")
+    assert (result.code, "error: " in result.out + result.err) == (1, True)
 
 
 def test_a_row_is_selected_by_the_name_that_a_failure_gives_it(project):
