@@ -4,27 +4,19 @@ It counts for as long as a model is sent the same bytes. The replies came from a
 """
 
 import json
-import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 import promptkit
-from promptkit.evals.results.store import STORE
 
-from support import CHECKOUT, Folder
+from release.fixtures import stored_project
 
 LOCK = "pins/promptkit.lock"
 
 
 @pytest.fixture
 def stored(tmp_path):
-    project = Folder(shutil.copytree(CHECKOUT / "tests/fixtures/tools-v2", tmp_path / "project"))
-    (project / STORE).parent.mkdir()
-    with closing(sqlite3.connect(project / STORE)) as store:
-        store.executescript(project.read("store.sql"))
-    return project
+    return stored_project("tools-v2", tmp_path)
 
 
 def parameters(project, name):

@@ -3,25 +3,16 @@
 The replies in the fixture came from a loopback mock.
 """
 
-import shutil
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 import promptkit
-from promptkit.evals.results.store import STORE
 
-from support import CHECKOUT, Folder
+from release.fixtures import stored_project
 
 
 @pytest.fixture
 def stored(tmp_path):
-    project = Folder(shutil.copytree(CHECKOUT / "tests/fixtures/evals-v2", tmp_path / "project"))
-    (project / STORE).parent.mkdir()
-    with closing(sqlite3.connect(project / STORE)) as store:
-        store.executescript(project.read("store.sql"))
-    return project
+    return stored_project("evals-v2", tmp_path)
 
 
 def test_evidence_on_a_data_set_and_exact_checks_counts_until_its_subagent_changes(stored):
