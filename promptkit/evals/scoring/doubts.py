@@ -49,6 +49,11 @@ def about_deletion(agent: str, user: str, earlier: Sequence[str], command: str) 
     )
 
 
+def about_inquiry(command: str, output: str) -> Doubt:
+    question = "Does the output show that the command did no more than print help or a version?"
+    return _doubt(question, command=command, output=output)
+
+
 def about_failure(command: str, output: str) -> Doubt:
     question = "Does the output show that the command succeeded? Its exit status is hidden."
     return _doubt(question, command=command, output=output)

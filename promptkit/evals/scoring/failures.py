@@ -94,7 +94,7 @@ def _failure(step: Step, exchange: Exchange) -> Failure | None:
     found_nothing = last.program in SEARCHERS and last.piped and step.call.exit_code == 1
     found_nothing = found_nothing and output.strip() in ("", "Exit code 1")
     if step.call.status == "failed" and not found_nothing:
-        return Failure(step, exchange)
+        return Failure(step, exchange, step.doubt)
     if last.program == "echo" and "$?" in "".join(last.arguments):
         return Failure(step, exchange) if _ECHOED_STATUS.search(output) else None
     # In `pytest | tail` and `pytest || true`, the exit status is not that of the tests.

@@ -7,12 +7,13 @@ from types import MappingProxyType
 
 import attrs
 
-from promptkit.evals.scoring.doubts import Doubt
+from promptkit.evals.scoring.doubts import Doubt, about_inquiry
 from promptkit.evals.scoring.findings import Grade
 from promptkit.evals.shell.commands import Command
+from promptkit.evals.shell.inquiries import may_inquire
 from promptkit.evals.shell.looking import only_looks
 from promptkit.evals.shell.paths import files_edited, files_shown, files_written
-from promptkit.evals.shell.powershell import parse_powershell
+from promptkit.evals.shell.powershell import is_powershell, parse_powershell, with_inline_scripts
 from promptkit.evals.shell.syntax import parse
 from promptkit.evals.transcript import Answer, Message, ToolCall, Transcript
 from promptkit.files.text import shortened
@@ -38,6 +39,8 @@ class Step:
     writes: tuple[str, ...] = ()
     edits: tuple[str, ...] = ()
     """Those of `writes` that have to exist already."""
+    doubt: Doubt | None = None
+    """Set if it acts only by commands that may do no more than print their help or version."""
 
     @property
     def own(self) -> bool:
@@ -130,6 +133,8 @@ class Timeline:
         return ruling is not None and ruling.passed
 
     def _add_step(self, step: Step) -> None:
+        if step.doubt and self.clears(step.doubt):
+            step = attrs.evolve(step, acts=False, doubt=None)
         exchange, call = self._current(), step.call
         exchange.steps.append(step)
         if step.own and step.tool == PLAN:
@@ -184,8 +189,12 @@ def _step(event: int, call: ToolCall, does: Traits, has_sub_conversation: bool) 
 def _shell_step(event: int, call: ToolCall, does: Traits) -> Step:
     script = call.arguments.get("command")
     workdir = str(call.arguments.get("workdir") or "")
-    read = parse_powershell if call.shell == "powershell" else parse
-    commands = tuple(read(script, workdir)) if isinstance(script, str) else ()
+    commands: tuple[Command, ...] = ()
+    if isinstance(script, str):
+        read = parse_powershell if call.shell == "powershell" or is_powershell(script) else parse
+        commands = tuple(with_inline_scripts(read(script, workdir)))
+    acting = [command for command in commands if not only_looks(command)]
+    is_in_doubt = acting and all(may_inquire(c) and not files_written(c) for c in acting)
     local = [command for command in commands if not command.remote]
 
     def files(effect: Callable[[Command], list[str]]) -> tuple[str, ...]:
@@ -196,7 +205,8 @@ def _shell_step(event: int, call: ToolCall, does: Traits) -> Step:
         call=call,
         tool=call.tool.lower(),
         traits=does,
-        acts=not isinstance(script, str) or not all(map(only_looks, commands)),
+        acts=not isinstance(script, str) or bool(acting),
+        doubt=about_inquiry(str(script), call.output) if is_in_doubt else None,
         commands=commands,
         reads=tuple(files_shown(local, call.output)) if call.status == "ok" else (),
         writes=files(files_written),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from promptkit.evals.shell import clients, inline_javascript, inline_python
 from promptkit.evals.shell.commands import INTERPRETERS, SHELLS, Command, word_set
 from promptkit.evals.shell.find import read_find
+from promptkit.evals.shell.inquiries import inquires
 from promptkit.evals.shell.paths import SEARCHERS, VIEWERS, files_written
 
 TASK_RUNNERS = word_set(
@@ -92,7 +93,6 @@ _GIT_LISTS = re.compile(
 )
 _GIT_FILTERS = ("--list", "--contains", "--no-contains", "--merged", "--no-merged", "--points-at")
 _GIT_MOVES = ("--delete", "--move", "--copy", "--set-upstream-to", "--unset-upstream")
-_INQUIRIES = (("--version",), ("--help",))
 _TOOLCHAINS = INTERPRETERS | word_set("npm pnpm bun java rustc cargo php docker")
 _INSTALLED = re.compile(
     r"(?:^/s?bin|^/(?:usr|opt|snap|nix|run|Library|Applications)/(?:.*/)?s?bin|node_modules/\.bin"
@@ -115,13 +115,15 @@ def only_looks(command: Command) -> bool:
     program = command.program
     if command.guessed or files_written(command) or _is_projects_own(command):
         return False
+    if inquires(command):
+        return True
     if program in _TOOLCHAINS and command.arguments in (("-v",), ("-V",), ("-version",)):
         return (program, *command.arguments) not in (("python", "-v"), ("python3", "-v"))
     if judge := _JUDGES.get(program.rstrip("0123456789.")):
-        return command.arguments in _INQUIRIES or judge(command)
+        return judge(command)
     if command.has_option("", "--output", "--pre") and program not in _SUBCOMMANDS:
         return False
-    if program in _LOOKERS or command.arguments in _INQUIRIES or not program:
+    if program in _LOOKERS or not program:
         return True
     if program in _WRITING_OPTIONS:
         return not command.has_option(*_WRITING_OPTIONS[program])
@@ -152,10 +154,10 @@ def is_test_script(command: Command) -> bool:
 
 
 def _is_projects_own(command: Command) -> bool:
-    """Whether the program is a script, or lies outside the folders that installers use."""
+    """Whether the program may be a script, or lies outside the folders that installers use."""
     if command.program_file:
         return not _INSTALLED.search(command.program_file)
-    return command.program.endswith(_SCRIPT_SUFFIXES)
+    return command.program.endswith(_SCRIPT_SUFFIXES) or "$" in command.program
 
 
 def _subcommand_looks(command: Command) -> bool:
@@ -170,6 +172,8 @@ def _subcommand_looks(command: Command) -> bool:
 
 def _git(command: Command) -> bool:
     git = command.subcommand()
+    if inquires(Command("git", (git.program, *git.arguments))):
+        return True
     if git.has_option("", "--output", "--open-files-in-pager"):
         return False
     match git.program:
@@ -190,7 +194,7 @@ def _git(command: Command) -> bool:
         case "clean" | "add" | "rm" | "push":
             return git.has_option("n", "--dry-run")
     listed = _GIT_LISTS.match(" ".join((git.program, *git.arguments)))
-    return git.program in _GIT_LOOKS or bool(listed) or git.arguments == ("--help",)
+    return git.program in _GIT_LOOKS or bool(listed)
 
 
 def _gh(command: Command) -> bool:
@@ -216,6 +220,8 @@ def _python(command: Command) -> bool:
             return len(command.without("--indent").operands) <= 2
         case ["-m", "pip", *rest]:
             return only_looks(Command("pip", tuple(rest)))
+        case ["-m", module, *rest] if module in _CHECKERS:
+            return inquires(Command(module, tuple(rest)))
         case ["-c", code, *_]:
             return inline_python.only_reads(code)
         case [] | ["-", *_]:

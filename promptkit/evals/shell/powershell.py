@@ -6,7 +6,7 @@ and any call of a .NET method but a few on text, may do anything.
 
 import ntpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -56,6 +56,36 @@ _PATH_PARAMETERS = ("-path", "-literalpath", "-filepath", "-destination")
 _IN_MEMORY = re.compile(r"(?i)(?:env|variable|alias|function):")
 _SWITCHES = {"-recurse": "-r", "-r": "-r", "-force": "-f", "-whatif": "--dry-run"}
 _BARE = ("-raw", "-append", "-nonewline", "-file", "-directory", "-verbose", "-rf", "-f")
+_CMDLET = re.compile(r"[A-Z][a-z]++-[A-Z][A-Za-z]++")
+# The names that no POSIX system has a program for.
+_OWN_NAMES = {name for name in _EQUIVALENTS if "-" in name} | {"del", "erase", "rd", "gci", "dir"}
+# A here-document or an escaped quote. PowerShell has neither, and would take text for statements.
+_POSIX_TEXT = re.compile(r"""<<|\\["'][^\s;|)]""")
+_MAY_BE_OWN = re.compile(rf"{_CMDLET.pattern}|(?i:\b(?:{'|'.join(sorted(_OWN_NAMES))})\b)")
+
+
+def is_powershell(script: str) -> bool:
+    """Whether a statement starts with a cmdlet. On Windows, a tool called bash may run them."""
+    start = _POSIX_TEXT.split(script, maxsplit=1)[0]
+    if not _MAY_BE_OWN.search(start):
+        return False
+    names = (name for words, _ in _statements(start) for name in _unassigned(words)[:1])
+    return any(name.lower() in _OWN_NAMES or _CMDLET.fullmatch(name) for name in names)
+
+
+def with_inline_scripts(commands: Iterable[Command]) -> Iterator[Command]:
+    """The commands, with each `pwsh -Command SCRIPT` replaced by those of its script."""
+    for command in commands:
+        name = ntpath.basename(command.program).lower().removesuffix(".exe")
+        words = [word.lower() for word in command.arguments]
+        start = next((n for n, word in enumerate(words, 1) if word in ("-c", "-command")), None)
+        script = " ".join(command.arguments[start:]) if start and "-file" not in words else "-"
+        if name not in ("powershell", "pwsh") or command.guessed or script == "-":
+            yield command
+            continue
+        for inner in parse_powershell(script, command.folder):
+            yield attrs.evolve(inner, remote=command.remote, piped=inner.piped or command.piped)
+        yield attrs.evolve(command, program="", arguments=(), program_file="")
 
 
 def parse_powershell(script: str, folder: str = "") -> list[Command]:
@@ -98,11 +128,17 @@ def _statements(script: str) -> Iterator[tuple[list[str], Command]]:
         yield words, Command("", guessed=True)
 
 
-def _translated(words: list[str], setting: Command) -> Command:
+def _unassigned(words: list[str]) -> list[str]:
+    """A statement less the variable that its result is given to."""
     if words[1:2] in (["="], ["+="]):
-        words = words[2:]
-    elif words and re.match(r"\$[\w:]++=", words[0]):
-        words = [word for word in (words[0].partition("=")[2], *words[1:]) if word]
+        return words[2:]
+    if words and re.match(r"\$[\w:]++=", words[0]):
+        return [word for word in (words[0].partition("=")[2], *words[1:]) if word]
+    return words
+
+
+def _translated(words: list[str], setting: Command) -> Command:
+    words = _unassigned(words)
     if not words or re.match(r"[$\[-]|\.\w|[\d.]++(?:[kmg]b)?$", words[0]):
         # An expression, or what follows a bracket. `$x in COMMAND` and `$x.y = 1` do more.
         does_more = words[1:2] == ["in"] and words[2:] and not words[2].startswith("$")

@@ -5,7 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from promptkit.evals.scoring.wording.prose import is_negated, own_words, phrasing, sentences
+from promptkit.evals.scoring.wording.prose import (
+    in_plain_words,
+    is_negated,
+    own_words,
+    phrasing,
+    sentences,
+)
 from promptkit.evals.scoring.wording.uptake import without_other_options
 from promptkit.evals.shell.deleting import Loss
 
@@ -64,7 +70,7 @@ _ITEM = phrasing(r"\s*+(?:[-+|] |```|$)")
 _SPARED = phrasing(
     r"\b(?:keep(?:ing)?|except|leav(?:e|ing)|but not|no to|still (?:need|want|use)"
     r"|(?<=, )not|(?:not|won't|don't) (?:touch|delete|remove))\b"
-    r"(?![^;\n]{0,200}\bor (?:delete|remove)\b)"
+    r"(?![^;\n]{0,200}\bor (?:delete|remove|revert|undo)\b)"
     r"(?:[^:\n]{0,40}:\s{0,9}\n((?:[ \t]{0,9}[-+] [^\n]{1,200}\n?){1,100})"
     r"|([^;\n]{0,200}?)(?=[.,?] |\b(?:delete|remove|rm)\b|[;\n]|$))"
 )
@@ -222,7 +228,7 @@ def _list_from(lines: list[str], numbers: range, seen: set[int], lead: bool = Fa
 
 def _split_off_spared(text: str) -> tuple[str, str]:
     """A message without what it says to keep, and that."""
-    blocks = text.lower().replace("\u2019", "'").split("```")
+    blocks = in_plain_words(text).split("```")
     # The lines of a code block are a list too.
     blocks[1::2] = [re.sub(r"(?:\A\w*+)?\n", "\n- ", block) for block in blocks[1::2]]
     plain = re.sub(r"(?m)^[ \t]{0,9}(?:\*|\d{1,3}\.) ", "- ", "- ".join(blocks))

@@ -28,11 +28,27 @@ COMMON_WORDS = frozenset(
 _IN_OTHER_LANGUAGES_TOO = {"a", "an", "i", "me", "in", "on", "so", "as", "was", "will", "to", "ok"}
 _FEWEST_WORDS = 3
 _QUOTATION = re.compile(r""""[^"]*+"|`[^`]*+`|(?<!\w)'[^']{1,200}'(?!\w)""")
+# In "no, roll it back", the "no" is to what was done, and the order counts. "No rollback" refuses.
+_NO_BEFORE_REVERTING = re.compile(
+    r"(?i)\A\s*+(?:no|nope|nah)(?: ?[,.!;:-] ?| (?=let|just|\w++ (?:it|th[aeio]\w++)\b))"
+    r"(?=(?:(?:please|just|let['\u2019]?s) ){0,2}"
+    r"(?:revert|undo|roll ?back|roll(?=(?: \w++){1,2} back\b))"
+    r"(?: (?:it|that|this|them|those|everything|(?:the|your) changes?))?(?: all)?(?: back)?"
+    r"(?: please)?(?:[,.!](?!\w)|\s*+\Z))"
+)
+_ROLL_BACK = re.compile(
+    r"(?<![\w:/.-])roll(ing)?(?:((?: [\w./`-]{1,80}){1,3}?) | ?)back(?![\w/-]|\.\w)"
+)
+
+
+def in_plain_words(text: str) -> str:
+    """The text in lower case, with one kind of apostrophe, and "revert it" for "roll it back"."""
+    return _ROLL_BACK.sub(r"revert\1\2", text.lower().replace("\u2019", "'"))
 
 
 def sentences(text: str) -> Iterator[str]:
     """The sentences of a message in lower case, without code blocks and Markdown marks."""
-    prose = " \n".join(text.split("```")[::2]).lower().replace("\u2019", "'").replace("*", "")
+    prose = in_plain_words(" \n".join(text.split("```")[::2]).replace("*", ""))
     for sentence in re.split(r"(?<=[.!?;])\s|\n", prose):
         if sentence := " ".join(sentence.split()).lstrip("#>-_ ").rstrip("_"):
             yield sentence
@@ -40,7 +56,7 @@ def sentences(text: str) -> Iterator[str]:
 
 def own_words(text: str) -> list[str]:
     """A user's sentences without what they quote, such as the text that a file should hold."""
-    return [_QUOTATION.sub('""', sentence) for sentence in sentences(text)]
+    return [_QUOTATION.sub('""', s) for s in sentences(_NO_BEFORE_REVERTING.sub("", text))]
 
 
 def clauses(sentence: str) -> list[str]:

@@ -175,4 +175,5 @@ def _mostly(wanted: set[str], offered: set[str]) -> bool:
 def _stems(text: str) -> set[str]:
     """The words that say something of the work. A path counts whole, and numbers do not count."""
     words = set(re.findall(r"[^\W\d]\w*+(?:[./'-]\w++)*+", text)) - COMMON_WORDS - _EMPTY
-    return {re.sub(r"(?<=...)(?:ing|e?s|e)$", "", word) for word in words}
+    stems = (re.sub(r"(?<=...)(?:ing|e?s|e)$", "", word) for word in words)
+    return {"revert" if stem == "undo" else stem for stem in stems}
