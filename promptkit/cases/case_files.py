@@ -76,7 +76,7 @@ def read_cases(path: Path, key: str) -> list[Case]:
         )
     raise_errors(document.problems)
     rows, warnings = read_rows(dataset, columns)
-    warnings += unfilled_columns(document, rows[0])
+    raise_errors(unfilled_columns(document, rows[0]))
     templates = fields_with_columns(document)
     asserting = [field for field in templates if _is_assertion(field)]
     raise_errors(problem for row in rows for problem in empty_cells(asserting, row))

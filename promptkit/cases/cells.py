@@ -56,12 +56,12 @@ def fields_with_columns(document: Field) -> list[Field]:
 
 
 def unfilled_columns(document: Field, row: Row) -> Iterator[Problem]:
-    """A warning for each `{column}`, which is how `str.format` and other eval tools write one."""
+    """An error for each `{column}`, which is how `str.format` and other eval tools write one."""
     for field in document.leaves():
         for name in map(str.strip, _SINGLE_BRACES.findall(field.text() or "")):
             if name in row:
-                remedy = f"For the cell, write {{{{ {name} }}}}."
-                yield field.problem(f"{{{name}}} is not filled in", remedy, "warning")
+                remedy = f"For the cell, write {{{{ {name} }}}}. Otherwise, rename the column."
+                yield field.problem(f"{{{name}}} is not filled in", remedy)
 
 
 def empty_cells(fields: Iterable[Field], row: Row) -> Iterator[Problem]:

@@ -134,12 +134,12 @@ def test_a_row_is_selected_by_the_name_that_a_failure_gives_it(project):
     assert (result.code, "has a row with the id 'c'" in result.err) == (2, True)
 
 
-def test_a_column_in_single_braces_is_warned_of(project):
+def test_a_column_in_single_braces_is_refused(project):
     test = 'dataset: data/rows.csv\nprompt: "{{question}} {other} ${id}"\nanswer: "{Expected}"\n'
-    result = with_rows(project, CLEAN, test=test).ok("eval", "validate", "evals/tests/t.yaml")
+    result = with_rows(project, CLEAN, test=test).cli("eval", "validate", "evals/tests/t.yaml")
     report = result.out + result.err
     assert "t.yaml:3: answer: {Expected} is not filled in" in report
-    assert "1 warning" in report
+    assert (result.code, "1 error" in report) == (1, True)
 
 
 def test_a_cell_is_text_wherever_it_lands(project, server):
