@@ -122,6 +122,11 @@ def _decided(result: Decided, quote: Callable[[str], str]) -> Iterator[str]:
     for what, names in (("Broken outright", result.broken), ("May be broken", result.suspects)):
         if names:
             yield f"{what}: {listing([*map(quote, names)], most=MOST_ROWS)}."
+    if (extra := result.candidate.trials - result.rounds * result.tests) > 0 and result.rounds:
+        yield (
+            f"The pass rates include trials outside the rounds ({extra:,} of the candidate's), "
+            "such as reruns of a test that looked broken. The difference leaves them out."
+        )
     if result.stopped:
         yield describe_stop(result.stopped) + _ruled_out(result)
     elif result.verdict == "inconclusive":

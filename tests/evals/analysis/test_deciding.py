@@ -100,6 +100,7 @@ def test_a_broken_test_fails_the_command_though_the_mean_passes(folder, server):
     assert "no-worse on average on these 30 tests" in result.out
     assert "Broken outright: t007.yaml." in result.out
     assert len(server.requests) == 2 * 60 + 2 * 3
+    assert "include trials outside the rounds (3 of the candidate's)" in result.out
     failed = ElementTree.parse(lab / "out.xml").findall(".//testcase[failure]")
     assert [case.get("name") for case in failed] == ["verdict", "t007.yaml"]
     assert "Broken outright: `t007.yaml`." in (lab / "out.md").read_text()
