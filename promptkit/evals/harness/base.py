@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple, Self
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.config import NO_MODEL as NO_MODEL
 from promptkit.cases.config import PromptAs, ShellPolicy
 from promptkit.cases.toolbox import Toolbox
 from promptkit.cases.workspace import NO_FILES, Workspace

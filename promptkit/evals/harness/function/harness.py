@@ -11,10 +11,10 @@ from typing import Any
 import attrs
 
 from promptkit.cases.checks import LoadsContext, ReadsFiles
+from promptkit.cases.config import NO_MODEL
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.evals.blocking import in_thread, start_thread
 from promptkit.evals.harness.base import (
-    NO_MODEL,
     UNREAD_MODEL,
     Clock,
     Harness,
