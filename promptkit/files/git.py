@@ -4,7 +4,7 @@ import os
 import posixpath
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
@@ -44,6 +44,13 @@ def git(folder: Path, *args: str, stdin: bytes = b"", fine: tuple[int, ...] = (0
 def git_paths(folder: Path, command: str, *args: str, stdin: bytes = b"") -> list[str]:
     """The NUL-separated records of a git command."""
     return git(folder, command, "-z", *args, stdin=stdin).split("\0")[:-1]
+
+
+def head_commit(folder: Path) -> str | None:
+    """None without git, outside a repository, or before its first commit."""
+    with suppress(PromptkitError):
+        return git(folder, "rev-parse", "--verify", "HEAD").strip()
+    return None
 
 
 def unignored_files(folder: Path) -> list[str]:

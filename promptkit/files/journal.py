@@ -1,7 +1,7 @@
 """The record of the edits that a command has begun, from which they can be undone.
 
-It is a file of JSON lines: the format's version, and then one line for each edit, written before
-the edit is made. It lies in a folder that git ignores, with the drafts of the new files.
+It is a file of JSON lines: the format's version with git's `HEAD`, and then one line for each edit,
+written before the edit is made. It lies in a folder that git ignores, with the new files' drafts.
 """
 
 import base64
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.files.git import git_paths
+from promptkit.files.git import git_paths, head_commit
 from promptkit.files.git_places import work_tree
 from promptkit.files.tree import JOURNAL, show_path, unreadable
 from promptkit.files.write import unwritable
@@ -45,7 +45,7 @@ class Journal:
             self.file.touch(mode=0o600)  # It holds the text of files that may be private.
         except OSError as error:
             raise unwritable(self.folder, error) from None
-        self._append({"version": FORMAT_VERSION}, wait=False)
+        self._append({"version": FORMAT_VERSION, "head": head_commit(self._root)}, wait=False)
 
     def add(self, step: Step) -> None:
         path = Path(os.path.relpath(step.path, self._root)).as_posix()
@@ -74,8 +74,11 @@ class Journal:
         try:
             # A line without its end was being written, so its edit was not begun.
             entries = [*map(json.loads, self.file.read_bytes().split(b"\n")[:-1])]
-            if entries and entries[0] != {"version": FORMAT_VERSION}:
+            if entries and entries[0]["version"] != FORMAT_VERSION:
                 raise self._other_version(entries[0]["version"])
+            # The same edits may have been committed since, and must not be undone.
+            if entries[1:] and entries[0].get("head") != head_commit(self._root):
+                raise self._refusal("is of a command that was stopped on another commit")
             return [*map(self._step, entries[1:])]
         except (ValueError, TypeError, KeyError, RecursionError):
             raise self._refusal("is damaged") from None

@@ -5,13 +5,14 @@ project is not read, and the next command that writes first undoes what the jour
 """
 
 import itertools
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from promptkit.errors import CheckFailed, Problem, PromptkitError
+from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
 from promptkit.files.journal import Journal, Step
 from promptkit.files.mutex import exclusive
 from promptkit.files.text import sha256
@@ -69,6 +70,9 @@ def writing(root: Path) -> Iterator[None]:
             steps = journal.steps()
             _refuse_edited(journal, steps)
             _undo(journal, steps)
+            if steps:
+                names = listing([show_path(step.path) for step in steps])
+                logging.getLogger("promptkit").warning("Undid a stopped command's edits: %s", names)
         yield
 
 

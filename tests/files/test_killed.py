@@ -76,6 +76,17 @@ def test_an_edit_of_a_written_file_stops_the_recovery_until_it_is_safe(killed, f
     killed.ok("pin", "verify")
 
 
+def test_the_undoing_is_said(killed):
+    result = killed.python("-c", "from promptkit.cli import main; main()", "pin", "update")
+    assert "Undid a stopped command's edits: fragments/parts/" in result.err
+
+
+def test_what_was_committed_after_the_kill_is_not_undone(killed):
+    before = killed.commit().snapshot()
+    assert "stopped on another commit" in killed.cli("pin", "update").err
+    assert killed.snapshot() == before
+
+
 def test_a_journal_that_was_forced_into_git_is_not_followed(killed):
     killed.git("add", "-f", JOURNAL)
     killed.commit().git("clone", "-q", ".", "../clone")

@@ -13,11 +13,10 @@ import attrs
 
 from promptkit.compose.layout import RESULTS
 from promptkit.compose.prompt import Prompt
-from promptkit.errors import PromptkitError
 from promptkit.evals.report.commits import find_span, visible_causes
 from promptkit.evals.report.versions import Versions
 from promptkit.evals.results.runs import Run
-from promptkit.files.git import git
+from promptkit.files.git import head_commit
 from promptkit.files.write import write_atomic
 from promptkit.pins.linediff import line_diff, shortened
 
@@ -105,9 +104,7 @@ class Tracer:
 
     @functools.cached_property
     def _head(self) -> str | None:
-        with suppress(PromptkitError):
-            return git(self._versions.root, "rev-parse", "--verify", "HEAD").strip()
-        return None
+        return head_commit(self._versions.root)
 
     def _find_edits(
         self, before: Run, after: Run, likely: tuple[str, ...]

@@ -29,7 +29,7 @@ from promptkit.evals.runner.plan import Plan
 from promptkit.evals.scoring import Score
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
-from promptkit.files.git import git
+from promptkit.files.git import head_commit
 from promptkit.pins.check import mismatch
 
 DROPPED = "the command was ended while this trial was under way"
@@ -339,11 +339,9 @@ def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, Origin
         if purpose != "rescore" or i in stored or not stored
     }
     scripted_grader = plan.grader is not None and plan.grader.api == "script"
-    pinned, commit, family = False, None, None
+    pinned, family = False, None
     with suppress(PromptkitError):
         pinned = mismatch(plan.project.tree, prompt) is None
-    with suppress(PromptkitError):
-        commit = git(plan.root, "rev-parse", "--verify", "HEAD").strip()
     with suppress(PromptkitError):
         family = plan.project.variant(prompt.profile, prompt.variant).model_family
     return Run(
@@ -358,7 +356,7 @@ def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, Origin
         tools_sha256=prompt.identity.tools_sha256,
         fingerprint=prompt.fingerprint,
         pinned=pinned,
-        git_commit=commit,
+        git_commit=head_commit(plan.root),
         model=", ".join(sorted({model for model, _, _ in sources})),
         scripted=scripted_grader or any(scripted for _, _, scripted in sources),
         harness=", ".join(sorted({harness for _, harness, _ in sources})),
