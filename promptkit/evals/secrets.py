@@ -21,12 +21,20 @@ _KEY_NAME = re.compile(
     r"(?i)KEY|TOKEN|SECRET|PASSW|CRED|COOKIE|WEBHOOK|AUTHORIZATION|CONNECTION_?STRING|AUTH$"
     r"|(?<![A-Z])(?:PAT|PASS|DSN|JWT|SAS|SALT|BEARER)(?![A-Z])"
 )
+_ABOUT_A_KEY = re.compile(
+    r"(?i)TOKENIZER|_(?:NAME|TYPE|REGION|THRESHOLD|RATE)$|(?:TOKEN|AUTH)_(?:UR[IL]|ENDPOINT)$"
+)
 _PATH_NAME = re.compile(r"(?i)_(?:FILE|PATH|DIR)$")
 # How the keys of well-known services begin. They are secrets under any name.
 _KEY_VALUE = re.compile(
     r"(?:sk[-_]|gh[opsur]_|github_pat_|glpat-|xox[abp]-|hf_|AKIA|AIza|eyJ)\S{16}|-----BEGIN .*KEY"
 )
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+# A token may also stand in place of the user's name.
+_URL_PASSWORD = re.compile(r"://(?:[^/\s:@]*:|(?=\w{20}))([^/\s@]+)@")
+# A setting inside a value: in a query, a connection string, JSON or a list of headers.
+_SETTING = re.compile(r"""(?<![\w-])([\w-]++)(?:=|": *")([^&;,"\s]+)|(Bearer) ([^",\s]+)""")
+# What containers for development start with. Tools print these words for other reasons.
+_DEFAULT_PASSWORDS = ("postgres", "password", "changeme", "database", "rabbitmq", "wordpress")
 # A shorter value, such as `true` or `ollama`, would blank out ordinary words.
 _SHORTEST_SECRET = 8
 # No word such as `postgres` is this long, and no model says such a value by chance.
@@ -111,17 +119,26 @@ def _secrets_in(name: str, value: str) -> Iterator[tuple[str, bool]]:
     value = value.strip()
     passwords = _URL_PASSWORD.findall(value)
     found = [(password, True) for password in (*passwords, *map(unquote, passwords))]
-    is_password = bool(_PASSWORD_NAME.search(name))
-    is_path = value.startswith(("/", "~/")) and (_PATH_NAME.search(name) or os.path.exists(value))
-    if (is_password or _KEY_NAME.search(name) or _KEY_VALUE.match(value)) and not is_path:
-        found.append((value, is_password))
-    for secret, is_sure in found:
+    for setting in _SETTING.finditer(value):
+        key, part = filter(None, setting.groups())
+        found += _if_secret(key.replace("-", "_"), unquote(part))
+    for secret, is_password in (*found, *_if_secret(name, value)):
         is_plain = secret.islower() or secret.isupper() or secret.istitle()
+        is_word = secret.isalpha() and is_plain
         if len(secret) >= _UNGUESSABLE:
             yield secret, False
-        elif not (secret.isalpha() and is_plain):
-            is_everyday = bool(re.fullmatch(r"[a-z]*\d*", secret))
-            yield secret, is_everyday or (is_plain and not is_sure)
+        elif not is_word or (is_password and secret.lower() not in _DEFAULT_PASSWORDS):
+            is_everyday = is_word or bool(re.fullmatch(r"[a-z]*\d*", secret))
+            yield secret, is_everyday or (is_plain and not is_password)
+
+
+def _if_secret(name: str, value: str) -> Iterator[tuple[str, bool]]:
+    """The value if its name or its start makes it a secret, and whether it is a password."""
+    is_password = bool(_PASSWORD_NAME.search(name))
+    is_key = _KEY_VALUE.match(value) or (_KEY_NAME.search(name) and not _ABOUT_A_KEY.search(name))
+    is_path = value.startswith(("/", "~/")) and (_PATH_NAME.search(name) or os.path.exists(value))
+    if (is_password or is_key) and not is_path:
+        yield value, is_password
 
 
 @functools.lru_cache(maxsize=1024)

@@ -60,6 +60,27 @@ def test_it_is_stored_in_no_spelling(project, monkeypatch, name, value):
     assert (trial.outcome, MARK in results(project)) == ("passed", False)
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("DATABASE_URL", "postgresql://db/shop?user=a&password={}", f"{MARK}abcd"),
+        ("SHOP_DB", "Server=db;Password={};", f"{MARK}abcd"),
+        ("REPO_URL", "https://{}@host.invalid/shop", LONG),
+        ("OTLP_HEADERS", "x-team=shop,x-api-key={}", f"{MARK}abcd"),
+        ("SHOP_HEADER", "Bearer {}", f"{MARK}aBcd"),
+        ("SHOP_CLIENT", '{{"client_secret": "{}"}}', f"{MARK}abcd"),
+        ("DB_PASSWORD", "{}", "Mkxqzvbnwrt"),
+    ],
+)
+def test_a_part_of_a_value_is_not_stored(project, monkeypatch, name, value, secret):
+    def refuse():
+        raise ConnectionError(f"{secret} was refused")
+
+    monkeypatch.setenv(name, value.format(secret))
+    assert "[redacted] was refused" in play(project, "", before=refuse).error
+    assert secret not in results(project)
+
+
 def test_one_that_a_function_loads_during_a_trial_is_not_stored(project, monkeypatch):
     play(project, LONG, before=lambda: monkeypatch.setenv("LATE_TOKEN", LONG))
     assert MARK not in results(project)
@@ -76,6 +97,9 @@ def test_one_that_a_function_loads_during_a_trial_is_not_stored(project, monkeyp
         ("TOKEN_FILE", "/run/shop/token-2"),
         ("APP_CREDENTIALS", os.path.dirname(os.__file__)),
         ("GIT_AUTHOR_EMAIL", "test@example.invalid"),
+        ("TOKENIZER", "bert-base-uncased"),
+        ("TOKEN_URL", "https://login.invalid/token"),
+        ("PASS_THRESHOLD", "0.850000"),
         ("BYPASS_CACHE", "only-on-2-mondays"),
     ],
 )
@@ -89,6 +113,7 @@ def test_what_is_no_secret_changes_no_verdict(project, monkeypatch, name, value)
     [
         ({"mustNotContain": MARK}, "error"),
         ({"mustNotCall": {"echo": {"given": LONG}}}, "error"),
+        ({"mustContain": MARK}, "error"),
         ({"mustNotContain": "Hello"}, "failed"),
     ],
 )

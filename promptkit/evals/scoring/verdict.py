@@ -34,7 +34,8 @@ _Trial = TypeVar("_Trial", Timeline, Transcript)
 
 BUILT_IN = BUILT_IN_RULES | {BEHAVIOR: behavior}
 _UNFINISHED = "did-not-finish"
-_HIDDEN = "a secret was taken out of what the agent wrote, so forbidden text cannot be ruled out"
+_HIDDEN = "a secret was taken out of what the agent wrote, so its text cannot be checked"
+_TEXT_MISSED = {"missing-expected-content", "missing-file-content", "wrong-answer"}
 _ALWAYS_DECIDING = (RuleExpectation(BEHAVIOR), RuleExpectation(RUBRIC))
 
 
@@ -76,7 +77,7 @@ def score(
         )
     except (_Unscorable, PromptkitError) as error:
         return Score("error", error=str(error))
-    if best.outcome == "passed" and transcript.hides_a_secret() and _forbids_text(case):
+    if transcript.hides_a_secret() and _rests_on_text(case, best):
         reason = reason or _HIDDEN
     doubts = dict.fromkeys(doubt for each in (best, *others) if not reason for doubt in each.doubts)
     if any(other.outcome != best.outcome for other in others):
@@ -100,7 +101,11 @@ def _not_checkable(case: Case, transcript: Transcript) -> str | None:
     return next(map(str, (*case.unenforced, *case.unknown_tools(offered))), None)
 
 
-def _forbids_text(case: Case) -> bool:
+def _rests_on_text(case: Case, found: Score) -> bool:
+    """Whether it failed only for missing some text, or passed for not finding some."""
+    if found.outcome != "passed":
+        kinds = {finding.type for finding in found.findings if finding.decisive}
+        return found.outcome == "failed" and kinds <= _TEXT_MISSED
     return any(
         isinstance(check, NeverSays)
         or (isinstance(check, AvoidsCall) and check.arguments != "{}")
