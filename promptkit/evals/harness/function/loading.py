@@ -58,7 +58,7 @@ def redirected_loads() -> Iterator[None]:
 def _under_test(
     project: Callable[[], Assembler], name: str | None, variant: str | None, model: str | None
 ) -> Prompt | None:
-    if (owner := _owner()) is None:
+    if (owner := current_owner()) is None:
         return None
     # An edit is tested before it is pinned, so no pin is checked here.
     if owner == "import":
@@ -72,7 +72,7 @@ def _under_test(
     return other
 
 
-def _owner() -> Owner:
+def current_owner() -> Owner:
     return _OWNER.get(_THREAD_OWNERS.get(threading.current_thread()))
 
 
@@ -83,7 +83,7 @@ def _patch(holder: object, name: str, replacement: object) -> None:
 
 def _inheriting(start: Callable[..., None]) -> Callable[..., None]:
     def patched(thread: threading.Thread) -> None:
-        if owner := _owner():
+        if owner := current_owner():
             _THREAD_OWNERS[thread] = owner
         start(thread)
 
@@ -94,7 +94,7 @@ def _carrying(submit: Callable[..., Any]) -> Callable[..., Any]:
     """A pool's threads outlive the trial that started them, and work for others."""
 
     def patched(pool: ThreadPoolExecutor, work: Any, /, *args: Any, **kwargs: Any) -> Any:
-        owner = _owner()
+        owner = current_owner()
 
         def run() -> Any:
             with on_behalf_of(owner):

@@ -3,6 +3,7 @@
 Those that its `import` statements name are counted before the run; see `cases/imports.py`.
 """
 
+import functools
 import inspect
 import os
 import sys
@@ -11,11 +12,13 @@ import time
 import types
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from weakref import WeakKeyDictionary
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 import promptkit
 from promptkit.cases.imports import not_ignored
 from promptkit.cases.own_files import OwnFiles, content_sha256, file_sha256, from_root
+from promptkit.evals.harness.function.loading import current_owner
 from promptkit.evals.harness.function_source import drop_bytecode, is_as_written
 from promptkit.files.git import work_tree
 
@@ -23,6 +26,19 @@ _NOT_THE_USERS = (sysconfig.get_path("stdlib"), *promptkit.__path__)
 _UNKNOWN = "unknown"
 # A module outlives a run that was given the function itself, and its file may be edited meanwhile.
 _FIRST_SEEN = WeakKeyDictionary[types.ModuleType, tuple[object, str]]()
+_WATCHING = WeakSet["LoadedModules"]()
+
+
+@functools.cache
+def _watch_executed_files() -> None:
+    """A file that is run by its path, as by `runpy`, is in no list of modules."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "exec" and current_owner():
+            for modules in list(_WATCHING):
+                modules.executed.append(getattr(arguments[0], "co_filename", ""))
+
+    sys.addaudithook(hook)
 
 
 class LoadedModules:
@@ -36,14 +52,22 @@ class LoadedModules:
         self._earlier = list(sys.modules.values())
         self._seen: dict[int, object] = {}
         self._found: dict[str, str] = {}
+        self.executed: list[str] = []
+        """The names of the files that the function ran since they were last looked at."""
+        _WATCHING.add(self)
+        _watch_executed_files()
 
     def so_far(self) -> dict[str, str]:
         """The hash of each, by its path from the root, but for those that are counted already."""
         new = {id(m): m for m in list(sys.modules.values()) if id(m) not in self._seen}
         self._seen |= new
         own = {from_root(self._root, file): m for m in new.values() if (file := self._own_file(m))}
-        for name in not_ignored(self._root, own):
-            if (loaded := self._sha256(own[name], self._root / name)) != self._counted.get(name):
+        names = {self.executed.pop() for _ in range(len(self.executed))}
+        ran = {from_root(self._root, file) for name in names if (file := self._own_path(name))}
+        for name in not_ignored(self._root, {*own, *ran}):
+            file = self._root / name
+            loaded = self._sha256(own[name], file) if name in own else self._unless_edited(file)
+            if loaded != self._counted.get(name):
                 self._found[name] = loaded
         return dict(self._found)
 
@@ -65,20 +89,27 @@ class LoadedModules:
         loader = type(fields.get("__loader__")).__module__
         if fields.get("__name__") == "__main__" or loader.startswith("_pytest"):
             return None
+        return self._own_path(name)
+
+    def _own_path(self, name: str) -> Path | None:
         if "site-packages" in name or "dist-packages" in name or name.startswith(_NOT_THE_USERS):
             return None
         file = Path(name).resolve()
-        return file if file.is_relative_to(self._top) and file.is_file() else None
+        return file if file.is_relative_to(self._top) and os.path.isfile(file) else None
 
     def _sha256(self, module: types.ModuleType, file: Path) -> str:
         """Of the bytes that were imported, where the file can be trusted to have them still."""
         spec, known = _FIRST_SEEN.get(module, (None, None))
         if known and spec is module.__spec__:  # A reload gives it a new spec.
             return known
-        is_edited = self._began < os.stat(file).st_mtime_ns <= time.time_ns()
-        if module in self._earlier and type(module.__loader__) is SourceFileLoader:
-            is_edited |= not is_as_written(file, *vars(module).values())
-        known = (None if is_edited else file_sha256(file)) or _UNKNOWN
+        is_earlier = module in self._earlier and type(module.__loader__) is SourceFileLoader
+        is_current = not is_earlier or is_as_written(file, *vars(module).values())
+        known = self._unless_edited(file) if is_current else _UNKNOWN
         _FIRST_SEEN[module] = module.__spec__, known
-        drop_bytecode(str(file))
         return known
+
+    def _unless_edited(self, file: Path) -> str:
+        """The file's hash, unless it has changed since the run began."""
+        drop_bytecode(str(file))
+        is_edited = self._began < os.stat(file).st_mtime_ns <= time.time_ns()
+        return (None if is_edited else file_sha256(file)) or _UNKNOWN

@@ -19,6 +19,11 @@ def agent(chat):
         {inside}
         chat.reply(shop.WORD + chat.prompt.text)
 """
+BY_PATH = """\
+spec = importlib.util.spec_from_file_location('shop', HERE / 'my-shop.py')
+spec.loader.exec_module(shop := importlib.util.module_from_spec(spec))
+"""
+RUN_PATH = "shop = types.SimpleNamespace(**runpy.run_path(str(HERE / 'my-shop.py')))"
 SHOP = "WORD = 'Hello'\n"
 
 
@@ -53,6 +58,8 @@ def own_modules_and_path(monkeypatch):
         ("app/shop.py", "from app import shop", "pass", {}),
         ("app/w.py", "import app as shop", "pass", {"app/__init__.py": "from .w import *"}),
         ("shop.py", "", "shop = importlib.import_module('sh' + 'op')", {}),
+        ("my-shop.py", BY_PATH, "pass", {}),
+        ("my-shop.py", "import runpy, types", RUN_PATH, {}),
         ("../lib/shop.py", "sys.path.append(str(HERE.parent / 'lib')); import shop", "pass", {}),
     ],
 )
