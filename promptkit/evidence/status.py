@@ -145,7 +145,8 @@ class Evidence:
         own += ", a module that it imports, `harness_files` or eval.yaml's tools"
         unchanged = {
             **{_ASPECTS[aspect]: False for aspect in record.differences(prompt.identity)},
-            "the tests": record.tests_sha256 == tests and is_checkable,
+            "`rules`, `grader`, `variables` or the tests": record.tests_sha256 == tests
+            and is_checkable,
             "what is sent of the tools": had_options or prompt._tools.is_plain(),
             "the workspace": self._workspace().has_hash(record.workspace_sha256),
             "the limits in eval.yaml": record.limits_sha256 in (None, limits_sha256(config)),

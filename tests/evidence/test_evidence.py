@@ -10,6 +10,7 @@ from servers import Reply, call, in_turn
 from support import CHECKOUT, Folder
 
 RECORD = "pins/evidence/builder.json"
+TESTS = "`rules`, `grader`, `variables` or the tests"
 STABLE = "---\nmodel_family: v\nrecommended_models: [openai/v]\nstatus: stable\n---\nWhole.\n"
 
 
@@ -46,16 +47,16 @@ def test_the_gate_says_what_to_run_and_then_passes(suite, server):
     [
         ("fragments/packs/guard.md", "x", "the prompt"),
         ("fragments/header.md", "---\nsteps: 1\n---\n", "the settings"),
-        ("evals/tests/t0.yaml", "{prompt: Hi 0, behavior: {mustContain: [H]}}", "the tests"),
-        ("evals/suites/core-tests.json", '{"tests": ["t0.yaml"]}', "the tests"),
-        ("evals/eval.yaml", "rules: [all]", "the tests"),
+        ("evals/tests/t0.yaml", "{prompt: Hi 0, behavior: {mustContain: [H]}}", TESTS),
+        ("evals/suites/core-tests.json", '{"tests": ["t0.yaml"]}', TESTS),
+        ("evals/eval.yaml", "rules: [all]", TESTS),
         ("evals/workspace/a", "b", "the workspace"),
         ("evals/eval.yaml", "max_steps: 2", "the limits in eval.yaml"),
         ("evals/eval.yaml", "shell: {env: {A: b}}", "the limits in eval.yaml"),
         (
             "evals/tests/t0.yaml",
             "{prompt: Hi 0, behavior: {mustContain: Hello, is: 1}}",
-            "the tests",
+            TESTS,
         ),
     ],
 )
@@ -272,7 +273,10 @@ def test_a_record_that_would_be_stale_cannot_replace_one_that_counts(recorded, s
 def test_diff_shows_that_an_edited_test_made_it_stale(recorded):
     assert "evidence" not in recorded.commit().ok("diff").out
     add_tests(recorded, t0={"prompt": "Other"})
-    assert "builder: its evidence is stale: the tests changed" in recorded.ok("diff").out
+    assert (
+        "builder: its evidence is stale: `rules`, `grader`, `variables` or the tests"
+        in recorded.ok("diff").out
+    )
 
 
 def test_diff_shows_that_an_edit_made_it_stale(recorded):
