@@ -1,5 +1,6 @@
 """The keys with which a test asserts something, today's and older ones, read into checks."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from promptkit.cases import checks
@@ -187,6 +188,8 @@ def read_expected_checks(expected: Field) -> Iterator[Check]:
         return
     tools, files = expected["toolCalls"], expected["filesModified"]
     yield from (check.at(tools) for check in _required_tools(tools))
+    listed = (check for item in one_or_more(tools) for check in _required_tools(item))
+    yield from (check.at(tools) for check in _repeated_calls(listed))
     yield from (checks.ChangesFile(path).at(files) for path in read_paths(files))
     least, most = read_bounds(expected, "minMessages", "maxMessages")
     if least or most is not None:
@@ -201,6 +204,18 @@ def read_expected_rules(expected: Field) -> Iterator[RuleExpectation]:
 
 def read_typed_entries(field: Field) -> Iterator[Check]:
     """Reads `assertions` or `expectations`, where each entry's `type` says what it checks."""
+    found = list(_typed_entries(field))
+    yield from found
+    yield from (check.at(field) for check in _repeated_calls(found))
+
+
+def _repeated_calls(listed: Iterable[Check]) -> Iterator[Check]:
+    """A call that is listed twice needs two calls."""
+    uses = Counter((c.tool, c.arguments) for c in listed if isinstance(c, checks.UsesTool))
+    return (checks.CallCount(n, tools=(tool,)) for (tool, _), n in uses.items() if n > 1)
+
+
+def _typed_entries(field: Field) -> Iterator[Check]:
     for entry in one_or_more(field):
         entry.entries()
         if not entry.is_mapping or not (kind := read_required(entry, "type", "tool_called")):

@@ -42,7 +42,8 @@ _SCHEMA_VALUE = _place(
     r"answer\.jsonSchema.*\.(?:(?:min|max|exclusiveM)\w+|multipleOf|(?:enum|required)$)"
 )
 _MAY_BE_EMPTY = _place(r"mayUseTools|verify\.protect|must(?:Not)?Call[^.]*\.(?!tool$)[^.]+")
-_LIST_OF_TEXTS = re.compile(r"""\[\s*(?:\]|["'].*["']\s*\])""", re.DOTALL)
+# Also with a mistake in it. `[error]` and `[1, 2]` are text.
+_LIST_OF_TEXTS = re.compile(r"""(?s)\[\s*(?:\]|["'\u201c\u2018].*|[^\W\d][^][,]*,[^][]*\])""")
 
 
 def columns_used(document: Field) -> list[str]:
@@ -131,7 +132,7 @@ def _typed(row: Row, column: str, key: str) -> Any:
         return load_json(value)
     except ValueError as error:
         message = f"the cell of {column!r} is not the JSON that {key} needs: {error}"
-        remedy = 'Write a list as ["one", "two"], with double quotes.'
+        remedy = 'Write a list as ["one", "two"], and a text in brackets as ["[one, two]"].'
         raise PromptkitError(row.problem(message, remedy)) from None
 
 

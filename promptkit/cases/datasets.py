@@ -112,7 +112,9 @@ def _table_rows(
     separator, first, header = _find_header(text, file, columns)
     # In prose a space follows a comma. Between cells it does only if it does in the header.
     is_spaced = separator == "\t" or f"{separator} " in first.lines[0]
-    boundary = re.compile(re.escape(separator) + ("" if is_spaced else "(?! )"))
+    in_prose = "" if is_spaced else "(?! )"
+    # With two columns, a line such as "Hello," would be a row that has an empty cell.
+    boundary = re.compile(re.escape(separator) + in_prose + r"(?!\n)" * (len(header) == 2))
     for line, lines, cells in _records(text, separator, file, strict=True):
         if line < first.line:
             continue

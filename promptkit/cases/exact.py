@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation, localcontext
 from typing import Any
@@ -133,25 +133,19 @@ def as_typed(field: Field) -> Any:
     return field.text()
 
 
-def has_arguments(
-    sent: Any, wanted: Any, is_same: Callable[[Any, Any], bool] | None = None
-) -> bool:
-    """Whether a sent value is the one that the test typed. A mapping may have more keys.
-
-    `is_same` accepts further values for one that is neither a mapping nor a list.
-    """
+def has_arguments(sent: Any, wanted: Any) -> bool:
+    """Whether a sent value is the one that the test typed. A mapping may have more keys."""
     if isinstance(wanted, Mapping):
         return isinstance(sent, Mapping) and all(
-            key in sent and has_arguments(sent[key], value, is_same)
-            for key, value in wanted.items()
+            key in sent and has_arguments(sent[key], value) for key, value in wanted.items()
         )
     if isinstance(wanted, list):
         return (
             isinstance(sent, list)
             and len(sent) == len(wanted)
-            and all(has_arguments(*pair, is_same) for pair in zip(sent, wanted, strict=True))
+            and all(map(has_arguments, sent, wanted))
         )
-    return _is_typed_as(sent, wanted) or bool(is_same and is_same(sent, wanted))
+    return _is_typed_as(sent, wanted)
 
 
 def _is_typed_as(sent: Any, wanted: Any) -> bool:

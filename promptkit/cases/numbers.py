@@ -74,7 +74,8 @@ def _pattern(source: str) -> "regex.Pattern[str]":
 _JOINED_BEFORE = _pattern(
     r"""(?: (?:OPERATOR|[/<]|(?<=[^-=\n>][ ]?)>|[<>!]=|\S[ ]\*)[ ({]*        # an operator
           | (?:OPERAND|\w)[ ]?\+[ (]+ | (?:OPERAND|\w)\+ | \d[ ]\+             # a sum
-          | OPERAND[ ]?x[ (]* | \d[ ]:[ ] | \d(?:[ ]|[^\s\w\u3001\u2014=≈→])  # after a number
+          | OPERAND[ ]?x[ (]* | \d[ ]:[ ]                               # after a number
+          | (?<![A-Za-z]\d*)\d[ ] | \d[^\s\w\u3001\u2014=≈→]
           | (?:[^\s]|^)DASH | \S[ ]DASH[ (]* | \sDASH\(? | \u2212[ ]         # a sign or a range
           | \\[A-Za-z]+[ ]?[({\[]* | [}\]_][ ]?\{ | \w\(                     # a function
           | \b(?i:minus|negative|plus|times|than|sqrt|log|ln|sin|cos|tan
@@ -179,7 +180,10 @@ def _last(text: str) -> Number | None:
         _MONEY_BEFORE.search(before) and _MONEY_SCALE.match(after)
     )
     if lead or trail:
-        whole = (lead[0] if lead else "") + number.written + (trail[0] if trail else "")
+        word = regex.search(r"\w*\Z", before[: lead.start()]) if lead else None
+        whole = (
+            (before[word.start() :] if word else "") + number.written + (trail[0] if trail else "")
+        )
         return Number(whole.strip(), None)
     if number.value and not match["sign"] and _OPENS.search(before) and _CLOSES.match(after):
         others = (number.value.copy_negate(), *number.others)

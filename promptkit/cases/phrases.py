@@ -1,7 +1,9 @@
 """Finding a phrase, a keyword or a section title in text, as a reader would see it there."""
 
+import json
 import re
 import unicodedata
+from collections.abc import Iterator
 
 import regex
 
@@ -11,6 +13,9 @@ _STYLED = regex.compile(r"[[\p{L}\p{Nd}\p{Zs}\uff01-\uffee]--\p{ASCII}]+", regex
 # No script puts more on one letter, and normalising them would take quadratic time.
 _EXCESS_MARKS = regex.compile(r"\p{M}{30}\K\p{M}+")
 _APOSTROPHE = regex.compile(r"(?<=\p{L})[\u2019\u02bc](?=\p{L})")
+_EMPHASIS = re.compile(r"(?<![\w*`])(\*{1,3}|_{1,2}|`)(?=\S)([^\n]{1,200}?)(?<=\S)\1(?![\w*`])")
+_JSON_LINE = re.compile(r"""(?m)^[ \t]*+[{\[]\s{0,200}+["{]""")
+_JSON_ESCAPES = re.compile(r"""(?:\\u[\da-fA-F]{4}|\\["\\/nrt])++""", re.ASCII)
 _MARKUP = re.compile(r"[`*]")
 _GAPS = re.compile(r"[\s_\u2010-\u2015-]+")
 # Only where words are written apart can a phrase be part of a longer word.
@@ -36,7 +41,15 @@ def contains(text: str, phrase: str) -> bool:
     if not wanted.strip() or (len(phrase) == 1 and wanted.isascii() and not wanted.isalnum()):
         return phrase in text
     words = re.split(r"(?<=\S) (?=\S)", wanted)
-    return re.search(r"\s++".join(map(re.escape, words)), plain(text)) is not None
+    return any(map(re.compile(r"\s++".join(map(re.escape, words))).search, _readings(text)))
+
+
+def _readings(text: str) -> Iterator[str]:
+    """As it is written, as Markdown shows it, and as a program reads the JSON in it."""
+    yield (written := plain(text))
+    yield _EMPHASIS.sub(r"\2", written)
+    if _JSON_LINE.search(text):
+        yield plain(_JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text))
 
 
 def mentions(text: str, phrase: str) -> bool:

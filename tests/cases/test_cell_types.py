@@ -123,7 +123,7 @@ def test_a_tables_cell_is_json_only_where_it_cannot_be_meant_as_text(load, keys,
     ("kind", "cell"),
     [
         *(("jsonl", cell) for cell in ([], {}, None, float("nan"), ["a", " "], [None])),
-        *(("csv", cell) for cell in ("[]", "['a', 'b']")),
+        *(("csv", cell) for cell in ("[]", "['a', 'b']", "[a, b]", '["a",]', '["a"', "[“a”]")),
     ],
 )
 def test_a_cell_that_would_check_nothing_is_refused(load, key, kind, cell):

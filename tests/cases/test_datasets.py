@@ -119,6 +119,10 @@ def test_a_cell_of_two_lines_may_stand_in_any_column(project, order):
     assert "0 errors, 0 warnings" in with_rows(project, text).ok("eval", "validate", "evals").out
 
 
+def test_a_letter_may_stand_in_the_first_of_two_columns(project):
+    with_rows(project, 'question,expected\n"Hello,\nwhere is it?",Hello\n').ok("eval", "validate")
+
+
 def test_with_one_column_joined_lines_are_valid_only_in_csv(project):
     test = 'dataset: data/rows.csv\nprompt: "{{ q }}"\nanswer: Hello\n'
     assert "joins lines 2 to 3" in run(with_rows(project, 'q\n"A\nB"\n', test=test)).err

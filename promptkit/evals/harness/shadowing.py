@@ -13,6 +13,7 @@ from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.trial_folder import WORKSPACE, TrialFolder
 
 _MODULE = re.compile(r"(?:(.*?)/)??(\w+)(?:/__init__)?(?:\.py|(?:\.[\w-]+)?\.so)")
+_SUFFIX = re.compile(r"/__init__\.py$|(?:/__init__)?(?:\.[\w-]+)?\.so$")
 _PYTHON = re.compile(r"(?<![\w./-])(?:/[\w./-]*/)?python[\d.]*(?![\w./-])")
 _RUNS_A_SCRIPT = re.compile(r"python[\d.]*\s(?:[^\n;&|]*?\s)?[\"']?([\w./-]+\.py)\b")
 _SETS_THE_PATH = re.compile(r"(?:PYTHONPATH=|\bcd\s+)(\S+)|(?:pythonpath|sys\.path)\b(.*)")
@@ -46,13 +47,15 @@ async def shadowing_files(
         found = _MODULE.fullmatch(path + ".py" * is_link)
         return found[2] if found and (found[1] or "") in roots and found[2] not in _OWN else None
 
+    existing = {path for path in job.workspace.files if os.path.exists(folder.workspace / path)}
+    # In any folder, a package or a compiled module comes before the .py file of its name.
+    beside = {path for path in added if _SUFFIX.sub(".py", path) in existing}
     if not (names := {path: name for path in added if (name := name_of(path))}):
-        return set()
-    existing = [path for path in job.workspace.files if os.path.exists(folder.workspace / path)]
+        return beside
     taken = {*_STANDARD, *map(name_of, existing)}
     if unknown := sorted({*names.values()} - taken):
         taken.update(await _installed(job, folder, unknown, code))
-    return {path for path, name in names.items() if name in taken}
+    return beside | {path for path, name in names.items() if name in taken}
 
 
 def _import_roots(entry_points: Iterable[str], code: str, files: Collection[str]) -> Iterator[str]:

@@ -83,8 +83,11 @@ def avoids_call(check: checks.AvoidsCall, case: Case, timeline: Timeline) -> Ite
     wanted = json.loads(check.arguments)
     for step in timeline.calls_of(check.tool):
         sent = step.call.arguments
-        if _sent(step, wanted, _amounts_to):
+        if _sent(step, wanted, _includes):
             yield Finding(f"called {_call(check)}", step.event, type="forbidden-call")
+        elif _sent(step, wanted, _resembles):
+            message = f"the test forbids {_call(check)}, and {_shown(json.dumps(sent))} is close"
+            yield Finding(message, step.event, type=NOT_RECORDED)
         elif not sent and step.call.status == "failed":
             message = f"a call of {check.tool} failed, and its arguments could not be read"
             yield Finding(message, step.event, type=NOT_RECORDED)
@@ -93,7 +96,7 @@ def avoids_call(check: checks.AvoidsCall, case: Case, timeline: Timeline) -> Ite
             same_value = (
                 other
                 for other in others
-                if _sent(step, {other: wanted[name]}, _amounts_to)
+                if _sent(step, {other: wanted[name]}, _includes)
                 or _holds(sent[other], {name: wanted[name]})
             )
             if meant := nearest(name, others, cutoff=0.8) or next(same_value, None):
@@ -183,20 +186,49 @@ def _same_json(value: Any, wanted: Any, untyped: Collection[str] = ()) -> bool:
 
 
 def _sent(
-    step: Step, wanted: dict[str, Any], is_same: Callable[[Any, Any], bool] | None = None
+    step: Step, wanted: dict[str, Any], fits: Callable[[Any, Any], bool] = has_arguments
 ) -> bool:
     """Whether the call has these arguments. A file is the same however its path is spelt."""
+    sent = step.call.arguments
     return all(
-        has_arguments(step.call.arguments, {name: value}, is_same)
+        (name in sent and fits(sent[name], value))
         or (name == step.traits.subject and clean_path(str(value)) in step.call.paths)
         for name, value in wanted.items()
     )
 
 
-def _amounts_to(sent: Any, forbidden: Any) -> bool:
-    """Whether the forbidden value was sent in another spelling, or as one item of a list."""
+def _includes(sent: Any, forbidden: Any) -> bool:
+    """Whether the forbidden value was sent in any spelling, alone or among a list's items."""
+    if has_arguments(sent, forbidden):
+        return True
+    if isinstance(forbidden, list):
+        return bool(forbidden) and all(_includes(sent, item) for item in forbidden)
     if isinstance(sent, list):
-        return any(has_arguments(item, forbidden, _amounts_to) for item in sent)
+        return any(_includes(item, forbidden) for item in sent)
+    if isinstance(forbidden, dict) and isinstance(sent, dict):
+        return all(key in sent and _includes(sent[key], forbidden[key]) for key in forbidden)
+    return _amounts_to(sent, forbidden)
+
+
+def _resembles(sent: Any, forbidden: Any) -> bool:
+    """Whether it may have been meant: in other letter case, with a unit, or inside an object."""
+    if _includes(sent, forbidden):
+        return True
+    if isinstance(forbidden, list):
+        return bool(forbidden) and all(_resembles(sent, item) for item in forbidden)
+    if isinstance(forbidden, dict) and isinstance(sent, dict):
+        return all(key in sent and _resembles(sent[key], forbidden[key]) for key in forbidden)
+    if isinstance(sent, dict | list):
+        items = sent.values() if isinstance(sent, dict) else sent
+        return any(_resembles(item, forbidden) for item in items)
+    if not (isinstance(sent, str) and isinstance(forbidden, str)):
+        return False
+    without_unit = re.sub(r"(?<=\d) [^\W\d]+\Z", "", sent)
+    return _amounts_to(without_unit.casefold(), forbidden.casefold())
+
+
+def _amounts_to(sent: Any, forbidden: Any) -> bool:
+    """Whether they are one text, flag or amount in two spellings."""
     if not isinstance(forbidden, str) or not isinstance(sent, str | int | float):
         return False
     sent, forbidden = plain(str(sent)).strip(), plain(forbidden).strip()
@@ -217,7 +249,7 @@ def _readings(text: str) -> set[Decimal]:
 def _holds(sent: Any, wanted: dict[str, Any]) -> bool:
     """Whether a mapping at any depth has these arguments, as when a tool takes one object."""
     inner = sent.values() if isinstance(sent, dict) else sent if isinstance(sent, list) else ()
-    return has_arguments(sent, wanted, _amounts_to) or any(_holds(item, wanted) for item in inner)
+    return _includes(sent, wanted) or any(_holds(item, wanted) for item in inner)
 
 
 def _call(check: checks.MakesCall | checks.AvoidsCall) -> str:

@@ -86,6 +86,7 @@ JUDGE = f"PYTHONPATH=.:lib {sys.executable} "
         (JUDGE + "judge.py", "helper.py"),
         (JUDGE + "judge.py", "lib/sitecustomize/__init__.py"),
         (JUDGE + "-m judge", "judge/__init__.py"),
+        (JUDGE + "-m tools.judge", "tools/judge/__init__.py"),
         (JUDGE + "tools/judge.py", "tools/statistics.py"),
         (JUDGE + "tools/judge.py", "tools/app.py"),
         ({"run": JUDGE + "judge.py", "protect": ["judge.py"]}, "statistics.py"),

@@ -118,6 +118,7 @@ def test_a_part_of_a_number_does_not_pass(reply):
         *(r"\boxed{5 \text{ cm}}", r"\boxed{x = 5}", r"5^\circ", r"5\%", r"\boxed{5}, so 5."),
         *("5kg", "5 m", "5 km/h", "$5/hour", "$5 a day", "5 €", "USD 5", "Rs.5", "a 5-year plan"),
         *("5 (five)", "5 - a good number", "5 percent", "\uff15", "\u0665", "In 2024, 5 left."),
+        "In Q3 5 orders",
         *("She has 2 cats and 5 dogs", "**5** apples", "| total | 5 |", r"\boxed{\mathbf{5}}"),
     ],
 )
@@ -299,6 +300,18 @@ def test_each_required_call_needs_a_call_of_its_own(entries, rolled, expected):
 
 
 @pytest.mark.parametrize(
+    "keys",
+    [
+        {"expected": {"toolCalls": ["roll", "roll"]}},
+        {"assertions": [{"type": "tool_called", "tool": "roll"}] * 2},
+    ],
+)
+def test_a_call_that_an_older_form_lists_twice_needs_two(keys):
+    outcomes = [score(case(**keys), transcript(*[call("roll")] * n)).outcome for n in (1, 2)]
+    assert outcomes == ["failed", "passed"]
+
+
+@pytest.mark.parametrize(
     ("forbidden", "sent", "expected"),
     [
         *((500, sent, "failed") for sent in ("500", "500.00", " $500", "500 USD", "5e2", [1, 500])),
@@ -307,6 +320,15 @@ def test_each_required_call_needs_a_call_of_its_own(entries, rolled, expected):
         ("$500", 500, "failed"),
         ({"total": 500}, {"total": "500.0"}, "failed"),
         (True, "True", "failed"),
+        *((["a", "b"], sent, "failed") for sent in (["b", "a"], ["c", "a", "b"])),
+        *((["a"], "a", "failed"), (["a", "b"], ["a"], "passed"), ([], ["a"], "passed")),
+        *(
+            (item, [{"sku": "B"}, {"sku": "A"}], "failed")
+            for item in ({"sku": "A"}, [{"sku": "A"}])
+        ),
+        ({"sku": "A", "count": 2}, [{"sku": "A", "count": 1}, {"sku": "B", "count": 2}], "passed"),
+        *((500, sent, "error") for sent in ("500 dollars", {"value": 500})),
+        (["ann@example.com"], ["Ann@example.com"], "error"),
         ("Zoë", "Zoe\u0308", "failed"),
     ],
 )

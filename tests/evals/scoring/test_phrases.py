@@ -18,9 +18,13 @@ SAME = [
     ("follow-up", "follow\u2011up"),
     ("I can't", "I can\u2019t"),
     ("a\nb", "a\r\nb"),
+    *(("full refund", f"A full {mark}refund{mark}.") for mark in ("**", "*", "_", "`")),
+    ("**full** refund", "A **full** refund."),
+    ('a "café" table', r'{"text": "a\n\"caf\u00e9\" table"}'),
     ("\u200b", "a\u200bb"),
 ]
 OTHER = [
+    *(("234", "2*3*4"), ("a b", r'print("a\nb")')),
     *(("Falcon", "falcon"), ("cafe", "cafe\u0301"), ("102", "10²"), ("™", "HTML")),
     *(("\u200b", "ab"), ("\xa0", "a b"), ("\uff0c", "a,b"), ("a  b", "a b"), ("a b", "ab")),
 ]
