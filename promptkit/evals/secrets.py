@@ -30,7 +30,7 @@ _KEY_VALUE = re.compile(
     r"(?:sk[-_]|gh[opsur]_|github_pat_|glpat-|xox[abp]-|hf_|AKIA|AIza|eyJ)\S{16}|-----BEGIN .*KEY"
 )
 # A token may also stand in place of the user's name.
-_URL_PASSWORD = re.compile(r"://(?:[^/\s:@]*:|(?=\w{20}))([^/\s@]+)@")
+_URL_PASSWORD = re.compile(r"://(?:[^/\s:@]*:|(?=[\w-]{16}))([^/\s@]+)@")
 # A setting inside a value: in a query, a connection string, JSON or a list of headers.
 _SETTING = re.compile(r"""(?<![\w-])([\w-]++)(?:=|": *")([^&;,"\s]+)|(Bearer) ([^",\s]+)""")
 # What containers for development start with. Tools print these words for other reasons.
