@@ -17,6 +17,9 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.files.text import sha256
 from promptkit.files.tree import read_file, show_path
 
+MODULE_NAMES = "*.py"
+"""As a file's name, it stands for the list of its folder's modules."""
+
 
 @attrs.frozen
 class OwnFiles:
@@ -66,6 +69,8 @@ def content_sha256(data: bytes) -> str:
 
 def file_sha256(path: Path) -> str | None:
     """None if there is no such file."""
+    if path.name == MODULE_NAMES:
+        return sha256(json.dumps(sorted(file.name for file in path.parent.glob(MODULE_NAMES))))
     data = _read(path)
     return None if data is None else content_sha256(data)
 

@@ -11,7 +11,7 @@ import attrs
 from promptkit.cases.case import Case
 from promptkit.cases.config import DEFAULT_HARNESS, NO_MODEL, EvalConfig, project_config, rule_code
 from promptkit.cases.layout import suite_files
-from promptkit.cases.own_files import file_sha256, function_file
+from promptkit.cases.own_files import MODULE_NAMES, file_sha256, function_file
 from promptkit.cases.selection import select_cases
 from promptkit.cases.workspace import project_workspace
 from promptkit.compose.assembly import Assembler
@@ -169,7 +169,8 @@ class Evidence:
         """
         records = [r for r in read_records(self._tree, prompt.name) if r.toolbox_sha256]
         functions = [record.function_file for record in records if record.function_file]
-        modules = [name for record in records for name in record.modules]
+        names = (name for record in records for name in record.modules)
+        modules = [name.removesuffix(MODULE_NAMES) or "." for name in names]
         return (
             [*modules, *self.config.toolbox.paths(self._tree.root, *functions)] if records else []
         )

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import promptkit
 from promptkit.cases.imports import not_ignored
-from promptkit.cases.own_files import OwnFiles, content_sha256, file_sha256, from_root
+from promptkit.cases.own_files import MODULE_NAMES, OwnFiles, content_sha256, file_sha256, from_root
 from promptkit.evals.harness.function.loading import current_owner
 from promptkit.evals.harness.function_source import drop_bytecode, is_as_written
 from promptkit.files.git import work_tree
@@ -30,13 +30,18 @@ _WATCHING = WeakSet["LoadedModules"]()
 
 
 @functools.cache
-def _watch_executed_files() -> None:
-    """A file that is run by its path, as by `runpy`, is in no list of modules."""
+def _watch() -> None:
+    """Notice files that are run by their path, and folders that are searched for plugins."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "exec" and current_owner():
-            for modules in list(_WATCHING):
+        if event not in ("exec", "os.listdir", "os.scandir") or not current_owner():
+            return
+        is_import = sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
+        for modules in list(_WATCHING):
+            if event == "exec":
                 modules.executed.append(getattr(arguments[0], "co_filename", ""))
+            elif isinstance(arguments[0], str | Path) and not is_import:
+                modules.searched.add(os.path.realpath(arguments[0]))
 
     sys.addaudithook(hook)
 
@@ -54,8 +59,9 @@ class LoadedModules:
         self._found: dict[str, str] = {}
         self.executed: list[str] = []
         """The names of the files that the function ran since they were last looked at."""
+        self.searched: set[str] = set()
         _WATCHING.add(self)
-        _watch_executed_files()
+        _watch()
 
     def so_far(self) -> dict[str, str]:
         """The hash of each, by its path from the root, but for those that are counted already."""
@@ -69,6 +75,9 @@ class LoadedModules:
             loaded = self._sha256(own[name], file) if name in own else self._unless_edited(file)
             if loaded != self._counted.get(name):
                 self._found[name] = loaded
+                if os.path.realpath(file.parent) in self.searched:
+                    listed = file.with_name(MODULE_NAMES)
+                    self._found[from_root(self._root, listed)] = file_sha256(listed) or _UNKNOWN
         return dict(self._found)
 
     def unload(self) -> None:

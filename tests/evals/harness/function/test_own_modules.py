@@ -77,6 +77,23 @@ def test_a_module_counts_however_it_is_imported(project, path, top, inside, more
     assert not counts(project, "--staged")
 
 
+@pytest.mark.parametrize(
+    ("names", "is_searched"),
+    [
+        ("(m.name for m in pkgutil.iter_modules([str(HERE / 'plugins')]))", True),
+        ("(file.stem for file in (HERE / 'plugins').glob('*.py'))", True),
+        ("['a']", False),
+    ],
+)
+def test_a_new_module_counts_in_a_folder_that_was_searched(project, names, is_searched):
+    top = f"import pkgutil\nfor name in {names}: shop = importlib.import_module('plugins.' + name)"
+    set_up(project, {"plugins/a.py": SHOP}, top).commit().ok("eval", "run", "--record")
+    assert counts(project.commit(), "--staged")
+    project.write({"plugins/b.py": SHOP}).commit()
+    found = counts(project), counts(project, "--staged"), resumed(project)[0]
+    assert found == (not is_searched,) * 3
+
+
 @pytest.mark.parametrize("path", [".venv/lib/site-packages/shop.py", "shop.py"])
 def test_an_installed_or_ignored_module_does_not_count(project, path):
     sys.path.append(str((project / path).parent))
