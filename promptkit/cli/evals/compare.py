@@ -18,7 +18,7 @@ from promptkit.cli.options import JsonOption, new_app
 from promptkit.errors import Problem, plural
 from promptkit.evals.analysis.compare import ComparisonPlan, plan_comparison, run_comparison
 from promptkit.evals.analysis.experiment import Comparison, Side, count_fresh
-from promptkit.evals.analysis.series import Start, summarise_stored
+from promptkit.evals.analysis.series_start import Start, summarise_stored
 from promptkit.evals.analysis.statistics import MARGIN
 from promptkit.evals.runner.execute import Interrupted
 from promptkit.evals.runner.options import RunOptions

@@ -20,7 +20,8 @@ from promptkit.evals.analysis.experiment import (
 from promptkit.evals.analysis.omissions import Ablation, AblationPlan, Omission, label_without
 from promptkit.evals.analysis.packs import Pack, Packs
 from promptkit.evals.analysis.screening import RISKS, screen_size
-from promptkit.evals.analysis.series import Watcher, check_start, find_start, run_series
+from promptkit.evals.analysis.series import Watcher, run_series
+from promptkit.evals.analysis.series_start import check_start, find_start
 from promptkit.evals.analysis.slimming import slim
 from promptkit.evals.analysis.statistics import (
     CONFIDENCE,

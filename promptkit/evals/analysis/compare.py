@@ -20,14 +20,8 @@ from promptkit.evals.analysis.experiment import (
     models_differ,
     plan_arms,
 )
-from promptkit.evals.analysis.series import (
-    Series,
-    Start,
-    Watcher,
-    check_start,
-    find_start,
-    run_series,
-)
+from promptkit.evals.analysis.series import Series, Watcher, run_series
+from promptkit.evals.analysis.series_start import Start, check_start, find_start
 from promptkit.evals.analysis.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
 from promptkit.evals.results.runs import Run
 from promptkit.evals.runner.execute import execute

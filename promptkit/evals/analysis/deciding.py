@@ -16,15 +16,8 @@ from promptkit.evals.analysis.experiment import (
     unused_settings,
 )
 from promptkit.evals.analysis.rounds import RISK, Rounds, stored_a_round
-from promptkit.evals.analysis.series import (
-    Series,
-    Slot,
-    Spare,
-    Stage,
-    Stopped,
-    is_scripted,
-    summarise_stored,
-)
+from promptkit.evals.analysis.series import Series, Slot, Stage, Stopped
+from promptkit.evals.analysis.series_start import Spare, is_scripted, summarise_stored
 from promptkit.evals.analysis.statistics import CONFIDENCE, Difference
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.runner.execute import DROPPED
