@@ -198,29 +198,33 @@ def _sent(
 
 
 def _includes(sent: Any, forbidden: Any) -> bool:
-    """Whether the forbidden value was sent in any spelling, alone or among a list's items."""
-    if has_arguments(sent, forbidden):
-        return True
-    if isinstance(forbidden, list):
-        return bool(forbidden) and all(_includes(sent, item) for item in forbidden)
-    if isinstance(sent, list):
-        return any(_includes(item, forbidden) for item in sent)
-    if isinstance(forbidden, dict) and isinstance(sent, dict):
-        return all(key in sent and _includes(sent[key], forbidden[key]) for key in forbidden)
-    return _amounts_to(sent, forbidden)
+    """Whether the forbidden value was sent in any spelling."""
+    return _is_among(sent, forbidden, _amounts_to)
 
 
 def _resembles(sent: Any, forbidden: Any) -> bool:
     """Whether it may have been meant: in other letter case, with a unit, or inside an object."""
-    if _includes(sent, forbidden):
+    return _is_among(sent, forbidden, _is_close)
+
+
+def _is_among(sent: Any, forbidden: Any, is_same: Callable[[Any, Any], bool]) -> bool:
+    """Whether it was sent alone or among a list's items. `is_same` compares single values."""
+    if has_arguments(sent, forbidden):
         return True
     if isinstance(forbidden, list):
-        return bool(forbidden) and all(_resembles(sent, item) for item in forbidden)
+        return bool(forbidden) and all(_is_among(sent, item, is_same) for item in forbidden)
+    if isinstance(sent, list):
+        return any(_is_among(item, forbidden, is_same) for item in sent)
     if isinstance(forbidden, dict) and isinstance(sent, dict):
-        return all(key in sent and _resembles(sent[key], forbidden[key]) for key in forbidden)
-    if isinstance(sent, dict | list):
-        items = sent.values() if isinstance(sent, dict) else sent
-        return any(_resembles(item, forbidden) for item in items)
+        return all(k in sent and _is_among(sent[k], forbidden[k], is_same) for k in forbidden)
+    return is_same(sent, forbidden)
+
+
+def _is_close(sent: Any, forbidden: Any) -> bool:
+    if isinstance(sent, dict):
+        return any(_resembles(item, forbidden) for item in sent.values())
+    if _amounts_to(sent, forbidden):
+        return True
     if not (isinstance(sent, str) and isinstance(forbidden, str)):
         return False
     without_unit = re.sub(r"(?<=\d) [^\W\d]+\Z", "", sent)
