@@ -1,6 +1,7 @@
 """Numbers as people write them, and the ways in which one can be read."""
 
 import decimal
+import functools
 from collections import deque
 from decimal import Decimal
 from typing import NamedTuple
@@ -66,13 +67,15 @@ _PARTS = {
 }
 
 
+@functools.cache
 def _pattern(source: str) -> "regex.Pattern[str]":
+    """With `_PARTS` filled in. These are slow to compile, and most commands read no number."""
     return regex.compile(regex.sub("|".join(_PARTS), lambda m: _PARTS[m[0]], source), regex.VERBOSE)
 
 
 # What stands before or after a number, and makes it a part of something larger.
-_JOINED_BEFORE = _pattern(
-    r"""(?: (?:OPERATOR|[/<]|(?<=[^-=\n>][ ]?)>|[<>!]=|\S[ ]\*)[ ({]*        # an operator
+_JOINED_BEFORE = r"""
+        (?: (?:OPERATOR|[/<]|(?<=[^-=\n>][ ]?)>|[<>!]=|\S[ ]\*)[ ({]*        # an operator
           | (?:OPERAND|\w)[ ]?\+[ (]+ | (?:OPERAND|\w)\+ | \d[ ]\+             # a sum
           | OPERAND[ ]?x[ (]* | \d[ ]:[ ]                               # after a number
           | (?<![A-Za-z]\d*)\d[ ] | \d[^\s\w\u3001\u2014=≈→]
@@ -87,9 +90,8 @@ _JOINED_BEFORE = _pattern(
               |h|ft|feet|foot|['\u2032])[ ](?:and[ ])?                       # 2 hours 30 minutes
           | MONTH\.?,?[ ](?:\d\d?(?:st|nd|rd|th)?,?[ ])?
         )(?:CURRENCY[ ]?)?\Z"""
-)
-_JOINED_AFTER = _pattern(
-    r"""\$?(?: [ ]?(?:OPERATOR|[\p{No}⁺⁻‰π百千万萬亿億兆]|\\[A-Za-z]|\}[ ]?[{^]|\+|pi\b)
+_JOINED_AFTER = r"""
+     \$?(?: [ ]?(?:OPERATOR|[\p{No}⁺⁻‰π百千万萬亿億兆]|\\[A-Za-z]|\}[ ]?[{^]|\+|pi\b)
           | [ ]?(?:/|\*[ ]|DASH)[ ]?(?:[a-z]\b(?![ ][a-z])|pi\b|[π(\\√]) | \( | \)\^
           | DASH(?![\w-])                                                    # a sign behind it
           | [ -]?(?:SCALE(?:th)?s?|[kKMB]|MM|[xyz])\b(?!&)
@@ -98,13 +100,12 @@ _JOINED_AFTER = _pattern(
               |and[ ](?:an?|one|two|three)[ -](?:half|third|quarter)s?|o'clock)\b
           | [ ]?(?i:[ap]\.?m)\b | (?:st|nd|rd|th)?[ ](?:of[ ])?MONTH | [ ](?:CR|DR)\b
         )"""
-)
-_MONEY_BEFORE = _pattern(r"CURRENCY[ ]?\Z")
+_MONEY_BEFORE = r"CURRENCY[ ]?\Z"
 _MONEY_SCALE = regex.compile(r" ?(?:mm?|b)\b")
 # Accounts show a loss in brackets.
-_OPENS = _pattern(r"\([ ]?(?:CURRENCY[ ]?)?\Z")
-_CLOSES = _pattern(r"[ ]?(?:CURRENCY[ ]?)?\)")
-_ONLY_CURRENCY = _pattern(r"\+?(?:CURRENCY[ ]?)?\+?|[ ]CURRENCY")
+_OPENS = r"\([ ]?(?:CURRENCY[ ]?)?\Z"
+_CLOSES = r"[ ]?(?:CURRENCY[ ]?)?\)"
+_ONLY_CURRENCY = r"\+?(?:CURRENCY[ ]?)?\+?|[ ]CURRENCY"
 
 _NEARBY = 60
 _SHOWN = 100
@@ -144,7 +145,7 @@ def whole_number(text: str) -> Number | None:
     if not (match := _NUMBER.search(text)):
         return None
     around = (text[: match.start()], text[match.end() :])
-    return _read(match) if all(map(_ONLY_CURRENCY.fullmatch, around)) else None
+    return _read(match) if all(map(_pattern(_ONLY_CURRENCY).fullmatch, around)) else None
 
 
 def lone_number(text: str) -> Decimal | None:
@@ -175,17 +176,20 @@ def _last(text: str) -> Number | None:
     number = _read(match)
     before = _EMPHASIS.sub("", text[max(0, match.start() - _NEARBY) : match.start()])
     after = _EMPHASIS.sub("", text[match.end() : match.end() + _NEARBY])
-    lead = _JOINED_BEFORE.search(before)
-    trail = _JOINED_AFTER.match(after) or (
-        _MONEY_BEFORE.search(before) and _MONEY_SCALE.match(after)
+    lead = _pattern(_JOINED_BEFORE).search(before)
+    trail = _pattern(_JOINED_AFTER).match(after) or (
+        _pattern(_MONEY_BEFORE).search(before) and _MONEY_SCALE.match(after)
     )
     if lead or trail:
-        word = regex.search(r"\w*\Z", before[: lead.start()]) if lead else None
-        whole = (
-            (before[word.start() :] if word else "") + number.written + (trail[0] if trail else "")
-        )
-        return Number(whole.strip(), None)
-    if number.value and not match["sign"] and _OPENS.search(before) and _CLOSES.match(after):
+        # The lead is shown from the start of its first word.
+        shown = regex.sub(r"(?s).*\W", "", before[: lead.start()]) + lead[0] if lead else ""
+        return Number((shown + number.written + (trail[0] if trail else "")).strip(), None)
+    if (
+        number.value
+        and not match["sign"]
+        and _pattern(_OPENS).search(before)
+        and _pattern(_CLOSES).match(after)
+    ):
         others = (number.value.copy_negate(), *number.others)
         return Number(f"({number.written})", number.value, others, False)
     return number
