@@ -121,6 +121,8 @@ def _subagents(plan: Plan) -> list[str]:
 def _still_fit(saved: _Saved, trials: Sequence[Trial], plan: Plan, store: Store) -> bool:
     """Whether no trial so far used a subagent's prompt or a module that has changed since."""
     changed = {entry.split(":", 2)[2] for entry in set(saved["subagents"]) ^ set(_subagents(plan))}
+    if not changed and not any(planned.job.function for planned in plan.trials):
+        return True
     return all(
         changed.isdisjoint(subagents_called(transcript))
         and has_same_modules(transcript, plan.file_sha256)
