@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from promptkit.errors import Problem, PromptkitError, gather, suggest
+from promptkit.files.git import LINK_MODE
 from promptkit.files.git_places import environment_without_repository
 from promptkit.files.text import decode
 from promptkit.pins.installed import is_pack_file, is_plain_path
@@ -21,7 +22,6 @@ MAX_BYTES = 16 * 2**20
 MAX_DOWNLOAD_BYTES = 2**30
 MAX_SECONDS = 600
 
-_LINK_MODE = "120000"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # A URL may come from a record that someone else committed, and git's other transports run programs.
 _PROTOCOLS = "file:git:http:https:ssh"
@@ -81,7 +81,7 @@ def _read(clone: "_Clone", commit: str, path: str) -> Fetched:
         if not is_plain_path(file):
             raise refuse(file, "not every system can have a file of this name", "Rename it there.")
         entry = entries[file]
-        if entry.mode == _LINK_MODE and entry.size < 4_096:
+        if entry.mode == LINK_MODE and entry.size < 4_096:
             target = os.fsdecode(clone.contents([entry])[0])
             inside = posixpath.normpath(posixpath.join(posixpath.dirname(file), target))
             entry = entries.get(inside, entry)

@@ -78,8 +78,9 @@ class Evidence:
         if not records:
             return EvidenceStatus("none", "it has no evidence")
         demand = self.demand(prompt)
-        if not (fitting := [r for r in records if not self.mismatch(r, prompt)]):
-            others = listing(dict.fromkeys(str(self.mismatch(r, prompt)) for r in records))
+        mismatches = [self.mismatch(record, prompt) for record in records]
+        if not (fitting := [r for r, how in zip(records, mismatches, strict=True) if not how]):
+            others = listing(dict.fromkeys(filter(None, mismatches)))
             return EvidenceStatus("none", f"it has no evidence for its set-up, only {others}")
         current = [record for record in fitting if not self.changed_since(record, prompt)]
         if not current:
@@ -139,14 +140,13 @@ class Evidence:
         cases = [case for case in self._suite(record.suite) if case.is_for(prompt.profile)]
         config = self.config
         tests = tests_sha256(cases, config, rule_code(self._tree.root / EVALS, config))
-        is_checkable = not any(case.unenforced for case in cases)
+        has_same_tests = record.tests_sha256 == tests and not any(c.unenforced for c in cases)
         had_options = record.sent_whole_tools or record.harness != DEFAULT_HARNESS
         own = record.function_file or "an MCP server"
         own += ", a module that it imports, `harness_files` or eval.yaml's tools"
         unchanged = {
             **{_ASPECTS[aspect]: False for aspect in record.differences(prompt.identity)},
-            "`rules`, `grader`, `variables` or the tests": record.tests_sha256 == tests
-            and is_checkable,
+            "`rules`, `grader`, `variables` or the tests": has_same_tests,
             "what is sent of the tools": had_options or prompt._tools.is_plain(),
             "the workspace": self._workspace().has_hash(record.workspace_sha256),
             "the limits in eval.yaml": record.limits_sha256 in (None, limits_sha256(config)),

@@ -30,8 +30,8 @@ def folder_rule(folder: Path) -> list[FileEdit]:
 
 
 def protect_folder(folder: Path) -> None:
-    for edit in folder_rule(folder):
-        write_new(edit.path, _GIT_OFF)
+    """Write that file at once, outside any journal."""
+    write_new(folder / ".gitattributes", _GIT_OFF)
 
 
 def missing_rules(

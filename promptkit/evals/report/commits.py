@@ -14,18 +14,16 @@ from promptkit.evals.report.versions import MOST_COMMITS, Versions
 from promptkit.evals.results.runs import Run
 from promptkit.files.git import git
 from promptkit.pins.explain import Cause, explain_between
+from promptkit.pins.tracing import Commit
 
 # An edit that is run first and committed later is looked for in so many commits.
 _MOST_LATER_COMMITS = 10
 
 
 @attrs.frozen(kw_only=True)
-class Commit:
+class ChangingCommit(Commit):
     """A commit that changed the prompt."""
 
-    id: str
-    date: str
-    subject: str
     parts: list[str]
     """The fragments that it changed, and `settings`, `tools` or `reordered`."""
     undone: bool
@@ -42,7 +40,7 @@ class Span:
     start_committed: bool
     end_committed: bool
     """Whether a commit was found that holds each version."""
-    commits: list[Commit] | None
+    commits: list[ChangingCommit] | None
     """Oldest first. None if git lacks some of the range, or if it cannot all be read."""
 
 
@@ -86,7 +84,7 @@ def _holder(versions: Versions, run: Run, later: str) -> str | None:
     return next((each.id for each in following if versions.holds(each.id, run)), None)
 
 
-def _commits(versions: Versions, run: Run, between: str) -> list[Commit] | None:
+def _commits(versions: Versions, run: Run, between: str) -> list[ChangingCommit] | None:
     log = _log(versions, between)
     if log is None or len(log) > MOST_COMMITS:
         return None
@@ -103,7 +101,7 @@ def _commits(versions: Versions, run: Run, between: str) -> list[Commit] | None:
         # A merge answers only for what it has from none of its parents.
         if parts := sorted(set.intersection(*changed)):
             named = {"id": entry.id, "date": entry.date, "subject": entry.subject}
-            commits.append(Commit(**named, parts=parts, undone=entry.is_left))
+            commits.append(ChangingCommit(**named, parts=parts, undone=entry.is_left))
     return commits
 
 

@@ -46,7 +46,7 @@ def rank_variants(
         contest.setdefault(standing.tests, []).append(standing)
 
     def score(run: Run) -> tuple[bool, float]:
-        return run.errors < run.planned, run.pass_rate
+        return _has_verdict(run), run.pass_rate
 
     for contest in contests.values():
         for entrants in contest.values():
@@ -69,16 +69,16 @@ def rank_variants(
 def _is_worth_ranking(entrants: Sequence[Standing], missing: Sequence[Standing]) -> bool:
     """After a suite has changed, its ranking is that of the variants that were run again."""
     first = entrants[0]
-    if not any(map(_has_verdict, entrants)):
+    if not any(_has_verdict(standing.run) for standing in entrants):
         return False
     rivals = [s for s in missing if s.run.whole_suite and s.run.suite == first.run.suite]
-    if first.outdated and any(_has_verdict(s) and not s.outdated for s in rivals):
+    if first.outdated and any(_has_verdict(s.run) and not s.outdated for s in rivals):
         return False
     return len(entrants) > 1 or (first.run.whole_suite and not first.outdated and bool(rivals))
 
 
-def _has_verdict(standing: Standing) -> bool:
-    return standing.run.errors < standing.run.planned
+def _has_verdict(run: Run) -> bool:
+    return run.errors < run.planned
 
 
 def _missing(entrants: Sequence[Standing], everyone: Iterable[Standing]) -> list[Standing]:
