@@ -10,7 +10,7 @@ from promptkit.project import Project, load
 if TYPE_CHECKING:
     from promptkit.registry.builtin import BuiltinPromptRegistry
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BuiltinPromptRegistry",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple, TypeVar
 
-from promptkit.frozen import field, frozen
+import attrs
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -11,16 +11,16 @@ _Result = TypeVar("_Result")
 MAX_PROBLEMS = 100
 
 
-@frozen
+@attrs.frozen
 class Problem:
     """One thing that is wrong, where it is, and what to do about it."""
 
     message: str
     remedy: str
-    file: str | None = field(default=None, kw_only=True)
-    line: int | None = field(default=None, kw_only=True)
-    key: str | None = field(default=None, kw_only=True)
-    severity: Literal["error", "warning"] = field(default="error", kw_only=True)
+    file: str | None = attrs.field(default=None, kw_only=True)
+    line: int | None = attrs.field(default=None, kw_only=True)
+    key: str | None = attrs.field(default=None, kw_only=True)
+    severity: Literal["error", "warning"] = attrs.field(default="error", kw_only=True)
 
     @property
     def place(self) -> str:

@@ -10,13 +10,14 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+import attrs
+
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.catalog import unknown_profile
 from promptkit.compose.layout import FRAGMENTS, PROFILES, NoProject, find_root
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import PinMismatch, Problem, PromptkitError, gather
 from promptkit.files.tree import DiskTree, PackageTree, Tree
-from promptkit.frozen import frozen
 from promptkit.pins.check import find_checked
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def load(
     return _checked(lambda: Assembler(Project.open(root)._tree()), name, variant, model)
 
 
-@frozen
+@attrs.frozen
 class Project:
     """A folder of fragments, profiles and pins. Each call reads the files as they are then."""
 
@@ -117,17 +118,14 @@ class Project:
             return verify_staged(self._folder())
         return verify(self._tree(), self.root if isinstance(self.root, Path) else None)
 
-    def update_pins(
-        self, prompts: Collection[str] = (), *, force: bool = False, upgrade: bool = False
-    ) -> "Update":
+    def update_pins(self, prompts: Collection[str] = (), *, force: bool = False) -> "Update":
         """Pin the named prompts, or all of them, as they are now, and write their exports.
 
         Without `force`, an export that was edited by hand or a damaged lockfile is an error.
-        With `upgrade`, a lockfile in an older format is rewritten even if no pin moves.
         """
         from promptkit.pins.update import update_pins
 
-        return update_pins(self._folder(), _names(prompts), force=force, upgrade=upgrade)
+        return update_pins(self._folder(), _names(prompts), force=force)
 
     def _tree(self) -> Tree:
         return DiskTree(self.root) if isinstance(self.root, Path) else PackageTree(self.root)

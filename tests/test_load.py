@@ -1,6 +1,7 @@
 """`load` fails closed, `select` gates opt-in profiles, and both find the project."""
 
 import json
+import pickle
 
 import pytest
 
@@ -174,3 +175,8 @@ def test_the_names_of_fragments_mean_the_same_in_any_locale(project):
     assert (linted.code, linted.out) == (0, "0 errors, 0 warnings.\n"), linted.err
     compared = project.python("-m", "promptkit", "diff", "--exit-code", LC_ALL="C", PYTHONUTF8="0")
     assert compared.code == 0, compared.err
+
+
+def test_a_prompt_can_be_sent_to_another_process(project):
+    prompt = promptkit.load(root=project.path)
+    assert pickle.loads(pickle.dumps(prompt)) == prompt

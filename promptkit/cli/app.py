@@ -1,7 +1,5 @@
 """The top-level command, and the one place where errors become exit codes."""
 
-import atexit
-import gc
 import importlib
 import io
 import os
@@ -53,7 +51,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     invocation = output.Invocation()
-    _collect_garbage_seldom()
     try:
         if plain := hook.plain_verify(arguments):
             invocation.root, staged = plain
@@ -71,13 +68,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.stdout = io.StringIO()
         sys.exit(1)
     sys.exit(0)
-
-
-def _collect_garbage_seldom() -> None:
-    """By default, Python searches the SDKs' many classes over and over, and once more at exit."""
-    gc.set_threshold(50_000)
-    atexit.unregister(gc.freeze)
-    atexit.register(gc.freeze)
 
 
 def _build(arguments: list[str]) -> "typer.Typer":

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from promptkit import authoring
-from promptkit.authoring.linting.lint import exempt_from_strict
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.errors import first_of_each
@@ -25,9 +24,7 @@ def lint(
 ) -> None:
     """Find mistakes in fragments, profiles, variants and exports."""
     findings = authoring.lint(root=root)
-    codes = {finding.code for finding in findings if strict or finding.severity == "error"}
-    exempt = codes & exempt_from_strict(root) if strict else set()
-    ok = codes == exempt
+    ok = not any(strict or finding.severity == "error" for finding in findings)
     if json:
         output.show_json({"ok": ok, "findings": findings})
     else:
@@ -37,8 +34,5 @@ def lint(
         if left_out:
             counts = ", ".join(f"{count:,} {code}" for code, count in left_out.items())
             output.show(f"Left out, unless you pass --all: {counts}.")
-        if exempt:
-            names = ", ".join(sorted(exempt))
-            output.show(f"--strict lets these pass while the lockfile has version 1: {names}.")
         output.show(f"{output.tally(findings)}.")
     raise typer.Exit(0 if ok else 1)

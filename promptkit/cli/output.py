@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import attrs
+
 from promptkit.errors import MAX_PROBLEMS, FileReport, Problem, plural
 from promptkit.files.text import split_lines, visible
 
@@ -62,8 +64,6 @@ def show_json(value: object) -> None:
 
 
 def public_fields(value: Any) -> dict[str, Any]:
-    import attrs
-
     return attrs.asdict(value, recurse=False, filter=lambda field, _: field.name[0] != "_")
 
 

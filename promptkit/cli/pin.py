@@ -52,15 +52,12 @@ def update(
             help="Overwrite switched exports, a damaged lockfile, or edits that `absorb` keeps.",
         ),
     ] = False,
-    upgrade: Annotated[
-        bool, typer.Option("--upgrade", help="Move to the latest format even if no pin moves.")
-    ] = False,
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:
     """Pin the prompts as they are now, and write their exports."""
     folder = find_root(root)
-    result = Project(folder).update_pins(prompts or (), force=force, upgrade=upgrade)
+    result = Project(folder).update_pins(prompts or (), force=force)
     if json:
         output.show_json(result)
         return
@@ -70,12 +67,6 @@ def update(
     if not result.written:
         output.show("Nothing to update.")
     output.report(result.warnings, root)
-    if result.outdated:
-        output.say(
-            "This lockfile does not pin the default, the opt-ins or each model's variant. To add "
-            "them, run `promptkit pin update --upgrade`. Older releases will then refuse it.",
-            root,
-        )
 
 
 def show_writes(result: Update, tree: Tree) -> None:

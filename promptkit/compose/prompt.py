@@ -3,13 +3,14 @@
 import re
 from typing import Any, NamedTuple
 
+import attrs
+
 from promptkit.compose.identity import Identity
 from promptkit.compose.layout import without_suffix
 from promptkit.compose.settings import Settings
 from promptkit.compose.tools import ToolFile, Tools
 from promptkit.errors import Problem, PromptkitError, raise_errors, suggest
 from promptkit.files.text import sha256
-from promptkit.frozen import evolve, field, frozen
 
 DEFAULT_VARIANT = "default"
 
@@ -38,16 +39,16 @@ class SelectionKeys(NamedTuple):
     recommended_models: tuple[str, ...] = ()
 
 
-@frozen(kw_only=True)
+@attrs.frozen(kw_only=True)
 class Part:
     """One stretch of a prompt: a fragment, or the body of a variant."""
 
     name: str
     """The fragment's name, such as `packs/finish`. A variant's body is named after its prompt."""
-    path: str = field(repr=False)
+    path: str = attrs.field(repr=False)
     """The file that holds it, from the project's root."""
-    text: str = field(repr=False)
-    sha256: str = field(repr=False)
+    text: str = attrs.field(repr=False)
+    sha256: str = attrs.field(repr=False)
     size: int
 
     @classmethod
@@ -56,29 +57,29 @@ class Part:
         return cls(name=name, path=path, text=text, sha256=sha256(data), size=len(data))
 
 
-@frozen(kw_only=True)
+@attrs.frozen(kw_only=True)
 class Prompt:
     """The text that a profile or variant assembles to: exactly its parts, joined."""
 
     profile: str
     variant: str
     """`default` for the profile itself."""
-    text: str = field(repr=False)
+    text: str = attrs.field(repr=False)
     """With any variables still in place; see `render`."""
     sha256: str
     size: int
     """In bytes of UTF-8."""
-    parts: tuple[Part, ...] = field(repr=False)
-    variables: tuple[str, ...] = field(repr=False)
-    recommended_models: tuple[str, ...] = field(repr=False)
-    omitted: tuple[str, ...] = field(default=(), repr=False)
+    parts: tuple[Part, ...] = attrs.field(repr=False)
+    variables: tuple[str, ...] = attrs.field(repr=False)
+    recommended_models: tuple[str, ...] = attrs.field(repr=False)
+    omitted: tuple[str, ...] = attrs.field(default=(), repr=False)
     """The optional packs that `without` has left out, sorted."""
-    _settings: Settings = field(repr=False)
-    _tools: ToolFile = field(default=ToolFile(), repr=False)
-    _selection: SelectionKeys = field(default=SelectionKeys(), repr=False)
-    _optional: tuple[tuple[str, frozenset[str]], ...] = field(default=(), repr=False)
+    _settings: Settings = attrs.field(repr=False)
+    _tools: ToolFile = attrs.field(default=ToolFile(), repr=False)
+    _selection: SelectionKeys = attrs.field(default=SelectionKeys(), repr=False)
+    _optional: tuple[tuple[str, frozenset[str]], ...] = attrs.field(default=(), repr=False)
     """Each optional pack's name, and the paths of its parts."""
-    _whole: "Prompt | None" = field(default=None, repr=False)
+    _whole: "Prompt | None" = attrs.field(default=None, repr=False)
     """The prompt that `without` made this one from."""
 
     @property
@@ -152,7 +153,7 @@ class Prompt:
             raise PromptkitError(Problem(f"{self.name} has no fragment left", "Keep at least one."))
         text = "".join(part.text for part in parts)
         size = sum(part.size for part in parts)
-        return evolve(
+        return attrs.evolve(
             whole,
             text=text,
             sha256=sha256(text),

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from promptkit.frozen import frozen
+import attrs
+
 from promptkit.pins.lockfile import Pin
 
 
-@frozen(kw_only=True)
+@attrs.frozen(kw_only=True)
 class Drift:
     """A prompt and its pin that disagree. The side that does not exist is None."""
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+import attrs
+
 from promptkit.compose.prompt import Part, Prompt
 from promptkit.errors import PromptkitError, listing, plural
 from promptkit.files.text import split_lines
-from promptkit.frozen import frozen
 from promptkit.pins.changes import (
     PartChange,
     compare_optional,
@@ -24,7 +25,7 @@ from promptkit.pins.linediff import line_diff, shortened
 from promptkit.pins.lockfile import Pin
 
 
-@frozen(kw_only=True)
+@attrs.frozen(kw_only=True)
 class Cause:
     """One cause of drift, told once for all the prompts that it reaches."""
 

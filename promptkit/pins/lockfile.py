@@ -128,11 +128,6 @@ class Lockfile(NamedTuple):
     version: int = FORMAT_VERSION
     """The version that it was read from."""
 
-    @property
-    def needed_version(self) -> int:
-        """What `dumps` writes: the oldest that holds these pins, so that more releases read it."""
-        return 3 if any(pin.definitions_sha256 for pin in self.pins.values()) else 2
-
     def dumps(self) -> str:
         # An export is an object, not a string, so that unchanged lines stand between any two
         # hashes: git takes changes on adjacent lines for a conflict. Tools are listed under their
@@ -143,7 +138,7 @@ class Lockfile(NamedTuple):
                 listed = [{"name": name, "fields": fields} for name, fields in pin.tools.items()]
                 tools.setdefault(pin.tool_schemas, {})[pin.tools_digest] = listed
         document = {
-            "version": self.needed_version,
+            "version": FORMAT_VERSION,
             "exports": {path: {"sha256": digest} for path, digest in self.exports.items()},
             "prompts": {name: _entry(pin) for name, pin in self.pins.items()},
             "tools": tools,

@@ -1,7 +1,6 @@
 """Moving pins, and writing exports with them."""
 
 import os
-import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -13,11 +12,10 @@ from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
-from promptkit.files.text import CONFLICT_MARKER, has_conflict, sha256
+from promptkit.files.text import has_conflict, sha256
 from promptkit.files.transaction import FileEdit, make_all, writing
 from promptkit.files.tree import Tree
 from promptkit.files.write import require_unchanged
-from promptkit.frozen import evolve
 from promptkit.pins.attributes import missing_rules
 from promptkit.pins.drift import Drift, find_drift
 from promptkit.pins.export_problems import export_problem
@@ -28,6 +26,7 @@ from promptkit.pins.installed import pack_problems
 from promptkit.pins.invisible import describe_invisible
 from promptkit.pins.linediff import line_diff
 from promptkit.pins.lockfile import (
+    FORMAT_VERSION,
     ConflictedLockfile,
     DamagedLockfile,
     Lockfile,
@@ -56,8 +55,6 @@ class Update:
     """The drift that was approved."""
     written: tuple[str, ...]
     """The files that changed, from the project's root."""
-    outdated: bool = False
-    """Whether the lockfile was left in an older format, which pins less."""
     discarded: tuple[Discarded, ...] = ()
     left_behind: tuple[str, ...] = ()
     """Files that were exports until now. They stay, and are no longer kept current."""
@@ -70,12 +67,10 @@ def update_pins(
     names: Collection[str] = (),
     *,
     force: bool = False,
-    upgrade: bool = False,
     seen: Mapping[Path, bytes] | None = None,
 ) -> Update:
     """Pin the named prompts, or all. Nothing is written unless everything can be.
 
-    A lockfile of version 1 is rewritten only if a pin or export moves, or with `upgrade`.
     `seen` is what the caller read of files that `force` may overwrite. If one of them holds
     anything else by now, `FileChanged` is raised.
     """
@@ -90,7 +85,7 @@ def update_pins(
         moved = tuple(drift for drift in find_drift(old.pins, current) if drift.prompt in chosen)
         # A pin from version 2 has sorted parameters. The full pin has them as their file does.
         reordered = {
-            name: evolve(prompt, tools=prompt._tools.in_file_order)
+            name: attrs.evolve(prompt, tools=prompt._tools.in_file_order)
             for name, prompt in prompts.items()
             if name in chosen and prompt._tools.in_file_order
         }
@@ -122,16 +117,13 @@ def update_pins(
         )
         contents = {file.path: file.wanted for file in due}
         writes = _export_edits(root, contents, exports)
-        outdated = not upgrade and _is_current_but_older(old, new, stored)
-        if not outdated:
-            content = _with_selections(new, current).dumps().encode()
-            writes[LOCKFILE] = FileEdit(root / LOCKFILE, stored, content)
+        content = _with_selections(new, current).dumps().encode()
+        writes[LOCKFILE] = FileEdit(root / LOCKFILE, stored, content)
         written = _write(root, writes)
-        notices = [] if outdated else [*_notices(project.tree, old, new, reordered)]
+        notices = _notices(project.tree, old, reordered)
         return Update(
             moved=moved,
             written=written,
-            outdated=outdated,
             discarded=tuple(_discarded(due, contents)),
             left_behind=tuple(
                 path for path in old.exports if path not in new.exports and (root / path).is_file()
@@ -169,19 +161,10 @@ def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) 
         return Update(moved=(), written=written, discarded=tuple(_discarded(exports, contents)))
 
 
-def _is_current_but_older(old: Lockfile, new: Lockfile, stored: bytes | None) -> bool:
-    """Whether a rewrite would change the format alone. That would lock older releases out."""
-    unselected = {name: pin._replace(selection=None) for name, pin in new.pins.items()}
-    is_older = old.version == 1 and not re.search(CONFLICT_MARKER.encode(), stored or b"")
-    return is_older and (old.pins, old.exports) == (unselected, new.exports)
-
-
-def _notices(
-    tree: Tree, old: Lockfile, new: Lockfile, reordered: Collection[str]
-) -> Iterator[Problem]:
+def _notices(tree: Tree, old: Lockfile, reordered: Collection[str]) -> Iterator[Problem]:
     file = tree.show(LOCKFILE)
-    if old.version < new.needed_version:
-        message = f"has format version {new.needed_version} now, which older releases refuse"
+    if old.version < FORMAT_VERSION:
+        message = f"has format version {FORMAT_VERSION} now, which older releases refuse"
         remedy = "Upgrade promptkit in your agents and in CI before they get this file."
         yield Problem(message, remedy, file=file)
     if reordered:

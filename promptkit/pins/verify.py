@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 
+import attrs
+
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import FRAGMENTS, LOCKFILE, SOURCE_FOLDERS
@@ -10,7 +12,6 @@ from promptkit.errors import Problem, PromptkitError, first_of_each, listing, pl
 from promptkit.files.checkout import require_checked_out
 from promptkit.files.git import git_paths, snapshot
 from promptkit.files.tree import DiskTree, Tree
-from promptkit.frozen import evolve, frozen
 from promptkit.pins.drift import Drift, find_drift
 from promptkit.pins.explain import Cause, explain
 from promptkit.pins.export_problems import export_problem
@@ -23,7 +24,7 @@ _SHOWN_ALIKE = 10
 _SOURCE_SUFFIXES = (".md", ".txt", ".yaml", ".yml", ".json", ".lock")
 
 
-@frozen(kw_only=True)
+@attrs.frozen(kw_only=True)
 class Verification:
     """What `Project.verify` found. `str()` gives the report that `pin verify` prints."""
 
@@ -118,14 +119,14 @@ def verify_staged(root: Path) -> Verification:
     disk = DiskTree(root)
     with snapshot(root) as index:
         try:
-            result = evolve(verify(index, root), staged=True)
+            result = attrs.evolve(verify(index, root), staged=True)
         except PromptkitError as error:
             raise type(error)(*error.problems, *_unstaged(root, ())) from None
-        result = evolve(result, problems=(*result.problems, *_unrecorded_packs(index, disk)))
+        result = attrs.evolve(result, problems=(*result.problems, *_unrecorded_packs(index, disk)))
     never_added = not result.prompts and Catalog(disk).profile_names
     if result.ok and not never_added:
         return result
-    return evolve(result, problems=(*result.problems, *_unstaged(root, result.exports)))
+    return attrs.evolve(result, problems=(*result.problems, *_unstaged(root, result.exports)))
 
 
 def _unrecorded_packs(index: Tree, disk: Tree) -> Iterator[Problem]:

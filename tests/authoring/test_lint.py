@@ -240,10 +240,7 @@ def test_many_findings_of_one_code_do_not_bury_another(project):
     assert project.cli("lint", "--all").out.count("[unused-fragment]") == 100
 
 
-def test_newer_codes_fail_strict_only_once_the_lockfile_is_upgraded(folder):
+def test_the_version_of_the_lockfile_does_not_decide_what_is_strict(folder):
     folder.write(exporting(AGENT) | {"pins/promptkit.lock": EMPTY_VERSION_1})
-    assert "has version 1: missing-setting." in folder.ok("lint", "--strict").out
-    assert folder.write({"fragments/spare.md": "A\n"}).cli("lint", "--strict").code == 1
-    (folder / "fragments/spare.md").unlink()
-    folder.ok("pin", "update", "--upgrade")
-    assert folder.cli("lint", "--strict").code == 1
+    result = folder.cli("lint", "--strict")
+    assert (result.code, "[missing-setting]" in result.out) == (1, True)

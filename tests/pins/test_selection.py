@@ -105,13 +105,10 @@ def stored(version, tmp_path):
     return Folder(shutil.copytree(CHECKOUT / f"tests/fixtures/project-v{version}", tmp_path / "p"))
 
 
-def test_version_1_stays_until_it_is_upgraded(tmp_path):
+def test_an_update_writes_version_1_in_the_current_format_and_moves_no_pin(tmp_path):
     project = stored(1, tmp_path)
-    before = project.read(LOCK)
-    assert "--upgrade" in project.ok("pin", "update").err
-    assert project.read(LOCK) == before
-    assert "Moved" not in project.ok("pin", "update", "--upgrade").out
-    assert json.loads(project.read(LOCK))["version"] == 2
+    assert "Moved" not in project.ok("pin", "update").out
+    assert json.loads(project.read(LOCK))["version"] == 3
     project.ok("pin", "verify", "--evidence")
 
 
@@ -141,7 +138,7 @@ def test_an_upgrade_says_once_that_older_releases_are_locked_out(family):
 
 
 def test_lowering_the_version_does_not_switch_off_the_check_of_selection(family):
-    family.replace(LOCK, '"version": 2', '"version": 1')
+    family.replace(LOCK, '"version": 3', '"version": 1')
     family.replace("profiles/builder/llama.md", "family: llama", "family: qwen")
     result = family.cli("pin", "verify")
     assert (result.code, "it says version 1, but" in result.err) == (2, True)

@@ -21,10 +21,10 @@ def test_the_same_project_gives_the_same_lockfile_anywhere(project, tmp_path):
     assert other.read(LOCK) == text == json.dumps(json.loads(text), indent=2, sort_keys=True) + "\n"
 
 
-def test_a_version_1_project_verifies_and_is_rewritten_unchanged(tmp_path):
+def test_a_version_1_project_verifies_and_an_update_writes_only_the_lockfile(tmp_path):
     stored = Folder(shutil.copytree(CHECKOUT / "tests/fixtures/project-v1", tmp_path / "v1"))
     assert stored.ok("pin", "verify").out == "Verified 4 prompts and 3 exports.\n"
-    assert stored.ok("pin", "update").out == "Nothing to update.\n"
+    assert stored.ok("pin", "update").out == "Wrote pins/promptkit.lock\n"
 
 
 def test_naming_a_prompt_moves_only_its_pin(project):
@@ -58,7 +58,7 @@ def test_a_broken_project_moves_no_pin(project):
         (lambda text: text.encode("utf-16"), "not UTF-8"),
         (lambda text: text.replace('"qa"', '"builder"'), "'builder' stands twice"),
         (lambda text: text.replace('"sha256": "', '"sha256": "x'), "prompts.builder.parts has no"),
-        (lambda text: text.replace('"version": 2', '"version": true'), "no valid 'version'"),
+        (lambda text: text.replace('"version": 3', '"version": true'), "no valid 'version'"),
     ],
 )
 def test_a_damaged_lockfile_is_refused_until_forced(project, damage, reason):

@@ -23,12 +23,13 @@ def holds(new, old):
     return new == old
 
 
-def test_the_lockfile_verifies_and_is_not_rewritten(shop):
+def test_the_lockfile_verifies_and_an_update_moves_no_pin(shop):
     before = shop.snapshot()
     shop.ok("pin", "verify")
     assert promptkit.load("main", root=shop.path).sha256.startswith("0fb370bcf323")
-    shop.ok("pin", "update")
     assert shop.snapshot() == before
+    update = promptkit.Project.open(shop.path).update_pins()
+    assert (update.moved, update.written) == ((), ("pins/promptkit.lock",))
 
 
 def test_evidence_on_every_kind_of_check_still_counts(shop):

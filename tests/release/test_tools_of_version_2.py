@@ -87,7 +87,3 @@ def test_drift_from_such_a_pin_names_only_what_it_covered(stored):
     stored.replace("fragments/annotated.json", "Find an", "Fetch an")
     (cause,) = promptkit.Project.open(stored.path).verify().changes
     assert cause.notes == ("tool find: description was changed",)
-
-
-def test_a_project_without_tools_keeps_version_2(project):
-    assert json.loads(project.read(LOCK))["version"] == 2

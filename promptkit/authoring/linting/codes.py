@@ -34,19 +34,6 @@ SEVERITIES: dict[str, Literal["error", "warning"]] = {
     "export-left-behind": "warning",
 }
 
-SINCE_LOCKFILE_2 = frozenset(
-    {
-        "copied-paragraph",
-        "host-size-limit",
-        "unpinned-import",
-        "missing-setting",
-        "invalid-frontmatter",
-        "ambiguous-frontmatter",
-        "export-left-behind",
-    }
-)
-"""These fail no project whose lockfile has version 1, so that an upgrade breaks no build."""
-
 
 @attrs.frozen
 class LintFinding(Problem):

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator
 
 from promptkit.authoring.linting.codes import (
     SEVERITIES,
-    SINCE_LOCKFILE_2,
     LintFinding,
     finding,
     from_validation,
@@ -66,12 +65,6 @@ def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[LintFinding, ..
     if not invalid and "export-left-behind" not in anywhere:
         findings += hosts.left_behind(list(_lockfile(tree).exports))
     return tuple(sorted(dict.fromkeys(findings), key=lambda f: (f.file or "", f.line or 0)))
-
-
-def exempt_from_strict(root: str | os.PathLike[str] | None) -> frozenset[str]:
-    """The codes that are newer than the project's lockfile."""
-    is_old = _lockfile(open_project(root).tree).version == 1
-    return SINCE_LOCKFILE_2 if is_old else frozenset()
 
 
 def _assemble(

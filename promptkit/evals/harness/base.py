@@ -26,7 +26,6 @@ from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
 from promptkit.files.text import compact_json, sha256
-from promptkit.frozen import evolve
 
 UNREAD_MODEL = "the model"
 """In `not_applied`, says that a function was offered a model and never asked which."""
@@ -108,7 +107,7 @@ class Job:
         agent, function = changed(self.agent), self.function
         if function and agent is not self.agent:
             settings = Settings(compact_json(agent.settings), None)
-            function = function._replace(prompt=evolve(function.prompt, settings=settings))
+            function = function._replace(prompt=attrs.evolve(function.prompt, settings=settings))
         others = {n: a if isinstance(a, str) else changed(a) for n, a in self.subagents.items()}
         return attrs.evolve(self, agent=agent, subagents=others, function=function)
 

@@ -127,23 +127,13 @@ async def with_retries(
     call: Callable[[], Awaitable[object]], on_wait: Callable[[float], None] | None
 ) -> object:
     """The result of `call`, repeated while it raises a `Rejected` that waiting can cure."""
-    try:
-        return await call()  # Nearly every call ends here, and is spared the cost of tenacity.
-    except Rejected as rejected:
-        unhandled = [rejected]
-
-    async def attempt() -> object:
-        if unhandled:
-            raise unhandled.pop()
-        return await call()
-
     return await tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception(lambda e: isinstance(e, Rejected) and e.is_passing),
         wait=_pause,
         stop=_is_enough,
         before_sleep=on_wait and (lambda state: on_wait(state.upcoming_sleep)),
         reraise=True,
-    )(attempt)
+    )(call)
 
 
 def _pause(state: tenacity.RetryCallState) -> float:
