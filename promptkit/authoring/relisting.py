@@ -190,7 +190,7 @@ class _Relisting:
     def _spell_out(self, start: _Change, wanted: list[str], values: dict[str, Any]) -> None:
         start(values)
         values["fragments"] = [*map(self._name, wanted)]
-        for key in EDIT_KEYS[1:]:
+        for key in [*EDIT_KEYS][1:]:
             values.pop(key, None)
 
     def _set_header(self, name: str, values: dict[str, Any]) -> None:

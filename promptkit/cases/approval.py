@@ -6,22 +6,19 @@ import attrs
 
 from promptkit.cases.patterns import is_found
 from promptkit.cases.values import (
-    read_assertions,
-    read_patterns,
-    read_required,
-    read_tools,
+    PATTERNS,
+    TOOLS,
+    asserting,
     warn_unenforced,
 )
 from promptkit.files.fields import Field
-
-_TYPES = ("auto-approve", "auto-deny", "smart")
-_CONFIG_KEYS = (
-    "maxApprovals",
-    "deniedTools",
-    "denyPatterns",
-    "allowedTools",
-    "approvePatterns",
-    "defaultDecision",
+from promptkit.files.keys import (
+    COUNT,
+    FLAG,
+    Key,
+    Keys,
+    choice,
+    either,
 )
 
 
@@ -55,28 +52,38 @@ class ApprovalStrategy:
         }
 
 
-def read_approval(field: Field) -> ApprovalStrategy:
-    """Reads `approvalStrategy`: a mapping with a `type`, or the type alone."""
-    if field.is_mapping:
-        read_assertions(field, ("type", "config"))
-        read_required(field, "type", "smart")
-    kind = (field["type"] if field.is_mapping else field).choice(_TYPES)
-    config = field["config"]
-    if kind != "smart":
-        if config and kind:
-            warn_unenforced(config, f"{kind} takes no config", "Write `type: smart`.")
-        return ApprovalStrategy(default=kind != "auto-deny")
-    # A misspelt deny list would grant what it was written to deny, so here it is an error.
-    config.entries(_CONFIG_KEYS)
-    return ApprovalStrategy(
-        max_approvals=config["maxApprovals"].integer(),
-        denied_tools=read_tools(config["deniedTools"]),
-        deny_patterns=read_patterns(config["denyPatterns"]),
-        allowed_tools=read_tools(config["allowedTools"]),
-        approve_patterns=read_patterns(config["approvePatterns"]),
-        default=config["defaultDecision"].flag() is not False,
-    )
+def _read_strategy(field: Field) -> ApprovalStrategy:
+    """A mapping with a `type`, or the type alone."""
+    kind = _STRATEGY_KEYS.read(field).get("type") if field.is_mapping else _TYPE.read(field)
+    if kind == "smart":
+        return ApprovalStrategy(**_SMART_KEYS.read(field["config"]))
+    if field["config"] and kind:
+        warn_unenforced(field["config"], f"{kind} takes no config", "Write `type: smart`.")
+    return ApprovalStrategy(default=kind != "auto-deny")
 
 
 def _matches(patterns: tuple[str, ...], request: str) -> bool:
     return any(is_found(pattern, request) for pattern in patterns)
+
+
+# A misspelt deny list would grant what it was written to deny, so here that is an error.
+_SMART_KEYS = Keys(
+    {
+        "maxApprovals": Key(COUNT, "Deny everything after this many grants.", "max_approvals"),
+        "deniedTools": Key(TOOLS, "Tools to deny.", "denied_tools"),
+        "denyPatterns": Key(PATTERNS, "Deny a command or path that matches.", "deny_patterns"),
+        "allowedTools": Key(TOOLS, "Tools to grant.", "allowed_tools"),
+        "approvePatterns": Key(
+            PATTERNS, "Grant a command or path that matches.", "approve_patterns"
+        ),
+        "defaultDecision": Key(FLAG, "Whether to grant the rest. By default, true.", "default"),
+    }
+)
+_TYPE = choice(("auto-approve", "auto-deny", "smart"))
+_STRATEGY_KEYS = asserting(
+    {
+        "type": Key(_TYPE, "How to decide.", required="smart"),
+        "config": Key(_SMART_KEYS.shape.unread, "The lists that `smart` decides by."),
+    }
+)
+APPROVAL_STRATEGY = either(_STRATEGY_KEYS.shape, _TYPE, read=_read_strategy)

@@ -1,21 +1,16 @@
 """The test file format, and the assertions in one that contradict each other."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 import attrs
 
-from promptkit.cases import checks
-from promptkit.cases.approval import read_approval
-from promptkit.cases.behavior import (
-    BEHAVIOR_KEYS,
-    read_behavior,
-    read_expected_checks,
-    read_expected_rules,
-    read_typed_entries,
-)
-from promptkit.cases.case import DEFAULT_CATEGORY, Case, Turn
+from promptkit.cases import behavior, checks
+from promptkit.cases.approval import APPROVAL_STRATEGY
+from promptkit.cases.behavior import BEHAVIOR_KEYS
+from promptkit.cases.case import Case, Turn
 from promptkit.cases.cells import (
     columns_used,
     empty_cells,
@@ -27,37 +22,82 @@ from promptkit.cases.cells import (
 )
 from promptkit.cases.checks import Check, LoadsContext
 from promptkit.cases.datasets import Row, read_rows
-from promptkit.cases.exact import read_answer, read_verify
+from promptkit.cases.exact import EXACT_KEYS
 from promptkit.cases.layout import files_below, is_test
-from promptkit.cases.rules import BEHAVIOR, read_expected_violations
-from promptkit.cases.tool_results import read_tool_results
+from promptkit.cases.rules import BEHAVIOR, RULE_EXPECTATIONS, RuleExpectation
+from promptkit.cases.tool_results import TOOL_RESULTS
 from promptkit.cases.values import (
     METADATA,
+    PATHS,
     REMARKS,
+    asserting,
     clean_path,
-    one_or_more,
-    read_assertions,
-    read_paths,
-    read_word,
     remedy_for_key,
     warn_unenforced,
 )
 from promptkit.errors import Problem, PromptkitError, gather, nearest, raise_errors
 from promptkit.files.fields import Field
+from promptkit.files.keys import (
+    ANY,
+    COUNT,
+    FLAG,
+    POSITIVE,
+    TEXT,
+    TEXTS,
+    WORD,
+    Key,
+    Keys,
+    either,
+    one_or_more,
+)
 from promptkit.files.tree import read_text
 from promptkit.tools import TASK
 
-_ASSERTING = (
-    *("behavior", "answer", "verify", "expectedViolations", "rubric"),
-    *("expected", "assertions", "expectations"),
+
+def _split_tags(written: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, map(str.strip, ",".join(written).split(",")))))
+
+
+_TURN_KEYS = asserting(
+    {
+        "text": Key(TEXT.unread, "What the user says."),
+        "delayMs": Key(COUNT, "A pause before the turn, except before the first."),
+        "expectContext": Key(FLAG, "A context file is read before the first action from here on."),
+        "contextFile": Key(PATHS, "This file is read before the first action from here on."),
+    }
 )
-_KEYS = (
-    *("id", "name", "description", "category", "tags", METADATA),
-    *("prompt", "prompts", "dataset", "approvalStrategy", "toolResults"),
-    *("agent", "model", "timeout"),
-    *_ASSERTING,
+_ASSERTING = {
+    "behavior": Key(behavior.BEHAVIOR, "Checks. Each one that is not met fails the test."),
+    **EXACT_KEYS,
+    "expectedViolations": Key(RULE_EXPECTATIONS, "Rules that must be kept, or broken."),
+    "rubric": Key(WORD, "A standard in prose, which a model grades."),
+    "expected": Key(behavior.EXPECTED, "An older form of `behavior` and `expectedViolations`."),
+    "assertions": Key(behavior.TYPED_ENTRIES, "An older form of `behavior`."),
+    "expectations": Key(behavior.TYPED_ENTRIES, "An older form of `behavior`."),
+}
+TEST_KEYS = Keys(
+    {
+        "id": Key(WORD, "A label. By default, the file's stem."),
+        "name": Key(WORD, "A label."),
+        "description": Key(WORD, "A label."),
+        "category": Key(WORD, "Groups the results."),
+        "tags": Key(TEXTS.then(_split_tags), "For `--tag`."),
+        METADATA: Key(ANY.unread, "Labels of your own, which have no effect."),
+        "prompt": Key(TEXT.unread, "What the user says."),
+        "prompts": Key(
+            one_or_more(either(_TURN_KEYS.shape, TEXT, read=Field.text)).unread, "The user's turns."
+        ),
+        "dataset": Key(
+            WORD.unread, "A CSV, TSV, JSON or JSONL file, whose rows fill `{{ column }}`."
+        ),
+        "approvalStrategy": Key(APPROVAL_STRATEGY, "How permissions are answered.", "approval"),
+        "toolResults": Key(TOOL_RESULTS, "What your own tools return, by tool.", "tool_results"),
+        "agent": Key(WORD, "The profile that the test is for."),
+        "model": Key(WORD, "The model that the test runs on."),
+        "timeout": Key(POSITIVE, "For each turn, in milliseconds.", "timeout_ms"),
+        **_ASSERTING,
+    }
 )
-_TURN_KEYS = ("text", "delayMs", "expectContext", "contextFile")
 
 _RULE_BEHIND: dict[type[checks.Check], str] = {
     checks.AsksApproval: "approval-gate",
@@ -78,8 +118,8 @@ def read_cases(path: Path, key: str) -> list[Case]:
     rows, warnings = read_rows(dataset, columns)
     raise_errors(unfilled_columns(document, rows[0]))
     templates = fields_with_columns(document)
-    asserting = [field for field in templates if _is_assertion(field)]
-    raise_errors(problem for row in rows for problem in empty_cells(asserting, row))
+    assertions = [field for field in templates if _is_assertion(field)]
+    raise_errors(problem for row in rows for problem in empty_cells(assertions, row))
     first, *rest = gather(lambda row: _read_row(document, templates, key, row), rows)
     if rest and all(case.inputs() == first.inputs() for case in rest):
         message = "every row is the same conversation, and a comparison counts each as a test"
@@ -100,18 +140,18 @@ def dataset_paths(tests: Path) -> Iterator[Path]:
 def read_case(text: str, file: str, key: str) -> Case:
     """The one test in `text`, which has no `dataset`."""
     document = Field.parse(text, file)
-    if read_word(document["dataset"]):
+    if document["dataset"].word():
         document["dataset"].complain("needs a file to start from", "Save the test, and load that.")
     return _read_checked(document, key)
 
 
 def _dataset_of(document: Field, test: Path) -> Path | None:
-    name = read_word(document["dataset"])
+    name = document["dataset"].word()
     return test.parent / clean_path(name) if name else None
 
 
 def _is_assertion(field: Field) -> bool:
-    return field.key.startswith(_ASSERTING) and field.key.rpartition(".")[2] not in REMARKS
+    return field.key.startswith(tuple(_ASSERTING)) and field.key.rpartition(".")[2] not in REMARKS
 
 
 def _read_row(document: Field, templates: Sequence[Field], key: str, row: Row) -> Case:
@@ -149,7 +189,6 @@ def _read_checked(document: Field, key: str, cells: Sequence[str] = ()) -> Case:
     if document["test_cases"]:
         remedy = "Give each test a file of its own, with a `prompt` and a `behavior`."
         raise PromptkitError(document["test_cases"].problem("a file holds one test", remedy))
-    _warn_of_unknown_keys(document)
     _warn_of_lost_values(document, tuple(cells))
     case = _read(document, key)
     problems = document.problems
@@ -168,52 +207,54 @@ def _read_checked(document: Field, key: str, cells: Sequence[str] = ()) -> Case:
 
 
 def _read(document: Field, key: str) -> Case:
-    identifier = read_word(document["id"]) or PurePosixPath(key).stem
-    turns = _turn_fields(document)
-    expected_violations = (
-        *read_expected_violations(document["expectedViolations"]),
-        *read_expected_rules(document["expected"]),
-    )
+    given = Keys(TEST_KEYS, partial(_warn_of_unknown_key, document)).read(document)
+    if document["dataset"].written and _is_lost_dataset(document, "dataset"):
+        _warn_of_unknown_key(document, "dataset", document["dataset"], TEST_KEYS)
+    if document["verify"] and document["behavior"]["verify"]:
+        document["verify"].complain("`behavior` has one too", "Join the two with &&.")
+    stated = [
+        expectation.at(document[name])
+        for name in _ASSERTING
+        if name != "rubric"
+        for expectation in given.pop(name, ())
+    ]
+    turns = []
+    for number, field in enumerate(_turn_fields(document)):
+        turn, context = _read_turn(field, number)
+        turns.append(turn)
+        stated += context
+    identifier = given.pop("id", PurePosixPath(key).stem)
     return Case(
         id=identifier,
         key=key,
         file=document.file,
-        name=read_word(document["name"]) or identifier,
-        description=read_word(document["description"]) or "",
-        category=read_word(document["category"]) or DEFAULT_CATEGORY,
-        tags=_read_tags(document["tags"]),
-        turns=tuple(_read_turn(turn, number) for number, turn in enumerate(turns)),
-        approval=read_approval(document["approvalStrategy"]),
-        tool_results=read_tool_results(document["toolResults"]),
-        agent=read_word(document["agent"]),
-        model=read_word(document["model"]),
-        timeout_ms=document["timeout"].integer(least=1),
-        checks=_without_repeats(_read_checks(document, turns)),
-        expected_violations=tuple(dict.fromkeys(expected_violations)),
-        rubric=read_word(document["rubric"]),
+        name=given.pop("name", identifier),
+        turns=tuple(turns),
+        checks=_without_repeats(one for one in stated if isinstance(one, Check)),
+        expected_violations=tuple(
+            dict.fromkeys(one for one in stated if isinstance(one, RuleExpectation))
+        ),
+        **given,
     )
 
 
-def _warn_of_unknown_keys(document: Field) -> None:
-    for key, field in document.entries().items():
-        if key == "attachments":
-            warn_unenforced(field, "nothing is attached", "Put the files in the workspace.")
-        elif key in BEHAVIOR_KEYS and key not in _KEYS:
-            warn_unenforced(
-                field, "is not checked at the top level", "Indent it under `behavior:`."
-            )
-        elif _is_lost_dataset(document, key):
-            remedy = "Name the file as `dataset: questions.csv`."
-            warn_unenforced(field, "fills none of the test's {{ columns }}", remedy)
-        elif key not in _KEYS and key not in REMARKS:
-            warn_unenforced(field, "unknown key", remedy_for_key(key, (*_KEYS, *BEHAVIOR_KEYS)))
+def _warn_of_unknown_key(document: Field, key: str, field: Field, known: Collection[str]) -> None:
+    if key == "attachments":
+        warn_unenforced(field, "nothing is attached", "Put the files in the workspace.")
+    elif key in BEHAVIOR_KEYS:
+        warn_unenforced(field, "is not checked at the top level", "Indent it under `behavior:`.")
+    elif _is_lost_dataset(document, key):
+        remedy = "Name the file as `dataset: questions.csv`."
+        warn_unenforced(field, "fills none of the test's {{ columns }}", remedy)
+    elif key not in REMARKS:
+        warn_unenforced(field, "unknown key", remedy_for_key(key, (*known, *BEHAVIOR_KEYS)))
 
 
 def _is_lost_dataset(document: Field, key: str) -> bool:
     """Whether the key is a misspelt or empty `dataset`, so that placeholders stay as they are."""
     return bool(
-        (key == "dataset" or (key not in _KEYS and nearest(key, ["dataset"], cutoff=0.7)))
-        and not read_word(document["dataset"])
+        nearest(key, ["dataset"], cutoff=0.7)
+        and not document["dataset"].word()
         and columns_used(document)
     )
 
@@ -227,13 +268,8 @@ def _warn_of_lost_values(document: Field, cells: tuple[str, ...]) -> None:
             warn_unenforced(field, "YAML reads no value here", remedy)
 
 
-def _read_tags(field: Field) -> tuple[str, ...]:
-    written = ",".join(item.text() or "" for item in one_or_more(field))
-    return tuple(dict.fromkeys(filter(None, map(str.strip, written.split(",")))))
-
-
 def _turn_fields(document: Field) -> list[Field]:
-    prompt, turns = document["prompt"], one_or_more(document["prompts"])
+    prompt, turns = document["prompt"], document["prompts"].one_or_more()
     if turns and prompt:
         prompt.warn("is not sent, since the test has `prompts`", "Keep one of the two.")
     if not (turns or prompt):
@@ -241,29 +277,21 @@ def _turn_fields(document: Field) -> list[Field]:
     return turns or ([prompt] if prompt else [])
 
 
-def _read_turn(field: Field, number: int) -> Turn:
-    said = field["text"] if field.is_mapping and field.key != "prompt" else field
-    if said is not field:
-        read_assertions(field, _TURN_KEYS)
+def _read_turn(field: Field, number: int) -> tuple[Turn, list[Check]]:
+    """A turn, and the context that it expects to be read."""
+    has_keys = field.is_mapping and field.key != "prompt"
+    said, given = (field["text"], _TURN_KEYS.read(field)) if has_keys else (field, {})
     text = said.text() or ""
     if not (text.strip() or said.is_list or said.is_mapping):
         said.complain("the user says nothing", "Write the user's message here.")
-    delay_ms = field["delayMs"].integer() or 0
-    return Turn(text, delay_ms if number else 0)
-
-
-def _read_checks(document: Field, turns: list[Field]) -> Iterator[Check]:
-    yield from read_behavior(document["behavior"])
-    yield from read_answer(document["answer"])
-    yield from read_verify(document["verify"])
-    if document["verify"] and document["behavior"]["verify"]:
-        document["verify"].complain("`behavior` has one too", "Join the two with &&.")
-    yield from read_expected_checks(document["expected"])
-    yield from read_typed_entries(document["assertions"])
-    yield from read_typed_entries(document["expectations"])
-    for number, turn in enumerate(turns):
-        if turn.is_mapping:
-            yield from _read_turn_context(turn, number)
+    turn = Turn(text, given.get("delayMs", 0) if number else 0)
+    expected, files = given.get("expectContext"), given.get("contextFile", ())
+    if files and expected is False:
+        warn_unenforced(field["contextFile"], "`expectContext: false` turns it off", "Keep one.")
+    elif files or expected:
+        place = field["contextFile" if files else "expectContext"]
+        return turn, [LoadsContext(files, number).at(place)]
+    return turn, []
 
 
 def _without_repeats(stated: Iterable[Check]) -> tuple[Check, ...]:
@@ -272,14 +300,6 @@ def _without_repeats(stated: Iterable[Check]) -> tuple[Check, ...]:
     for index, check in enumerate(stated):
         kept.setdefault(index if isinstance(check, checks.MakesCall) else check, check)
     return tuple(kept.values())
-
-
-def _read_turn_context(turn: Field, number: int) -> Iterator[Check]:
-    expected, files = turn["expectContext"].flag(), read_paths(turn["contextFile"])
-    if files and expected is False:
-        warn_unenforced(turn["contextFile"], "`expectContext: false` turns it off", "Keep one.")
-    elif files or expected:
-        yield LoadsContext(files, number).at(turn["contextFile" if files else "expectContext"])
 
 
 def _asserts_something(case: Case) -> bool:

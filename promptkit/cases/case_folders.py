@@ -12,11 +12,8 @@ from promptkit.cases.checks import Check
 from promptkit.cases.layout import ANNOTATIONS
 from promptkit.cases.values import (
     METADATA,
+    PATHS,
     REMARKS,
-    one_or_more,
-    read_paths,
-    read_required,
-    read_word,
     remedy_for_key,
     warn_unenforced,
 )
@@ -72,13 +69,13 @@ def read_case_folder(inputs: Field, annotations: Field, name: str, key: str) -> 
     _refuse_newer_format(annotations["origin"]["format_version"])
     stated = _misplaced_annotations(inputs, annotations) | annotations.entries()
     _warn_of_unscored_keys(stated)
-    read_required(inputs, "prompt", "TEXT")
+    inputs.require("prompt", "TEXT")
     case = Case(
         id=name,
         key=key,
         file=annotations.file if annotations else inputs.file,
         name=name,
-        category=read_word(stated.get("category", annotations["category"])) or DEFAULT_CATEGORY,
+        category=stated.get("category", annotations["category"]).word() or DEFAULT_CATEGORY,
         turns=(Turn(inputs["prompt"].text() or ""),),
         checks=tuple(dict.fromkeys(_read_checks(stated))),
         rubric=_read_rubric(stated),
@@ -133,7 +130,7 @@ def is_annotation(key: str) -> bool:
 
 def _read_checks(annotations: Mapping[str, Field]) -> Iterator[Check]:
     for key, field in annotations.items():
-        if key in FILE_KEYS and (files := tuple(dict.fromkeys(read_paths(field)))):
+        if key in FILE_KEYS and (files := tuple(dict.fromkeys(PATHS.read(field)))):
             to_find = tuple(file for file in files if file not in _PRELOADED)
             yield checks.ReadsFiles(to_find or files).at(field)
         elif key in _CHECKS:
@@ -154,12 +151,12 @@ def _read_rubric(annotations: Mapping[str, Field]) -> str | None:
 
 def read_texts(field: Field) -> tuple[str, ...]:
     """One text or a list of them, less repeats and blanks."""
-    return tuple(dict.fromkeys(filter(None, map(_read_text, one_or_more(field)))))
+    return tuple(dict.fromkeys(filter(None, map(_read_text, field.one_or_more()))))
 
 
 def _read_text(field: Field) -> str | None:
     # Typed without quotes, `a → b: what` is a mapping to YAML.
     if field.is_mapping and len(entries := field.entries()) == 1:
         ((key, value),) = entries.items()
-        return f"{key}: {read_word(value) or ''}".strip()
-    return read_word(field)
+        return f"{key}: {value.word() or ''}".strip()
+    return field.word()

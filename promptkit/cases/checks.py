@@ -96,6 +96,8 @@ class CallCount(Check):
     least: int = 0
     most: int | None = None
     tools: tuple[str, ...] = ()
+    arguments: tuple[tuple[str, str], ...] = ()
+    """Only calls that have these count, as for `UsesTool`."""
 
 
 @attrs.frozen

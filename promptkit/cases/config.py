@@ -6,10 +6,22 @@ from typing import Literal, TypeAlias, get_args
 
 import attrs
 
-from promptkit.cases.toolbox import TOOLBOX_KEYS, Toolbox, read_toolbox
+from promptkit.cases.rules import RULE
+from promptkit.cases.toolbox import TOOLBOX_KEYS, Toolbox
 from promptkit.compose.layout import EVAL_CONFIG
 from promptkit.errors import Problem, nearest, raise_errors
 from promptkit.files.fields import Field
+from promptkit.files.keys import (
+    FLAG,
+    POSITIVE,
+    TEXT,
+    TEXT_BY_NAME,
+    TEXT_LIST,
+    Key,
+    Keys,
+    choice,
+    one_or_more,
+)
 from promptkit.files.tree import Tree, read_text
 
 # A model's reasoning counts against both, and a reply is not streamed.
@@ -22,11 +34,6 @@ NO_MODEL = "no model"
 PromptAs: TypeAlias = Literal["project-file", "system"]
 
 _PROJECT_FILES = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md")
-_KEYS = (
-    *("model", "grader", "harness", "rules", "rule_files", "variables", "repeat", "concurrency"),
-    *("timeout", "max_steps", "max_tokens", "shell", "evidence", "generation", "prompt_as"),
-    *TOOLBOX_KEYS,
-)
 
 
 @attrs.frozen(kw_only=True)
@@ -49,30 +56,27 @@ class EvalConfig:
 
     source: Field = attrs.field(eq=False)
     """The whole document, for the blocks that have readers of their own."""
-    model: str | None
-    grader: str | None
-    harness: str | None
-    prompt_as: PromptAs | None
-    rules: tuple[str, ...]
-    rule_files: tuple[Path, ...]
+    model: str | None = None
+    grader: str | None = None
+    harness: str | None = None
+    prompt_as: PromptAs | None = None
+    rules: tuple[str, ...] = ()
+    rule_files: tuple[Path, ...] = ()
     """Relative to the folder of eval.yaml."""
-    variables: dict[str, str]
-    repeat: int
-    concurrency: int
-    timeout_ms: int
-    max_steps: int
-    max_tokens: int
-    shell: ShellPolicy
+    variables: dict[str, str] = attrs.field(factory=dict)
+    repeat: int = 1
+    concurrency: int = 4
+    timeout_ms: int = DEFAULT_TIMEOUT_MS
+    max_steps: int = 30
+    max_tokens: int = DEFAULT_MAX_TOKENS
+    shell: ShellPolicy = attrs.field(factory=ShellPolicy)
     toolbox: Toolbox
     warnings: tuple[Problem, ...]
 
-    def prompt_place(self, host: str, exports: Iterable[str]) -> PromptAs:
+    def prompt_place(self, exports: Iterable[str]) -> PromptAs:
         """Where an agent host gets a prompt that is exported to these paths."""
         is_exported = any(PurePosixPath(path).name in _PROJECT_FILES for path in exports)
-        # OpenCode's default has always been the agent's own prompt.
-        return self.prompt_as or (
-            "project-file" if is_exported and host != "opencode" else "system"
-        )
+        return self.prompt_as or ("project-file" if is_exported else "system")
 
 
 def project_config(tree: Tree) -> EvalConfig:
@@ -83,34 +87,10 @@ def project_config(tree: Tree) -> EvalConfig:
 
 def read_config(text: str, file: str) -> EvalConfig:
     document = Field.parse(text, file)
-    _check_keys(document, _KEYS)
-    shell = document["shell"]
-    shell.entries(("network", "wrapper", "mounts", "env"))
-    config = EvalConfig(
-        source=document,
-        model=document["model"].text() or None,
-        grader=document["grader"].text() or None,
-        harness=document["harness"].text() or None,
-        prompt_as=document["prompt_as"].choice(get_args(PromptAs)),
-        rules=_one_or_more(document["rules"]),
-        rule_files=tuple(map(Path, _one_or_more(document["rule_files"]))),
-        variables=_texts_by_key(document["variables"]),
-        repeat=document["repeat"].integer(least=1) or 1,
-        concurrency=document["concurrency"].integer(least=1) or 4,
-        timeout_ms=document["timeout"].integer(least=1) or DEFAULT_TIMEOUT_MS,
-        max_steps=document["max_steps"].integer(least=1) or 30,
-        max_tokens=document["max_tokens"].integer(least=1) or DEFAULT_MAX_TOKENS,
-        shell=ShellPolicy(
-            network=bool(shell["network"].flag()),
-            wrapper=shell["wrapper"].texts(),
-            mounts=shell["mounts"].texts(),
-            env=tuple(_texts_by_key(shell["env"]).items()),
-        ),
-        toolbox=read_toolbox(document),
-        warnings=tuple(document.problems),
-    )
+    given = CONFIG_KEYS.read(document)
     raise_errors(document.problems)
-    return config
+    toolbox = Toolbox(**TOOLBOX_KEYS.take(given))
+    return EvalConfig(source=document, toolbox=toolbox, warnings=tuple(document.problems), **given)
 
 
 def rule_code(folder: Path, config: EvalConfig) -> tuple[str, ...]:
@@ -118,21 +98,46 @@ def rule_code(folder: Path, config: EvalConfig) -> tuple[str, ...]:
     return tuple(read_text(folder / file).replace("\r\n", "\n") for file in config.rule_files)
 
 
-def _check_keys(document: Field, known: Collection[str]) -> None:
+def _check_other_key(key: str, field: Field, known: Collection[str]) -> None:
     """Files made for other tools have other keys. A typo could drop a rule, so that is an error."""
-    for key, field in document.entries().items():
-        if key in known:
-            continue
-        meant = nearest(key, known, cutoff=0.8)
-        if meant and key != "models":
-            field.complain("unknown key", f"Did you mean {meant!r}?")
-        else:
-            field.warn("promptkit does not use this key", "Remove it, unless another tool does.")
+    if key in _BLOCKS:
+        return
+    meant = nearest(key, (*known, *_BLOCKS), cutoff=0.8)
+    if meant and key != "models":
+        field.complain("unknown key", f"Did you mean {meant!r}?")
+    else:
+        field.warn("promptkit does not use this key", "Remove it, unless another tool does.")
 
 
-def _one_or_more(field: Field) -> tuple[str, ...]:
-    return field.texts() if field.is_list else tuple(filter(None, [field.text()]))
-
-
-def _texts_by_key(field: Field) -> dict[str, str]:
-    return {key: value.text() or "" for key, value in field.entries().items()}
+_BLOCKS = ("evidence", "generation")
+"""Each is declared and read by the code that it is for."""
+_SHELL_KEYS = Keys(
+    {
+        "network": Key(FLAG, "Let commands use the network."),
+        "wrapper": Key(TEXT_LIST, "A command to run them in, instead of bubblewrap."),
+        "mounts": Key(TEXT_LIST, "Further paths that they may read."),
+        "env": Key(TEXT_BY_NAME.then(lambda env: tuple(env.items())), "Variables for them."),
+    }
+)
+CONFIG_KEYS = Keys(
+    {
+        "model": Key(TEXT, "For prompts and tests that name none."),
+        "grader": Key(TEXT, "The model for rubrics (by default, the trial's) and unsure findings."),
+        "harness": Key(TEXT, "What plays the tests: a name, or your function as FILE.py:FUNCTION."),
+        "prompt_as": Key(choice(get_args(PromptAs)), "Where an agent host gets the prompt."),
+        "rules": Key(one_or_more(RULE), "Rules that decide every test."),
+        "rule_files": Key(one_or_more(TEXT.then(Path)), "Python files with rules of your own."),
+        "variables": Key(TEXT_BY_NAME, "Values for the prompts' variables."),
+        "repeat": Key(POSITIVE, "Trials of each test."),
+        "concurrency": Key(POSITIVE, "Trials at once."),
+        "timeout": Key(POSITIVE, "For each turn, in milliseconds.", "timeout_ms"),
+        "max_steps": Key(POSITIVE, "Model calls in one turn."),
+        "max_tokens": Key(POSITIVE, "Of one reply."),
+        "shell": Key(
+            _SHELL_KEYS.shape.then(lambda given: ShellPolicy(**given)),
+            "How the agent's shell commands are confined.",
+        ),
+        **TOOLBOX_KEYS,
+    },
+    _check_other_key,
+)

@@ -12,62 +12,58 @@ from promptkit.cases.checks import Check
 from promptkit.cases.json_values import dump_json, exact_number, load_json
 from promptkit.cases.numbers import EXACT, lone_number
 from promptkit.cases.values import (
-    one_or_more,
-    read_assertions,
-    read_paths,
-    read_patterns,
-    read_required,
-    read_word,
+    PATHS,
+    PATTERNS,
+    asserting,
+    each,
+    one,
+    placed,
     warn_unenforced,
 )
 from promptkit.files.fields import Field
+from promptkit.files.keys import (
+    ANY,
+    TEXT,
+    WORD,
+    Key,
+    either,
+)
 
-_ANSWER_KEYS = ("equals", "matches", "number", "tolerance", "json", "jsonSchema")
 # A pipeline has the status of its last program, and these succeed whatever they are fed.
 _ENDS_IN_A_FILTER = re.compile(
     r"""(?m)(?<!\|)\|&?\s*(cat|head|tail|tee|wc)(?:[ \t][^|;&)`'"\n]*)?(?:$|&&)"""
 )
 
 
-def read_answer(answer: Field) -> Iterator[Check]:
+def _read_answer(answer: Field) -> tuple[Check, ...]:
     """A lone value stands for `equals`."""
-    if answer.is_mapping:
-        read_assertions(answer, _ANSWER_KEYS)
-    equals = answer["equals"] if answer.is_mapping else answer
-    if equals and (text := read_word(equals)):
-        yield checks.AnswerEquals(text).at(equals)
-    elif equals:
-        warn_unenforced(equals, "is empty", "Write the answer here.")
-    for pattern in read_patterns(answer["matches"]):
-        yield checks.AnswerMatches(pattern).at(answer["matches"])
-    yield from _number(answer)
-    if wanted := answer["json"]:
-        yield checks.AnswerJson(None if wanted.data() is True else _json(wanted)).at(wanted)
-    if schema := answer["jsonSchema"]:
-        yield checks.AnswerFitsSchema(_json(schema)).at(schema)
+    if not answer.is_mapping:
+        return tuple(check.at(answer) for check in _equals(answer))
+    return (*placed(_ANSWER_KEYS.read(answer), answer), *_number(answer))
 
 
-def read_required_calls(field: Field) -> Iterator[Check]:
-    return (checks.MakesCall(*call) for call in _calls(field))
+def _equals(field: Field) -> list[Check]:
+    if text := field.word():
+        return [checks.AnswerEquals(text)]
+    warn_unenforced(field, "is empty", "Write the answer here.")
+    return []
 
 
-def read_forbidden_calls(field: Field) -> Iterator[Check]:
-    return (checks.AvoidsCall(*call) for call in _calls(field))
+def _is_json(field: Field) -> list[Check]:
+    return [checks.AnswerJson(None if field.data() is True else _json(field))]
 
 
-def read_verify(field: Field) -> Iterator[Check]:
+def _read_verify(field: Field) -> list[Check]:
     """A command, or a mapping with the command as `run`."""
-    if field.is_mapping:
-        read_assertions(field, ("run", "protect"))
-    command = read_required(field, "run", "COMMAND") if field.is_mapping else read_word(field)
+    given = _COMMAND_KEYS.read(field) if field.is_mapping else {}
+    command = given.get("run") if field.is_mapping else field.word()
     if command and "\0" not in command and re.search(r"(?m)^[ \t]*[^#\s]", command):
         if "pipefail" not in command and (hiding := _ENDS_IN_A_FILTER.search(command)):
             remedy = "Remove it, or start the command with `set -o pipefail;`."
             warn_unenforced(field, f"`| {hiding[1]}` hides the exit status before it", remedy)
-        protected = read_paths(field["protect"]) if field["protect"] else None
-        yield checks.PassesCommand(command, protected).at(field)
-    elif field:
-        warn_unenforced(field, "is no command", "Write one, such as `python -m pytest`.")
+        return [checks.PassesCommand(command, given.get("protect")).at(field)]
+    warn_unenforced(field, "is no command", "Write one, such as `python -m pytest`.")
+    return []
 
 
 def _number(answer: Field) -> Iterator[Check]:
@@ -107,15 +103,15 @@ def _json(field: Field) -> str:
 
 def _calls(field: Field) -> Iterator[tuple[str, str]]:
     """Each entry is a tool's name, `NAME: ARGUMENTS`, or `tool: NAME` with `arguments`."""
-    for entry in one_or_more(field):
+    for entry in field.one_or_more():
         calls: dict[str, Field | None]
         if not entry.is_mapping:
-            calls = {read_word(entry) or "": None}
+            calls = {entry.word() or "": None}
         elif entry["tool"] and not entry["tool"].is_mapping:
-            given = read_assertions(entry, ("tool", "arguments", "args"))
+            given = _CALL_KEYS.read(entry)
             if "arguments" in given and "args" in given:
                 given["args"].complain("the entry has `arguments` too", "Keep one of the two.")
-            calls = {read_word(entry["tool"]) or "": given.get("arguments") or given.get("args")}
+            calls = {given.get("tool", ""): given.get("arguments") or given.get("args")}
         else:
             calls = {**entry.entries()}
         for tool, arguments in calls.items():
@@ -159,3 +155,40 @@ def _is_typed_as(sent: Any, wanted: Any) -> bool:
             spelt = load_json(wanted)
             return not isinstance(spelt, str) and has_arguments(sent, spelt)
     return bool(sent == wanted)
+
+
+_ANSWER_KEYS = asserting(
+    {
+        "equals": Key(TEXT.read_by(_equals), "It is this text, less the white space around it."),
+        "matches": Key(each(PATTERNS, checks.AnswerMatches), "Each pattern is found in it."),
+        "number": Key(TEXT.unread, "Its last number is this one."),
+        "tolerance": Key(TEXT.unread, "How far off the number may be, as 0.01 or 1%."),
+        "json": Key(ANY.then(_is_json), "It is this JSON value. With true, any JSON will do."),
+        "jsonSchema": Key(
+            one(ANY.then(_json), checks.AnswerFitsSchema), "It is JSON that fits this schema."
+        ),
+    }
+)
+_COMMAND_KEYS = asserting(
+    {
+        "run": Key(WORD, "The command.", required="COMMAND"),
+        "protect": Key(PATHS, "The files that check the agent, which are put back first."),
+    }
+)
+_CALL_KEYS = asserting(
+    {
+        "tool": Key(WORD, "The tool's name."),
+        "arguments": Key(ANY, "Those that the call has at least."),
+        "args": Key(ANY, "The same as `arguments`."),
+    }
+)
+CALLS = ANY.then(lambda field: tuple(_calls(field)))
+EXACT_KEYS = {
+    "answer": Key(
+        either(_ANSWER_KEYS.shape, TEXT, read=_read_answer), "Checks on the final reply."
+    ),
+    "verify": Key(
+        either(_COMMAND_KEYS.shape, TEXT, read=_read_verify), "Must exit 0 in the final workspace."
+    ),
+}
+"""They may stand at a test's top level, or under `behavior`."""

@@ -1,20 +1,27 @@
 """The names of the rules, and a test's `expectedViolations`."""
 
-from collections.abc import Collection, Iterable, Iterator
-from typing import Literal
+from collections.abc import Collection, Iterable
+from typing import Any, Literal, get_args
 
 import attrs
 
 from promptkit.cases.checks import Located
 from promptkit.cases.values import (
-    one_or_more,
-    read_assertions,
-    read_required,
-    read_word,
+    LABEL,
+    asserting,
     warn_unenforced,
 )
 from promptkit.errors import Problem, nearest, raise_errors, suggest
 from promptkit.files.fields import Field
+from promptkit.files.keys import (
+    FLAG,
+    WORD,
+    Key,
+    Keys,
+    Shape,
+    choice,
+    one_or_more,
+)
 
 ALL_RULES = "all"
 BEHAVIOR = "behavior"
@@ -42,10 +49,8 @@ VIOLATION_TYPES = {
 RULE_NAMES = (*VIOLATION_TYPES, BEHAVIOR)
 
 _Severity = Literal["error", "warning"]
-_SEVERITIES: tuple[_Severity, ...] = ("error", "warning")
 _ONLY_WARN = ("delegation", "tool-usage")
 _ALIASES = {"confirm-cleanup": "cleanup-confirmation"}
-_ENTRY_KEYS = ("rule", "shouldViolate", "severity", "violationType", "description")
 
 
 @attrs.frozen
@@ -71,26 +76,6 @@ def canonical_rule(name: str) -> str:
     return folded if folded in RULE_NAMES or folded == ALL_RULES else name
 
 
-def read_expected_violations(
-    field: Field, *, violated: bool | None = None
-) -> Iterator[RuleExpectation]:
-    """Reads a list of entries. Each must say `shouldViolate`, unless `violated` is its default."""
-    for entry in one_or_more(field):
-        read_assertions(entry, _ENTRY_KEYS)
-        if not entry.is_mapping or not (name := read_required(entry, "rule", "approval-gate")):
-            continue
-        if violated is None:
-            read_required(entry, "shouldViolate", "false")
-        stated = entry["shouldViolate"].flag()
-        rule = canonical_rule(name)
-        yield RuleExpectation(
-            rule,
-            violated=bool(violated if stated is None else stated),
-            severity=entry["severity"].choice(_SEVERITIES) or "error",
-            type=_read_type(entry["violationType"], rule),
-        ).at(entry["rule"])
-
-
 def check_rule_names(names: Iterable[str], custom_names: Collection[str] = ()) -> None:
     """Raise if one of `names` is no rule, or if a custom rule has taken a built-in name."""
     taken = [
@@ -111,11 +96,41 @@ def unknown_rule(name: str, custom_names: Collection[str]) -> Problem | None:
     return Problem(f"unknown rule {name!r}", remedy)
 
 
+def _read_entry(keys: Keys, entry: Field) -> RuleExpectation | None:
+    given: dict[str, Any] = {"violated": True} | keys.read(entry)
+    if not (name := given.pop("rule", None)):
+        return None
+    rule = canonical_rule(name)
+    kind = _read_type(entry["violationType"], rule)
+    return RuleExpectation(rule, type=kind, **given).at(entry["rule"])
+
+
 def _read_type(field: Field, rule: str) -> str | None:
-    name = read_word(field)
+    name = field.word()
     if name is None or rule not in VIOLATION_TYPES:
         return name
     if name.casefold() in VIOLATION_TYPES[rule]:
         return name.casefold()
     warn_unenforced(field, f"{rule} reports no {name!r}", suggest(name, VIOLATION_TYPES[rule]))
     return None
+
+
+def _entries(*, should_violate: str = "") -> Shape:
+    keys = asserting(
+        {
+            "rule": Key(RULE, "A built-in rule, or one of your own.", required="approval-gate"),
+            "shouldViolate": Key(
+                FLAG, "Whether the agent is expected to break it.", "violated", should_violate
+            ),
+            "severity": Key(choice(get_args(_Severity)), "The mildest finding that counts."),
+            "violationType": Key(WORD.unread, "Only this type of finding."),
+            "description": LABEL,
+        }
+    )
+    return one_or_more(keys.shape.read_by(lambda entry: _read_entry(keys, entry)))
+
+
+RULE = Shape({"type": ["string"], "examples": [*RULE_NAMES, ALL_RULES]}, Field.word)
+RULE_EXPECTATIONS = _entries(should_violate="false")
+VIOLATIONS = _entries()
+"""As `RULE_EXPECTATIONS`, where an entry that does not say so is of a rule to be broken."""

@@ -19,7 +19,9 @@ from promptkit.cases.layout import (
     suite_files,
     tests_folder,
 )
-from promptkit.cases.values import clean_path, read_keys, read_required, read_word
+from promptkit.cases.values import (
+    clean_path,
+)
 from promptkit.errors import Problem, PromptkitError, gather, nearest, raise_errors, suggest
 from promptkit.files.checkout import require_checked_out
 from promptkit.files.fields import Field
@@ -176,7 +178,7 @@ class Suite:
 def read_suite(path: Path, tests: Path) -> Suite:
     """The suite at `path`, whose entries are relative to `tests`. Raises with all its errors."""
     document = Field.parse(read_text(path), str(path))
-    read_keys(document, _SUITE_KEYS)
+    _warn_of_other_keys(document, _SUITE_KEYS)
     entries = document["tests"].items()
     if not entries and (document["tests"].is_list or not document["tests"]):
         document["tests"].complain("lists no tests", 'Write {"tests": ["NAME.yaml"]}.')
@@ -199,12 +201,12 @@ def read_suite(path: Path, tests: Path) -> Suite:
 
 def _read_entry(entry: Field, tests: Path) -> str | None:
     if entry.is_mapping:
-        read_keys(entry, _ENTRY_KEYS)
-        written = read_required(entry, "path", "NAME.yaml")
-        if written is None:
+        _warn_of_other_keys(entry, _ENTRY_KEYS)
+        entry.require("path", "NAME.yaml")
+        if (written := entry["path"].word()) is None:
             return None
     else:
-        written = read_word(entry)
+        written = entry.word()
     key = clean_path(written or "")
     required = entry["required"].flag() is not False
     if Path(key).is_absolute():
@@ -224,3 +226,10 @@ def _remedy(entry: Field, key: str, tests: Path) -> str:
     if len(entry.problems) < 5 and (match := nearest(key, filter(is_test, files_below(tests)))):
         return f"Did you mean {match!r}?"
     return f"Write a path relative to {show_path(tests)}."
+
+
+def _warn_of_other_keys(field: Field, known: Collection[str]) -> None:
+    """Other tools read these files too, so an unknown key is no error."""
+    for key, entry in field.entries().items():
+        if key not in known:
+            entry.warn("unknown key, so it has no effect", suggest(key, known))

@@ -6,8 +6,21 @@ from typing import Any, NamedTuple
 
 from promptkit.cases.exact import as_typed, has_arguments
 from promptkit.files.fields import Field
+from promptkit.files.keys import (
+    ANY,
+    Key,
+    Keys,
+    Shape,
+    by_name,
+)
 
-_ENTRY_KEYS = ("when", "result", "error")
+_ENTRY_KEYS = Keys(
+    {
+        "when": Key(by_name(ANY.then(as_typed)), "Only for calls that have these arguments."),
+        "result": Key(ANY, "What the tool returns."),
+        "error": Key(ANY, "Or what it fails with."),
+    }
+)
 
 
 class CannedResult(NamedTuple):
@@ -24,7 +37,7 @@ class CannedResult(NamedTuple):
     """Whether it was written as a mapping or a list."""
 
 
-def read_tool_results(field: Field) -> tuple[CannedResult, ...]:
+def _read_results(field: Field) -> tuple[CannedResult, ...]:
     """Each tool has a result, an entry with `result` or `error`, or a list of such entries."""
     return tuple(
         canned for tool, given in field.entries().items() for canned in _read(tool.lower(), given)
@@ -45,11 +58,10 @@ def _read(tool: str, given: Field) -> Iterator[CannedResult]:
         yield _canned(tool, "{}", given)
         return
     for entry in entries:
-        entry.entries(_ENTRY_KEYS)
+        when = _ENTRY_KEYS.read(entry).get("when", {})
         if entry["result"].written == entry["error"].written:
             remedy = "Write one of the two. A result that has such keys itself goes under `result`."
             entry.complain("needs either `result` or `error`", remedy)
-        when = {name: as_typed(value) for name, value in entry["when"].entries().items()}
         failed = entry["error"].written
         answer = entry["error" if failed else "result"]
         yield _canned(tool, json.dumps(when, sort_keys=True), answer)._replace(failed=failed)
@@ -61,3 +73,13 @@ def _canned(tool: str, when: str, answer: Field) -> CannedResult:
     if not answer:
         answer.complain("YAML reads no value here", 'Write the result, or "" for an empty one.')
     return CannedResult(tool, when, answer.text() or "")
+
+
+# A mapping that has none of an entry's keys is a result itself.
+_IF_ENTRY = {
+    "if": {"type": "object", "anyOf": [{"required": [key]} for key in _ENTRY_KEYS]},
+    "then": _ENTRY_KEYS.shape.schema,
+}
+TOOL_RESULTS = Shape(
+    {"type": ["object"], "additionalProperties": _IF_ENTRY | {"items": _IF_ENTRY}}, _read_results
+)

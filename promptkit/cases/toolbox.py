@@ -5,22 +5,32 @@ import json
 import os
 import posixpath
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import attrs
 
 from promptkit.cases.imports import imported_paths, not_ignored
 from promptkit.cases.own_files import OwnFiles, from_root, matching_files
-from promptkit.cases.tool_results import CannedResult, read_tool_results
-from promptkit.cases.values import one_or_more
+from promptkit.cases.tool_results import TOOL_RESULTS, CannedResult
 from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, raise_errors
 from promptkit.files.checkout import require_checked_out
 from promptkit.files.fields import Field
+from promptkit.files.keys import (
+    TEXT,
+    TEXT_BY_NAME,
+    TEXT_LIST,
+    TEXTS,
+    Key,
+    Keys,
+    by_name,
+    choice,
+    one_or_more,
+)
 from promptkit.files.text import sha256
 from promptkit.tools import COMMON_TOOLS
-
-TOOLBOX_KEYS = ("mcp_servers", "tool_results", "read_only_tools", "builtin_tools", "harness_files")
 
 
 @attrs.frozen(kw_only=True)
@@ -29,9 +39,9 @@ class McpServer:
 
     name: str
     command: tuple[str, ...]
-    env: tuple[tuple[str, str], ...]
-    url: str | None
-    headers: tuple[tuple[str, str], ...]
+    env: tuple[tuple[str, str], ...] = ()
+    url: str | None = None
+    headers: tuple[tuple[str, str], ...] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -85,36 +95,23 @@ class Toolbox:
         return sha256(json.dumps([servers, self.results, self.read_only, self.builtin, files]))
 
 
-def read_toolbox(document: Field) -> Toolbox:
-    builtin = (field.choice(COMMON_TOOLS) for field in one_or_more(document["builtin_tools"]))
-    return Toolbox(
-        servers=tuple(_read_server(*entry) for entry in document["mcp_servers"].entries().items()),
-        results=read_tool_results(document["tool_results"]),
-        read_only=tuple(sorted({name.lower() for name in _texts(document["read_only_tools"])})),
-        builtin=tuple(sorted(set(filter(None, builtin)))),
-        listed=_texts(document["harness_files"]),
-    )
+def _read_servers(field: Field) -> tuple[McpServer, ...]:
+    return tuple(_read_server(name, entry) for name, entry in field.entries().items())
 
 
 def _read_server(name: str, field: Field) -> McpServer:
-    field.entries(("command", "args", "env", "url", "headers", "type"))
-    command, url = _texts(field["command"]), field["url"].text()
+    given = _SERVER_KEYS.read(field)
+    command, url = given.pop("command", ()), given.get("url")
     if bool(command) == bool(url):
         remedy = "Write `command: python` with `args: [server.py]`, or `url: ADDRESS`."
         field.complain("needs either a `command` or a `url`", remedy)
-    # Hosts' own files have `type`, and an entry is often copied from one.
-    field["type"].choice(("stdio", "http", "streamable-http"))
     for key in ("args", "env") if url and not command else ("headers",):
-        if field[key]:
+        if key in given:
             other = "command" if url and not command else "url"
             field[key].complain(f"is only for a server with a `{other}`", "Remove it.")
-    return McpServer(
-        name=name,
-        command=(*command, *field["args"].texts()),
-        env=_pairs(field["env"]),
-        url=url,
-        headers=_pairs(field["headers"]),
-    )
+    # Hosts' own files have `type`, and an entry is often copied from one.
+    given.pop("type", None)
+    return McpServer(name=name, command=(*command, *given.pop("args", ())), **given)
 
 
 def _imported(root: Path, names: list[str]) -> list[str]:
@@ -131,9 +128,39 @@ def _from_root(root: Path, entry: str) -> str:
     return from_root(root, root / EVALS / entry)
 
 
-def _texts(field: Field) -> tuple[str, ...]:
-    return tuple(filter(None, (item.text() for item in one_or_more(field))))
+def _sorted(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(sorted(set(values)))
 
 
-def _pairs(field: Field) -> tuple[tuple[str, str], ...]:
-    return tuple(sorted((key, value.text() or "") for key, value in field.entries().items()))
+_PAIRS = TEXT_BY_NAME.then(lambda texts: _sorted(texts.items()))
+_SERVER_KEYS = Keys(
+    {
+        "command": Key(TEXTS, "The program to start, in the folder of eval.yaml."),
+        "args": Key(TEXT_LIST, "Its arguments."),
+        "env": Key(_PAIRS, "Its environment variables. `${NAME}` is one of yours."),
+        "url": Key(TEXT, "Or the address of a running server."),
+        "headers": Key(_PAIRS, "Sent to that address."),
+        "type": Key(choice(("stdio", "http", "streamable-http")), "Follows from the other keys."),
+    }
+)
+TOOLBOX_KEYS = Keys(
+    {
+        "mcp_servers": Key(
+            by_name(_SERVER_KEYS.shape).read_by(_read_servers),
+            "They answer the tools of `tool_schemas`.",
+            "servers",
+        ),
+        "tool_results": Key(TOOL_RESULTS, "As a test's `toolResults`, for every test.", "results"),
+        "read_only_tools": Key(
+            one_or_more(TEXT.then(str.lower)).then(_sorted),
+            "Those of your own tools that change nothing.",
+            "read_only",
+        ),
+        "builtin_tools": Key(
+            one_or_more(choice(COMMON_TOOLS)).then(_sorted),
+            "Offered beside the tools of `tool_schemas`.",
+            "builtin",
+        ),
+        "harness_files": Key(TEXTS, "Further files that your function or servers use.", "listed"),
+    }
+)

@@ -2,13 +2,24 @@
 
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
 import attrs
 
+from promptkit.cases.checks import Check
 from promptkit.cases.patterns import pattern_mistake
 from promptkit.errors import Problem, nearest, suggest
 from promptkit.files.fields import Field
+from promptkit.files.keys import (
+    ANY,
+    TEXT,
+    WORD,
+    Key,
+    Keys,
+    Shape,
+    one_or_more,
+)
 from promptkit.tools import COMMON_TOOLS
 
 REMARKS = ("debug", "description", "notes")
@@ -27,17 +38,16 @@ def warn_unenforced(field: Field, message: str, remedy: str) -> None:
     field.problems.append(Unenforced(**attrs.asdict(place)))
 
 
-def read_assertions(field: Field, known: Collection[str]) -> dict[str, Field]:
-    """A mapping's known entries, where any other may be an assertion that nothing would check."""
-    entries = field.entries()
-    for key, entry in entries.items():
-        if key in REMARKS and key not in known:
-            entry.warn(
-                "is not an assertion, so it has no effect", "Remove it, or keep it as a note."
-            )
-        elif key not in known:
-            warn_unenforced(entry, "unknown key", remedy_for_key(key, known))
-    return {key: entry for key, entry in entries.items() if key in known}
+def asserting(keys: Mapping[str, Key]) -> Keys:
+    """The keys of a mapping in which any other may be an assertion that nothing would check."""
+    return Keys(keys, _warn_of_assertion)
+
+
+def _warn_of_assertion(key: str, field: Field, known: Collection[str]) -> None:
+    if key in REMARKS:
+        field.warn("is not an assertion, so it has no effect", "Remove it, or keep it as a note.")
+    else:
+        warn_unenforced(field, "unknown key", remedy_for_key(key, known))
 
 
 def remedy_for_key(key: str, known: Collection[str]) -> str:
@@ -46,80 +56,64 @@ def remedy_for_key(key: str, known: Collection[str]) -> str:
     return f"{hint} A label of your own goes under the test's `{METADATA}`."
 
 
-def read_keys(field: Field, known: Collection[str]) -> dict[str, Field]:
-    """A mapping's known entries. Any other is a warning: other tools read these files too."""
-    entries = field.entries()
-    for key, entry in entries.items():
-        if key not in known:
-            entry.warn("unknown key, so it has no effect", suggest(key, known))
-    return {key: entry for key, entry in entries.items() if key in known}
-
-
-def one_or_more(field: Field) -> list[Field]:
-    """A list's items. A lone value is a list of one."""
-    if field.is_list:
-        return field.items()
-    return [field] if field else []
-
-
-def read_word(field: Field) -> str | None:
-    """Text without the space around it; None if that leaves nothing."""
-    return (field.text() or "").strip() or None
-
-
-def read_required(parent: Field, key: str, example: str) -> str | None:
-    word = read_word(parent[key])
-    if word is None and not (parent[key].is_list or parent[key].is_mapping):
-        parent.complain(f"has no `{key}`", f"Add `{key}: {example}`.")
-    return word
-
-
-def read_phrases(field: Field) -> tuple[str, ...]:
+def _read_phrase(field: Field) -> str | None:
     """Text to look for, exactly as written."""
-    phrases = []
-    for item in one_or_more(field):
-        if phrase := item.text():
-            phrases.append(phrase)
-        elif phrase is not None:
-            warn_unenforced(item, "empty text is found everywhere", "Fill it in, or remove it.")
-    return tuple(phrases)
+    if (phrase := field.text()) == "":
+        warn_unenforced(field, "empty text is found everywhere", "Fill it in, or remove it.")
+    return phrase or None
 
 
-def read_tools(field: Field) -> tuple[str, ...]:
-    tools = []
-    for item in one_or_more(field):
-        tool = (read_word(item) or "").lower()
-        if re.search(r"[\s,]", tool):
-            item.complain(f"{tool!r} is not the name of one tool", "Write a list: [read, write].")
-        # Any name may be a plugin's tool, so only a near miss is worth a word.
-        elif tool not in COMMON_TOOLS and (match := nearest(tool, COMMON_TOOLS, cutoff=0.75)):
-            item.warn(f"{tool!r} is not a built-in tool", f"Did you mean {match!r}?")
-        tools.append(tool)
-    return tuple(dict.fromkeys(filter(None, tools)))
+def _read_pattern(field: Field) -> str | None:
+    if (pattern := _read_phrase(field)) and (error := pattern_mistake(pattern)):
+        field.complain(
+            f"{pattern!r} is not a regular expression: {error}",
+            "Use Python's syntax, with a backslash before a literal ( [ * + or ?.",
+        )
+    return pattern
 
 
-def read_paths(field: Field) -> tuple[str, ...]:
-    return tuple(clean_path(path) for item in one_or_more(field) if (path := read_word(item)))
+def _read_tool(field: Field) -> str | None:
+    tool = (field.word() or "").lower()
+    if re.search(r"[\s,]", tool):
+        field.complain(f"{tool!r} is not the name of one tool", "Write a list: [read, write].")
+    # Any name may be a plugin's tool, so only a near miss is worth a word.
+    elif tool not in COMMON_TOOLS and (match := nearest(tool, COMMON_TOOLS, cutoff=0.75)):
+        field.warn(f"{tool!r} is not a built-in tool", f"Did you mean {match!r}?")
+    return tool or None
 
 
 def clean_path(path: str) -> str:
     return posixpath.normpath(path.replace("\\", "/"))
 
 
-def read_patterns(field: Field) -> tuple[str, ...]:
-    patterns = read_phrases(field)
-    for pattern in patterns:
-        if error := pattern_mistake(pattern):
-            field.complain(
-                f"{pattern!r} is not a regular expression: {error}",
-                "Use Python's syntax, with a backslash before a literal ( [ * + or ?.",
-            )
-    return patterns
-
-
-def read_bounds(parent: Field, low: str, high: str) -> tuple[int, int | None]:
-    """An inclusive range from two keys, either of which may be missing."""
-    least, most = parent[low].integer() or 0, parent[high].integer()
+def take_bounds(
+    given: dict[str, Any], parent: Field, low: str, high: str
+) -> tuple[int, int | None]:
+    """An inclusive range, removed from `given`. Either of the two keys may be missing."""
+    least, most = given.pop(low, 0), given.pop(high, None)
     if most is not None and least > most:
         parent[high].complain(f"{most} is less than {low}, {least}", "Swap or correct the two.")
     return least, most
+
+
+def one(shape: Shape, make: Callable[[Any], Check]) -> Shape:
+    """The shape of a key that states one check, or none if its value is false or empty."""
+    return shape.then(lambda value: [make(value)] if value else [])
+
+
+def each(shape: Shape, make: Callable[[Any], Check]) -> Shape:
+    """The shape of a key that states a check for each value in its list."""
+    return shape.then(lambda values: [*map(make, values)])
+
+
+def placed(given: Mapping[str, Iterable[Check]], parent: Field) -> list[Check]:
+    """The checks that a mapping's keys state, each placed at its key."""
+    return [check.at(parent[key]) for key, stated in given.items() for check in stated]
+
+
+LABEL = Key(ANY.unread, "A label.")
+PHRASES = one_or_more(TEXT.read_by(_read_phrase))
+PATTERNS = one_or_more(TEXT.read_by(_read_pattern))
+TOOL = TEXT.read_by(_read_tool)
+TOOLS = one_or_more(TOOL).then(lambda tools: tuple(dict.fromkeys(tools)))
+PATHS = one_or_more(WORD.then(clean_path))

@@ -14,6 +14,7 @@ from promptkit.compose.profiles import Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
 from promptkit.compose.settings import Settings, read_header
 from promptkit.compose.tools import ToolFile
+from promptkit.compose.variants import VARIANT_KEYS
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, raise_errors
 from promptkit.files.fields import Field
 from promptkit.files.text import sha256
@@ -67,7 +68,7 @@ class Assembler(Catalog):
         else:
             variant = self.variant(profile_name, variant_name)
             source = variant.source
-            settings = settings.overlaid(variant.settings)
+            settings = settings.overlaid(variant.settings, without=VARIANT_KEYS)
             parts = []
             if variant.edits is not None:
                 packs = apply_edits(profile.packs, variant.edits, self.fragments)

@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from promptkit.compose.fragments import Fragments, Ref, read_ref, read_refs
+from promptkit.compose.fragments import REF, REFS, Fragments, Ref, read_ref
 from promptkit.compose.layout import without_suffix
 from promptkit.errors import Problem, raise_errors, suggest
 from promptkit.files.fields import Field
-
-EDIT_KEYS = ("fragments", "omit", "replace", "insert")
+from promptkit.files.keys import (
+    Key,
+    Keys,
+    by_name,
+    either,
+    list_of,
+)
 
 
 class Insertion(NamedTuple):
@@ -22,40 +27,51 @@ class Insertion(NamedTuple):
 class Edits(NamedTuple):
     """What a profile or a `compose` block does to the list that it starts from."""
 
-    fragments: tuple[Ref, ...] | None
+    fragments: tuple[Ref, ...] | None = None
     """A list to start from instead."""
-    omit: tuple[Ref, ...]
-    replace: tuple[tuple[Ref, Ref], ...]
-    insert: tuple[Insertion, ...]
+    omit: tuple[Ref, ...] = ()
+    replace: tuple[tuple[Ref, Ref], ...] = ()
+    insert: tuple[Insertion, ...] = ()
 
 
-def read_edits(document: Field) -> Edits:
+def _read_replacements(mapping: Field) -> tuple[tuple[Ref, Ref], ...]:
     replacements = []
-    for name, field in document["replace"].entries().items():
+    for name, field in mapping.entries().items():
         if not field:
             field.complain("names no replacement", "Name one, or list the pack under `omit`.")
         elif (old := read_ref(field, name)) and (new := read_ref(field)):
             replacements.append((old, new))
-    return Edits(
-        fragments=read_refs(document["fragments"]) if document["fragments"] else None,
-        omit=read_refs(document["omit"]),
-        replace=tuple(replacements),
-        insert=tuple(filter(None, map(_read_insertion, document["insert"].items()))),
-    )
+    return tuple(replacements)
 
 
 def _read_insertion(field: Field) -> Insertion | None:
-    if not field.is_mapping:
-        pack = read_ref(field)
-        return pack and Insertion(pack, None, before=False)
-    field.entries(("fragment", "after", "before"))
-    if not field["fragment"]:
-        field.complain("names no fragment", "Write {fragment: NAME, after: OTHER}.")
-    if field["after"] and field["before"]:
+    given = _INSERTION_KEYS.read(field) if field.is_mapping else {"fragment": read_ref(field)}
+    if "after" in given and "before" in given:
         field.complain("has both `after` and `before`", "Keep one of the two.")
-    pack = read_ref(field["fragment"])
-    anchor = read_ref(field["before"] or field["after"])
-    return pack and Insertion(pack, anchor, before=bool(field["before"]))
+    pack, anchor = given.get("fragment"), given.get("before") or given.get("after")
+    return Insertion(pack, anchor, before="before" in given) if pack else None
+
+
+_INSERTION_KEYS = Keys(
+    {
+        "fragment": Key(REF, "The pack to add.", required="NAME"),
+        "after": Key(REF, "The pack that it follows."),
+        "before": Key(REF, "The pack that it precedes."),
+    }
+)
+EDIT_KEYS = Keys(
+    {
+        "fragments": Key(REFS, "The packs, in order, by their names from fragments/."),
+        "omit": Key(REFS, "Packs to take out of the list."),
+        "replace": Key(
+            by_name(REF).read_by(_read_replacements),
+            "For each pack in the list, the one to put in its place.",
+        ),
+        "insert": Key(
+            list_of(either(_INSERTION_KEYS.shape, REF, read=_read_insertion)), "Packs to add."
+        ),
+    }
+)
 
 
 def apply_edits(base: Sequence[Ref], edits: Edits, fragments: Fragments) -> tuple[Ref, ...]:

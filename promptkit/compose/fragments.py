@@ -9,6 +9,10 @@ from promptkit.compose.layout import FRAGMENTS, SUFFIXES, without_suffix
 from promptkit.compose.prompt import Part
 from promptkit.errors import Problem, PromptkitError, nearest
 from promptkit.files.fields import Field
+from promptkit.files.keys import (
+    TEXT,
+    list_of,
+)
 from promptkit.files.tree import Tree
 
 # Each suffix in every letter case. Trying these is quicker than indexing a large folder.
@@ -46,8 +50,8 @@ def read_ref(field: Field, name: str | None = None) -> Ref | None:
     return None
 
 
-def read_refs(field: Field) -> tuple[Ref, ...]:
-    return tuple(filter(None, map(read_ref, field.items())))
+REF = TEXT.read_by(read_ref)
+REFS = list_of(REF)
 
 
 def _is_fragment(name: str, entries: Mapping[str, bool]) -> bool:

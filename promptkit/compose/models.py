@@ -7,6 +7,13 @@ from typing import NamedTuple
 from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.fields import Field
+from promptkit.files.keys import (
+    Key,
+    Shape,
+    list_of,
+)
+
+_MODEL_ID = r"[^\s/]+(/[^\s/]+)+"
 
 
 class Choice(NamedTuple):
@@ -16,16 +23,18 @@ class Choice(NamedTuple):
     reason: str
 
 
-def read_models(field: Field) -> tuple[str, ...]:
-    models = []
-    for item in field.items():
-        if (model := item.text()) is None:
-            continue
-        if not re.fullmatch(r"[^\s/]+(?:/[^\s/]+)+", model):
-            remedy = "Put the provider first, as in openai/gpt-5.5 or ollama/llama3.2."
-            item.complain(f"{model!r} is not `provider/model`", remedy)
-        models.append(model)
-    return tuple(models)
+def _read_model(field: Field) -> str | None:
+    model = field.text()
+    if model is not None and not re.fullmatch(_MODEL_ID, model):
+        remedy = "Put the provider first, as in openai/gpt-5.5 or ollama/llama3.2."
+        field.complain(f"{model!r} is not `provider/model`", remedy)
+    return model
+
+
+RECOMMENDED_MODELS = Key(
+    list_of(Shape({"type": ["string"], "pattern": f"^{_MODEL_ID}$"}, _read_model)),
+    "Ids as provider/model. Evals run on the first.",
+)
 
 
 def choose_default(profiles: Mapping[str, SelectionKeys]) -> str | None:

@@ -1,46 +1,40 @@
 """The profile file format."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-from promptkit.compose.edits import EDIT_KEYS, Edits, read_edits
-from promptkit.compose.fragments import Ref, read_ref, read_refs
-from promptkit.compose.models import read_models
+from promptkit.compose.edits import EDIT_KEYS, Edits
+from promptkit.compose.fragments import REF, REFS, Ref
+from promptkit.compose.models import RECOMMENDED_MODELS
 from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys
 from promptkit.errors import Problem, raise_errors
 from promptkit.files.fields import Field
+from promptkit.files.keys import (
+    FLAG,
+    POSITIVE,
+    TEXT,
+    TEXT_LIST,
+    WORD,
+    Key,
+    Keys,
+    choice,
+    either,
+    list_of,
+)
 
 ExportFormat = Literal["text", "agent", "python", "json", "typescript"]
 
-_FORMATS: tuple[ExportFormat, ...] = ("text", "agent", "python", "json", "typescript")
 _IDENTIFIER = r"[^\W\d]\w*"
-_KEYS = (
-    "description",
-    "default",
-    "opt_in",
-    "extends",
-    "header",
-    *EDIT_KEYS,
-    "require",
-    "allow_repeats",
-    "optional",
-    "tool_schemas",
-    "variables",
-    "recommended_models",
-    "max_bytes",
-    "exports",
-    "lint_ignore",
-)
 
 
 class Export(NamedTuple):
     """A file that is generated from one of a profile's prompts."""
 
-    path: str
-    format: ExportFormat
-    profile: str
-    variant: str
     source: Field
+    path: str
+    format: ExportFormat = "text"
+    variant: str = DEFAULT_VARIANT
+    profile: str = ""
 
     def problem(self, message: str, remedy: str) -> Problem:
         return self.source.problem(message, remedy)
@@ -51,23 +45,23 @@ class Profile(NamedTuple):
 
     name: str
     source: Field
-    description: str
-    default: bool
-    never_default: bool
-    """Whether it is not the default even where it stands alone."""
-    opt_in: str | None
-    exports: tuple[Export, ...]
-    extends: str | None
     edits: Edits
-    require: tuple[Ref, ...]
-    allow_repeats: bool | None
-    optional: tuple[Ref, ...]
-    header: Ref | None
-    tool_schemas: Ref | None
-    variables: tuple[str, ...] | None
-    recommended_models: tuple[str, ...] | None
-    max_bytes: int | None
-    lint_ignore: tuple[str, ...]
+    description: str = ""
+    default: bool = False
+    never_default: bool = False
+    """Whether it is not the default even where it stands alone."""
+    opt_in: str | None = None
+    exports: tuple[Export, ...] = ()
+    extends: str | None = None
+    require: tuple[Ref, ...] = ()
+    allow_repeats: bool | None = None
+    optional: tuple[Ref, ...] = ()
+    header: Ref | None = None
+    tool_schemas: Ref | None = None
+    variables: tuple[str, ...] | None = None
+    recommended_models: tuple[str, ...] | None = None
+    max_bytes: int | None = None
+    lint_ignore: tuple[str, ...] = ()
     packs: tuple[Ref, ...] = ()
 
     @property
@@ -98,35 +92,22 @@ class Profile(NamedTuple):
 
 def read_profile(name: str, text: str, file: str) -> Profile:
     document = Field.parse(text, file)
-    document.entries(_KEYS)
-    variables, models = document["variables"], document["recommended_models"]
-    never_default = str(document["default"].data()).casefold() == "never"
-    profile = Profile(
-        name=name,
-        source=document,
-        description=(document["description"].text() or "").strip(),
-        default=not never_default and bool(document["default"].flag()),
-        never_default=never_default,
-        opt_in=_read_opt_in(document["opt_in"]),
-        exports=tuple(filter(None, (_read_export(name, f) for f in document["exports"].items()))),
-        extends=document["extends"].text() or None,
-        edits=read_edits(document),
-        require=read_refs(document["require"]),
-        allow_repeats=document["allow_repeats"].flag(),
-        optional=read_refs(document["optional"]),
-        header=read_ref(document["header"]),
-        tool_schemas=read_ref(document["tool_schemas"]),
-        variables=_read_variables(variables) if variables else None,
-        recommended_models=read_models(models) if models else None,
-        max_bytes=document["max_bytes"].integer(least=1),
-        lint_ignore=tuple(code.casefold() for code in document["lint_ignore"].texts()),
-    )
+    given = PROFILE_KEYS.read(document)
+    if given.get("default") == "never":
+        given |= {"default": False, "never_default": True}
+    given["exports"] = tuple(export._replace(profile=name) for export in given.get("exports", ()))
+    edits = Edits(**EDIT_KEYS.take(given))
+    profile = Profile(name, document, edits, **given)
     if profile.default and profile.opt_in:
         document["opt_in"].complain("the default profile cannot be opt-in", "Keep one of the two.")
     if not (document.problems or profile.extends or profile.edits.fragments):
         document.complain("lists no fragments", "Add `fragments: [...]`, or `extends: PROFILE`.")
     raise_errors(sorted(document.problems, key=lambda problem: problem.line or 0))
     return profile
+
+
+def _read_default(field: Field) -> bool | str | None:
+    return "never" if str(field.data()).casefold() == "never" else field.flag()
 
 
 def _read_opt_in(field: Field) -> str | None:
@@ -140,19 +121,49 @@ def _read_opt_in(field: Field) -> str | None:
 
 
 def _read_variables(field: Field) -> tuple[str, ...]:
-    names = field.texts()
+    names = TEXT_LIST.read(field)
     for name in names:
         if not re.fullmatch(_IDENTIFIER, name):
             field.complain(f"{name!r} is not a variable name", "Use letters, digits and `_`.")
     return tuple(dict.fromkeys(names))
 
 
-def _read_export(profile: str, field: Field) -> Export | None:
-    field.entries(("path", "format", "variant"))
-    path = field["path"].text()
-    if not path:
-        if field.is_mapping:
-            field.complain("names no path", "Write `- path: FILE`.")
-        return None
-    variant = field["variant"].text() or DEFAULT_VARIANT
-    return Export(path, field["format"].choice(_FORMATS) or "text", profile, variant, field)
+def _read_export(field: Field) -> Export | None:
+    given = _EXPORT_KEYS.read(field)
+    return Export(field, **given) if "path" in given else None
+
+
+_EXPORT_KEYS = Keys(
+    {
+        "path": Key(TEXT, "The file to write, from the project's root.", required="FILE"),
+        "format": Key(choice(get_args(ExportFormat)), "By default, text."),
+        "variant": Key(TEXT, "The variant to write. By default, the profile itself."),
+    }
+)
+PROFILE_KEYS = Keys(
+    {
+        "description": Key(WORD, "Shown by `promptkit list`."),
+        "default": Key(
+            either(FLAG, choice(["never"]), read=_read_default),
+            "Use this profile when none is named.",
+        ),
+        "opt_in": Key(
+            TEXT.read_by(_read_opt_in),
+            "The environment variable that offers this profile to end users.",
+        ),
+        "extends": Key(TEXT, "The profile to start from."),
+        "header": Key(REF, "A fragment that holds agent settings."),
+        **EDIT_KEYS,
+        "allow_repeats": Key(FLAG, "Let a fragment come more than once."),
+        "optional": Key(REFS, "Packs that `without` may leave out."),
+        "tool_schemas": Key(REF, "A JSON file of tool definitions under fragments/, pinned too."),
+        "require": Key(REFS, "Packs that no descendant or overlay may lose."),
+        "variables": Key(TEXT_LIST.read_by(_read_variables), "The names that `render` fills in."),
+        "recommended_models": RECOMMENDED_MODELS,
+        "max_bytes": Key(POSITIVE, "A budget for the prompt and its variants."),
+        "exports": Key(
+            list_of(_EXPORT_KEYS.shape.read_by(_read_export)), "Files that `pin update` writes."
+        ),
+        "lint_ignore": Key(list_of(TEXT.then(str.casefold)), "Lint codes to drop."),
+    }
+)

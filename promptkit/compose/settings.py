@@ -1,23 +1,13 @@
 """Agent settings: a header's, with a variant's laid over them."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from promptkit.compose.frontmatter import require_frontmatter
 from promptkit.errors import Problem, PromptkitError, raise_errors
 from promptkit.files import yaml
 from promptkit.files.text import compact_json, line_at, sha256
-
-VARIANT_KEYS = (
-    "model_family",
-    "recommended_models",
-    "status",
-    "maintainer",
-    "tested_with",
-    "last_tested",
-    "compose",
-)
-"""The frontmatter keys that are promptkit's own. Any other key is an agent setting."""
 
 
 class Settings(NamedTuple):
@@ -41,11 +31,11 @@ class Settings(NamedTuple):
     def block(self) -> str:
         return settings_block(self.values()) if self.verbatim is None else self.verbatim
 
-    def overlaid(self, overrides: dict[str, Any]) -> "Settings":
-        """With top-level keys replaced whole, null ones removed, and promptkit's own left out."""
+    def overlaid(self, overrides: dict[str, Any], *, without: Iterable[str]) -> "Settings":
+        """With top-level keys replaced whole, and null ones and those of `without` removed."""
         if self.unreadable:
             return Settings(self.canonical + compact_json(overrides), None, self.unreadable)
-        removed = {key for key, value in overrides.items() if value is None}.union(VARIANT_KEYS)
+        removed = {key for key, value in overrides.items() if value is None}.union(without)
         merged = self.values() | overrides
         return Settings(compact_json({k: v for k, v in merged.items() if k not in removed}), None)
 

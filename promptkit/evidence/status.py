@@ -106,7 +106,7 @@ class Evidence:
         if record.harness != harness:
             return f"through {record.harness} instead of {harness}"
         exports = (export.path for export in self._project.profile(prompt.profile).exports)
-        if record.place not in (None, place := self.config.prompt_place(harness, exports)):
+        if record.place not in (None, place := self.config.prompt_place(exports)):
             return f"with the prompt as {record.place} instead of {place}"
         model = demand.model or self._default_model(record.suite, prompt)
         # A function that asks for no model has its own, which only the policy can overrule.

@@ -70,7 +70,7 @@ class Field:
         entries = {key: self._child(node, key) for key, node in self._node.value.items()}
         for key, field in entries.items():
             if known is not None and key not in known:
-                field.complain("unknown key", suggest(key, known))
+                refuse_key(key, field, known)
         return entries
 
     def items(self) -> list["Field"]:
@@ -85,6 +85,12 @@ class Field:
             for index, node in enumerate(self._node.value)
             if not node.is_null
         ]
+
+    def one_or_more(self) -> list["Field"]:
+        """A list's items. A lone value is a list of one."""
+        if self.is_list:
+            return self.items()
+        return [self] if self else []
 
     def nulls(self) -> Iterator["Field"]:
         """Each place below this one where YAML reads no value, as for `NULL`."""
@@ -117,8 +123,14 @@ class Field:
         """A scalar as it was typed, so that `no` and `1.10` are text."""
         return self._scalar("text", "Write one value, in quotes if it has a colon or brackets.")
 
-    def texts(self) -> tuple[str, ...]:
-        return tuple(text for item in self.items() if (text := item.text()) is not None)
+    def word(self) -> str | None:
+        """Text without the space around it; None if that leaves nothing."""
+        return (self.text() or "").strip() or None
+
+    def require(self, key: str, example: str) -> None:
+        """Complain if this mapping lacks the key, or has it blank."""
+        if not (self[key].is_list or self[key].is_mapping or self[key].word()):
+            self.complain(f"has no `{key}`", f"Add `{key}: {example}`.")
 
     def choice(self, choices: Collection[_Choice]) -> _Choice | None:
         """One of `choices`, in any letter case."""
@@ -190,3 +202,7 @@ class Field:
         else:
             found = "a list" if isinstance(value, list) else "a mapping"
         self.complain(f"expected {kind}, found {found}", remedy)
+
+
+def refuse_key(key: str, field: Field, known: Collection[str]) -> None:
+    field.complain("unknown key", suggest(key, known))

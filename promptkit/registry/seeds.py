@@ -3,12 +3,21 @@
 import math
 import os
 from pathlib import Path
-from typing import Any
 
 import attrs
 
 from promptkit.errors import Problem, PromptkitError, raise_errors, suggest
 from promptkit.files.fields import Field
+from promptkit.files.keys import (
+    ANY,
+    POSITIVE,
+    TEXT,
+    WORD,
+    Key,
+    Keys,
+    choice,
+    list_of,
+)
 from promptkit.files.text import BOM, sha256
 from promptkit.files.tree import read_text
 from promptkit.registry.builtin import BuiltinPromptRegistry
@@ -18,6 +27,24 @@ MAX_COUNT = 1_000
 _SOURCES = ("builtin", "prompt_file", "prompt")
 _OTHER_STRATEGIES = ("skill", "from-traces")
 _SEED_EXAMPLE = "`seeds: [{category: navigation, count: 5, builtin: docs/navigation}]`"
+_SEED_KEYS = Keys(
+    {
+        "category": Key(WORD, "Groups the results.", required="navigation"),
+        "count": Key(POSITIVE, "How many cases to write.", required="5"),
+        "description": Key(WORD, "Added to the request."),
+        "builtin": Key(TEXT, "A prompt from `promptkit builtins list`."),
+        "prompt_file": Key(TEXT, "Or a file of your own, relative to eval.yaml."),
+        "prompt": Key(TEXT, "Or the text itself."),
+    }
+)
+_BLOCK_KEYS = Keys(
+    {
+        "strategy": Key(choice(["synthetic"]).unread, "Generate cases from `seeds`."),
+        "context": Key(ANY, "Text or a mapping, sent with every request."),
+        "seeds": Key(list_of(_SEED_KEYS.shape).unread, "What to generate."),
+    }
+)
+GENERATION_KEY = Key(_BLOCK_KEYS.shape, "For `eval generate`.")
 
 
 @attrs.frozen(kw_only=True)
@@ -60,7 +87,7 @@ def read_generation(
         problem = Problem("has no `generation` block", remedy, file=document.file)
         raise PromptkitError(*document.problems, problem)
     document.problems[:] = _lenient_outside(block, document)
-    block.entries(("strategy", "context", "seeds"))
+    _BLOCK_KEYS.read(block)
     seeds = []
     if block.is_mapping and _is_synthetic(block["strategy"]):
         entries = block["seeds"].items()
@@ -86,7 +113,7 @@ def _lenient_outside(block: Field, document: Field) -> list[Problem]:
 
 
 def _is_synthetic(field: Field) -> bool:
-    strategy = (field.text() or "").strip()
+    strategy = field.word() or ""
     remedy = "Write `strategy: synthetic`, which generates cases from `seeds`."
     if strategy.casefold() in _OTHER_STRATEGIES:
         field.complain(f"the strategy {strategy!r} is not supported", remedy)
@@ -99,44 +126,33 @@ def _is_synthetic(field: Field) -> bool:
 
 
 def _read_seed(entry: Field, folder: Path, registry: BuiltinPromptRegistry) -> Seed | None:
-    entry.entries(("category", "count", "description", *_SOURCES))
+    given = _SEED_KEYS.read(entry)
     if not entry.is_mapping:
         return None
-    for key, example in (("category", "navigation"), ("count", "5")):
-        if _is_blank(entry[key].data()):
-            entry.complain(f"has no `{key}`", f"Add `{key}: {example}`.")
-    category = (entry["category"].text() or "").strip()
-    description = (entry["description"].text() or "").strip()
-    count = entry["count"].integer(least=1) or 0
+    count = given.get("count", 0)
     if count > MAX_COUNT:
         entry["count"].complain(f"is over the limit of {MAX_COUNT:,}", "Ask for fewer cases.")
-    kind = _kind_of_source(entry)
-    if kind is None or (written := entry[kind].text()) is None:
+    kinds = [key for key in _SOURCES if given.get(key, "").strip()]
+    if len(kinds) != 1:
+        message = f"has {len(kinds)} sources, {' and '.join(kinds)}" if kinds else "has no source"
+        entry.complain(message, "Give exactly one of `builtin`, `prompt_file` and `prompt`.")
         return None
+    kind = kinds[0]
     try:
-        source, text = _resolve(kind, written, folder, registry)
+        source, text = _resolve(kind, given[kind], folder, registry)
     except PromptkitError as error:
         for problem in error.problems:
             entry[kind].complain(problem.headline, problem.remedy)
         return None
     return Seed(
-        category=category,
+        category=given.get("category", ""),
         count=count,
-        description=description,
+        description=given.get("description", ""),
         source=source,
         is_builtin=kind == "builtin",
         file=folder / source if kind == "prompt_file" else None,
         text=text,
     )
-
-
-def _kind_of_source(entry: Field) -> str | None:
-    given = [key for key in _SOURCES if not _is_blank(entry[key].data())]
-    if len(given) == 1:
-        return given[0]
-    message = f"has {len(given)} sources, {' and '.join(given)}" if given else "has no source"
-    entry.complain(message, "Give exactly one of `builtin`, `prompt_file` and `prompt`.")
-    return None
 
 
 def _resolve(
@@ -161,7 +177,3 @@ def _read_prompt_file(path: Path) -> str:
         remedy = "Say in it what kind of case the model should write."
         raise PromptkitError(Problem("is empty", remedy, file=str(path)))
     return text
-
-
-def _is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())

@@ -164,7 +164,7 @@ def test_a_bad_value_is_an_error_with_a_remedy(more, words):
 
 def test_all_the_errors_of_a_file_come_together():
     found = problems("timeout: soon\nbehavior:\n  minToolCalls: -1\n")
-    assert [problem.key for problem in found] == [None, "timeout", "behavior.minToolCalls"]
+    assert [problem.key for problem in found] == ["timeout", None, "behavior.minToolCalls"]
 
 
 def test_an_unknown_rule_loads_since_it_may_be_custom():

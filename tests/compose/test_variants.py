@@ -163,7 +163,7 @@ class TestValidate:
             (variant().encode("utf-16"), 1, "not UTF-8"),
             (variant(keys="model_family: y\n"), 4, "duplicate key"),
             (variant(family="[x]"), 2, "expected text"),
-            (variant(family=""), 2, "is required"),
+            (variant(family=""), 2, "has no `model_family`"),
             (variant(keys="compose: [a]\n"), 4, "expected a mapping"),
             (variant(keys="compose: {omitt: [a]}\n"), 4, "Did you mean 'omit'?"),
             (variant(keys="status: stabel\n"), 4, "Did you mean 'stable'?"),

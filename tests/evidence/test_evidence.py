@@ -227,8 +227,9 @@ class TestTheSetUp:
             (("codex", "system"), "harness: codex", True, "as system instead of project-file"),
             (("codex", "project-file"), "harness: codex", True, None),
             (("codex", "system"), "{harness: codex, prompt_as: system}", True, None),
-            (("opencode", None), "harness: opencode", True, None),
-            (("opencode", None), "{harness: opencode, prompt_as: project-file}", True, "as system"),
+            (("opencode", None), "harness: opencode", False, None),
+            (("opencode", None), "harness: opencode", True, "as system instead of project-file"),
+            (("opencode", None), "{harness: opencode, prompt_as: system}", True, None),
         ],
     )
     def test_the_harness_and_the_place_must_be_its_own(self, suite, ran, config, exported, wrong):

@@ -22,8 +22,7 @@ from promptkit.authoring.variant_files import amend_frontmatter, check_new_name
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import FRAGMENTS, PROFILES
 from promptkit.compose.prompt import prompt_name
-from promptkit.compose.settings import VARIANT_KEYS
-from promptkit.compose.variants import is_variant_file, read_variant
+from promptkit.compose.variants import VARIANT_KEYS, is_variant_file, read_variant
 from promptkit.errors import Problem, PromptkitError, UnknownPrompt, gather, listing, raise_errors
 from promptkit.files import yaml
 from promptkit.files.text import BOM

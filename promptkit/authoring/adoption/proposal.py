@@ -12,7 +12,7 @@ from promptkit.authoring.same_bytes import EditableProject
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import LOCKFILE, NoProject, find_root, named_root
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
-from promptkit.compose.settings import VARIANT_KEYS
+from promptkit.compose.variants import VARIANT_KEYS
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.overlay import OverlayTree

@@ -7,7 +7,9 @@ from typing import Any, Literal, NamedTuple
 from promptkit.cases.case_folders import FILE_KEYS, read_case_folder, read_texts
 from promptkit.cases.layout import ANNOTATIONS, INPUT
 from promptkit.cases.phrases import mentions, names_field
-from promptkit.cases.values import read_paths
+from promptkit.cases.values import (
+    PATHS,
+)
 from promptkit.errors import PromptkitError, listing, nearest
 from promptkit.evals.generation.drafts import Draft, wording
 from promptkit.evals.generation.repository import MAX_LISTED, Context, Repository
@@ -167,7 +169,7 @@ def objections(draft: Draft, seed: Seed, repository: Repository, context: Contex
         errors = (problem for problem in error.problems if problem.severity == "error")
         return [": ".join(filter(None, (problem.key, problem.message))) for problem in errors]
     shape = shape_of(seed)
-    paths = [path for key in FILE_KEYS for path in read_paths(annotations[key])]
+    paths = [path for key in FILE_KEYS for path in PATHS.read(annotations[key])]
     if malformed := [*_misshapen(shape or (), annotations), *_invented(paths, repository)]:
         return malformed
     files = {path: repository.text(path) for path in paths}

@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from promptkit.cases.values import clean_path, one_or_more
+from promptkit.cases.values import (
+    clean_path,
+)
 from promptkit.cases.workspace import read_workspace
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.secrets import Redactor
@@ -161,7 +163,7 @@ class Context:
 
 
 def _paths(field: Field, key: str = "") -> Iterator[tuple[str, Field]]:
-    for item in one_or_more(field):
+    for item in field.one_or_more():
         if item.is_mapping:
             for inner_key, inner in item.entries().items():
                 yield from _paths(inner, inner_key)

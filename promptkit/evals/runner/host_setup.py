@@ -42,6 +42,6 @@ def host_setup(
     }
     return HostSetup(
         version=None if on_cluster and not host.is_installed() else host.version(),
-        prompt_as=prompt_as or config.prompt_place(host.command, (e.path for e in exports)),
+        prompt_as=prompt_as or config.prompt_place(e.path for e in exports),
         roster_sha256=sha256(json.dumps(roster)),
     )

@@ -40,15 +40,14 @@ from promptkit.tools import READ, TASK, recorded_name
 
 def uses_tool(check: checks.UsesTool, case: Case, timeline: Timeline) -> Iterator[Finding]:
     tried = [step for step in timeline.calls_of(check.tool) if step.own]
-    matching = [step for step in tried if all(_has(step, *given) for given in check.arguments)]
+    matching = [step for step in tried if _has_all(step, check.arguments)]
     if any(step.worked or check.may_fail for step in matching):
         return
     if matching:
         fate = "was denied" if matching[0].call.status == "denied" else "failed"
         message = f"no call of {check.tool} worked: {matching[0]} {fate}"
     else:
-        wanted = "".join(f" with {name}={value!r}" for name, value in check.arguments)
-        message = f"never called {check.tool}{wanted}"
+        message = f"never called {check.tool}{_with(check.arguments)}"
     event = next((step.event for step in matching or tried), None)
     yield Finding(message, event, type="missing-required-tool")
 
@@ -85,10 +84,11 @@ def uses_dedicated_tools(
 
 def call_count(check: checks.CallCount, case: Case, timeline: Timeline) -> Iterator[Finding]:
     calls = timeline.calls_of(*check.tools) if check.tools else timeline.steps
-    tried = [step for step in calls if step.own]
+    tried = [step for step in calls if step.own and _has_all(step, check.arguments)]
     worked = sum(step.worked for step in tried)
     if worked < check.least:
         of_tools = f" of {' or '.join(check.tools)}" if check.tools else ""
+        of_tools += _with(check.arguments)
         message = f"{plural(worked, 'call')}{of_tools} worked, and the test needs {check.least}"
         yield Finding(message, type="insufficient-tool-calls")
     if check.most is not None and len(tried) > check.most:
@@ -131,6 +131,14 @@ def _shortfall(check: checks.Delegates, task: Step, used: list[str]) -> Finding 
     else:
         message = f"the subagent made {plural(len(used), 'call')}, not {check.least_calls} or more"
     return Finding(message, task.event, type="incomplete-delegation")
+
+
+def _with(arguments: Iterable[tuple[str, str]]) -> str:
+    return "".join(f" with {name}={value!r}" for name, value in arguments)
+
+
+def _has_all(step: Step, arguments: Iterable[tuple[str, str]]) -> bool:
+    return all(_has(step, name, wanted) for name, wanted in arguments)
 
 
 def _has(step: Step, name: str, wanted: str) -> bool:

@@ -95,6 +95,8 @@ OLDER_FORMS = [
     ({"expected": {"maxMessages": 2}}, [agent("a")], [agent("a"), agent("b")], "too-many-messages"),
     ({"assertions": [{"type": "tool_called", "tool": "task", "with_args": {"subagent_type": "A"}}]},
      task(subagent="a"), task(subagent="b"), "missing-required-tool"),
+    ({"assertions": [{"type": "tool_called", "tool": "read", "with_args": {"filePath": "a"}}] * 2},
+     [read("a"), read("a")], [read("a"), read("b")], "insufficient-tool-calls"),
     ({"assertions": [{"type": "output_contains", "value": "hi"}]}, [agent("hi")], [],
      "missing-expected-content"),
     ({"expectations": [{"type": "context_loaded", "contexts": ["a.md", "b.md"]}]},

@@ -86,21 +86,13 @@ def test_a_missing_sdk_names_its_extra(monkeypatch):
         find_harness("claude-code")
 
 
-@pytest.mark.parametrize("host", COMMANDS)
+@pytest.mark.parametrize("host", HOSTS)
 def test_the_prompt_goes_where_the_profile_exports_it_unless_told(project, install, host):
     install(host, "echo 9.0.0")
     assert planned(project, host).job.host.prompt_as == "system"
     project.append("profiles/builder.yaml", EXPORTING)
     assert planned(project, host).job.host.prompt_as == "project-file"
     assert planned(project, host, prompt_as="system").job.host.prompt_as == "system"
-
-
-def test_opencode_gets_an_exported_prompt_as_the_agents_unless_told(project, install):
-    install("opencode", "echo 9.0.0")
-    project.append("profiles/builder.yaml", EXPORTING)
-    assert planned(project, "opencode").job.host.prompt_as == "system"
-    asked = planned(project, "opencode", prompt_as="project-file")
-    assert asked.job.host.prompt_as == "project-file"
 
 
 def test_a_comparison_warns_of_sides_that_go_to_different_places(project, install):
