@@ -82,7 +82,15 @@ def test_verify_reads_each_file_once(example):
 
 def test_load_imports_nothing_heavy(project):
     code = "import sys, json, promptkit; promptkit.load(); print(json.dumps([*sys.modules]))"
-    heavy = {"attr", "typer", "filelock", "markdown_it", "subprocess", "openai", "promptkit.evals"}
+    heavy = {
+        "cattrs",
+        "typer",
+        "filelock",
+        "markdown_it",
+        "subprocess",
+        "openai",
+        "promptkit.evals",
+    }
     assert heavy.isdisjoint(json.loads(project.python("-c", code).out))
 
 

@@ -147,10 +147,8 @@ def list_packs(*, root: str | os.PathLike[str] | None = None) -> tuple[Installed
 
 
 def _described(pack: PackRecord, edited: tuple[str, ...] = ()) -> InstalledPack:
-    name, url, ref, path, commit, files = pack
-    return InstalledPack(
-        name=name, url=url, ref=ref, path=path, commit=commit, files=tuple(files), edited=edited
-    )
+    source = attrs.asdict(pack, filter=attrs.filters.exclude("files"))
+    return InstalledPack(**source, files=tuple(pack.files), edited=edited)
 
 
 def _check_name(project: ProjectFolder, name: str) -> None:
@@ -184,7 +182,7 @@ class _PackWrites(NamedTuple):
 
 def _plan(tree: DiskTree, old: PackRecord, ref: str | None, fetched: Fetched) -> _PackWrites:
     hashes = {file: sha256(text) for file, text in fetched.files.items()}
-    new = old._replace(ref=ref, commit=fetched.commit, files=hashes)
+    new = attrs.evolve(old, ref=ref, commit=fetched.commit, files=hashes)
     found = read_folder(tree, old)
     # A file that already has its new bytes is no edit: nothing of it would be lost.
     edits = {

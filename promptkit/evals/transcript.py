@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
 import attrs
+from cattrs.strategies import configure_tagged_union
 
+from promptkit.files.stored import converter, structure
 from promptkit.tools import Kind
 
 # Every field that a later version added has a default, so all versions read the same way.
@@ -93,7 +95,8 @@ class ModelCall:
 
 Event: TypeAlias = Message | ToolCall | ModelCall
 
-_KINDS: dict[str, type[Event]] = {"message": Message, "tool": ToolCall, "model": ModelCall}
+_KINDS = {Message: "message", ToolCall: "tool", ModelCall: "model"}
+configure_tagged_union(Event, converter(), tag_name="kind", tag_generator=_KINDS.__getitem__)
 
 
 @attrs.frozen(kw_only=True)
@@ -174,26 +177,12 @@ class Transcript:
 
     def to_dict(self) -> dict[str, Any]:
         """The stored form, which is plain JSON."""
-        kinds = {cls: kind for kind, cls in _KINDS.items()}
-        files = self.changed_files
-        return attrs.asdict(self, recurse=False) | {
-            "version": FORMAT_VERSION,
-            "verification": self.verification and attrs.asdict(self.verification),
-            "events": [
-                {"kind": kinds[type(event)], **_event_to_dict(event)} for event in self.events
-            ],
-            "changed_files": None if files is None else [attrs.asdict(file) for file in files],
-        }
+        return {**converter().unstructure(self), "version": FORMAT_VERSION}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Transcript":
-        fields = with_tuples(stored, without="version")
-        files = stored["changed_files"]
-        fields["events"] = tuple(map(_event_from_dict, stored["events"]))
-        fields["changed_files"] = None if files is None else tuple(ChangedFile(**f) for f in files)
-        if result := stored.get("verification"):
-            fields["verification"] = CommandResult(**with_tuples(result))
-        return cls(**fields)
+        """Raises `ValueError` if it is damaged."""
+        return structure({key: stored[key] for key in stored if key != "version"}, cls)
 
 
 def recordable(sent: Any, depth: int = 0) -> Any:
@@ -203,22 +192,3 @@ def recordable(sent: Any, depth: int = 0) -> Any:
     if isinstance(sent, dict):
         return {key: recordable(value, depth + 1) for key, value in sent.items()}
     return [recordable(value, depth + 1) for value in sent] if isinstance(sent, list) else sent
-
-
-def _event_to_dict(event: Event) -> dict[str, Any]:
-    fields = attrs.asdict(event, recurse=False)
-    if isinstance(event, ToolCall):
-        fields["answers"] = [attrs.asdict(answer) for answer in event.answers]
-    return fields
-
-
-def _event_from_dict(stored: dict[str, Any]) -> Event:
-    kind, fields = _KINDS[stored["kind"]], with_tuples(stored, without="kind")
-    if kind is ToolCall:
-        fields["answers"] = tuple(Answer(**answer) for answer in fields.get("answers", ()))
-    return kind(**fields)
-
-
-def with_tuples(stored: dict[str, Any], *, without: str = "") -> dict[str, Any]:
-    """A stored object as arguments for a frozen class: its lists become tuples."""
-    return {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items() if k != without}

@@ -1,36 +1,37 @@
 """The files in pins/evidence/: for each prompt, its latest run of each suite and set-up."""
 
-import json
-import re
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import attrs
-from attrs.validators import instance_of, optional
 
 from promptkit.compose.identity import Aspect, Identity
 from promptkit.compose.layout import EVIDENCE
-from promptkit.errors import Problem, PromptkitError
-from promptkit.files.text import BOM, CONFLICT_MARKER, decode
+from promptkit.files.stored import StoredFormat, structure
 from promptkit.files.tree import DiskTree, read_file, show_path
 from promptkit.files.write import write_atomic
 
-FORMAT_VERSION = 3
+_FORMAT = StoredFormat(
+    version=3,
+    if_damaged="Restore it from git, or delete it and record again.",
+    if_conflicted="Take one side of it, and record again if that is stale.",
+)
 
 
-def _counts(stored: dict[str, dict[str, int]]) -> dict[str, dict[str, int]]:
-    if not stored or not all(0 <= test["passed"] <= test["total"] > 0 for test in stored.values()):
-        raise ValueError("its counts are impossible")
-    return stored
+class Count(TypedDict):
+    """A test's trials."""
+
+    passed: int
+    total: int
 
 
 @attrs.frozen(kw_only=True)
 class Record:
     """A complete run with a real model, and hashes of what it ran on."""
 
-    suite: str = attrs.field(validator=instance_of(str))
-    model: str = attrs.field(validator=instance_of(str))
-    harness: str = attrs.field(validator=instance_of(str))
+    suite: str
+    model: str
+    harness: str
     own_server: bool
     """Whether a base URL was given, so that nothing shows which model really answered."""
     recorded_at: str
@@ -39,15 +40,13 @@ class Record:
     settings_sha256: str
     tests_sha256: str
     workspace_sha256: str
-    tests: dict[str, dict[str, int]] = attrs.field(converter=_counts)
-    """Each test's `passed` and `total` trials, by its path."""
+    tests: dict[str, Count]
+    """By the test's path."""
     tools_sha256: str | None = None
-    variables: list[str] | None = None
+    variables: tuple[str, ...] | None = None
     """Those that the prompt declared. This and the rest are None in a record of version 1."""
     limits_sha256: str | None = None
-    subagents: dict[str, str | None] | None = attrs.field(
-        default=None, validator=optional(instance_of(dict))
-    )
+    subagents: dict[str, str | None] | None = None
     """The fingerprint of each that a trial delegated to; None for a name that was no profile."""
     toolbox_sha256: str | None = None
     """Of the user's function, MCP servers and listed files. None if none of them took part."""
@@ -55,7 +54,7 @@ class Record:
     """Of the program that played the trials, if one did."""
     prompt_as: str | None = None
     """Where that program got the prompt: `project-file` or `system`."""
-    modules: dict[str, str] = attrs.field(factory=dict, validator=instance_of(dict))
+    modules: dict[str, str] = attrs.field(factory=dict)
     """As in a transcript. This and the rest are new in version 3."""
     unread_model: str | None = None
     """The model that the run offered to a function which never asked for it."""
@@ -64,7 +63,7 @@ class Record:
 
     def differences(self, prompt: Identity) -> tuple[Aspect, ...]:
         """How a prompt differs from the one that ran."""
-        variables = prompt.variables if self.variables is None else tuple(self.variables)
+        variables = prompt.variables if self.variables is None else self.variables
         ran = Identity(self.prompt_sha256, self.settings_sha256, variables, self.tools_sha256)
         return ran.differences(prompt)
 
@@ -89,6 +88,10 @@ class Record:
         return sum(test["passed"] for test in counts) / sum(test["total"] for test in counts)
 
 
+class _File(TypedDict):
+    records: tuple[Record, ...]
+
+
 def evidence_path(prompt: str) -> str:
     return f"{EVIDENCE}/{prompt}.json"
 
@@ -101,26 +104,19 @@ def read_records(tree: DiskTree, prompt: str) -> list[Record]:
 def _parse(data: bytes | None, file: str) -> list[Record]:
     if data is None:
         return []
-    text = decode(data, file).removeprefix(BOM)
-    try:
-        document: Any = json.loads(text)
-        if (version := document["version"]) > FORMAT_VERSION:
-            message = f"has format version {version}; this promptkit reads up to {FORMAT_VERSION}"
-            raise PromptkitError(Problem(message, "Upgrade promptkit.", file=file))
-        return [Record(**record) for record in document["records"]]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        reason = (
-            "it has a merge conflict" if re.search(CONFLICT_MARKER, text) else repr(error)[:200]
-        )
-        remedy = "Restore it from git, or delete it and record again."
-        line = getattr(error, "lineno", None)
-        raise PromptkitError(Problem(f"damaged: {reason}", remedy, file=file, line=line)) from None
+    with _FORMAT.reading(data, file) as (_, document):
+        records = structure(document, _File)["records"]
+        for tests in (record.tests.values() for record in records):
+            if not tests or not all(0 <= t["passed"] <= t["total"] > 0 for t in tests):
+                raise ValueError("its counts are impossible")
+        return [*records]
 
 
 def add_record(root: Path, prompt: str, record: Record) -> Path:
     path = root / evidence_path(prompt)
     found = read_file(path, show_path(path))
     others = [r for r in _parse(found, show_path(path)) if r.setup != record.setup]
-    document = {"version": FORMAT_VERSION, "records": [*map(attrs.asdict, (*others, record))]}
-    write_atomic(path, json.dumps(document, indent=2, sort_keys=True) + "\n", was=found)
+    write_atomic(
+        path, _FORMAT.dumps({"records": [*map(attrs.asdict, (*others, record))]}), was=found
+    )
     return path

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import LOCKFILE, PROFILES
 from promptkit.compose.models import choose_default, choose_variant
-from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
+from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, SelectionKeys, prompt_name
 from promptkit.errors import Problem, PromptkitError, UnknownPrompt, listing
 from promptkit.files.tree import Tree
-from promptkit.pins.lockfile import LockfileReader
+from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
 
 _APPROVE = "See the change with `promptkit pin verify`; approve it with `promptkit pin update`."
 
@@ -22,7 +22,7 @@ class Checked(NamedTuple):
 
 def mismatch(tree: Tree, prompt: Prompt) -> Problem | None:
     """Why `prompt` is not the approved one, or None if it is."""
-    return _mismatch(tree, LockfileReader.open(tree), prompt)
+    return _mismatch(tree, read_lockfile(tree), prompt)
 
 
 def find_checked(
@@ -39,7 +39,7 @@ def find_checked(
     `gated` says that the profile's `opt_in` decided whether it is offered. Unless `thorough`,
     a pinned default that is still marked as such is taken without reading the other profiles.
     """
-    lockfile = LockfileReader.open(project)
+    lockfile = read_lockfile(project)
     wrong_choice = None
     if not name and lockfile:
         name, wrong_choice = _default(project, lockfile, thorough)
@@ -53,10 +53,10 @@ def find_checked(
     return Checked(prompt, _mismatch(project.tree, lockfile, prompt))
 
 
-def _mismatch(tree: Tree, lockfile: LockfileReader | None, prompt: Prompt) -> Problem | None:
+def _mismatch(tree: Tree, lockfile: Lockfile | None, prompt: Prompt) -> Problem | None:
     if prompt._whole and prompt._whole.without(*prompt.omitted) == prompt:
         prompt = prompt._whole
-    pin = lockfile.pin(prompt.name) if lockfile else None
+    pin = lockfile.pins.get(prompt.name) if lockfile else None
     if pin and pin.matches(prompt):
         return None
     file = tree.show(LOCKFILE)
@@ -72,9 +72,7 @@ def _mismatch(tree: Tree, lockfile: LockfileReader | None, prompt: Prompt) -> Pr
     return Problem(message, _APPROVE, file=file)
 
 
-def _default(
-    project: Assembler, lockfile: LockfileReader, thorough: bool
-) -> tuple[str, str | None]:
+def _default(project: Assembler, lockfile: Lockfile, thorough: bool) -> tuple[str, str | None]:
     """The default profile, and why it is not the pinned default, if it is not."""
     present = set(project.profile_names)
     if lockfile.version == 1:
@@ -83,13 +81,13 @@ def _default(
         gone = (
             []
             if project.marked_default()
-            else [p for p in lockfile.entries if "@" not in p and p not in present]
+            else [p for p in lockfile.pins if "@" not in p and p not in present]
         )
         return name, _missing(gone) if gone else None
 
-    selections = lockfile.selections(lockfile.default_candidates())
+    selections = {name: _selection(pin) for name, pin in lockfile.pins.items() if "@" not in name}
     pinned = choose_default(selections)
-    if pinned in present and not thorough and present <= lockfile.entries.keys():
+    if pinned in present and not thorough and present <= lockfile.pins.keys():
         now = project.as_written(pinned).selection
         if (
             now._replace(recommended_models=selections[pinned].recommended_models)
@@ -111,26 +109,26 @@ def _default(
     return name, f"{name} is the default now, but {pinned or 'no profile'} is pinned as the default"
 
 
-def _moved_gate(project: Assembler, lockfile: LockfileReader, profile: str) -> str | None:
-    pin = lockfile.pin(profile)
-    switch = pin.selection.opt_in if pin and pin.selection else None
+def _moved_gate(project: Assembler, lockfile: Lockfile, profile: str) -> str | None:
+    pin = lockfile.pins.get(profile)
+    switch = _selection(pin).opt_in if pin else None
     if switch in (None, project.as_written(profile).opt_in):
         return None
     return f"{profile} is pinned as opt-in through {switch}, and no longer is"
 
 
 def _other_variant(
-    project: Assembler, lockfile: LockfileReader, prompt: Prompt, model: str
+    project: Assembler, lockfile: Lockfile, prompt: Prompt, model: str
 ) -> str | None:
     """Why `prompt` is not the variant that the lockfile gives to `model`, if it is not."""
     profile = prompt.profile
     family = {
         name: name.partition("@")[2] or DEFAULT_VARIANT
-        for name in lockfile.entries
+        for name in lockfile.pins
         if name.partition("@")[0] == profile
     }
     present = {DEFAULT_VARIANT, *project.variant_paths(profile)}
-    selections = {family[name]: s for name, s in lockfile.selections([*family]).items()}
+    selections = {variant: _selection(lockfile.pins[name]) for name, variant in family.items()}
     # Version 1 pinned no model family, and an upgrade cannot add one for a file that is missing.
     if gone := [
         name
@@ -150,6 +148,10 @@ def _other_variant(
     if pinned not in present:
         return _missing([name])
     return f"{model} picks {prompt.name} now, but is pinned to pick {name}"
+
+
+def _selection(pin: Pin) -> SelectionKeys:
+    return pin.selection or SelectionKeys()
 
 
 def _missing(names: list[str]) -> str:

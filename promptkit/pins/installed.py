@@ -1,22 +1,27 @@
 """The records of packs from other repositories, and the offline check of their files."""
 
-import json
 import re
-from typing import NamedTuple
+
+import attrs
 
 from promptkit.compose.layout import FRAGMENTS, PINS, without_suffix
 from promptkit.errors import Problem, gather
-from promptkit.files.text import BOM, CONFLICT_MARKER, sha256
+from promptkit.files.stored import StoredFormat, structure
+from promptkit.files.text import sha256
 from promptkit.files.tree import MAX_FOLDER_DEPTH, Tree
 
-FORMAT_VERSION = 1
-
+_FORMAT = StoredFormat(
+    version=1,
+    if_damaged="Restore it from git, or delete it and run `promptkit pack add` again.",
+    if_conflicted="Take one side of it and of the pack's folder, then `promptkit pack update`.",
+)
 _RECORDS = f"{PINS}/packs"
 _PLAIN_NAME = r'[^./\\:*?"<>|\x00-\x1f\x7f\ud800-\udfff][^/\\:*?"<>|\x00-\x1f\x7f\ud800-\udfff]*'
 _COPIED = r"(?i).+\.(md|txt|json)|LICEN[CS]E|NOTICE|COPYING"
 
 
-class PackRecord(NamedTuple):
+@attrs.frozen
+class PackRecord:
     """Where the files in `fragments/NAME/` came from, and what they were."""
 
     name: str
@@ -34,9 +39,7 @@ class PackRecord(NamedTuple):
         return f"{FRAGMENTS}/{self.name}"
 
     def dumps(self) -> str:
-        document = self._asdict() | {"version": FORMAT_VERSION}
-        del document["name"]
-        return json.dumps(document, indent=2, sort_keys=True) + "\n"
+        return _FORMAT.dumps(attrs.asdict(self, filter=attrs.filters.exclude("name")))
 
 
 def record_path(name: str) -> str:
@@ -77,33 +80,12 @@ def read_packs(tree: Tree) -> list[PackRecord]:
 
 def _read_record(tree: Tree, name: str) -> PackRecord:
     file = record_path(name)
-    text = tree.text(file).removeprefix(BOM)
-    remedy = "Restore it from git, or delete it and run `promptkit pack add` again."
-    if re.search(CONFLICT_MARKER, text):
-        remedy = f"Take one side of it and of {FRAGMENTS}/{name}/, then `promptkit pack update`."
-        raise tree.error(file, "has merge-conflict markers", remedy)
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise tree.error(file, f"damaged: not JSON ({error})", remedy) from None
-    match document:
-        case {"version": int(version)} if version > FORMAT_VERSION:
-            message = f"has format version {version}; this promptkit reads up to {FORMAT_VERSION}"
-            raise tree.error(file, message, "Upgrade promptkit: a newer release wrote this file.")
-        case {
-            "version": 1,
-            "url": str(url),
-            "ref": str() | None as ref,
-            "path": str(path),
-            "commit": str(commit),
-            "files": dict(files),
-        }:
-            for entry, digest in files.items():
-                if not (is_plain_path(entry) and re.fullmatch("[0-9a-f]{64}", str(digest))):
-                    raise tree.error(file, f"damaged: the entry {entry!r} is not valid", remedy)
-            return PackRecord(name, url, ref, path, commit, files)
-    message = "damaged: it needs a valid version, url, ref, path, commit and files"
-    raise tree.error(file, message, remedy)
+    with _FORMAT.reading(tree.read(file) or b"", tree.show(file)) as (_, document):
+        record = structure(document | {"name": name}, PackRecord)
+        for entry, digest in record.files.items():
+            if not (is_plain_path(entry) and re.fullmatch("[0-9a-f]{64}", digest)):
+                raise ValueError(f"the entry {entry!r} is not valid")
+        return record
 
 
 def read_folder(tree: Tree, pack: PackRecord) -> dict[str, bytes]:

@@ -1,10 +1,12 @@
-"""The lockfile format. It depends on the project's files alone, so it merges and diffs well."""
+"""The lockfile format. It depends on the project's files alone, so it merges and diffs well.
+
+It is read without cattrs, whose import would add a sixth to the time of a `load`.
+"""
 
 import functools
-import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from promptkit.compose.catalog import Catalog
@@ -12,15 +14,18 @@ from promptkit.compose.identity import Identity
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Prompt, SelectionKeys
 from promptkit.compose.tools import Outline, ToolFile
-from promptkit.errors import Problem, PromptkitError
-from promptkit.files.text import BOM, CONFLICT_MARKER, decode, line_at, sha256, unique_keys
+from promptkit.files.stored import DamagedFile, StoredFormat, too_new
+from promptkit.files.text import sha256
 from promptkit.files.tree import Tree
 
-FORMAT_VERSION = 3
+FORMAT = StoredFormat(
+    version=3,
+    if_damaged="Restore it from git, or delete it and run `promptkit pin update` to pin anew.",
+    if_conflicted="Resolve any other conflicts, then run `promptkit pin update` to rebuild it.",
+)
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
-_REBUILD = "Restore it from git, or delete it and pin every prompt with `promptkit pin update`."
-_TOP_KEYS = ("version", "prompts", "exports", "tools")
+_TOP_KEYS = ("prompts", "exports", "tools")
 _SINCE_VERSION_2 = (*SelectionKeys._fields, "optional", "tool_schemas", "tools_sha256")
 _PIN_KEYS = (*Identity._fields, "size", "parts", "definitions_sha256", *_SINCE_VERSION_2)
 
@@ -125,7 +130,7 @@ class Lockfile(NamedTuple):
 
     pins: dict[str, Pin]
     exports: dict[str, str]
-    version: int = FORMAT_VERSION
+    version: int = FORMAT.version
     """The version that it was read from."""
 
     def dumps(self) -> str:
@@ -138,12 +143,11 @@ class Lockfile(NamedTuple):
                 listed = [{"name": name, "fields": fields} for name, fields in pin.tools.items()]
                 tools.setdefault(pin.tool_schemas, {})[pin.tools_digest] = listed
         document = {
-            "version": FORMAT_VERSION,
             "exports": {path: {"sha256": digest} for path, digest in self.exports.items()},
             "prompts": {name: _entry(pin) for name, pin in self.pins.items()},
             "tools": tools,
         }
-        return json.dumps(document, indent=2, sort_keys=True) + "\n"
+        return FORMAT.dumps(document)
 
 
 def _entry(pin: Pin) -> dict[str, object]:
@@ -159,160 +163,30 @@ def _entry(pin: Pin) -> dict[str, object]:
     return {key: value for key, value in entry.items() if value or key in ("size", "variables")}
 
 
-class DamagedLockfile(PromptkitError):
-    """The lockfile cannot be read, and only a rebuild will help."""
-
-
-class ConflictedLockfile(PromptkitError):
-    """The lockfile has merge-conflict markers."""
-
-
-class LockfileReader:
-    """A parsed lockfile. An entry is checked when it is asked for, so `load` pays for one."""
-
-    def __init__(self, data: bytes, file: str) -> None:
-        self._file = file
-        with self._reading():
-            self._document = self._parse(data)
-            self.version: int = _value(self._document, "version", int, "the top level")
-            if self.version > FORMAT_VERSION:
-                raise self._too_new(f"has format version {self.version}", "version")
-            if self.version < 1:
-                raise ValueError(f"there is no format version {self.version}")
-            self._refuse_unknown(self._document, _TOP_KEYS, "")
-            self.entries: dict[str, Any] = _value(self._document, "prompts", dict, "the top level")
-
-    @classmethod
-    def open(cls, source: Tree | Catalog) -> "LockfileReader | None":
-        """A catalog may have read the file already."""
-        project = source if isinstance(source, Catalog) else Catalog(source)
-        data = project.lockfile_bytes
-        return None if data is None else cls(data, project.tree.show(LOCKFILE))
-
-    def whole(self) -> Lockfile:
-        with self._reading():
-            json.loads(self._text, object_pairs_hook=unique_keys)
-            exports = _value(self._document, "exports", dict, "the top level")
-            return Lockfile(
-                {name: self._pin(name) for name in self.entries},
-                {path: _digest(e, "sha256", f"exports.{path}") for path, e in exports.items()},
-                self.version,
-            )
-
-    def pin(self, name: str) -> Pin | None:
-        with self._reading():
-            if name not in self.entries:
-                return None
-            # Looking for repeated keys slows parsing by half, so only this entry is searched,
-            # unless its name leaves doubt about where it stands.
-            spelled = re.escape(json.dumps(name)) + r"\s*:"
-            places = [key.end() for key in re.finditer(spelled, self._text)]
-            start = places[0] if len(places) == 1 else 0
-            decoder = json.JSONDecoder(object_pairs_hook=unique_keys)
-            decoder.raw_decode(self._text, self._text.index("{", start))
-            return self._pin(name)
-
-    def identities(self) -> list[tuple[str, Identity, tuple[str, ...]]]:
-        """Each prompt's name, identity and optional packs."""
-        with self._reading():
-            return [
-                (name, _identity(entry, name), tuple(_value(entry, "optional", dict, name, {})))
-                for name, entry in self.entries.items()
-            ]
-
-    def default_candidates(self) -> list[str]:
-        """The profiles that decide the default: those marked as it, or else all."""
-        profiles = {name: entry for name, entry in self.entries.items() if "@" not in name}
-        marked = [
-            n for n, entry in profiles.items() if type(entry) is dict and entry.get("default")
-        ]
-        return marked or [*profiles]
-
-    def selections(self, names: list[str]) -> dict[str, SelectionKeys]:
-        """What picks each of these prompts. Version 1 has only empty ones."""
-        with self._reading():
-            return {name: _selection(self.entries[name], f"prompts.{name}") for name in names}
-
-    def _parse(self, data: bytes) -> Any:
-        try:
-            self._text = text = decode(data, self._file).removeprefix(BOM)
-        except PromptkitError as error:
-            raise self._damaged(error.problems[0].message, error.problems[0].line) from None
-        try:
-            return json.loads(text)
-        except json.JSONDecodeError as error:
-            if not (marker := re.search(CONFLICT_MARKER, text)):
-                raise self._damaged(f"not JSON ({error.msg})", error.lineno) from None
-        remedy = "Resolve any other conflicts, then run `promptkit pin update` to rebuild it."
-        line = line_at(text, marker.start())
-        raise ConflictedLockfile(
-            Problem("has merge-conflict markers", remedy, file=self._file, line=line)
-        )
-
-    def _pin(self, name: str) -> Pin:
-        entry, where = self.entries[name], f"prompts.{name}"
-        parts = tuple(
-            PartPin(
-                _value(part, "name", str, f"{where}.parts"),
-                _digest(part, "sha256", f"{where}.parts"),
-                _value(part, "size", int, f"{where}.parts"),
-            )
-            for part in _value(entry, "parts", list, where)
-        )
-        self._refuse_unknown(entry, _PIN_KEYS, f"{where}.")
-        if self.version == 1 and (newer := entry.keys() & _SINCE_VERSION_2):
-            raise ValueError(f"it says version 1, but {where} has {min(newer)!r} of version 2")
-        identity = _identity(entry, where)
-        optional = _value(entry, "optional", dict, where, {})
-        file = _value(entry, "tool_schemas", str, where, "")
-        definitions = _optional_digest(entry, "definitions_sha256", where)
-        listed_under = definitions or identity.tools_sha256
-        return Pin(
-            identity=identity,
-            size=_value(entry, "size", int, where),
-            parts=parts,
-            optional={pack: _spans(optional, pack, f"{where}.optional") for pack in optional},
-            selection=_selection(entry, where) if self.version > 1 else None,
-            tool_schemas=file,
-            tools=self._tools(file, listed_under) if listed_under else {},
-            definitions_sha256=definitions,
-        )
-
-    def _tools(self, file: str, digest: str) -> Outline:
-        """A clean merge can leave a pin whose tools are no longer listed. That is no damage."""
-        files = _value(self._document, "tools", dict, "the top level", {})
-        where = f"tools.{file}"
-        return {
-            _value(tool, "name", str, where): _value(tool, "fields", dict, where)
-            for tool in _value(_value(files, file, dict, "tools", {}), digest, list, where, [])
-        }
-
-    def _refuse_unknown(self, holder: dict[str, Any], known: tuple[str, ...], prefix: str) -> None:
-        if self.version > 1 and (unknown := holder.keys() - known):
-            raise self._too_new("pins something unknown", prefix + min(unknown))
-
-    def _too_new(self, reason: str, key: str) -> PromptkitError:
-        message = f"{reason}; this promptkit reads up to {FORMAT_VERSION}"
-        remedy = "Upgrade promptkit: a newer release wrote this file."
-        return PromptkitError(Problem(message, remedy, file=self._file, key=key))
-
-    def _damaged(self, reason: str, line: int | None = None) -> DamagedLockfile:
-        return DamagedLockfile(Problem(f"damaged: {reason}", _REBUILD, file=self._file, line=line))
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except RecursionError:
-            raise self._damaged("nested too deeply") from None
-        except ValueError as error:
-            raise self._damaged(str(error)) from None
-
-
 def read_lockfile(source: Tree | Catalog) -> Lockfile | None:
-    """The project's lockfile, or None if it has none."""
-    reader = LockfileReader.open(source)
-    return reader.whole() if reader else None
+    """The project's lockfile, or None if it has none. A catalog may have read the file already."""
+    project = source if isinstance(source, Catalog) else Catalog(source)
+    data = project.lockfile_bytes
+    return None if data is None else parse_lockfile(data, project.tree.show(LOCKFILE))
+
+
+# A service may call `load` for every request, and the file seldom changes in between.
+@functools.lru_cache(maxsize=1)
+def parse_lockfile(data: bytes, file: str) -> Lockfile:
+    with FORMAT.reading(data, file) as (version, document):
+        entries = _value(document, "prompts", dict, "the top level")
+        exports = _value(document, "exports", dict, "the top level")
+        tools = _value(document, "tools", dict, "the top level", {})
+        if version > 1 and (unknown := min(_unknown_keys(document), default=None)):
+            raise too_new("pins something unknown", FORMAT.version, file, unknown)
+        return Lockfile(
+            {
+                name: _pin(entry, f"prompts.{name}", tools, version)
+                for name, entry in entries.items()
+            },
+            {path: _digest(entry, "sha256", f"exports.{path}") for path, entry in exports.items()},
+            version,
+        )
 
 
 def conflict_sides(data: bytes, file: str) -> list[Lockfile]:
@@ -328,18 +202,59 @@ def conflict_sides(data: bytes, file: str) -> list[Lockfile]:
                 side.extend(line)
     readable = []
     for side in (ours, theirs):
-        with suppress(DamagedLockfile):
-            readable.append(LockfileReader(bytes(side), file).whole())
+        with suppress(DamagedFile):
+            readable.append(parse_lockfile(bytes(side), file))
     return readable
 
 
-def _identity(entry: Any, where: str) -> Identity:
-    return Identity(
+def _unknown_keys(document: dict[str, Any]) -> Iterator[str]:
+    yield from document.keys() - _TOP_KEYS
+    for name, entry in document["prompts"].items():
+        if isinstance(entry, dict):
+            yield from (f"prompts.{name}.{key}" for key in entry.keys() - _PIN_KEYS)
+
+
+def _pin(entry: Any, where: str, tools: dict[str, Any], version: int) -> Pin:
+    parts = tuple(_part(part, f"{where}.parts") for part in _value(entry, "parts", list, where))
+    if version == 1 and (newer := entry.keys() & _SINCE_VERSION_2):
+        raise ValueError(f"it says version 1, but {where} has {min(newer)!r} of version 2")
+    identity = Identity(
         _digest(entry, "sha256", where),
         _digest(entry, "settings_sha256", where),
         tuple(sorted(map(str, _value(entry, "variables", list, where)))),
         _optional_digest(entry, "tools_sha256", where),
     )
+    optional = _value(entry, "optional", dict, where, {})
+    file = _value(entry, "tool_schemas", str, where, "")
+    definitions = _optional_digest(entry, "definitions_sha256", where)
+    listed_under = definitions or identity.tools_sha256
+    return Pin(
+        identity=identity,
+        size=_value(entry, "size", int, where),
+        parts=parts,
+        optional={pack: _spans(optional, pack, f"{where}.optional") for pack in optional},
+        selection=_selection(entry, where) if version > 1 else None,
+        tool_schemas=file,
+        tools=_listed_tools(tools, file, listed_under) if listed_under else {},
+        definitions_sha256=definitions,
+    )
+
+
+def _part(part: object, where: str) -> PartPin:
+    return PartPin(
+        _value(part, "name", str, where),
+        _digest(part, "sha256", where),
+        _value(part, "size", int, where),
+    )
+
+
+def _listed_tools(tools: dict[str, Any], file: str, digest: str) -> Outline:
+    """A clean merge can leave a pin whose tools are no longer listed. That is no damage."""
+    where = f"tools.{file}"
+    return {
+        _value(tool, "name", str, where): _value(tool, "fields", dict, where)
+        for tool in _value(_value(tools, file, dict, "tools", {}), digest, list, where, [])
+    }
 
 
 def _selection(entry: object, where: str) -> SelectionKeys:

@@ -18,7 +18,7 @@ from promptkit.files.checkout import cut_off_commits
 from promptkit.files.git import file_versions, git, snapshot, work_tree
 from promptkit.files.text import sha256
 from promptkit.files.tree import DiskTree
-from promptkit.pins.lockfile import LockfileReader
+from promptkit.pins.lockfile import parse_lockfile, read_lockfile
 
 MAX_COMBINATIONS = 4_096
 
@@ -157,8 +157,8 @@ class History:
 
     def _note(self, commit: str | None, data: bytes | None) -> None:
         try:
-            listed = LockfileReader(data, LOCKFILE).identities() if data else ()
-            versions = [_Version(*entry) for entry in listed]
+            pins = parse_lockfile(data, LOCKFILE).pins if data else {}
+            versions = [_Version(name, p.identity, tuple(p.optional)) for name, p in pins.items()]
         except PromptkitError:
             self._unreadable += 1
             versions = []
@@ -173,11 +173,11 @@ class History:
                 continue
             place = snapshot(self._root, commit) if commit else nullcontext(DiskTree(self._root))
             with suppress(PromptkitError), place as tree:
-                project, lockfile = Assembler(tree, budgets=False), LockfileReader.open(tree)
+                project, lockfile = Assembler(tree, budgets=False), read_lockfile(tree)
                 for version in sorted(due, key=lambda version: version.prompt):
                     with suppress(PromptkitError):
                         prompt = project.find(version.prompt)
-                        pin = lockfile.pin(version.prompt) if lockfile else None
+                        pin = lockfile.pins.get(version.prompt) if lockfile else None
                         if pin and pin.matches(prompt):
                             wanted.remove(version)
                             yield version, prompt

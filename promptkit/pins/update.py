@@ -12,6 +12,7 @@ from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
+from promptkit.files.stored import ConflictedFile, DamagedFile
 from promptkit.files.text import has_conflict, sha256
 from promptkit.files.transaction import FileEdit, make_all, writing
 from promptkit.files.tree import Tree
@@ -25,15 +26,7 @@ from promptkit.pins.history import pinned_export
 from promptkit.pins.installed import pack_problems
 from promptkit.pins.invisible import describe_invisible
 from promptkit.pins.linediff import line_diff
-from promptkit.pins.lockfile import (
-    FORMAT_VERSION,
-    ConflictedLockfile,
-    DamagedLockfile,
-    Lockfile,
-    LockfileReader,
-    Pin,
-    conflict_sides,
-)
+from promptkit.pins.lockfile import FORMAT, Lockfile, Pin, conflict_sides, parse_lockfile
 
 
 @attrs.frozen(kw_only=True)
@@ -163,8 +156,8 @@ def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) 
 
 def _notices(tree: Tree, old: Lockfile, reordered: Collection[str]) -> Iterator[Problem]:
     file = tree.show(LOCKFILE)
-    if old.version < FORMAT_VERSION:
-        message = f"has format version {FORMAT_VERSION} now, which older releases refuse"
+    if old.version < FORMAT.version:
+        message = f"has format version {FORMAT.version} now, which older releases refuse"
         remedy = "Upgrade promptkit in your agents and in CI before they get this file."
         yield Problem(message, remedy, file=file)
     if reordered:
@@ -197,12 +190,12 @@ def _readable_lockfiles(
     if stored is None:
         return []
     try:
-        return [LockfileReader(stored, tree.show(LOCKFILE)).whole()]
-    except ConflictedLockfile:
+        return [parse_lockfile(stored, tree.show(LOCKFILE))]
+    except ConflictedFile:
         if partial:
             raise
         return conflict_sides(stored, tree.show(LOCKFILE))
-    except DamagedLockfile:
+    except DamagedFile:
         if partial or not force:
             raise
         return []

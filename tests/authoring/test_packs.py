@@ -335,7 +335,7 @@ class TestRecord:
         [
             ('"version": 1', '"version": 2', "Upgrade promptkit"),
             ('"secrets.md"', '"../core.md"', "the entry '../core.md' is not valid"),
-            ('"url"', '"link"', "needs a valid version, url"),
+            ('"url"', '"link"', "required field missing @ $.url"),
             ("}\n", "", "not JSON"),
             ('  "path"', '<<<<<<< HEAD\n  "path"', "merge-conflict markers"),
         ],

@@ -290,12 +290,16 @@ def test_diff_shows_that_an_edit_made_it_stale(recorded):
     [
         ('"version": 3', '"version": 4', "format version 4"),
         ('"passed": 1', '"passed": 9', "damaged"),
-        ("{", "<<<<<<< HEAD\n{", "merge conflict"),
+        ("{", "<<<<<<< HEAD\n{", "merge-conflict markers"),
+        ('"passed": 1', '"passed": 0.9', "expected int @ $.records[0].tests"),
+        ('"own_server": true', '"own_server": "false"', "expected bool @ $.records[0].own_server"),
+        ('"variables": []', '"variables": "ab"', "@ $.records[0].variables"),
     ],
 )
 def test_a_bad_record_is_refused_and_never_overwritten(recorded, old, new, words):
     recorded.replace(RECORD, old, new)
-    assert (gate(recorded)[0], words in gate(recorded)[1]) == (2, True)
+    code, report = gate(recorded)
+    assert (code, words in report) == (2, True), report
     assert (run(recorded, "--record").code, new in recorded.read(RECORD)) == (2, True)
 
 

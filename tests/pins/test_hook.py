@@ -13,7 +13,7 @@ main()
 def test_the_commit_hook_imports_only_what_it_needs(project):
     result = project.commit().python("-c", LIST_MODULES, "pin", "verify", "--staged", "--root", ".")
     assert result.out == "Verified 2 prompts in git's index.\n"
-    assert {"typer", "filelock", "tree_sitter"}.isdisjoint(result.err.split())
+    assert {"typer", "cattrs", "filelock", "tree_sitter"}.isdisjoint(result.err.split())
 
 
 @pytest.mark.parametrize(

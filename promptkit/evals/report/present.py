@@ -11,14 +11,14 @@ from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.errors import PromptkitError
 from promptkit.evals.report.versions import Versions, omitted, ran_on, whole_name
 from promptkit.evals.results.runs import Run
-from promptkit.pins.lockfile import LockfileReader, Pin
+from promptkit.pins.lockfile import Pin, read_lockfile
 
 
 def find_pinned(versions: Versions, runs: Sequence[Run]) -> dict[int, bool | None]:
     """By run id, whether the lockfile pins today what it tested. None where that is not known."""
     with suppress(PromptkitError):
-        if lockfile := LockfileReader.open(versions.project.tree):
-            pins = {name: lockfile.pin(name) for name in set(map(whole_name, runs))}
+        if lockfile := read_lockfile(versions.project.tree):
+            pins = {name: lockfile.pins.get(name) for name in set(map(whole_name, runs))}
             return {run.id: _is_pinned(versions, run, pins[whole_name(run)]) for run in runs}
     return {run.id: None for run in runs}
 

@@ -12,9 +12,10 @@ import attrs
 from promptkit.cases.case import Case
 from promptkit.compose.layout import RESULTS
 from promptkit.errors import Problem, PromptkitError, listing
-from promptkit.evals.results.runs import LoadedContext, Run, Trial, build_trial
-from promptkit.evals.scoring import Finding, Grade, Score
-from promptkit.evals.transcript import Transcript, with_tuples
+from promptkit.evals.results.runs import Run, Trial, build_trial
+from promptkit.evals.scoring import Grade, Score
+from promptkit.evals.transcript import Transcript
+from promptkit.files.stored import structure, too_new
 from promptkit.files.tree import show_path
 from promptkit.files.write import write_new
 
@@ -263,8 +264,7 @@ def _migrate(connection: sqlite3.Connection, file: str) -> None:
         return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
     if version() > len(_MIGRATIONS):
-        message = f"has format version {version()}; this promptkit reads up to {len(_MIGRATIONS)}"
-        raise PromptkitError(Problem(message, "Upgrade promptkit.", file=file))
+        raise too_new(f"has format version {version()}", len(_MIGRATIONS), file)
     connection.execute("PRAGMA synchronous = NORMAL")
     if version() == len(_MIGRATIONS):
         return
@@ -290,16 +290,13 @@ def _decoded(decode: Callable[[str], _Value], record: str) -> _Value:
 
 
 def _run(run_id: int, record: str) -> Run:
-    return _decoded(lambda text: Run(id=run_id, **with_tuples(json.loads(text))), record)
+    return _decoded(lambda text: structure(json.loads(text) | {"id": run_id}, Run), record)
 
 
 def _trial(trial_id: str, test: str, record: bytes) -> Trial:
     """A damaged one reads as an error, so that it does not hide the others."""
     try:
-        fields = with_tuples(json.loads(record))
-        fields["findings"] = tuple(Finding(**finding) for finding in fields["findings"])
-        fields["context"] = tuple(LoadedContext(**loaded) for loaded in fields["context"])
-        return Trial(**fields)
+        return structure(json.loads(record), Trial)
     except _DAMAGE:
         case, score = (
             Case(id=test, key=test, file=test, turns=()),

@@ -20,7 +20,7 @@ from promptkit.evals.runner.keys import PlannedTrial, subagents_called
 from promptkit.evals.runner.options import RunOptions
 from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.transcript import Transcript
-from promptkit.evidence.records import Record, add_record, read_records
+from promptkit.evidence.records import Count, Record, add_record, read_records
 from promptkit.evidence.status import Evidence, limits_sha256, tests_sha256
 from promptkit.files.mutex import exclusive
 from promptkit.pins.attributes import protect_folder
@@ -77,7 +77,7 @@ def record_run(plan: Plan, run: Run) -> Path | None:
     if run.errors or run.stopped:
         return None
     counts = {
-        test: {"passed": sum(t.outcome == "passed" for t in trials), "total": len(trials)}
+        test: Count(passed=sum(t.outcome == "passed" for t in trials), total=len(trials))
         for test, trials in run.by_test().items()
     }
     called: set[str] = set()
@@ -110,7 +110,7 @@ def _dates(store: Store, planned: PlannedTrial, trial_id: str, transcript: Trans
 
 
 def _record(
-    plan: Plan, run: Run, counts: dict[str, dict[str, int]], *, subagents: Collection[str]
+    plan: Plan, run: Run, counts: dict[str, Count], *, subagents: Collection[str]
 ) -> Record:
     """Made from the plan alone: the project's files may have changed since it was read."""
     identity, job = plan.arms[0].prompt.identity, plan.trials[0].job
@@ -130,7 +130,7 @@ def _record(
         prompt_sha256=identity.sha256,
         settings_sha256=identity.settings_sha256,
         tools_sha256=identity.tools_sha256,
-        variables=list(identity.variables),
+        variables=identity.variables,
         tests_sha256=tests_sha256(plan.cases, _config_as_run(plan), plan.rule_code),
         workspace_sha256=plan.workspace.sha256,
         limits_sha256=limits_sha256(plan.config),

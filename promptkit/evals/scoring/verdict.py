@@ -170,9 +170,11 @@ def _run(
 def _signed(finding: object, rule: str, events: int) -> Finding:
     if not isinstance(finding, Finding):
         raise TypeError(f"a rule yields Finding objects, not {finding!r}")
-    if finding.event is not None and finding.event not in range(events):
+    if finding.event is not None and not (
+        type(finding.event) is int and finding.event in range(events)
+    ):
         raise ValueError(f"event must be an index in transcript.events, not {finding.event!r}")
-    return attrs.evolve(finding, rule=rule, type=finding.type or rule)
+    return attrs.evolve(finding, rule=rule, type=str(finding.type or rule))
 
 
 def _graded(case: Case, transcript: Transcript, grade: Grade | None) -> Iterator[Finding]:
