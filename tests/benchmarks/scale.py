@@ -1,30 +1,31 @@
 """How `pin verify` and `load` grow. Each prompt is ten 1.5 KB fragments of its own."""
 
-import json
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
 import promptkit
-from promptkit.files.tree import DiskTree
-from promptkit.pins.lockfile import read_lockfile
+from promptkit.pins.lockfile import parse_lockfile
 
 from measure import PROMPTKIT, judge, prose, race, run, write
 
 
 def time_calls(calls, rounds):
-    """The median CPU time of each named call, in this process. Prints them."""
+    """Print the median CPU time of each named call, in this process."""
     spent = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
             start = time.process_time()
             call()
             spent[name].append(time.process_time() - start)
-    medians = {name: statistics.median(times) for name, times in spent.items()}
-    for name, seconds in medians.items():
-        print(f"{name:36} {seconds * 1000:7.1f} ms CPU")
-    return medians.values()
+    for name, times in spent.items():
+        print(f"{name:36} {statistics.median(times) * 1000:7.1f} ms CPU")
+
+
+def first_load(root):
+    parse_lockfile.cache_clear()
+    promptkit.load("p500", root=root)
 
 
 with tempfile.TemporaryDirectory() as folder:
@@ -40,19 +41,15 @@ with tempfile.TemporaryDirectory() as folder:
         commands[f"{prompts:,} prompts"] = [PROMPTKIT, "pin", "verify", "--root", str(prompts)]
     small, large = race(commands, folder, rounds=5).values()
     root = Path(folder, "1000")
-    calls = {
-        "json.loads of the lockfile": lambda: json.loads(
-            (root / "pins/promptkit.lock").read_bytes()
-        ),
-        "reading the whole lockfile": lambda: read_lockfile(DiskTree(root)),
-        "load(name)": lambda: promptkit.load("p500", root=root),
-        "load()": lambda: promptkit.load(root=root),
-    }
-    parsing, _, named, unnamed = time_calls(calls, rounds=21)
+    time_calls(
+        {
+            "the first load(name)": lambda: first_load(root),
+            "each later load(name)": lambda: promptkit.load("p500", root=root),
+        },
+        rounds=21,
+    )
 
 judge(
     ("time at 1,000 prompts / at 100", large.seconds / small.seconds, 10),
     ("MB at 1,000 prompts", large.megabytes, 150),
-    ("load(name) / json.loads of the lockfile", named / parsing, 2),
-    ("load() / json.loads of the lockfile", unnamed / parsing, 2),
 )

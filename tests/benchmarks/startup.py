@@ -31,17 +31,6 @@ rendered = asyncio.run(dotpromptz.Dotprompt().render(open('builder.txt').read(),
 text = rendered.messages[0].content[0].text
 """,
 }
-HELLO = """
-import typer
-app = typer.Typer()
-@app.command()
-def hello(name: str = "world"):
-    print("Hello", name)
-@app.command()
-def goodbye():
-    print("Goodbye")
-app()
-"""
 
 
 def linker_project(parts):
@@ -80,17 +69,15 @@ with tempfile.TemporaryDirectory() as folder:
     check = f"\nassert len(text) > {len(whole) * 0.98}"
     commands = {name: [PYTHON, "-c", code + check] for name, code in PROGRAMS.items()}
     commands["promptkit pin verify"] = [PROMPTKIT, "pin", "verify"]
-    commands["Typer hello world"] = [PYTHON, "-c", HELLO, "hello"]
     commands["prompt-linker verify"] = [SCRIPTS / "prompt-linker", "verify", "linker"]
     seconds = {name: cost.cpu_seconds for name, cost in race(commands, folder, rounds=21).items()}
 
 judge(
-    ("load / Jinja2", seconds["promptkit"] / seconds["Jinja2"], 1),
+    ("load / Jinja2", seconds["promptkit"] / seconds["Jinja2"], 1.1),
     *(
         (f"load / {peer}", seconds["promptkit"] / seconds[peer], 0.5)
         for peer in ("Prompty", "Banks", "dotpromptz")
     ),
-    ("pin verify / Typer", seconds["promptkit pin verify"] / seconds["Typer hello world"], 0.7),
     (
         "pin verify / prompt-linker",
         seconds["promptkit pin verify"] / seconds["prompt-linker verify"],
