@@ -4,23 +4,19 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import attrs
 
+from promptkit.authoring.change import Change, EditableProject
 from promptkit.authoring.fetching import Fetched, fetch_folder, without_credentials
-from promptkit.authoring.gitignore import ignored_warnings
+from promptkit.authoring.overview import assemble_each
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.identity import Identity
 from promptkit.compose.layout import FRAGMENTS, find_root
-from promptkit.compose.prompt import DEFAULT_VARIANT, prompt_name
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, suggest
-from promptkit.files.overlay import OverlayTree
 from promptkit.files.text import sha256
-from promptkit.files.transaction import FileEdit, all_or_nothing, recovered
-from promptkit.files.tree import DiskTree, Tree
 from promptkit.pins.attributes import folder_rule
 from promptkit.pins.installed import (
     PackRecord,
@@ -30,8 +26,9 @@ from promptkit.pins.installed import (
     read_packs,
     record_path,
 )
-from promptkit.pins.invisible import describe_invisible
-from promptkit.pins.linediff import line_diff
+from promptkit.pins.linediff import compare_texts
+
+_Outcome = Identity | list[Problem]
 
 
 @attrs.frozen(kw_only=True)
@@ -91,7 +88,7 @@ def add_pack(
     `ref` is a branch, tag or commit; None follows the default branch. `name` defaults to the
     folder's. Raises, and writes nothing, if `fragments/NAME/` holds anything else.
     """
-    project = open_project(recovered(find_root(root), dry_run=dry_run))
+    project = EditableProject(find_root(root), dry_run=dry_run)
     if not os.path.isabs(url) and ":" not in url and os.path.isdir(url):
         # An update may start in any folder, and on any machine.
         url = Path(os.path.relpath(url, project.root)).as_posix()
@@ -101,8 +98,8 @@ def add_pack(
     name = name.rstrip("/")
     _check_name(project, name)
     fetched = fetch_folder(url, ref, path, base=project.root)
-    plan = _plan(project.tree, PackRecord(name, public, ref, path, "", {}), ref, fetched)
-    (result,) = _carry_out(project.tree, [plan], dry_run=dry_run)
+    plan = _plan(project, PackRecord(name, public, ref, path, "", {}), ref, fetched)
+    (result,) = _carry_out("pack add", project, [plan], dry_run=dry_run)
     if public == url:
         return result
     remedy = "`promptkit pack update` will need a git credential helper or an SSH key."
@@ -121,8 +118,8 @@ def update_packs(
 
     Raises, and writes nothing, if a file was edited or added here. A missing file is restored.
     """
-    tree = open_project(recovered(find_root(root), dry_run=dry_run)).tree
-    packs = {pack.name: pack for pack in read_packs(tree)}
+    project = EditableProject(find_root(root), dry_run=dry_run)
+    packs = {pack.name: pack for pack in read_packs(project.tree)}
     if name is not None and name.rstrip("/") not in packs:
         raise PromptkitError(Problem(f"no pack {name!r} is installed", suggest(name, packs)))
     chosen = list(packs.values()) if name is None else [packs[name.rstrip("/")]]
@@ -130,11 +127,12 @@ def update_packs(
         remedy = "Name the pack: `promptkit pack update NAME --ref REF`."
         raise PromptkitError(Problem(f"a ref is for one pack, and there are {len(chosen)}", remedy))
 
-    def plan(pack: PackRecord) -> _PackWrites:
+    def plan(pack: PackRecord) -> _PackPlan:
         wanted = pack.ref if ref is None else ref
-        return _plan(tree, pack, wanted, fetch_folder(pack.url, wanted, pack.path, base=tree.root))
+        fetched = fetch_folder(pack.url, wanted, pack.path, base=project.root)
+        return _plan(project, pack, wanted, fetched)
 
-    return _carry_out(tree, gather(plan, chosen), dry_run=dry_run)
+    return _carry_out("pack update", project, gather(plan, chosen), dry_run=dry_run)
 
 
 def list_packs(*, root: str | os.PathLike[str] | None = None) -> tuple[InstalledPack, ...]:
@@ -172,17 +170,19 @@ def _check_name(project: ProjectFolder, name: str) -> None:
         parent += f"/{step}"
 
 
-class _PackWrites(NamedTuple):
-    """The writes that bring one pack up to date."""
+class _PackPlan(NamedTuple):
+    """What brings one pack up to date."""
 
     old: PackRecord
     new: PackRecord
-    fetched: Fetched
-    writes: dict[str, tuple[bytes | None, str | None]]
-    """By path from the root, what is there and what should be."""
+    skipped: tuple[str, ...]
+    change: Change
 
 
-def _plan(tree: DiskTree, old: PackRecord, ref: str | None, fetched: Fetched) -> _PackWrites:
+def _plan(
+    project: EditableProject, old: PackRecord, ref: str | None, fetched: Fetched
+) -> _PackPlan:
+    tree = project.tree
     hashes = {file: sha256(text) for file, text in fetched.files.items()}
     new = old._replace(ref=ref, commit=fetched.commit, files=hashes)
     found = read_folder(tree, old)
@@ -197,42 +197,32 @@ def _plan(tree: DiskTree, old: PackRecord, ref: str | None, fetched: Fetched) ->
         raise tree.error(old.folder, message, "Choose another --name.")
     if edits:
         raise CheckFailed(*edits.values())
-    writes = {}
+    change = Change(project, {})
     # Removals go first: where letter case is ignored, a renamed file takes its own place.
     for file in (*sorted(found.keys() - hashes.keys()), *hashes):
         path = f"{old.folder}/{file}"
         if tree.real_path(path) != os.path.join(tree.real_path(FRAGMENTS), *path.split("/")[1:]):
             raise tree.error(path, "is reached through a link", "Remove the link.")
         if file not in found or sha256(found[file]) != hashes.get(file):
-            writes[path] = (found.get(file), fetched.files.get(file))
+            change.files[path] = fetched.files.get(file)
     if new != old:
-        writes[record_path(new.name)] = (tree.read(record_path(new.name)), new.dumps())
-    return _PackWrites(old, new, fetched, writes)
+        change.files[record_path(new.name)] = new.dumps()
+    return _PackPlan(old, new, fetched.skipped, change)
 
 
 def _carry_out(
-    tree: DiskTree, plans: list[_PackWrites], *, dry_run: bool
+    command: str, project: EditableProject, plans: list[_PackPlan], *, dry_run: bool
 ) -> tuple[PackUpdate, ...]:
-    before = _identities(tree)
-    results = tuple(_report(tree, plan, before) for plan in plans)
-    edits = [
-        FileEdit(tree.root / path, was, None if text is None else text.encode())
-        for plan in plans
-        for path, (was, text) in plan.writes.items()
-    ]
-    if edits and not dry_run:
-        with all_or_nothing(tree.root, [*folder_rule(tree.root / FRAGMENTS), *edits]):
-            for removed in (edit.path for edit in edits if edit.wanted is None):
-                with suppress(OSError):  # It stops at the first folder that is not empty.
-                    os.removedirs(removed.parent)
+    before = _outcomes(Assembler(project.tree))
+    results = tuple(_report(plan, before) for plan in plans)
+    files = {path: text for plan in plans for path, text in plan.change.files.items()}
+    if files and not dry_run:
+        Change(project, files).write(command, first=folder_rule(project.root / FRAGMENTS))
     return results
 
 
-def _report(
-    tree: DiskTree, plan: _PackWrites, before: dict[str, Identity | list[Problem]]
-) -> PackUpdate:
-    added = {path: text for path, (_, text) in plan.writes.items() if text is not None}
-    after = _identities(OverlayTree(tree, added, plan.writes.keys() - added.keys()))
+def _report(plan: _PackPlan, before: dict[str, _Outcome]) -> PackUpdate:
+    after = _outcomes(plan.change.assembler(budgets=True))
     reached = [name for name in after if after[name] != before.get(name)]
     outcomes = (after[name] for name in reached)
     problems = (p for outcome in outcomes if isinstance(outcome, list) for p in outcome)
@@ -240,34 +230,25 @@ def _report(
     return PackUpdate(
         pack=_described(plan.new),
         old_commit=plan.old.commit or None,
-        changes=tuple(sorted(_changes(plan), key=lambda change: change.path)),
+        changes=tuple(_file_diffs(plan)),
         prompts=tuple(reached),
-        skipped=plan.fetched.skipped,
-        warnings=(*warnings, *ignored_warnings(tree.root, added)),
+        skipped=plan.skipped,
+        warnings=(*warnings, *plan.change.warnings()),
     )
 
 
-def _changes(plan: _PackWrites) -> Iterator[PackFileDiff]:
-    for path, (was, text) in plan.writes.items():
-        if (file := path.removeprefix(f"{plan.new.folder}/")) == path:
-            continue
-        old, new = (was or b"").decode(errors="replace"), text or ""
-        if was is None or text is None:
-            yield PackFileDiff(
-                file, "removed" if text is None else "added", (), line_diff(old, new)
-            )
-        else:
-            yield PackFileDiff(file, "changed", describe_invisible(old, new), line_diff(old, new))
+def _file_diffs(plan: _PackPlan) -> Iterator[PackFileDiff]:
+    for path in sorted(plan.change.files.keys() - {record_path(plan.new.name)}):
+        old, new = plan.change.project.tree.found(path), plan.change.files[path]
+        yield PackFileDiff(
+            path.removeprefix(f"{plan.new.folder}/"),
+            "removed" if new is None else "added" if old is None else "changed",
+            *compare_texts((old or b"").decode(errors="replace"), new or ""),
+        )
 
 
-def _identities(tree: Tree) -> dict[str, Identity | list[Problem]]:
+def _outcomes(project: Assembler) -> dict[str, _Outcome]:
     """Each prompt's identity, or why it has none. A broken profile must not block an update."""
-    project = Assembler(tree)
-    found: dict[str, Identity | list[Problem]] = {}
-    for profile in project.profile_names:
-        for variant in (DEFAULT_VARIANT, *project.variant_paths(profile)):
-            try:
-                found[prompt_name(profile, variant)] = project.prompt(profile, variant).identity
-            except PromptkitError as error:
-                found[prompt_name(profile, variant)] = list(error.problems)
-    return found
+    prompts, broken = assemble_each(project)
+    identities: dict[str, _Outcome] = {name: prompt.identity for name, prompt in prompts.items()}
+    return identities | {name: list(problems) for name, problems in broken.items()}

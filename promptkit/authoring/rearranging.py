@@ -6,23 +6,19 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 
 import attrs
 
 from promptkit.authoring.adoption import naming
 from promptkit.authoring.adoption.outline import outline
-from promptkit.authoring.gitignore import ignored_warnings, paths_not_ignored
-from promptkit.authoring.relisting import relist
-from promptkit.authoring.same_bytes import EditableProject
-from promptkit.compose.assembly import Assembler
+from promptkit.authoring.change import Change, EditableProject
+from promptkit.authoring.gitignore import paths_not_ignored
+from promptkit.authoring.relisting import swap_fragments
 from promptkit.compose.fragments import Ref
 from promptkit.compose.layout import FRAGMENTS, find_root, without_suffix
 from promptkit.compose.prompt import Part, Prompt
 from promptkit.errors import Problem, PromptkitError, suggest
-from promptkit.files.overlay import OverlayTree
 from promptkit.files.text import BOM
-from promptkit.files.transaction import all_or_nothing, recovered
 from promptkit.pins.installed import read_packs
 
 
@@ -44,7 +40,7 @@ def split(
     profile: str, *, root: str | os.PathLike[str] | None = None, dry_run: bool = False
 ) -> Rearrangement:
     """Cut a profile's fragments at headings and tags, in every profile that lists them."""
-    project = EditableProject(recovered(find_root(root), dry_run=dry_run))
+    project = EditableProject(find_root(root), dry_run=dry_run)
     prompt = project.find(profile)
     optional = {
         f"{FRAGMENTS}/{file}"
@@ -78,7 +74,7 @@ def split(
     others = paths_not_ignored(project.root, files.keys() - swaps.keys())
     files = {others.get(path, path): text for path, text in files.items()}
     swaps = {old: [others.get(path, path) for path in new] for old, new in swaps.items()}
-    return _rearrange(project, files, swaps, warnings, dry_run=dry_run)
+    return _rearrange("split", Change(project, files), swaps, warnings, dry_run=dry_run)
 
 
 def mv(
@@ -88,7 +84,7 @@ def mv(
 
     Both are names as a profile spells them, or paths that start with `fragments/`.
     """
-    project = EditableProject(recovered(find_root(root), dry_run=dry_run))
+    project = EditableProject(find_root(root), dry_run=dry_run)
     fragments = project.fragments
     name = posixpath.normpath(old)
     name = name if fragments.find(name) else name.removeprefix(f"{FRAGMENTS}/")
@@ -112,7 +108,7 @@ def mv(
             message = f"comes from {pack.url}, so nothing is moved into it or out of it"
             remedy = "Use `replace` in a profile, or add the pack again under another --name."
             raise project.tree.error(pack.folder, message, remedy)
-    return _rearrange(project, files, swaps, [], dry_run=dry_run)
+    return _rearrange("mv", Change(project, files), swaps, [], dry_run=dry_run)
 
 
 def _sections(prompt: Prompt) -> dict[Part, list[tuple[str, str | None]]]:
@@ -176,41 +172,35 @@ def _refuse_occupied(project: EditableProject, target: str, moves: Mapping[str, 
 
 
 def _rearrange(
-    project: EditableProject,
-    files: dict[str, str],
+    command: str,
+    change: Change,
     swaps: Mapping[str, Sequence[str]],
     warnings: list[Problem],
     *,
     dry_run: bool,
 ) -> Rearrangement:
-    before = project.prompts()
-    removed = [path for path in swaps if path not in files]
-    warnings += ignored_warnings(project.root, files)
-    files = files | relist(project, OverlayTree(project.tree, files, removed), swaps)
-    after = Assembler(OverlayTree(project.tree, files, removed), budgets=False).prompts()
-    edits = project.edits(after, files, removed)
+    """`change` adds the new fragments, and `swaps` says whose place they take."""
+    project, before = change.project, change.project.prompts()
+    swap_fragments(change, swaps)
+    written = tuple(change.texts)
+    warnings += change.warnings()
+    after = change.assembler().prompts()
+    change.keep_pins(after)
     if any(after[name].optional != prompt.optional for name, prompt in before.items()):
         message = "an optional pack has a new name, and the pin holds that name"
         remedy = "Change it in calls of `without`, then run `promptkit pin update`."
         warnings.append(Problem(message, remedy, severity="warning"))
-    headers = {name: project.header_part(project.profile(name)) for name in project.profile_names}
-    users = [
-        name
-        for name, prompt in before.items()
-        if any(part and part.path in swaps for part in (headers[prompt.profile], *prompt.parts))
-    ]
-    if not dry_run:
-        with all_or_nothing(project.root, edits):
-            for path in removed:
-                with suppress(OSError):  # Only an empty folder goes.
-                    os.removedirs((project.root / path).parent)
-    return Rearrangement(
+    users = (name for name, p in before.items() if swaps.keys() & project.fragment_paths(p))
+    result = Rearrangement(
         fragments={_name(old): tuple(map(_name, new)) for old, new in swaps.items()},
         prompts=tuple(users),
-        written=tuple(files),
-        removed=tuple(removed),
+        written=written,
+        removed=tuple(change.removed),
         warnings=tuple(warnings),
     )
+    if not dry_run:
+        change.write(command)
+    return result
 
 
 def _name(path: str) -> str:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from promptkit.authoring.change import Change
 from promptkit.authoring.yaml_editing import edit_yaml
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.edits import EDIT_KEYS, Edits, apply_edits
@@ -17,9 +18,20 @@ from promptkit.compose.profiles import read_profile
 from promptkit.compose.prompt import prompt_name
 from promptkit.compose.variants import read_variant
 from promptkit.errors import PromptkitError
+from promptkit.files.overlay import OverlayTree
 from promptkit.files.tree import Tree
 
-_Change = Callable[[dict[str, Any]], None]
+_ValuesEdit = Callable[[dict[str, Any]], None]
+
+
+def swap_fragments(change: Change, swaps: Mapping[str, Sequence[str]]) -> None:
+    """Put the fragments that `change` writes in the place of others, in every prompt.
+
+    Each of those others is deleted, unless `change` gives it new text.
+    """
+    gone = dict.fromkeys(path for path in swaps if path not in change.files)
+    lists = relist(change.project, OverlayTree(change.overlay(), gone), swaps)
+    change.files |= lists | gone
 
 
 def relist(
@@ -64,9 +76,9 @@ class _Relisting:
             base = self.profile(profile.extends) if profile.extends else ()
             text, shown = self._before.tree.text(path), self._before.tree.show(path)
 
-            def attempt(change: _Change) -> tuple[str, Edits]:
+            def attempt(edit: _ValuesEdit) -> tuple[str, Edits]:
                 def both(values: dict[str, Any]) -> None:
-                    change(values)
+                    edit(values)
                     self._set_header(name, values)
 
                 edited = edit_yaml(text, shown, both)
@@ -86,10 +98,10 @@ class _Relisting:
         shown = self._before.tree.show(path)
         block = require_frontmatter(self._before.tree.text(path), shown)
 
-        def attempt(change: _Change) -> tuple[str, Edits]:
+        def attempt(edit: _ValuesEdit) -> tuple[str, Edits]:
             def in_compose(values: dict[str, Any]) -> None:
                 compose = values["compose"] or {}
-                change(compose)
+                edit(compose)
                 values["compose"] = compose or values["compose"]
 
             edited = "".join(block._replace(yaml=edit_yaml(block.yaml, shown, in_compose)))
@@ -105,7 +117,7 @@ class _Relisting:
         edits: Edits,
         lists: tuple[Sequence[Ref], Sequence[Ref]],
         others: Sequence[Ref],
-        attempt: Callable[[_Change], tuple[str, Edits]],
+        attempt: Callable[[_ValuesEdit], tuple[str, Edits]],
     ) -> Sequence[Ref]:
         """Make the least edit that gives the prompt its list. Returns its new packs.
 
@@ -120,9 +132,9 @@ class _Relisting:
             ):
                 return packs
         starts = [self._rename, _leave] if self._is_chosen(prompt) else [_leave, self._rename]
-        for change in self._changes(starts, wanted, base, attempt):
+        for edit in self._candidates(starts, wanted, base, attempt):
             with suppress(PromptkitError):
-                text, edits = attempt(change)
+                text, edits = attempt(edit)
                 if _files(self._after, apply_edits(base, edits, self._after)) == wanted:
                     break
         else:
@@ -131,13 +143,13 @@ class _Relisting:
             self.texts[path] = text
         return apply_edits(base, edits, self._after)
 
-    def _changes(
+    def _candidates(
         self,
-        starts: Sequence[_Change],
+        starts: Sequence[_ValuesEdit],
         wanted: list[str],
         base: Sequence[Ref],
-        attempt: Callable[[_Change], tuple[str, Edits]],
-    ) -> Iterator[_Change]:
+        attempt: Callable[[_ValuesEdit], tuple[str, Edits]],
+    ) -> Iterator[_ValuesEdit]:
         yield from starts
         for start in starts:
             with suppress(PromptkitError):
@@ -171,7 +183,7 @@ class _Relisting:
         return [entry | anchors | {"fragment": new} for new in self._successors(entry["fragment"])]
 
     def _add_edits(
-        self, start: _Change, found: list[str], wanted: list[str], values: dict[str, Any]
+        self, start: _ValuesEdit, found: list[str], wanted: list[str], values: dict[str, Any]
     ) -> None:
         start(values)
         old, new = [*map(self._name, found)], [*map(self._name, wanted)]
@@ -187,7 +199,7 @@ class _Relisting:
                     inserted.append({"fragment": new[n], **place})
         _update(values, omit=omitted, replace=replaced, insert=inserted)
 
-    def _spell_out(self, start: _Change, wanted: list[str], values: dict[str, Any]) -> None:
+    def _spell_out(self, start: _ValuesEdit, wanted: list[str], values: dict[str, Any]) -> None:
         start(values)
         values["fragments"] = [*map(self._name, wanted)]
         for key in EDIT_KEYS[1:]:

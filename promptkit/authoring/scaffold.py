@@ -7,7 +7,7 @@ import attrs
 
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import EVALS, FRAGMENTS, LOCKFILE, PROFILES, RESULTS
-from promptkit.files.transaction import make_all, new_file, recovered
+from promptkit.files.transaction import make_all, new_file, recover
 from promptkit.files.tree import DiskTree
 from promptkit.pins.attributes import SOURCE_RULES, folder_rule
 
@@ -29,7 +29,8 @@ def init(root: Path, *, bare: bool = False) -> Scaffold:
     A project that has profiles of its own gets no example, whose default profile and pins
     would clash with them.
     """
-    root, example = recovered(root.resolve()), _example_root()
+    root, example = root.resolve(), _example_root()
+    recover(root)
     own_profiles = {*Catalog(DiskTree(root)).profile_names} - {
         *Catalog(DiskTree(example)).profile_names
     }
@@ -39,7 +40,7 @@ def init(root: Path, *, bare: bool = False) -> Scaffold:
         edits[f"{EVALS}/.gitattributes"] = folder_rule(root / EVALS)
         for path in _example_files(example):
             edits[path] = new_file(root / path, (example / path).read_bytes())
-    make_all(root, [edit for new in edits.values() for edit in new])
+    make_all(root, [edit for new in edits.values() for edit in new], "init")
     return Scaffold(
         written=tuple(sorted(path for path, new in edits.items() if new)),
         kept=tuple(sorted(path for path, new in edits.items() if not new)),

@@ -1,13 +1,14 @@
 """Creating and validating variant files."""
 
 import functools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from promptkit.authoring.change import Change, EditableProject
 from promptkit.compose.assembly import Assembler, open_project
-from promptkit.compose.catalog import Catalog
 from promptkit.compose.frontmatter import find_frontmatter, require_frontmatter
 from promptkit.compose.layout import PROFILES, has_layout
 from promptkit.compose.prompt import DEFAULT_VARIANT
@@ -15,8 +16,7 @@ from promptkit.compose.variants import TEMPLATE, is_variant_file, read_variant
 from promptkit.errors import FileReport, Problem, PromptkitError, raise_errors, suggest
 from promptkit.files import yaml
 from promptkit.files.text import BOM
-from promptkit.files.transaction import make_all, new_file, recovered
-from promptkit.files.tree import DiskTree, read_text
+from promptkit.files.tree import read_text
 
 _BUILTIN_TEMPLATE = """\
 ---
@@ -45,8 +45,8 @@ def validate_project(project: Assembler) -> list[FileReport]:
 
 def new_variant(root: Path, profile: str, name: str) -> str:
     """Write an overlay from the profile's TEMPLATE.md or the builtin one. Returns its path."""
-    tree = DiskTree(recovered(root))
-    project = Catalog(tree)
+    project = EditableProject(root, dry_run=False)
+    tree = project.tree
     project.as_written(profile)
     check_new_name(name, "variant")
     folder = f"{PROFILES}/{profile}"
@@ -59,9 +59,9 @@ def new_variant(root: Path, profile: str, name: str) -> str:
 
     path = f"{folder}/{name}.md"
     taken = name.casefold() in map(str.casefold, project.variant_paths(profile))
-    if taken or not (edits := new_file(tree.root / path, text)):
+    if taken or os.path.lexists(root / path):
         raise tree.error(path, "this variant exists already", "Edit it, or choose another name.")
-    make_all(tree.root, edits)
+    Change(project, {path: text}).write("variant new")
     return path
 
 

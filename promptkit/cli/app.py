@@ -29,6 +29,7 @@ _COMMANDS = {
     "diff": "diff",
     "stats": "stats",
     "lint": "lint",
+    "recover": "init",
     "schema": "schema",
     "builtins": "builtins",
 }

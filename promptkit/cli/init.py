@@ -1,4 +1,4 @@
-"""`promptkit init`."""
+"""`promptkit init` and `promptkit recover`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 from promptkit.authoring import scaffold
+from promptkit.authoring.change import root_or_new
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.layout import named_root
 from promptkit.errors import listing, plural
+from promptkit.files import transaction
 from promptkit.files.tree import show_path
 
 app = new_app()
@@ -42,3 +44,15 @@ def init(
         output.say("Next: write fragments and a profile, then run `promptkit pin update`.", where)
     else:
         output.say("This project has profiles of its own, so the example was left out.")
+
+
+@app.command()
+def recover(
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="DIR", help="By default, the nearest project.")
+    ] = None,
+    root: RootOption = None,
+) -> None:
+    """Undo what a killed command left half written."""
+    undid = transaction.recover(root_or_new(folder or root))
+    output.say("The project is whole again." if undid else "Nothing to undo.")

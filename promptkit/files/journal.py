@@ -1,12 +1,14 @@
 """The record of the edits that a command has begun, from which they can be undone.
 
-It is a file of JSON lines: the format's version with git's `HEAD`, and then one line for each edit,
-written before the edit is made. It lies in a folder that git ignores, with the new files' drafts.
+It is a file of JSON lines: the format's version with the command and git's `HEAD`, and then one
+line for each edit, written before the edit is made. It lies in a folder that git ignores, with the
+new files' drafts.
 """
 
 import base64
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -38,21 +40,22 @@ class Journal:
         self.file = self._root / JOURNAL
         self.folder = self.file.parent
 
-    def start(self) -> None:
+    def start(self, command: str) -> None:
         try:
             self.folder.mkdir(parents=True)
             (self.folder / ".gitignore").write_bytes(b"*\n")
             self.file.touch(mode=0o600)  # It holds the text of files that may be private.
         except OSError as error:
             raise unwritable(self.folder, error) from None
-        self._append({"version": FORMAT_VERSION, "head": head_commit(self._root)}, wait=False)
+        opening = {"version": FORMAT_VERSION, "command": command, "head": head_commit(self._root)}
+        self._append(opening, wait=False)
 
     def add(self, step: Step) -> None:
         path = Path(os.path.relpath(step.path, self._root)).as_posix()
         found = None if step.found is None else base64.b64encode(step.found).decode()
         self._append(step._asdict() | {"path": path, "found": found}, wait=found is not None)
 
-    def _append(self, entry: dict[str, object], *, wait: bool) -> None:
+    def _append(self, entry: Mapping[str, object], *, wait: bool) -> None:
         """Waiting for the disk is only worth it where a power cut could lose older content."""
         try:
             with self.file.open("ab") as file:

@@ -1,19 +1,19 @@
 """Files as they would be after a write, so that the result can be checked before it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from promptkit.files.tree import Tree
 
 
 class OverlayTree(Tree):
-    """`base` with some files added or replaced, and those in `removed` gone."""
+    """`base` with the texts of `files` in their place. None stands for a file that is gone."""
 
-    def __init__(self, base: Tree, added: Mapping[str, str], removed: Collection[str] = ()) -> None:
+    def __init__(self, base: Tree, files: Mapping[str, str | None]) -> None:
         self._base = base
-        self._added = added
-        self._removed = set(removed)
+        self._texts = {path: text for path, text in files.items() if text is not None}
+        self._removed = files.keys() - self._texts.keys()
         self._folders: dict[str, dict[str, bool]] = {}
-        for path in added:
+        for path in self._texts:
             names = path.split("/")
             for depth, name in enumerate(names):
                 entries = self._folders.setdefault("/".join(names[:depth]), {})
@@ -25,8 +25,8 @@ class OverlayTree(Tree):
         return kept | self._folders.get(folder, {})
 
     def read(self, path: str, *, confined: bool = True) -> bytes | None:
-        if path in self._added:
-            return self._added[path].encode()
+        if path in self._texts:
+            return self._texts[path].encode()
         return None if path in self._removed else self._base.read(path, confined=confined)
 
     def show(self, path: str) -> str:

@@ -4,10 +4,11 @@ Each edit is noted in the project's journal before it is made. While a journal i
 project is not read, and the next command that writes first undoes what the journal lists.
 """
 
+import functools
 import itertools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -45,51 +46,64 @@ class RememberingTree(DiskTree):
     def __init__(self, root: Path) -> None:
         super().__init__(root)
         self._read: dict[str, bytes | None] = {}
+        self._entries = functools.cache(super().entries)
+        self._real_path = functools.cache(super().real_path)
+
+    def entries(self, folder: str) -> Mapping[str, bool]:
+        return self._entries(folder)
+
+    def real_path(self, path: str) -> str:
+        return self._real_path(path)
 
     def read(self, path: str, *, confined: bool = True) -> bytes | None:
-        if not confined:
-            return super().read(path, confined=False)
+        if confined:
+            self._confine(path)
         if path not in self._read:
-            self._read[path] = super().read(path)
+            self._read[path] = super().read(path, confined=confined)
         return self._read[path]
+
+    def found(self, path: str) -> bytes | None:
+        """What was read at `path`. None if there was no file, or if it was never read."""
+        return self._read.get(path)
 
     def edit(self, path: str, wanted: str | None) -> FileEdit:
         """A file that was never read must not exist."""
-        file = Path(self._native(path))
         if path not in self._read:
             self._confine(path)
-        return FileEdit(file, self._read.get(path), None if wanted is None else wanted.encode())
+        content = None if wanted is None else wanted.encode()
+        return FileEdit(Path(self._native(path)), self.found(path), content)
 
 
 @contextmanager
 def writing(root: Path) -> Iterator[None]:
     """Hold off other writers, after undoing what a killed one left half done."""
     with exclusive():
-        journal = Journal(root)
-        if journal.file not in _under_way and os.path.lexists(journal.folder):
-            steps = journal.steps()
-            _refuse_edited(journal, steps)
-            _undo(journal, steps)
-            if steps:
-                names = listing([show_path(step.path) for step in steps])
-                logging.getLogger("promptkit").warning("Undid a stopped command's edits: %s", names)
+        recover(root)
         yield
 
 
-def recovered(root: Path, *, dry_run: bool = False) -> Path:
-    """`root`, ready to be read by a command that is going to write, unless it is a dry run."""
-    if not dry_run:
-        with writing(root):
-            pass
-    return root
+def recover(root: Path) -> bool:
+    """Undo what a killed command left half done, and say whether there was anything."""
+    with exclusive():
+        journal = Journal(root)
+        if journal.file in _under_way or not os.path.lexists(journal.folder):
+            return False
+        steps = journal.steps()
+        _refuse_edited(journal, steps)
+        _undo(journal, steps)
+    if steps:
+        names = listing([show_path(step.path) for step in steps])
+        logging.getLogger("promptkit").warning("Undid a stopped command's edits: %s", names)
+    return bool(steps)
 
 
 @contextmanager
-def all_or_nothing(root: Path, edits: Sequence[FileEdit]) -> Iterator[None]:
+def all_or_nothing(root: Path, edits: Sequence[FileEdit], command: str = "") -> Iterator[None]:
     """Make the edits in order, and undo them if one fails, or the `with` block raises.
 
     No file is replaced or restored that someone else has changed in the meantime. Inside another
-    such block, the edits become part of that one's.
+    such block, the edits become part of that one's. After a kill, readers are told to run
+    `command`, such as `pack add`, again.
     """
     with writing(root):
         for edit in edits:
@@ -98,7 +112,7 @@ def all_or_nothing(root: Path, edits: Sequence[FileEdit]) -> Iterator[None]:
             yield
             return
         journal = Journal(root)
-        with _journalled(journal) as steps:
+        with _journalled(journal, command) as steps:
             for edit in due:
                 path = Path(os.path.normpath(edit.path))
                 steps.append(Step(path, edit.found, _digest(edit.wanted), len(_absent_above(path))))
@@ -107,9 +121,9 @@ def all_or_nothing(root: Path, edits: Sequence[FileEdit]) -> Iterator[None]:
             yield
 
 
-def make_all(root: Path, edits: Sequence[FileEdit]) -> None:
+def make_all(root: Path, edits: Sequence[FileEdit], command: str = "") -> None:
     """As `all_or_nothing`, with nothing else to do."""
-    with all_or_nothing(root, edits):
+    with all_or_nothing(root, edits, command):
         pass
 
 
@@ -120,7 +134,7 @@ def new_file(path: Path, content: str | bytes) -> list[FileEdit]:
 
 
 @contextmanager
-def _journalled(journal: Journal) -> Iterator[list[Step]]:
+def _journalled(journal: Journal, command: str) -> Iterator[list[Step]]:
     if journal.file in _under_way:
         yield _under_way[journal.file]
         return
@@ -128,7 +142,7 @@ def _journalled(journal: Journal) -> Iterator[list[Step]]:
     steps: list[Step] = []
     try:
         _under_way[journal.file] = steps
-        journal.start()
+        journal.start(command)
         yield steps
     except BaseException:
         with suppress(PromptkitError):  # The journal then stays, for the next command.

@@ -1,8 +1,10 @@
 """A read-only view of a project's files, wherever they are kept."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -83,10 +85,21 @@ class DiskTree(Tree):
             return
         with exclusive():
             if os.path.lexists(self._inside + JOURNAL):
-                message = "a command was stopped while writing, so the project is half written"
-                undo = f"promptkit init --bare {shlex.quote(self._shown)}"
-                remedy = f"Run that command again. To only undo what it began, run `{undo}`."
-                raise self.error(os.path.dirname(JOURNAL), message, remedy)
+                message = f"{self._stopped_command()} was stopped while writing"
+                undo = f"promptkit recover {shlex.quote(self._shown)}"
+                raise self.error(
+                    os.path.dirname(JOURNAL),
+                    f"{message}, so the project is half written",
+                    f"Run that command again. To only undo what it began, run `{undo}`.",
+                )
+
+    def _stopped_command(self) -> str:
+        """As the journal names it. It may be anyone's file, so only a plain name is repeated."""
+        with suppress(PromptkitError):
+            journal = read_file(self._inside + JOURNAL, JOURNAL) or b""
+            if named := re.search(rb'"command": "([a-z ]{1,20})"', journal):
+                return f"`promptkit {named[1].decode()}`"
+        return "a command"
 
     def entries(self, folder: str) -> Mapping[str, bool]:
         try:

@@ -1,16 +1,33 @@
 """Line diffs in which every changed character can be seen."""
 
 import difflib
+import functools
 import itertools
 import re
+from typing import NamedTuple
 
 from promptkit.files.text import split_lines, visible
-from promptkit.pins.invisible import as_seen, line_endings
+from promptkit.pins.invisible import as_seen, describe_invisible, line_endings
 
 # difflib's time grows with the square of the lines in the worst case.
 MAX_DIFFED_LINES = 5_000
 _CONTEXT = 2
 _SHOWN_LINES = 60
+
+
+class TextDiff(NamedTuple):
+    """How one text became another."""
+
+    notes: tuple[str, ...]
+    """Invisible changes, in words."""
+    diff: str
+
+
+# An edit to a shared fragment is asked about once for each prompt that has it.
+@functools.lru_cache(maxsize=256)
+def compare_texts(old: str, new: str) -> TextDiff:
+    """An empty text stands for a file that is new or gone, of which nothing is invisible."""
+    return TextDiff(describe_invisible(old, new) if old and new else (), line_diff(old, new))
 
 
 def line_diff(old: str, new: str) -> str:

@@ -56,8 +56,21 @@ def test_a_reader_says_what_to_run_and_writes_nothing(killed):
     with pytest.raises(promptkit.PromptkitError, match="Run that command again"):
         promptkit.load(root=killed.path)
     assert killed.snapshot() == before
-    killed.ok(*result.err.split("`")[1].split()[1:])
-    assert killed.git("status", "--porcelain", "--ignored") == ""
+    assert "`promptkit mv` was stopped" in result.err
+    assert "`promptkit recover .`" in result.err
+
+
+def test_recover_only_undoes(project):
+    (project / "fragments/.prettierrc").unlink()
+    assert project.commit().python("-c", KILL, *MOVE).code == 9
+    assert "The project is whole again." in project.ok("recover", ".").err
+    assert project.git("status", "--porcelain", "--ignored") == ""
+    assert project.ok("recover").err == "Nothing to undo.\n"
+
+
+@pytest.mark.parametrize("opening", ['{"version": 1}', '{"version": 1, "command": "mv`; x"}'])
+def test_only_a_plain_name_is_repeated_from_a_journal(project, opening):
+    assert "a command was stopped" in project.write({JOURNAL: opening}).cli("list").err
 
 
 def test_an_edit_of_a_file_that_was_not_reached_stays(killed):

@@ -1,10 +1,9 @@
 """Absorbing edited exports: plan every write, prove the result, and only then write."""
 
-import functools
 import itertools
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -17,19 +16,19 @@ from promptkit.authoring.absorption.attribution import (
     unreproducible,
 )
 from promptkit.authoring.absorption.merging import Overlap, merge
-from promptkit.authoring.absorption.pending import NEW_HEADER, PendingProject
-from promptkit.authoring.gitignore import ignored_warnings
-from promptkit.compose.layout import SOURCE_FOLDERS, find_root
+from promptkit.authoring.absorption.pending import NEW_HEADER, PendingChange
+from promptkit.authoring.change import EditableProject
+from promptkit.compose.assembly import Assembler
+from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, listing, plural, suggest
-from promptkit.files.checkout import require_checked_out
-from promptkit.files.transaction import FileEdit, all_or_nothing, writing
+from promptkit.files.transaction import writing
 from promptkit.files.write import require_unchanged
 from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import ExportFile, inspect_exports
 from promptkit.pins.formats import render
 from promptkit.pins.invisible import describe_invisible
-from promptkit.pins.linediff import line_diff
+from promptkit.pins.linediff import compare_texts
 from promptkit.pins.lockfile import Lockfile, read_lockfile
 
 _NAMED_PROMPTS = 50
@@ -83,9 +82,8 @@ def absorb(
         raise PromptkitError(Problem("--everywhere and --here contradict each other", "Give one."))
     named = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     folder = find_root(root)
-    require_checked_out(folder, SOURCE_FOLDERS)
     with nullcontext() if dry_run else writing(folder):
-        plan = _Plan(PendingProject(folder))
+        plan = _Plan(EditableProject(folder, dry_run=dry_run))
         traces = gather(plan.tracer.trace, plan.choose(named))
         gather(plan.prove_alone, traces)
         if not here:
@@ -97,10 +95,11 @@ def absorb(
 
 
 class _Plan:
-    def __init__(self, pending: PendingProject) -> None:
-        self._pending, self._tree = pending, pending.tree
-        self._lockfile = read_lockfile(pending.tree) or Lockfile({}, {})
-        self.tracer = Tracer(pending, self._lockfile)
+    def __init__(self, project: EditableProject) -> None:
+        self._project, self._tree = project, project.tree
+        self._pending = PendingChange(project)
+        self._lockfile = read_lockfile(project.tree) or Lockfile({}, {})
+        self.tracer = Tracer(self._pending, self._lockfile)
         self._authors: dict[str, set[str]] = {}
         """For each prompt that is meant to change, the exports whose edits reach it."""
         self._warnings: list[Problem] = []
@@ -111,7 +110,7 @@ class _Plan:
         One that promptkit never wrote, or that was set back, counts only if it is itself named.
         """
         exports = inspect_exports(
-            self._pending.project, self._tree.root, [self._lockfile], self._pending.prompts
+            self._project, self._tree.root, [self._lockfile], self._project.prompts()
         )
         by_path = {self._tree.real_path(file.path): file for file in exports}
 
@@ -136,16 +135,15 @@ class _Plan:
                 message = "lacks an edit that was absorbed, which `pin update` would write again"
                 self._warn(file, message, f"To undo it in the sources, run `promptkit {command}`.")
             elif file.state not in ("current", "stale"):
-                problem = export_problem(file, self._pending.project)
+                problem = export_problem(file, self._project)
                 self._warn(file, f"left out: {problem.message}", problem.remedy)
         return chosen
 
     def prove_alone(self, trace: Trace) -> None:
         """Check that an export's edits, with no other's, reassemble to its bytes."""
         if NEW_HEADER not in trace.texts and not trace.repeats:
-            prompt = self._pending.with_files(trace.texts).prompt(
-                trace.prompt.profile, trace.prompt.variant
-            )
+            alone = Assembler(self._pending.with_only(trace.texts), budgets=False)
+            prompt = alone.prompt(trace.prompt.profile, trace.prompt.variant)
             self._require_bytes(trace, render(prompt, trace.file.export.format))
 
     def require_in_place(self, trace: Trace) -> None:
@@ -205,7 +203,7 @@ class _Plan:
                 reached = self._pending.users(path)
             for prompt in reached:
                 self._authors.setdefault(prompt, set()).add(trace.file.path)
-        self._pending.texts = {
+        self._pending.files = {
             path: self._combined(path, edits) for path, edits in in_place.items()
         }
         for trace in (trace for trace in traces if trace.repeats):
@@ -213,20 +211,16 @@ class _Plan:
             self._pending.copy_places(trace.prompt, trace.repeats)
         for name, edits in copied.items():
             texts = {path: self._combined(path, versions) for path, versions in edits.items()}
-            self._pending.copy_fragments(self._pending.prompts[name], texts)
+            self._pending.copy_fragments(self._project.prompts()[name], texts)
         self._pending.remove_emptied()
 
     def finish(self, traces: Sequence[Trace], *, dry_run: bool) -> Absorption:
-        after = self._pending.prompts
-        if self._pending.texts or self._pending.removed:
-            project = self._pending.result()
+        change, after = self._pending, self._project.prompts()
+        if change.files:
+            project = change.assembler()
             after = project.prompts()
             inspect_exports(project, self._tree.root, [], after)  # Raises if one cannot be written.
-        moved = [
-            name
-            for name, old in self._pending.prompts.items()
-            if after[name].identity != old.identity
-        ]
+        moved = change.moved(after)
         if strays := [name for name in moved if name not in self._authors]:
             remedy = "Make it in the profile by hand, then run `promptkit absorb` again."
             raise CheckFailed(Problem(f"this edit would change {listing(strays)} too", remedy))
@@ -241,33 +235,26 @@ class _Plan:
                 back = shlex.join(["variant", "use", trace.prompt.profile, DEFAULT_VARIANT])
                 message = f"taken for {trace.prompt.name}, which it resembles most"
                 self._warn(trace.file, message, f"Switch back with `promptkit {back}`.")
-        new = [path for path in self._pending.texts if self._tree.read(path) is None]
-        self._warnings += ignored_warnings(self._tree.root, new)
-        rewrites = tuple(map(self._rewrite, sorted([*self._pending.texts, *self._pending.removed])))
-        removed = dict.fromkeys(self._pending.removed)
-        writes = self._pending.texts | removed | merged
+        self._warnings += change.warnings()
+        rewrites = tuple(map(self._rewrite, sorted(change.files)))
+        change.files |= merged
         if not dry_run:
-            self._write(writes, traces)
+            self._write([trace for trace in traces if trace.file.path not in merged])
         return Absorption(
             exports=tuple(trace.file.path for trace in traces),
             merged=tuple(merged),
             rewrites=rewrites,
             prompts=tuple(moved),
-            written=() if dry_run else tuple(writes),
+            written=() if dry_run else tuple(change.files),
             warnings=tuple(self._warnings),
             dry_run=dry_run,
         )
 
-    def _write(self, writes: Mapping[str, str | None], traces: Sequence[Trace]) -> None:
-        root, read = self._tree.root, functools.partial(self._tree.read, confined=False)
-        kept = [trace for trace in traces if trace.file.path not in writes]
-        edits = [
-            FileEdit(root / path, read(path), None if text is None else text.encode())
-            for path, text in writes.items()
-        ]
-        with all_or_nothing(root, edits):
+    def _write(self, kept: Sequence[Trace]) -> None:
+        """`kept` are the exports that stay as they are, and must still be what was traced."""
+        with self._pending.writing("absorb"):
             for trace in kept:
-                require_unchanged(root / trace.file.path, trace.file.found)
+                require_unchanged(self._tree.root / trace.file.path, trace.file.found)
             for trace in kept:
                 self.tracer.remember(trace)
 
@@ -303,13 +290,13 @@ class _Plan:
 
     def _rewrite(self, path: str) -> Rewrite:
         old = self._pending.old_text(self._pending.originals.get(path, path))
-        new = self._pending.texts.get(path, "")
-        notes = describe_invisible(old, new) if old and new else ()
+        new = self._pending.files[path]
+        notes, diff = compare_texts(old, new or "")
         return Rewrite(
             path=path,
             copy_of=self._pending.originals.get(path) or None,
-            notes=("the file is deleted",) if path in self._pending.removed else notes,
-            diff=line_diff(old, new),
+            notes=("the file is deleted",) if new is None else notes,
+            diff=diff,
         )
 
     def _require_bytes(self, trace: Trace, rebuilt: str) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from promptkit.authoring.absorption.merging import Overlap, blends, merge
-from promptkit.authoring.absorption.pending import NEW_HEADER, PendingProject
+from promptkit.authoring.absorption.pending import NEW_HEADER, PendingChange
 from promptkit.authoring.absorption.placing import place
 from promptkit.authoring.variant_files import with_settings
 from promptkit.compose.frontmatter import find_frontmatter, require_frontmatter
@@ -46,7 +46,7 @@ class Trace(NamedTuple):
 class Tracer:
     """Traces the edited exports of one project. It raises `CheckFailed` for what it cannot."""
 
-    def __init__(self, pending: PendingProject, lockfile: Lockfile) -> None:
+    def __init__(self, pending: PendingChange, lockfile: Lockfile) -> None:
         self._pending, self._project, self._root = pending, pending.project, pending.tree.root
         self._lockfile = lockfile
 
@@ -98,7 +98,7 @@ class Tracer:
         words, own = Counter(found.split()), Counter(file.wanted.split())
         least = to_own = _distance(words, own)
         for name in variants:
-            prompt = self._pending.prompts[prompt_name(profile, name)]
+            prompt = self._project.prompts()[prompt_name(profile, name)]
             with suppress(PromptkitError):
                 other = Counter(render(prompt, file.export.format).split())
                 distance, added = _distance(words, other), other - own

@@ -1,12 +1,12 @@
-"""A project with changes that are not written yet, among them copies for single prompts."""
+"""The change that absorbs edits: new texts for fragments, and copies for single prompts."""
 
-import functools
 import itertools
 import posixpath
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from promptkit.authoring.change import Change, EditableProject
 from promptkit.authoring.relisting import relist
 from promptkit.authoring.variant_files import with_settings
 from promptkit.authoring.yaml_editing import edit_yaml
@@ -16,32 +16,28 @@ from promptkit.compose.layout import FRAGMENTS, without_suffix
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
 from promptkit.errors import CheckFailed, Problem, PromptkitError
 from promptkit.files.overlay import OverlayTree
-from promptkit.files.tree import DiskTree
+from promptkit.files.tree import Tree
 from promptkit.pins.installed import read_packs
 
 NEW_HEADER = ""
 """Stands for the path of a header that a prompt does not have yet."""
 
 
-class PendingProject:
-    """`project` and `prompts` are as on disk. Paths are from the project's root."""
+class PendingChange(Change):
+    """A change that knows which prompts each file reaches, through links too."""
 
-    def __init__(self, root: Path) -> None:
-        self.tree = _SteadyTree(root)
-        self.project = Assembler(self.tree, budgets=False)
-        self.prompts = self.project.prompts()
-        self.texts: dict[str, str] = {}
-        """What is to be written, by path."""
-        self.removed: list[str] = []
-        """The fragments that are to be deleted."""
+    def __init__(self, project: EditableProject) -> None:
+        super().__init__(project, {})
+        self.tree = project.tree
         self.originals: dict[str, str] = {}
         """For each new file, the one that it is a copy of."""
         self._packs = read_packs(self.tree)
         # By real path, since a link makes two names one fragment.
         self._users: dict[str, set[str]] = {}
         self._spellings: dict[str, set[str]] = {}
-        for prompt in self.prompts.values():
-            for path in self._sources(prompt):
+        for prompt in project.prompts().values():
+            variant = project.variant_paths(prompt.profile).get(prompt.variant)
+            for path in filter(None, (*project.fragment_paths(prompt), variant)):
                 self._users.setdefault(self.tree.real_path(path), set()).add(prompt.name)
                 self._spellings.setdefault(self.tree.real_path(path), set()).add(path)
 
@@ -65,19 +61,20 @@ class PendingProject:
     def old_text(self, path: str) -> str:
         return "" if path == NEW_HEADER else self.tree.text(path)
 
-    def with_files(self, texts: Mapping[str, str]) -> Assembler:
-        spelled = {name: text for path, text in texts.items() for name in self.spellings(path)}
-        return Assembler(OverlayTree(self.tree, spelled, self.removed), budgets=False)
+    def overlay(self) -> Tree:
+        return self.with_only(self.files)
 
-    def result(self) -> Assembler:
-        return self.with_files(self.texts)
+    def with_only(self, files: Mapping[str, str | None]) -> Tree:
+        """The project with these edits and no others, under every name that each file has."""
+        spelled = {name: text for path, text in files.items() for name in self.spellings(path)}
+        return OverlayTree(self.tree, spelled)
 
     def copy_fragments(self, prompt: Prompt, texts: Mapping[str, str]) -> None:
         """Swap fragments for copies with these texts, in this prompt alone.
 
         Where the text is empty, the fragment only leaves the prompt's list, unless none is left.
         """
-        before = self.result()
+        before = self.assembler()
         is_emptied = all(texts.get(part.path) == "" for part in prompt.parts)
         kept = prompt.parts[0].path if is_emptied else None
         swaps = {
@@ -85,18 +82,18 @@ class PendingProject:
             for path, text in texts.items()
         }
         header = swaps.pop(NEW_HEADER, None)
-        self.texts |= relist(before, self.result().tree, swaps, prompts=[prompt.name])
+        self.files |= relist(before, self.overlay(), swaps, prompts=[prompt.name])
         if header:
             self._edit_profile(prompt, lambda values: values.update(header=_name(header[0])))
         # A variant cannot have a header of its own, so it spells out the settings that it had.
-        after = self.result()
+        after = self.assembler()
         for variant, path in before.variant_paths(prompt.profile).items():
             old, new = (each.prompt(prompt.profile, variant) for each in (before, after))
             if old.settings_sha256 != new.settings_sha256:
                 shown = self.tree.show(path)
                 file = require_frontmatter(after.tree.text(path), shown)
                 block = with_settings(file.block, new.settings, old.settings, shown)
-                self.texts[path] = block + file.body
+                self.files[path] = block + file.body
 
     def copy_places(self, prompt: Prompt, texts: Mapping[int, str]) -> None:
         """As `copy_fragments`, for single positions of a fragment that the prompt repeats."""
@@ -125,7 +122,7 @@ class PendingProject:
         }
         if not emptied:
             return
-        before = self.result()
+        before = self.assembler()
         prompts = before.prompts()
         for prompt in prompts.values():
             profile = before.profile(prompt.profile)
@@ -134,29 +131,22 @@ class PendingProject:
             if all(part.path in emptied for part in prompt.parts):
                 emptied -= {part.path for part in prompt.parts[:1]}
         try:
-            swaps = dict.fromkeys(emptied, ())
-            lists = relist(before, OverlayTree(before.tree, {}, emptied), swaps)
-            after = Assembler(OverlayTree(before.tree, lists, emptied), budgets=False).prompts()
+            gone = dict.fromkeys(emptied)
+            lists = relist(before, OverlayTree(before.tree, gone), dict.fromkeys(emptied, ()))
+            after = Assembler(OverlayTree(before.tree, lists | gone), budgets=False).prompts()
         except PromptkitError:
             return  # An empty file gives the same bytes.
         if all(after[name].identity == old.identity for name, old in prompts.items()):
-            self.texts = {p: text for p, text in self.texts.items() if p not in emptied} | lists
-            self.removed = sorted(emptied)
-
-    def _sources(self, prompt: Prompt) -> list[str]:
-        header = self.project.header_part(self.project.profile(prompt.profile))
-        paths = [part.path for part in (header, *prompt.parts) if part]
-        if prompt.variant != DEFAULT_VARIANT:
-            paths.append(self.project.variant_paths(prompt.profile)[prompt.variant])
-        return paths
+            self.files = {path: text for path, text in self.texts.items() if path not in emptied}
+            self.files |= lists | dict.fromkeys(sorted(emptied))
 
     def _edit_profile(self, prompt: Prompt, change: Callable[[dict[str, Any]], None]) -> None:
         path = self.project.profile_path(prompt.profile)
-        self.texts[path] = edit_yaml(self.result().tree.text(path), self.tree.show(path), change)
+        self.files[path] = edit_yaml(self.overlay().text(path), self.tree.show(path), change)
 
     def _copy(self, prompt: Prompt, original: str, text: str) -> str:
         """Add a file to the profile's folder, unless a fragment or pack has that name."""
-        project, file = self.result(), posixpath.basename(original) or "header.md"
+        project, file = self.assembler(), posixpath.basename(original) or "header.md"
         stem = without_suffix(file)
         is_taken = any(not found.endswith("/") for found in project.fragments.find(prompt.profile))
         is_taken |= bool(self.pack_of(f"{FRAGMENTS}/{prompt.profile}"))
@@ -167,29 +157,8 @@ class PendingProject:
         taken = {without_suffix(entry).casefold() for entry in project.tree.entries(folder)}
         names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
         path = f"{folder}/{next(n for n in names if n.casefold() not in taken)}{file[len(stem) :]}"
-        self.texts[path], self.originals[path] = text, original
+        self.files[path], self.originals[path] = text, original
         return path
-
-
-class _SteadyTree(DiskTree):
-    """Reads each file once, so that the plan, its proof and the writes rest on the same bytes."""
-
-    def __init__(self, root: Path) -> None:
-        super().__init__(root)
-        self._files: dict[str, bytes | None] = {}
-        self._entries = functools.cache(super().entries)
-        self._real_path = functools.cache(super().real_path)
-
-    def entries(self, folder: str) -> Mapping[str, bool]:
-        return self._entries(folder)
-
-    def real_path(self, path: str) -> str:
-        return self._real_path(path)
-
-    def read(self, path: str, *, confined: bool = True) -> bytes | None:
-        if path not in self._files:
-            self._files[path] = super().read(path, confined=confined)
-        return self._files[path]
 
 
 def _name(path: str) -> str:

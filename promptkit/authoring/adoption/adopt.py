@@ -6,8 +6,8 @@ from pathlib import Path
 
 from promptkit.authoring.adoption.each_file import adopt_each
 from promptkit.authoring.adoption.family import adopt_family
-from promptkit.authoring.adoption.proposal import open_or_start
 from promptkit.authoring.adoption.report import Adoption
+from promptkit.authoring.change import EditableProject, root_or_new
 from promptkit.errors import Problem, PromptkitError, raise_errors
 
 
@@ -41,7 +41,7 @@ def adopt(
             cause = "--each" if each else f"the folder {folder}"
             remedy = "Leave out --name: each profile is named from its file's path."
             raise PromptkitError(Problem(f"--name does not go with {cause}", remedy))
-        project = open_or_start(root, dry_run=dry_run)
+        project = EditableProject(root_or_new(root), dry_run=dry_run)
         return adopt_family(
             project, paths, name, at=at, format_string=format_string, dry_run=dry_run
         )
@@ -58,4 +58,4 @@ def adopt(
     if not (each or folder):
         remedy = "Add --name NAME for one prompt and its variants, or --each for separate prompts."
         raise PromptkitError(Problem("files need --name or --each", remedy))
-    return adopt_each(open_or_start(root, dry_run=dry_run), paths, dry_run=dry_run)
+    return adopt_each(EditableProject(root_or_new(root), dry_run=dry_run), paths, dry_run=dry_run)

@@ -15,16 +15,15 @@ from promptkit.authoring.adoption.paragraphs import Occurrence, Paragraphs, Stre
 from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.adoption.proposal import Proposal, refuse_fragment_count
 from promptkit.authoring.adoption.report import Adoption, NearCopy, Wording
+from promptkit.authoring.change import Change, EditableProject
 from promptkit.authoring.gitignore import paths_not_ignored
 from promptkit.authoring.linting.prompt_rules import Text, check_characters, check_text
-from promptkit.authoring.relisting import relist
-from promptkit.authoring.same_bytes import EditableProject
+from promptkit.authoring.relisting import swap_fragments
 from promptkit.authoring.yaml_editing import edit_yaml
 from promptkit.compose.layout import FRAGMENTS, PROFILES, without_suffix
 from promptkit.compose.prompt import Part
 from promptkit.errors import MAX_PROBLEMS, Problem, PromptkitError, listing
 from promptkit.files import yaml
-from promptkit.files.overlay import OverlayTree
 from promptkit.files.text import line_at
 from promptkit.pins.exports import export_targets
 
@@ -76,26 +75,25 @@ class _Layout:
         refuse_fragment_count(len(self._names), "Adopt fewer folders.")
 
     def proposal(self) -> Proposal:
-        tree = self._project.tree
         files = {_path(name): stretch.text for stretch, name in self._names.items()}
         swaps = {
             part.path: [_path(self._names[stretch]) for stretch in row]
             for part, row in self._old_rows.items()
         }
-        removed = [path for path in swaps if path not in files]
         for part in self._earlier:
             if files.get(part.path) == part.text:
                 del files[part.path], swaps[part.path]
+        change = Change(self._project, files)
         if self._sources:
-            files |= relist(self._project, OverlayTree(tree, files, removed), swaps)
+            swap_fragments(change, swaps)
+        tree = change.overlay()
         for name, rows in self._recut_profiles(swaps).items():
             path = self._project.profile_path(name)
-            text = files.get(path) or tree.text(path)
-            files[path] = edit_yaml(text, tree.show(path), partial(_allow, rows))
+            change.files[path] = edit_yaml(tree.text(path), tree.show(path), partial(_allow, rows))
         never_default = self._would_change_the_default()
         for name, export in zip(self._sources, self._exports, strict=True):
-            files[f"{PROFILES}/{name}.yaml"] = self._profile(name, export, never_default)
-        return Proposal(self._project, self._sources, files, self._exports, removed)
+            change.files[f"{PROFILES}/{name}.yaml"] = self._profile(name, export, never_default)
+        return Proposal(change, self._sources, self._exports)
 
     def near_copies(self) -> tuple[NearCopy, ...]:
         """Those that a new file has a part in, the most widespread changes of words first."""

@@ -17,7 +17,7 @@ from promptkit.authoring.adoption.outline import Block, outline
 from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.adoption.proposal import Proposal, refuse_fragment_count
 from promptkit.authoring.adoption.report import Adoption
-from promptkit.authoring.same_bytes import EditableProject
+from promptkit.authoring.change import Change, EditableProject
 from promptkit.authoring.variant_files import amend_frontmatter, check_new_name
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import FRAGMENTS, PROFILES
@@ -75,7 +75,7 @@ def adopt_family(
     notes += [*_lost_default(project), *original.notes]
 
     exports = [original.export] if original.export else []
-    proposal = Proposal(project, dict(zip(names, sources, strict=True)), files, exports)
+    proposal = Proposal(Change(project, files), dict(zip(names, sources, strict=True)), exports)
     result = proposal.carry_out(dry_run=dry_run)
     return attrs.evolve(
         result,

@@ -2,21 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.adoption.report import AdoptedFragment, AdoptedPrompt, Adoption
-from promptkit.authoring.gitignore import ignored_warnings
-from promptkit.authoring.same_bytes import EditableProject
-from promptkit.compose.assembly import Assembler
-from promptkit.compose.layout import LOCKFILE, NoProject, find_root, named_root
+from promptkit.authoring.change import Change
+from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.compose.settings import VARIANT_KEYS
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
 from promptkit.files.git import git_paths, work_tree
-from promptkit.files.overlay import OverlayTree
-from promptkit.files.transaction import all_or_nothing, new_file, recovered
+from promptkit.files.transaction import new_file
 from promptkit.files.tree import as_utf8
 from promptkit.pins.attributes import SOURCE_RULES, missing_rules
 from promptkit.pins.exports import inspect_exports
@@ -26,15 +22,6 @@ from promptkit.pins.update import update_pins
 MAX_FRAGMENTS = 100_000
 
 
-def open_or_start(root: str | os.PathLike[str] | None, *, dry_run: bool) -> EditableProject:
-    """The project, or if there is none, the folder in which one would be started."""
-    try:
-        folder = find_root(root)
-    except NoProject:
-        folder = named_root(root) or Path.cwd()
-    return EditableProject(recovered(folder, dry_run=dry_run))
-
-
 def refuse_fragment_count(count: int, remedy: str) -> None:
     if count > MAX_FRAGMENTS:
         message = f"this would make {count:,} fragments; the limit is {MAX_FRAGMENTS:,}"
@@ -42,21 +29,19 @@ def refuse_fragment_count(count: int, remedy: str) -> None:
 
 
 class Proposal(NamedTuple):
-    """New prompts for `project`. All paths are from its root."""
+    """A change that adds prompts to a project. All paths are from its root."""
 
-    project: EditableProject
+    change: Change
     sources: Mapping[str, PromptSource]
     """By the name of the prompt that each becomes."""
-    files: Mapping[str, str]
     exports: Sequence[str]
-    removed: Sequence[str] = ()
 
     def carry_out(self, *, dry_run: bool) -> Adoption:
         """Assemble the project as it would be, and write it if every prompt is its original."""
-        disk, root = self.project.tree, self.project.root
-        after = Assembler(OverlayTree(disk, self.files, self.removed))
+        change, root = self.change, self.change.project.root
+        after = change.assembler(budgets=True)
         everything = after.prompts()
-        lockfile = read_lockfile(disk)
+        lockfile = read_lockfile(change.project.tree)
         inspect_exports(after, root, [lockfile] if lockfile else [], everything)
         prompts = [everything[name] for name in self.sources]
         raise_errors(
@@ -68,16 +53,16 @@ class Proposal(NamedTuple):
             for source, prompt in zip(self.sources.values(), prompts, strict=True)
             if not _is_exact(source, prompt)
         )
-        edits = [
+        result = self._describe(prompts, everything.values())
+        change.keep_pins(everything)
+        rules = [
             *(edit for path, text in SOURCE_RULES.items() for edit in new_file(root / path, text)),
             *missing_rules(root, self.exports, start_prettierignore=True),
-            *self.project.edits(everything, self.files, self.removed),
         ]
-        result = self._describe(prompts, everything.values())
         # Given no name, the update would force every pin and export.
         if self.sources and not dry_run:
             seen = {source.path: source.data for source in self.sources.values()}
-            with all_or_nothing(root, edits):
+            with change.writing("adopt", first=rules):
                 # Conflict markers in an original are part of what was asked to be kept.
                 update_pins(root, list(self.sources), force=True, seen=seen)
         return result
@@ -92,7 +77,7 @@ class Proposal(NamedTuple):
         for prompt in prompts:
             by_hash.setdefault(prompt.sha256, []).append(prompt.name)
         order = {name: index for index, name in enumerate(self.sources)}
-        sources = self.sources.values()
+        sources, files = self.sources.values(), self.change.texts
         fragments = {path: part for path, part in parts.items() if "@" not in part.name}
         return Adoption(
             prompts=tuple(
@@ -107,9 +92,9 @@ class Proposal(NamedTuple):
                 )
                 for path, part in fragments.items()
             ),
-            files=tuple(self.files),
+            files=tuple(files),
             original_bytes=sum(len((source.block + source.body).encode()) for source in sources),
-            stored_bytes=sum(len(text.encode()) for text in self.files.values()),
+            stored_bytes=sum(len(text.encode()) for text in files.values()),
             identical=tuple(tuple(group) for group in by_hash.values() if len(group) > 1),
             notes=(
                 *self._header_notes(prompts),
@@ -118,7 +103,7 @@ class Proposal(NamedTuple):
             ),
             warnings=(
                 *(warning for source in sources for warning in source.uncovered()),
-                *ignored_warnings(self.project.root, [*self.files, LOCKFILE]),
+                *self.change.warnings(LOCKFILE),
             ),
         )
 
@@ -146,7 +131,7 @@ class Proposal(NamedTuple):
             yield f"No frontmatter is closed after the `---` of {listing(unclosed)}: all is prompt."
 
     def _line_ending_notes(self) -> Iterator[str]:
-        root = self.project.root
+        root = self.change.project.root
         crlf = any(b"\r\n" in source.data for source in self.sources.values())
         if not crlf or not (top := work_tree(root)):
             return
