@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from promptkit.errors import Problem, PromptkitError, gather, suggest
-from promptkit.files.git import LINK_MODE
-from promptkit.files.git_places import environment_without_repository
+from promptkit.files.git import LINK_MODE, BlobReader, Git, empty_repository
 from promptkit.files.text import decode
+from promptkit.files.tree import as_utf8
 from promptkit.pins.installed import is_pack_file, is_plain_path
 
 MAX_FILES = 2_000
@@ -64,13 +64,14 @@ def fetch_folder(url: str, ref: str | None, path: str, *, base: Path) -> Fetched
     if path and (path.startswith("/") or ".." in path.split("/") or re.search(r"[\0\n\\]", path)):
         remedy = "Name a folder from the repository's top, with / between names."
         raise PromptkitError(Problem(f"{path!r} is not a path inside the repository", remedy))
-    with tempfile.TemporaryDirectory(prefix="promptkit-", ignore_cleanup_errors=True) as scratch:
-        clone = _Clone(Path(scratch), url, base)
+    with empty_repository() as environment:
+        clone = _Clone(url, base, environment)
         commit = clone.fetch(ref or "HEAD")
-        return _read(clone, commit, path)
+        with clone.blobs() as read_blob:
+            return _read(clone, read_blob, commit, path)
 
 
-def _read(clone: "_Clone", commit: str, path: str) -> Fetched:
+def _read(clone: "_Clone", read_blob: BlobReader, commit: str, path: str) -> Fetched:
     def shown(file: str) -> str:
         return f"{clone.shown}@{commit:.12}:{posixpath.join(path, file)}"
 
@@ -82,7 +83,7 @@ def _read(clone: "_Clone", commit: str, path: str) -> Fetched:
             raise refuse(file, "not every system can have a file of this name", "Rename it there.")
         entry = entries[file]
         if entry.mode == LINK_MODE and entry.size < 4_096:
-            target = os.fsdecode(clone.contents([entry])[0])
+            target = os.fsdecode(read_blob(entry.id) or b"")
             inside = posixpath.normpath(posixpath.join(posixpath.dirname(file), target))
             entry = entries.get(inside, entry)
         if not entry.mode.startswith("100"):
@@ -101,12 +102,20 @@ def _read(clone: "_Clone", commit: str, path: str) -> Fetched:
     if clash := _clash(wanted):
         message = "clashes with another name where letter case and accents are ignored"
         raise refuse(clash, message, "Rename one of the two there.")
-    files = {}
-    for file, data in zip(wanted, clone.contents(chosen), strict=True):
-        if data.startswith(_LFS_POINTER):
-            raise refuse(file, "is kept in Git LFS", "Commit it there as a plain file.")
-        files[file] = decode(data, shown(file))
+    files = {
+        file: _text(read_blob(e.id), shown(file)) for file, e in zip(wanted, chosen, strict=True)
+    }
     return Fetched(commit, files, tuple(file for file in entries if file not in files))
+
+
+def _text(data: bytes | None, shown: str) -> str:
+    if data is None:
+        problem = Problem("git lacks this file's content", "Run `git fsck` there.", file=shown)
+        raise PromptkitError(problem)
+    if data.startswith(_LFS_POINTER):
+        problem = Problem("is kept in Git LFS", "Commit it there as a plain file.", file=shown)
+        raise PromptkitError(problem)
+    return decode(data, shown)
 
 
 def _clash(files: list[str]) -> str | None:
@@ -122,16 +131,15 @@ def _clash(files: list[str]) -> str | None:
     return None
 
 
-class _Clone:
-    """A bare, temporary repository that holds what was fetched from `url`."""
+class _Clone(Git):
+    """Git on the empty repository of `environment`, into which it fetches from `url`."""
 
-    def __init__(self, folder: Path, url: str, base: Path) -> None:
+    def __init__(self, url: str, base: Path, environment: dict[str, str]) -> None:
+        super().__init__(base, {"GIT_ALLOW_PROTOCOL": _PROTOCOLS} | environment)
         self.shown = without_credentials(url)
-        self._folder = folder
+        self._downloads = Path(environment["GIT_DIR"], "objects/pack")
         # git's advice on a local repository holds only if it was given the whole path.
         self._url = os.path.realpath(base / url) if os.path.isdir(base / url) else url
-        self._base = base
-        self._git("init", "--quiet", "--bare", "--template=")
 
     def fetch(self, ref: str) -> str:
         """Download the commit that `ref` names, and return its id."""
@@ -144,21 +152,21 @@ class _Clone:
         if complaint:
             remedy = "Check the URL and --ref, and that `git ls-remote URL` works for you."
             raise PromptkitError(Problem(f"git says: {complaint}", remedy, file=self.shown))
-        commit = self._git("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}", fine=1)
-        if not commit:
+        asked = ("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
+        if not (commit := self.output(*asked, fine=(0, 1))):
             remedy = "Name a branch, tag or commit."
             raise PromptkitError(Problem(f"has no commit {ref!r}", remedy, file=self.shown))
-        return commit.decode().strip()
+        return commit.strip()
 
     def entries(self, commit: str, path: str) -> dict[str, _TreeEntry]:
         """Everything below the folder `path`."""
         folder = f"{commit}:{path}"
-        if self._git("cat-file", "-t", folder, fine=128) != b"tree\n":
-            folders = self._git("ls-tree", "-r", "-d", "-z", "--name-only", commit)
-            remedy = suggest(path, os.fsdecode(folders).split("\0")[:-1][:MAX_FILES])
+        if self.output("cat-file", "-t", folder, fine=(0, 128)) != "tree\n":
+            folders = self.output("ls-tree", "-r", "-d", "-z", "--name-only", commit)
+            remedy = suggest(path, folders.split("\0")[:-1][:MAX_FILES])
             message = f"has no folder {path!r} at {commit:.12}"
             raise PromptkitError(Problem(message, remedy, file=self.shown))
-        listed = self._git("ls-tree", "-r", "-l", "-z", folder).decode(errors="surrogateescape")
+        listed = as_utf8(self.output("ls-tree", "-r", "-l", "-z", folder))
         entries = {}
         for record in listed.split("\0")[:-1]:
             details, _, file = record.partition("\t")
@@ -166,14 +174,10 @@ class _Clone:
             entries[file] = _TreeEntry(mode, blob, int(size) if size.isdigit() else 0)
         return entries
 
-    def contents(self, entries: list[_TreeEntry]) -> list[bytes]:
-        asked = "".join(f"{entry.id}\n" for entry in entries).encode()
-        replies, end, contents = self._git("cat-file", "--batch", stdin=asked), 0, []
-        for entry in entries:
-            start = replies.index(b"\n", end) + 1
-            end = start + entry.size + 1
-            contents.append(replies[start : end - 1])
-        return contents
+    def error(self, complaint: bytes) -> PromptkitError:
+        message = f"git says: {self._reason(complaint)}"
+        remedy = "Check that `git clone` works on this repository."
+        return PromptkitError(Problem(message, remedy, file=self.shown))
 
     def _download(self, *arguments: str) -> str | None:
         """Run `git fetch` within the limits. Returns git's complaint if it fails."""
@@ -181,7 +185,7 @@ class _Clone:
         deadline = time.monotonic() + MAX_SECONDS
         with (
             tempfile.TemporaryFile() as log,
-            self._start("fetch", *options, *arguments, errors=log.fileno()) as process,
+            self.start("fetch", *options, *arguments, errors=log.fileno()) as process,
         ):
             try:
                 while process.returncode is None:
@@ -199,35 +203,10 @@ class _Clone:
 
     def _size(self) -> int:
         size = 0
-        for file in self._folder.glob("objects/pack/*"):
+        for file in self._downloads.glob("*"):
             with suppress(FileNotFoundError):  # git renames its files as it goes.
                 size += file.stat().st_size
         return size
-
-    def _git(self, *arguments: str, stdin: bytes = b"", fine: int = 0) -> bytes:
-        with self._start(*arguments) as process:
-            output, complaint = process.communicate(stdin)
-        if process.returncode not in (0, fine):
-            remedy = "Check that `git clone` works on this repository."
-            problem = Problem(f"git says: {self._reason(complaint)}", remedy, file=self.shown)
-            raise PromptkitError(problem)
-        return output
-
-    def _start(self, *arguments: str, errors: int = subprocess.PIPE) -> "subprocess.Popen[bytes]":
-        environment = environment_without_repository()
-        environment.setdefault("GIT_ALLOW_PROTOCOL", _PROTOCOLS)
-        try:
-            return subprocess.Popen(
-                ["git", f"--git-dir={self._folder}", *arguments],
-                cwd=self._base,
-                env=environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-            )
-        except OSError as error:
-            problem = Problem(f"cannot run git: {error.strerror}", "Install git.")
-            raise PromptkitError(problem) from None
 
     def _reason(self, complaint: bytes) -> str:
         """The first line of what git printed, and any command that it advises. No credentials."""

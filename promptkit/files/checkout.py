@@ -7,8 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from promptkit.errors import Problem, PromptkitError, listing
-from promptkit.files.git import git, git_paths
-from promptkit.files.git_places import common_dir, git_dir, work_tree
+from promptkit.files.git import common_dir, git, git_dir, git_paths, work_tree
 from promptkit.files.tree import show_path
 
 

@@ -1,43 +1,183 @@
-"""Running git, and reading a project out of its index or history without a checkout."""
+"""Finding a folder's git repository, running git, and reading a project without a checkout."""
 
 import os
 import posixpath
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.files.git_places import (
-    common_dir,
-    environment_for,
-    environment_without_repository,
-    git_dir,
+from promptkit.files.tree import (
+    DiskTree,
+    Tree,
+    as_utf8,
+    read_file,
+    refuse_oversized,
+    show_path,
+    unreadable,
 )
-from promptkit.files.git_places import work_tree as work_tree
-from promptkit.files.tree import DiskTree, Tree, as_utf8, refuse_oversized, show_path, unreadable
 
 LINK_MODE = "120000"
 EXECUTABLE_MODE = "100755"
 _SUBMODULE_MODE = "160000"
 _MAX_LINKS = 40
 _NEED_NO_HISTORY = ("ls-files", "check-ignore", "check-attr", "grep")
+# A hook gets some of these. They describe its own repository, as seen from where it starts.
+_REPOSITORY_VARIABLES = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_NAMESPACE"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_SHALLOW_FILE"),
+)
+
+
+def work_tree(folder: Path) -> Path | None:
+    """The top of the git work tree that `folder` lies in."""
+    named = _named_work_tree()
+    tops = (top for top in (folder, *folder.parents) if top == named or _has_git(top))
+    return next(tops, None)
+
+
+def git_dir(top: Path) -> Path:
+    """Where a work tree keeps its index."""
+    if top == _named_work_tree():
+        return Path(os.environ["GIT_DIR"]).resolve()
+    return _linked_git_dir(top)
+
+
+def common_dir(top: Path) -> Path:
+    """Where a work tree's objects and settings are. Linked work trees share it."""
+    return git_dir(top) / _first_line(git_dir(top) / "commondir")
+
+
+def _environment_without_repository() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+
+
+def _environment_for(folder: Path) -> dict[str, str]:
+    """The environment in which git, started in `folder`, finds that folder's repository."""
+    environment = _environment_without_repository()
+    if (top := work_tree(folder)) is None:
+        return environment
+    if top == _named_work_tree():
+        environment = os.environ | {"GIT_DIR": str(git_dir(top)), "GIT_WORK_TREE": str(top)}
+    # `git commit -a` names an index of its own, which does not hold for a submodule.
+    index = (top / os.environ.get("GIT_INDEX_FILE", "")).resolve()
+    if index.is_file() and (index.parent == git_dir(top) or not (index.parent / "HEAD").exists()):
+        environment["GIT_INDEX_FILE"] = str(index)
+    return environment
+
+
+def _named_work_tree() -> Path | None:
+    """The work tree that goes with GIT_DIR, as after `git --git-dir=... --work-tree=...`."""
+    if not (named := os.environ.get("GIT_DIR")):
+        return None
+    given = Path(os.environ.get("GIT_WORK_TREE", "."))
+    top = given.resolve()
+    # A hook may have left the folder that a relative path starts from.
+    for above in () if given.is_absolute() else top.parents:
+        if _has_git(above) and _linked_git_dir(above) == Path(named).resolve():
+            return above
+    return top
+
+
+def _has_git(folder: Path) -> bool:
+    return os.path.exists(folder / ".git")
+
+
+def _linked_git_dir(top: Path) -> Path:
+    """In a submodule or a linked work tree, .git is a file that names the folder."""
+    named = _first_line(top / ".git").removeprefix("gitdir: ")
+    return (top / (named or ".git")).resolve()
+
+
+def _first_line(file: Path) -> str:
+    data = read_file(file, show_path(file)) if os.path.isfile(file) else None
+    return os.fsdecode(data or b"").partition("\n")[0].strip()
+
+
+BlobReader = Callable[[str], bytes | None]
+"""Gives the bytes of a blob, by its id or as `COMMIT:PATH`, or None if there is no such blob."""
+
+
+class Git:
+    """The one way in which promptkit starts git. Paths are literal, never patterns."""
+
+    def __init__(self, folder: Path, environment: Mapping[str, str] | None = None) -> None:
+        """Without an `environment`, git works on the repository that `folder` lies in."""
+        self._folder = folder
+        self._environment = _environment_for(folder) if environment is None else environment
+
+    def start(self, *args: str, errors: int = subprocess.PIPE) -> "subprocess.Popen[bytes]":
+        try:
+            return subprocess.Popen(
+                ["git", "--literal-pathspecs", "-C", self._folder, *args],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env=self._environment,
+            )
+        except OSError as error:
+            problem = Problem(f"cannot run git: {error.strerror}", "Install git.")
+            raise PromptkitError(problem) from None
+
+    def run(self, *args: str, stdin: bytes = b"") -> tuple[int, bytes, bytes]:
+        """The exit code, the output and the complaint."""
+        with self.start(*args) as process:
+            output, complaint = process.communicate(stdin)
+        return process.returncode, output, complaint
+
+    def output(self, *args: str, fine: tuple[int, ...] = (0,)) -> str:
+        """Raises unless the exit code is one of `fine`."""
+        code, output, complaint = self.run(*args)
+        if code not in fine:
+            raise self.error(complaint)
+        return os.fsdecode(output)
+
+    @contextmanager
+    def blobs(self) -> Iterator[BlobReader]:
+        """One process that is asked for many files."""
+        process = self.start("cat-file", "--batch")
+        requests, replies = cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout)
+
+        def read(name: str) -> bytes | None:
+            header = []
+            if process.returncode is None:
+                os.write(requests.fileno(), f"{name}\n".encode())
+                header = replies.readline().split()
+            if not header:  # git has ended, as when a partial clone cannot reach its remote.
+                process.wait()
+                raise self.error(cast(IO[bytes], process.stderr).read() or b"it ended")
+            # The reply is consumed even if refused, or the next one would be read out of step.
+            content = replies.read(int(header[2]) + 1)[:-1] if len(header) == 3 else None
+            return content if header[1:2] == [b"blob"] else None
+
+        with process:
+            yield read
+
+    def error(self, complaint: bytes) -> PromptkitError:
+        """The complaint, with git's own advice as the remedy."""
+        text = os.fsdecode(complaint)
+        reason, *advice = text[max(text.find("fatal: "), 0) :].strip().split("\n")
+        remedy = " ".join(line.strip() for line in advice if line.strip())
+        if work_tree(self._folder) is None:
+            remedy = "This needs a git repository that holds the project."
+        message = f"git says: {reason.removeprefix('fatal: ')}"
+        remedy = remedy or "Check that `git status` works there."
+        return PromptkitError(Problem(message, remedy, file=show_path(self._folder)))
 
 
 def git(folder: Path, *args: str, stdin: bytes = b"", fine: tuple[int, ...] = (0,)) -> str:
-    """The output of a git command run in `folder`. Paths are literal, never patterns.
-
-    Raises unless its exit code is one of `fine`.
-    """
-    code, output, complaint = _run(folder, args, environment_for(folder), stdin)
+    """The output of a git command run in `folder`. Raises unless its exit code is one of `fine`."""
+    own = Git(folder)
+    code, output, complaint = own.run(*args, stdin=stdin)
     command = next(word for word in args if not word.startswith("-"))
     is_refused = code not in fine and b"safe.directory" in complaint
     if is_refused and command in _NEED_NO_HISTORY and (top := work_tree(folder)):
         with _stand_in_for(top) as environment:
-            code, output, _ = _run(folder, args, environment, stdin)
+            code, output, _ = Git(folder, environment).run(*args, stdin=stdin)
     if code not in fine:
-        raise _git_says(folder, complaint)
+        raise own.error(complaint)
     return os.fsdecode(output)
 
 
@@ -55,23 +195,20 @@ def head_commit(folder: Path) -> str | None:
 
 def unignored_files(folder: Path) -> list[str]:
     """The files below `folder` that its own .gitignore files keep, as if it were a repository."""
-    with _empty_repository(folder) as environment:
-        listing = ("ls-files", "-z", "--others", "--exclude-standard")
-        code, output, complaint = _run(folder, listing, environment)
-    if code:
-        raise _git_says(folder, complaint)
-    return os.fsdecode(output).split("\0")[:-1]
+    with empty_repository() as environment:
+        inside = Git(folder, environment | {"GIT_WORK_TREE": str(folder)})
+        return inside.output("ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]
 
 
 @contextmanager
-def _empty_repository(top: Path) -> Iterator[dict[str, str]]:
-    """The environment in which `top` is the work tree of a new, temporary repository."""
+def empty_repository() -> Iterator[dict[str, str]]:
+    """The environment in which git works on a new, temporary repository, at `GIT_DIR`."""
     import tempfile
 
-    with tempfile.TemporaryDirectory() as scratch:
-        environment = environment_without_repository()
-        _run(Path(scratch), ("init", "--quiet", "--bare", "--template="), environment)
-        yield environment | {"GIT_DIR": scratch, "GIT_WORK_TREE": str(top)}
+    with tempfile.TemporaryDirectory(prefix="promptkit-", ignore_cleanup_errors=True) as scratch:
+        environment = _environment_without_repository()
+        Git(Path(scratch), environment).output("init", "--quiet", "--bare", "--template=")
+        yield environment | {"GIT_DIR": scratch}
 
 
 @contextmanager
@@ -82,7 +219,7 @@ def _stand_in_for(top: Path) -> Iterator[dict[str, str]]:
     """
     import shutil
 
-    with _empty_repository(top) as environment:
+    with empty_repository() as environment:
         own, shared, scratch = git_dir(top), common_dir(top), Path(environment["GIT_DIR"])
         (scratch / "info").mkdir()
         try:
@@ -92,19 +229,9 @@ def _stand_in_for(top: Path) -> Iterator[dict[str, str]]:
                 shutil.copyfile(file, scratch / "info" / file.name)
         except OSError as error:
             raise unreadable(str(error.filename), error) from None
-        yield environment | {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(shared / "objects")}
-
-
-def _git_says(folder: Path, complaint: bytes) -> PromptkitError:
-    """The complaint, with git's own advice as the remedy."""
-    text = os.fsdecode(complaint)
-    reason, *advice = text[max(text.find("fatal: "), 0) :].strip().split("\n")
-    remedy = " ".join(line.strip() for line in advice if line.strip())
-    if work_tree(folder) is None:
-        remedy = "This needs a git repository that holds the project."
-    message = f"git says: {reason.removeprefix('fatal: ')}"
-    remedy = remedy or "Check that `git status` works there."
-    return PromptkitError(Problem(message, remedy, file=show_path(folder)))
+        environment["GIT_WORK_TREE"] = str(top)
+        environment["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = str(shared / "objects")
+        yield environment
 
 
 @contextmanager
@@ -112,17 +239,17 @@ def snapshot(root: Path, revision: str | None = None) -> Iterator[Tree]:
     """The project at `root` as `revision` holds it, or with None, as the index does."""
     git(root, "rev-parse", "--git-dir")
     commit = None if revision is None else _commit(root, revision)
-    with (objects := _Objects(root)).process:
-        yield _GitTree(root, revision, commit, objects)
+    with Git(root).blobs() as read_blob:
+        yield _GitTree(root, revision, commit, read_blob)
 
 
 def file_versions(
     root: Path, path: str, commits: Iterable[str]
 ) -> Iterator[tuple[str, bytes | None]]:
     """Each commit, with the bytes that it has at `path`, or None if it has no such file."""
-    with (objects := _Objects(root)).process:
+    with Git(root).blobs() as read_blob:
         for commit in commits:
-            yield commit, objects.blob(f"{commit}:./{path}")
+            yield commit, read_blob(f"{commit}:./{path}")
 
 
 def _commit(root: Path, revision: str) -> str:
@@ -139,52 +266,6 @@ def _commit(root: Path, revision: str) -> str:
     raise PromptkitError(Problem(f"git has no revision {revision!r}", remedy))
 
 
-def _run(
-    folder: Path, args: Iterable[str], environment: Mapping[str, str], stdin: bytes = b""
-) -> tuple[int, bytes, bytes]:
-    with _start(folder, args, environment) as process:
-        output, complaint = process.communicate(stdin)
-    return process.returncode, output, complaint
-
-
-def _start(
-    folder: Path, args: Iterable[str], environment: Mapping[str, str]
-) -> "subprocess.Popen[bytes]":
-    pipe = subprocess.PIPE
-    try:
-        return subprocess.Popen(
-            ["git", "--literal-pathspecs", "-C", folder, *args],
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            env=environment,
-        )
-    except OSError as error:
-        raise PromptkitError(Problem(f"cannot run git: {error.strerror}", "Install git.")) from None
-
-
-class _Objects:
-    """One git process that is asked for many files."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self.process = _start(root, ("cat-file", "--batch"), environment_for(root))
-
-    def blob(self, name: str) -> bytes | None:
-        requests = cast(IO[bytes], self.process.stdin)
-        replies = cast(IO[bytes], self.process.stdout)
-        header = []
-        if self.process.returncode is None:
-            os.write(requests.fileno(), f"{name}\n".encode())
-            header = replies.readline().split()
-        if not header:  # git has ended, as when a partial clone cannot reach its remote.
-            self.process.wait()
-            raise _git_says(self._root, cast(IO[bytes], self.process.stderr).read() or b"it ended")
-        # The reply is consumed even if refused, or the next one would be read out of step.
-        content = replies.read(int(header[2]) + 1)[:-1] if len(header) == 3 else None
-        return content if header[1:2] == [b"blob"] else None
-
-
 class _Blob(NamedTuple):
     mode: str
     id: str
@@ -195,16 +276,12 @@ class _GitTree(Tree):
     """Lists each top-level entry when first asked, so a large repository costs nothing extra."""
 
     def __init__(
-        self,
-        root: Path,
-        revision: str | None,
-        commit: str | None,
-        objects: _Objects,
+        self, root: Path, revision: str | None, commit: str | None, read_blob: BlobReader
     ) -> None:
         self._disk = DiskTree(root)
         self._revision = revision
         self._commit = commit
-        self._objects = objects
+        self._read_blob = read_blob
         self._listed: set[str] = set()
         self._blobs: dict[str, _Blob] = {}
         self._folders: dict[str, set[str]] = {}
@@ -274,7 +351,7 @@ class _GitTree(Tree):
     def _content(self, blob: _Blob, path: str) -> bytes:
         if blob.unmerged:
             raise self.error(path, "has a merge conflict", "Resolve it, then `git add` the file.")
-        if (content := self._objects.blob(blob.id)) is None:
+        if (content := self._read_blob(blob.id)) is None:
             raise self.error(path, "git lacks this file's content", "Run `git fetch`.")
         refuse_oversized(len(content), self.show(path))
         return content

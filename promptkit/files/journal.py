@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.files.git import git_paths, head_commit
-from promptkit.files.git_places import work_tree
+from promptkit.files.git import git_paths, head_commit, work_tree
 from promptkit.files.tree import JOURNAL, show_path, unreadable
 from promptkit.files.write import unwritable
 
