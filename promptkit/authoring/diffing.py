@@ -1,6 +1,5 @@
 """Which prompts a change reaches, and what it does to each."""
 
-import functools
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -18,19 +17,12 @@ from promptkit.errors import PromptkitError
 from promptkit.evidence.status import Evidence, EvidenceStatus
 from promptkit.files.git import snapshot
 from promptkit.files.text import sha256
-from promptkit.pins.changes import (
-    compare_optional,
-    compare_parts,
-    compare_pinned_tools,
-    compare_settings,
-    compare_variables,
-    diff_tools,
-)
+from promptkit.pins.changes import compare_parts, compare_selection
+from promptkit.pins.explain import explain_between
 from promptkit.pins.export_problems import export_problem
 from promptkit.pins.exports import inspect_exports
 from promptkit.pins.history import pinned_export, prompt_at
-from promptkit.pins.invisible import describe_invisible
-from promptkit.pins.linediff import line_diff
+from promptkit.pins.linediff import compare_texts
 from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
 
 
@@ -123,27 +115,28 @@ def diff(
     """Every prompt in the working tree against the same prompt in a git revision."""
     project = open_project(root, budgets=False)
     new = project.prompts()
-    comparer = _Comparer(token_counter(tokenizer))
-    changed, identical = [], []
+    counter = token_counter(tokenizer)
     with snapshot(project.root, revision) as tree:
         base = Assembler(tree, budgets=False)
         old, broken = assemble_each(base)
-        for name in sorted(old | new):
-            if name not in new:
-                changed.append(comparer.lone(old[name], "removed", ()))
-            elif name in broken:
-                changed.append(comparer.repaired(new[name], base, project))
-            elif name not in old:
-                changed.append(comparer.added(new[name], old, new))
-            elif difference := comparer.compare(name, old[name], new[name]):
-                changed.append(difference)
-            else:
-                identical.append(name)
-        routing = [
-            note
-            for name in sorted(old.keys() & new.keys())
-            for note in compare_settings(_routing(old[name]), _routing(new[name]), f"{name}: ")
-        ]
+        repairs = {name: _repairs(new[name], base, project) for name in broken if name in new}
+    changed, identical = [], []
+    for name in sorted(old | new):
+        if name not in new:
+            changed.append(_lone(old[name], "removed", (), counter))
+        elif name in repairs:
+            changed.append(_lone(new[name], "repaired", repairs[name], counter))
+        elif name not in old:
+            changed.append(_lone(new[name], "added", _origin(new[name], old, new), counter))
+        elif difference := _compare(name, old[name], new[name], counter):
+            changed.append(difference)
+        else:
+            identical.append(name)
+    routing = [
+        f"{name}: {note}"
+        for name in sorted(old.keys() & new.keys())
+        for note in compare_selection(Pin.of(old[name]), Pin.of(new[name]))
+    ]
     unread = [problem.headline for problems in broken.values() for problem in problems]
     try:
         exports = tuple(_edited_exports(project, new))
@@ -166,7 +159,7 @@ def diff(
         unread=tuple(dict.fromkeys(unread)),
         identical=tuple(identical),
         stale={name: s for name, s in standings.items() if s.state == "stale"},
-        tokenizer=comparer.counter.name,
+        tokenizer=counter.name,
     )
 
 
@@ -179,20 +172,15 @@ def diff_between(
 ) -> Diff:
     """Two prompts, each named like `builder`, `builder@llama` or `HEAD:builder`."""
     folder = find_root(root)
-    comparer = _Comparer(token_counter(tokenizer))
-    difference = comparer.compare(second, prompt_at(folder, first), prompt_at(folder, second))
+    counter = token_counter(tokenizer)
+    difference = _compare(second, prompt_at(folder, first), prompt_at(folder, second), counter)
     return Diff(
         old=first,
         new=second,
         changed=(difference,) if difference else (),
         identical=() if difference else (first, second),
-        tokenizer=comparer.counter.name,
+        tokenizer=counter.name,
     )
-
-
-def _routing(prompt: Prompt) -> dict[str, object]:
-    """The keys that decide when the prompt is chosen."""
-    return prompt._selection._asdict()
 
 
 def _edited_exports(project: ProjectFolder, prompts: dict[str, Prompt]) -> Iterator[EditedExport]:
@@ -206,133 +194,93 @@ def _edited_exports(project: ProjectFolder, prompts: dict[str, Prompt]) -> Itera
             if digest and digest != sha256(written):
                 written = pinned_export(project.root, file.path, digest) or written
             problem = export_problem(file, project)
-            edit = _text_edit(problem.headline, written, file.found.decode(errors="replace"))
+            notes, lines = compare_texts(written, file.found.decode(errors="replace"))
+            unsaid = tuple(note for note in notes if note not in problem.message)
             yield EditedExport(
-                path=file.path, prompt=file.prompt.name, edit=edit, remedy=problem.remedy
+                path=file.path,
+                prompt=file.prompt.name,
+                edit=Edit(problem.headline, unsaid, lines),
+                remedy=problem.remedy,
             )
 
 
-class _Comparer:
-    def __init__(self, counter: Counter) -> None:
-        self.counter = counter
-        self._edit = functools.cache(_text_edit)
-
-    def compare(self, name: str, old: Prompt, new: Prompt) -> PromptDiff | None:
-        fragments, edits = self._text_edits(old, new)
-        if not (edits := (*edits, *_settings_edits(old, new), *_pinned_edits(old, new))):
-            return None
-        prefixes = [old.static_prefix.encode(), new.static_prefix.encode()]
-        if "tools" in old.identity.differences(new.identity):
-            prefixes = []  # Providers put the tools ahead of the prompt.
-        return PromptDiff(
-            name=name,
-            state="changed",
-            old=self._side(old),
-            new=self._side(new),
-            fragments=fragments,
-            edits=edits,
-            prefix_kept=len(os.path.commonprefix(prefixes)),  # noqa: RUF071 - not paths
-        )
-
-    def added(self, prompt: Prompt, old: dict[str, Prompt], new: dict[str, Prompt]) -> PromptDiff:
-        """A new prompt, told as a renamed one or as an edit of its profile where it is one."""
-        for name in sorted(old.keys() - new.keys()):
-            if Pin.of(old[name]).matches(prompt):
-                return self.lone(prompt, "added", (Edit(f"Same bytes and settings as {name} had"),))
-        difference = self.compare(prompt.name, new[prompt.profile], prompt)
-        return self.lone(prompt, "added", difference.edits if difference else ())
-
-    def repaired(self, prompt: Prompt, base: Assembler, project: Assembler) -> PromptDiff:
-        """With no old text to compare, the prompt is told by its files and its old pin."""
-        profile, edits = project.profile(prompt.profile), []
-        with suppress(PromptkitError):
-            if (lockfile := read_lockfile(base.tree)) and (pin := lockfile.pins.get(prompt.name)):
-                same = "The same as" if pin.matches(prompt) else "Different from"
-                edits.append(Edit(f"{same} what the old revision had pinned"))
-        parts = [part for part in (project.header_part(profile), *prompt.parts) if part]
-        paths = [project.profile_path(profile.name), *(part.path for part in parts)]
-        own = project.variant_paths(profile.name).get(prompt.variant)
-        while profile.extends:
-            profile = project.profile(profile.extends)
-            paths.append(project.profile_path(profile.name))
-        for path in dict.fromkeys(filter(None, (*paths, own))):
-            try:
-                old = base.tree.read(path)
-            except PromptkitError:
-                old = None  # Such as a link that led out of the project.
-            if old != (new := project.tree.text(path)).encode():
-                summary = f"{path} was {'added' if old is None else 'changed'}"
-                edits.append(self._edit(summary, (old or b"").decode(errors="replace"), new))
-        return self.lone(prompt, "repaired", tuple(edits))
-
-    def lone(
-        self,
-        prompt: Prompt,
-        state: Literal["added", "removed", "repaired"],
-        edits: tuple[Edit, ...],
-    ) -> PromptDiff:
-        side = self._side(prompt)
-        old, new = (side, None) if state == "removed" else (None, side)
-        return PromptDiff(
-            name=prompt.name,
-            state=state,
-            old=old,
-            new=new,
-            fragments=(),
-            edits=edits,
-            prefix_kept=0,
-        )
-
-    def _text_edits(self, old: Prompt, new: Prompt) -> tuple[tuple[str, ...], tuple[Edit, ...]]:
-        if old.sha256 == new.sha256:
-            return (), ()
-        changes = compare_parts(Pin.of(old).parts, Pin.of(new).parts)
-        texts = {part.sha256: part.text for part in (*old.parts, *new.parts)}
-        edits = tuple(
-            self._edit(str(c), *(texts[part.sha256] if part else "" for part in (c.old, c.new)))
-            for c in changes
-        )
-        # After a new split, most of what the fragments gained and lost has only changed files.
-        if len(changes) > 1 and any(change.kind in ("added", "removed") for change in changes):
-            whole = self._edit("The text changed, and is split differently", old.text, new.text)
-            if 0 < _changed_lines(whole) < sum(map(_changed_lines, edits)) / 2:
-                edits = (whole,)
-        return tuple(dict.fromkeys(change.name for change in changes)), edits
-
-    def _side(self, prompt: Prompt) -> PromptSide:
-        return PromptSide(
-            sha256=prompt.sha256,
-            settings_sha256=prompt.settings_sha256,
-            size=prompt.size,
-            tokens=self.counter.count(prompt.text),
-            static_size=len(prompt.static_prefix.encode()),
-            tool_tokens=sum(self.counter.count(as_counted(tool)) for tool in prompt.tools),
-            fingerprint=prompt.fingerprint,
-        )
+def _compare(name: str, old: Prompt, new: Prompt, counter: Counter) -> PromptDiff | None:
+    if not (edits := _edits(old, new)):
+        return None
+    aspects = old.identity.differences(new.identity)
+    parts = compare_parts(Pin.of(old).parts, Pin.of(new).parts) if "text" in aspects else []
+    prefixes = [old.static_prefix.encode(), new.static_prefix.encode()]
+    if "tools" in aspects:
+        prefixes = []  # Providers put the tools ahead of the prompt.
+    return PromptDiff(
+        name=name,
+        state="changed",
+        old=_side(old, counter),
+        new=_side(new, counter),
+        fragments=tuple(dict.fromkeys(part.name for part in parts)),
+        edits=edits,
+        prefix_kept=len(os.path.commonprefix(prefixes)),  # noqa: RUF071 - not paths
+    )
 
 
-def _text_edit(summary: str, old: str, new: str) -> Edit:
-    return Edit(summary, describe_invisible(old, new) if old and new else (), line_diff(old, new))
+def _edits(old: Prompt, new: Prompt) -> tuple[Edit, ...]:
+    """How a prompt comes to be chosen is no edit of it."""
+    causes = (cause for cause in explain_between(old, new) if cause.kind != "selection")
+    return tuple(Edit(cause.summary, cause.notes, cause.diff) for cause in causes)
 
 
-def _changed_lines(edit: Edit) -> int:
-    return edit.diff.count("\n+") + edit.diff.count("\n-")
+def _origin(prompt: Prompt, old: dict[str, Prompt], new: dict[str, Prompt]) -> tuple[Edit, ...]:
+    """A new prompt, told as a renamed one or as an edit of its profile where it is one."""
+    for name in sorted(old.keys() - new.keys()):
+        if Pin.of(old[name]).matches(prompt):
+            return (Edit(f"Same bytes and settings as {name} had"),)
+    return _edits(new[prompt.profile], prompt)
 
 
-def _settings_edits(old: Prompt, new: Prompt) -> Iterator[Edit]:
-    for note in compare_variables(old.variables, new.variables):
-        yield Edit("The declared variables changed", (note,))
-    if old.settings_sha256 != new.settings_sha256:
+def _repairs(prompt: Prompt, base: Assembler, project: Assembler) -> tuple[Edit, ...]:
+    """With no old text to compare, the prompt is told by its files and its old pin."""
+    profile, edits = project.profile(prompt.profile), []
+    with suppress(PromptkitError):
+        if (lockfile := read_lockfile(base.tree)) and (pin := lockfile.pins.get(prompt.name)):
+            same = "The same as" if pin.matches(prompt) else "Different from"
+            edits.append(Edit(f"{same} what the old revision had pinned"))
+    parts = [part for part in (project.header_part(profile), *prompt.parts) if part]
+    paths = [project.profile_path(profile.name), *(part.path for part in parts)]
+    own = project.variant_paths(profile.name).get(prompt.variant)
+    while profile.extends:
+        profile = project.profile(profile.extends)
+        paths.append(project.profile_path(profile.name))
+    for path in dict.fromkeys(filter(None, (*paths, own))):
         try:
-            notes = tuple(compare_settings(old.settings, new.settings))
+            old = base.tree.read(path)
         except PromptkitError:
-            notes = ("the header is not valid YAML, so only its bytes can be compared",)
-        yield Edit("Settings changed", notes)
+            old = None  # Such as a link that led out of the project.
+        if old != (new := project.tree.text(path)).encode():
+            summary = f"{path} was {'added' if old is None else 'changed'}"
+            edits.append(Edit(summary, *compare_texts((old or b"").decode(errors="replace"), new)))
+    return tuple(edits)
 
 
-def _pinned_edits(old: Prompt, new: Prompt) -> Iterator[Edit]:
-    before, after = Pin.of(old), Pin.of(new)
-    if notes := tuple(compare_pinned_tools(before, new)):
-        yield Edit("Tools changed", notes, diff_tools(old._tools, new._tools))
-    if notes := tuple(compare_optional(before, after)):
-        yield Edit("Optional packs changed", notes)
+def _lone(
+    prompt: Prompt,
+    state: Literal["added", "removed", "repaired"],
+    edits: tuple[Edit, ...],
+    counter: Counter,
+) -> PromptDiff:
+    side = _side(prompt, counter)
+    old, new = (side, None) if state == "removed" else (None, side)
+    return PromptDiff(
+        name=prompt.name, state=state, old=old, new=new, fragments=(), edits=edits, prefix_kept=0
+    )
+
+
+def _side(prompt: Prompt, counter: Counter) -> PromptSide:
+    return PromptSide(
+        sha256=prompt.sha256,
+        settings_sha256=prompt.settings_sha256,
+        size=prompt.size,
+        tokens=counter.count(prompt.text),
+        static_size=len(prompt.static_prefix.encode()),
+        tool_tokens=sum(counter.count(as_counted(tool)) for tool in prompt.tools),
+        fingerprint=prompt.fingerprint,
+    )

@@ -1,6 +1,7 @@
 """What happened to the parts and settings of a prompt between two versions of it."""
 
 import difflib
+import functools
 import json
 import re
 from collections import Counter
@@ -89,15 +90,16 @@ def compare_variables(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
 
 
 def compare_pinned_tools(old: Pin, prompt: Prompt) -> list[str]:
-    if "tools" not in old.differences(Pin.of(prompt)):
+    if "tools" not in old.differences(current := Pin.of(prompt)):
         return []
     if old.identity.tools_sha256 and not old.tools:
         return ["the tools changed"]
     is_whole = old.definitions_sha256 is not None
-    new = (prompt._tools if is_whole else prompt._tools._replace(unsent="{}")).outline()
+    new = current.tools if is_whole else prompt._tools._replace(unsent="{}").outline()
     return list(compare_tools(old.tools, new)) or ["the tools are written in another form"]
 
 
+@functools.lru_cache(maxsize=64)
 def diff_tools(old: ToolFile, new: ToolFile) -> str:
     """A line diff of each innermost value that differs, in the tools that both sides have."""
     before, after = old.fields(), new.fields()

@@ -1,12 +1,14 @@
-"""Tracing drift back to its causes."""
+"""The one account of what changed in a prompt: since its pin, or between two versions of it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import difflib
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
 import attrs
 
-from promptkit.compose.prompt import Part, Prompt
+from promptkit.compose.prompt import Prompt
 from promptkit.errors import PromptkitError, listing, plural
 from promptkit.files.text import split_lines
 from promptkit.pins.changes import (
@@ -20,30 +22,31 @@ from promptkit.pins.changes import (
     diff_tools,
 )
 from promptkit.pins.history import Found, search_history
-from promptkit.pins.invisible import describe_invisible, guess_original
-from promptkit.pins.linediff import line_diff, shortened
-from promptkit.pins.lockfile import Pin
+from promptkit.pins.invisible import guess_original
+from promptkit.pins.linediff import compare_texts, shortened
+from promptkit.pins.lockfile import PartPin, Pin
 
 
 @attrs.frozen(kw_only=True)
 class Cause:
-    """One cause of drift, told once for all the prompts that it reaches."""
+    """One edit, told once for all the prompts that it reaches."""
 
     kind: Literal[
         "changed",
         "added",
         "removed",
         "renamed",
+        "replaced",
         "reordered",
         "settings",
         "tools",
         "optional",
         "selection",
     ]
-    part: str | None
-    """The part's name; None for any other cause."""
+    part: str | None = None
+    """The part's name, or that of the first new one; None for any other cause."""
     summary: str
-    prompts: tuple[str, ...]
+    prompts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """Invisible changes, or changed settings, in words."""
     diff: str = ""
@@ -57,128 +60,142 @@ class Cause:
 
 
 def explain(
-    root: Path | None, moved: Sequence[Prompt], pins: Mapping[str, Pin], past: Found | None = None
+    root: Path | None, moved: Sequence[Prompt], pins: Mapping[str, Pin]
 ) -> tuple[Cause, ...]:
-    """Each edit behind these prompts' drift, once, with what `past`, or else git, can add to it."""
-    reach: dict[PartChange, list[str]] = {}
-    parts: dict[str, Part] = {}
-    aspects = {p.name: pins[p.name].differences(Pin.of(p)) for p in moved}
-    resettled = [p for p in moved if {"settings", "variables"}.intersection(aspects[p.name])]
-    retooled = [p for p in moved if "tools" in aspects[p.name]]
+    """Each edit behind these prompts' drift, once, with what git can add to it."""
+    parts: dict[str, str] = {}
+    settings, tools = {}, {}
     for prompt in moved:
-        if pins[prompt.name].identity.sha256 != prompt.sha256:
-            parts.update((part.name, part) for part in prompt.parts)
-            for change in _paired(compare_parts(pins[prompt.name].parts, Pin.of(prompt).parts)):
-                reach.setdefault(change, []).append(prompt.name)
-    past = past or search_history(
-        root,
-        parts={c.old.sha256: c.old.name for c in reach if c.kind in ("changed", "added") and c.old},
-        settings={pins[prompt.name].identity.settings_sha256: prompt.name for prompt in resettled},
-        tools={digest: p.name for p in retooled if (digest := pins[p.name].tools_digest)},
-    )
-    return (
-        *(_part_change(change, tuple(names), parts, past) for change, names in reach.items()),
-        *_settings_changes(resettled, pins, past),
-        *_tool_changes(retooled, pins, past),
-        *_causes("optional", "Optional packs changed", moved, pins, compare_optional),
-        *_causes("selection", "Selection changed", moved, pins, compare_selection),
-    )
+        old, new = pins[prompt.name], Pin.of(prompt)
+        kept = {part.sha256 for part in new.parts}
+        if old.identity.sha256 != prompt.sha256:
+            parts |= {part.sha256: part.name for part in old.parts if part.sha256 not in kept}
+        if old.identity.settings_sha256 != prompt.settings_sha256:
+            settings[old.identity.settings_sha256] = prompt.name
+        if old.tools_digest and "tools" in old.differences(new):
+            tools[old.tools_digest] = prompt.name
+    past = search_history(root, parts, settings, tools)
+
+    reach: dict[Cause, list[str]] = {}
+    for prompt in moved:
+        for cause in _causes(pins[prompt.name], prompt, past):
+            reach.setdefault(cause, []).append(prompt.name)
+    text_first = sorted(reach, key=lambda cause: cause.part is None)
+    return tuple(attrs.evolve(cause, prompts=tuple(reach[cause])) for cause in text_first)
 
 
 def explain_between(old: Prompt, new: Prompt) -> tuple[Cause, ...]:
     """Each edit that leads from one version of a prompt to another."""
     past = Found(
         texts={part.sha256: part.text for part in old.parts},
-        settings={old.settings_sha256: old.settings},
+        settings={old.settings_sha256: old},
         tools={digest: old._tools} if (digest := old._tools.definitions_sha256) else {},
     )
-    return explain(None, [new], {new.name: Pin.of(old)}, past)
+    causes = _causes(Pin.of(old), new, past)
+    return tuple(attrs.evolve(cause, prompts=(new.name,)) for cause in causes)
 
 
-def _paired(changes: list[PartChange]) -> list[PartChange]:
-    """A lone new part is shown against a lone lost one: it may be that one, renamed and edited."""
-    added, removed = ([c for c in changes if c.kind == kind] for kind in ("added", "removed"))
-    if len(added) != 1 or len(removed) != 1:
-        return changes
-    return [c._replace(old=removed[0].old) if c in added else c for c in changes]
+def _causes(old: Pin, prompt: Prompt, past: Found) -> Iterator[Cause]:
+    """They name no prompt, so they are equal wherever the same thing happened."""
+    new = Pin.of(prompt)
+    if old.identity.sha256 != prompt.sha256:
+        texts = ChainMap({part.sha256: part.text for part in prompt.parts}, past.texts)
+        yield from _text_causes(old.parts, new.parts, texts)
+    if notes := tuple(_settings_notes(old, prompt, past)):
+        yield Cause(kind="settings", summary="Settings changed", notes=notes)
+    if notes := tuple(compare_pinned_tools(old, prompt)):
+        tools = past.tools.get(old.tools_digest or "")
+        diff = diff_tools(tools, prompt._tools) if tools else ""
+        yield Cause(kind="tools", summary="Tools changed", notes=notes, diff=diff)
+    if notes := tuple(compare_optional(old, new)):
+        yield Cause(kind="optional", summary="Optional packs changed", notes=notes)
+    if notes := tuple(compare_selection(old, new)):
+        yield Cause(kind="selection", summary="Selection changed", notes=notes)
 
 
-def _part_change(
-    change: PartChange, prompts: tuple[str, ...], parts: Mapping[str, Part], past: Found
+def _settings_notes(old: Pin, prompt: Prompt, past: Found) -> Iterator[str]:
+    yield from compare_variables(old.identity.variables, prompt.variables)
+    if (digest := old.identity.settings_sha256) == prompt.settings_sha256:
+        return
+    notes: list[str] = []
+    try:
+        if digest in past.settings:
+            notes += compare_settings(past.settings[digest].settings, prompt.settings)
+    except PromptkitError:
+        notes = ["the header is not valid YAML, so only its bytes can be compared"]
+    yield from notes or ["look at the header, and at a variant's frontmatter"]
+
+
+def _text_causes(
+    old: Sequence[PartPin], new: Sequence[PartPin], texts: Mapping[str, str]
+) -> list[Cause]:
+    """A cause for each part, or one for neighbours whose text has mostly just changed files."""
+    causes = {change: _part_cause(change, texts) for change in compare_parts(old, new)}
+    if not any(change.kind in ("added", "removed") for change in causes):
+        return list(causes.values())
+    for before, after in _replaced_runs(old, new):
+        inside = [
+            change
+            for change in causes
+            if change.kind in ("changed", "added", "removed")
+            if change.old in (None, *before) and change.new in (None, *after)
+        ]
+        is_recut = any(change.kind != "changed" for change in inside)
+        if is_recut and all(part.sha256 in texts for part in before):
+            joint = _replacement(before, after, texts)
+            if 2 * _changed_lines(joint) <= sum(_changed_lines(causes[c]) for c in inside):
+                causes |= dict.fromkeys(inside, joint)
+    return list(dict.fromkeys(causes.values()))
+
+
+def _part_cause(change: PartChange, texts: Mapping[str, str]) -> Cause:
+    cause = Cause(kind=change.kind, part=change.name, summary=str(change))
+    if change.kind in ("renamed", "reordered"):
+        return cause
+    before, after = ([part] if part else [] for part in (change.old, change.new))
+    cause = attrs.evolve(cause, summary=f"{change} ({_sizes(before, after)})")
+    new = _joined(after, texts)
+    old = "" if change.old is None else texts.get(change.old.sha256)
+    if old is None and change.old and change.new:
+        old = guess_original(new, change.old.sha256)
+    if old is None:
+        return attrs.evolve(cause, notes=("no line diff: git does not have the pinned text",))
+    notes, diff = compare_texts(old, new)
+    return attrs.evolve(cause, notes=notes, diff=diff)
+
+
+def _replaced_runs(
+    old: Sequence[PartPin], new: Sequence[PartPin]
+) -> list[tuple[Sequence[PartPin], Sequence[PartPin]]]:
+    """Each run of neighbouring parts that others have taken the place of, with those others."""
+    before, after = ([part.sha256 for part in parts] for parts in (old, new))
+    opcodes = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    return [(old[i:j], new[k:m]) for tag, i, j, k, m in opcodes if tag == "replace"]
+
+
+def _replacement(
+    before: Sequence[PartPin], after: Sequence[PartPin], texts: Mapping[str, str]
 ) -> Cause:
-    summary, diff = str(change), ""
-    notes: tuple[str, ...] = ()
-    if change.kind == "changed" and change.old and change.new:
-        summary += f" ({change.old.size:,} -> {change.new.size:,} bytes)"
-        new = parts[change.name].text
-        old = past.texts.get(change.old.sha256) or guess_original(new, change.old.sha256)
-        if old is None:
-            notes = ("no line diff: git does not have the pinned text",)
-        else:
-            notes, diff = describe_invisible(old, new), line_diff(old, new)
-    elif change.kind in ("added", "removed") and (part := change.new or change.old):
-        summary += f" ({plural(part.size, 'byte')})"
-        if change.new and change.old and (old := past.texts.get(change.old.sha256)):
-            notes, diff = (f"against {change.old.name}:",), line_diff(old, parts[change.name].text)
+    old, new = _joined(before, texts), _joined(after, texts)
+    notes, diff = compare_texts(old, new)
+    was, now = (listing((part.name for part in parts), most=3) for parts in (before, after))
     return Cause(
-        kind=change.kind, part=change.name, summary=summary, prompts=prompts, notes=notes, diff=diff
+        kind="replaced",
+        part=after[0].name,
+        summary=f"{was} became {now} ({'the same text' if old == new else _sizes(before, after)})",
+        notes=notes,
+        diff=diff,
     )
 
 
-def _settings_changes(
-    prompts: Sequence[Prompt], pins: Mapping[str, Pin], past: Found
-) -> Iterator[Cause]:
-    reach: dict[tuple[str, ...], list[str]] = {}
-    for prompt in prompts:
-        pin = pins[prompt.name].identity
-        notes = tuple(compare_variables(pin.variables, prompt.variables))
-        if pin.settings_sha256 != prompt.settings_sha256:
-            try:
-                notes += tuple(
-                    compare_settings(past.settings[pin.settings_sha256], prompt.settings)
-                )
-            except (KeyError, PromptkitError):
-                notes += ("look at the header, and at a variant's frontmatter",)
-        reach.setdefault(notes, []).append(prompt.name)
-    for notes, names in reach.items():
-        yield Cause(
-            kind="settings",
-            part=None,
-            summary="Settings changed",
-            prompts=tuple(names),
-            notes=notes,
-        )
+def _joined(parts: Sequence[PartPin], texts: Mapping[str, str]) -> str:
+    return "".join(texts[part.sha256] for part in parts)
 
 
-def _tool_changes(
-    prompts: Sequence[Prompt], pins: Mapping[str, Pin], past: Found
-) -> Iterator[Cause]:
-    reach: dict[tuple[str | None, str | None], list[Prompt]] = {}
-    for prompt in prompts:
-        hashes = pins[prompt.name].tools_digest, prompt._tools.definitions_sha256
-        reach.setdefault(hashes, []).append(prompt)
-    for (digest, _), reached in reach.items():
-        old, prompt = past.tools.get(digest or ""), reached[0]
-        yield Cause(
-            kind="tools",
-            part=None,
-            summary="Tools changed",
-            prompts=tuple(prompt.name for prompt in reached),
-            notes=tuple(compare_pinned_tools(pins[prompt.name], prompt)),
-            diff=diff_tools(old, prompt._tools) if old else "",
-        )
+def _sizes(before: Sequence[PartPin], after: Sequence[PartPin]) -> str:
+    old, new = (sum(part.size for part in parts) for parts in (before, after))
+    return f"{old:,} -> {new:,} bytes" if before and after else plural(old + new, "byte")
 
 
-def _causes(
-    kind: Literal["optional", "selection"],
-    summary: str,
-    prompts: Sequence[Prompt],
-    pins: Mapping[str, Pin],
-    compare: Callable[[Pin, Pin], Iterator[str]],
-) -> Iterator[Cause]:
-    reach: dict[tuple[str, ...], list[str]] = {}
-    for prompt in prompts:
-        if notes := tuple(compare(pins[prompt.name], Pin.of(prompt))):
-            reach.setdefault(notes, []).append(prompt.name)
-    for notes, names in reach.items():
-        yield Cause(kind=kind, part=None, summary=summary, prompts=tuple(names), notes=notes)
+def _changed_lines(cause: Cause) -> int:
+    return cause.diff.count("\n+") + cause.diff.count("\n-")

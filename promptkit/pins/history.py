@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.layout import LOCKFILE
@@ -20,7 +20,8 @@ class Found(NamedTuple):
     """Part texts, settings and tools, each by its pinned hash."""
 
     texts: dict[str, str]
-    settings: dict[str, dict[str, Any]]
+    settings: dict[str, Prompt]
+    """A prompt that has those settings."""
     tools: dict[str, ToolFile]
 
 
@@ -71,7 +72,7 @@ def search_history(
             for digest in settings.keys() - found.settings:
                 with suppress(PromptkitError):
                     if (prompt := past.find(settings[digest])).settings_sha256 == digest:
-                        found.settings[digest] = prompt.settings
+                        found.settings[digest] = prompt
             for digest in tools.keys() - found.tools:
                 with suppress(PromptkitError):
                     file = past.find(tools[digest])._tools

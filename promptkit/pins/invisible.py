@@ -1,5 +1,6 @@
 """Putting into words the changes that a diff does not show."""
 
+import functools
 import re
 import unicodedata
 from collections import Counter
@@ -32,6 +33,8 @@ _UNDO: tuple[Callable[[str], str], ...] = (
 )
 
 
+# An edit to a shared fragment is asked about once for each prompt that has it.
+@functools.lru_cache(maxsize=256)
 def guess_original(text: str, digest: str) -> str | None:
     """The text with this sha256, if undoing what editors and git do to files gives it."""
     if len(text) > _MAX_GUESSED_CHARACTERS:

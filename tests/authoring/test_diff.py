@@ -60,12 +60,40 @@ def test_a_new_split_is_identical_and_with_an_edit_shows_only_the_edit(committed
     assert changed == ["  -Line 15.", "  +Row 15."]
 
 
+def test_diff_and_verify_give_one_account_and_tell_each_edit_once(example):
+    example.commit().ok("split", "builder")
+    example.git("checkout", "pins")
+    example.append("fragments/packs/reporting.md", "Round money.\n")
+    example.replace("profiles/builder.yaml", "  - packs/analysis\n", "")
+    example.replace("fragments/header.md", "mode: primary", "mode: subagent")
+    printed, causes = example.ok("diff").out, example.cli("pin", "verify", "--json").json["changes"]
+    assert [cause["kind"] for cause in causes] == ["replaced", "changed", "removed", "settings"]
+    assert causes[0]["summary"].endswith("core/what-you-never-do (the same text)")
+    assert [printed.count(cause["summary"]) for cause in causes] == [1, 1, 1, 1]
+    assert printed.count("+Round money.") == 1
+
+
+def test_text_that_moves_past_another_fragment_is_shown(committed):
+    committed.write({"fragments/core.md": "You are careful.\n"})
+    committed.write({"fragments/last.md": "You say what you did.\n"})
+    committed.append("profiles/qa.yaml", "insert: [last]\n")
+    printed = committed.ok("diff").out
+    assert all(f"  {sign}You say what you did.\n" in printed for sign in "-+")
+
+
+def test_a_header_that_is_not_yaml_is_still_a_change(committed):
+    committed.write({"fragments/header.md": "---\ntools: *\n---\n"}).ok("pin", "update")
+    committed.commit().replace("fragments/header.md", "tools", "globs")
+    for command in ("diff", "pin verify"):
+        assert "only its bytes can be compared" in committed.cli(*command.split()).out
+
+
 def test_changed_settings_and_variables_are_changes(committed):
     committed.replace("fragments/header.md", '"*": ask', '"*": allow')
     committed.append("profiles/qa.yaml", "variables: [today]\n")
     printed = committed.ok("diff").out
-    assert 'Settings changed, in builder, qa\n  permission.*: "ask" -> "allow"\n' in printed
-    assert "variables changed, in qa\n  variables: [] -> [today]" in printed
+    assert 'Settings changed, in builder\n  permission.*: "ask" -> "allow"\n' in printed
+    assert "Settings changed, in qa\n  variables: [] -> [today]\n" in printed
     assert "no eval needed" not in printed
 
 
@@ -152,6 +180,12 @@ def test_an_edited_export_is_not_identical(project):
     project.commit().replace("fragments/core.md", "careful", "bold")
     (export,) = project.ok("diff", "HEAD~1", "--json").json["edited_exports"]
     assert "careful" not in export["edit"]["diff"]
+
+
+def test_an_edited_export_is_described_once(project):
+    project.append("profiles/qa.yaml", "exports: [{path: AGENTS.md}]\n").ok("pin", "update")
+    project.commit().replace("AGENTS.md", "Report.\n", "Report.")
+    assert project.ok("diff").out.count("the final newline was removed") == 1
 
 
 def test_exports_that_cannot_be_checked_are_not_passed_over(project):

@@ -146,7 +146,8 @@ def test_an_edit_after_an_unpinned_rename_still_has_its_diff(project):
     for profile in ("builder", "qa"):
         project.replace(f"profiles/{profile}.yaml", "guard", "check")
     project.commit().append("fragments/packs/check.md", "More.\n")
-    assert "  against packs/guard:\n  @@ -4,2 +4,3 @@" in failure(project)
+    told = "packs/guard became packs/check (43 -> 49 bytes), in builder\n  @@ -4,2 +4,3 @@"
+    assert told in failure(project)
 
 
 def test_variants_left_behind_by_a_rename_fail(project):
