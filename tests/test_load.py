@@ -172,7 +172,7 @@ def test_the_names_of_fragments_mean_the_same_in_any_locale(project):
     result = project.python("-m", "promptkit", "pin", "verify", LC_ALL="C", PYTHONUTF8="0")
     assert result.code == 0, result.err
     linted = project.commit().python("-m", "promptkit", "lint", LC_ALL="C", PYTHONUTF8="0")
-    assert (linted.code, linted.out) == (0, "0 errors, 0 warnings.\n"), linted.err
+    assert (linted.code, linted.out) == (0, "Lint passed: 0 errors, 0 warnings.\n"), linted.err
     compared = project.python("-m", "promptkit", "diff", "--exit-code", LC_ALL="C", PYTHONUTF8="0")
     assert compared.code == 0, compared.err
 

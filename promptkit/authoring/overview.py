@@ -1,10 +1,11 @@
 """What a project holds, as far as it can be assembled."""
 
+import os
 from typing import Literal
 
 import attrs
 
-from promptkit.compose.assembly import Assembler, ProjectFolder
+from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evidence.status import Evidence, EvidenceStatus
@@ -30,12 +31,18 @@ class Entry:
     evidence: EvidenceStatus
 
 
-def overview(project: ProjectFolder) -> list[Entry]:
-    prompts = project.prompts()
+def overview(
+    profile: str | None = None, *, root: str | os.PathLike[str] | None = None
+) -> list[Entry]:
+    """The prompts of one profile, or of all."""
+    project = open_project(root, budgets=False)
+    if profile:
+        project.as_written(profile)  # Raises if there is none of that name.
+    prompts = [p for p in project.prompts().values() if profile in (None, p.profile)]
     lockfile = read_lockfile(project.tree)
     pins = lockfile.pins if lockfile else {}
     evidence = Evidence(project.root)
-    return [_entry(project, p, pins.get(p.name), evidence.standing(p)) for p in prompts.values()]
+    return [_entry(project, p, pins.get(p.name), evidence.standing(p)) for p in prompts]
 
 
 def assemble_each(project: Assembler) -> tuple[dict[str, Prompt], dict[str, tuple[Problem, ...]]]:

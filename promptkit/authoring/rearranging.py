@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from promptkit.authoring.adoption import naming
-from promptkit.authoring.adoption.outline import outline
 from promptkit.authoring.change import Change, EditableProject
+from promptkit.authoring.editing.outline import outline
 from promptkit.authoring.gitignore import paths_not_ignored
 from promptkit.authoring.relisting import swap_fragments
 from promptkit.compose.fragments import Ref

@@ -8,7 +8,7 @@ import typer
 from promptkit import authoring
 from promptkit.authoring.absorption.absorb import Absorption
 from promptkit.cli import output
-from promptkit.cli.options import JsonOption, RootOption, new_app
+from promptkit.cli.options import DryRunOption, JsonOption, RootOption, new_app
 from promptkit.compose.assembly import open_project
 from promptkit.errors import listing, plural
 from promptkit.files.tree import DiskTree
@@ -27,7 +27,7 @@ def absorb(
     here: Annotated[
         bool, typer.Option("--here", help="Give the prompt its own copy of a shared fragment.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing.")] = False,
+    dry_run: DryRunOption = False,
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:

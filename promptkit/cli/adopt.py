@@ -10,7 +10,7 @@ import typer
 from promptkit import authoring
 from promptkit.authoring.adoption.report import Adoption, NearCopy
 from promptkit.cli import output
-from promptkit.cli.options import JsonOption, RootOption, new_app
+from promptkit.cli.options import DryRunOption, JsonOption, RootOption, new_app
 from promptkit.errors import listing, plural
 
 app = new_app()
@@ -41,7 +41,7 @@ def adopt(
     format_string: Annotated[
         bool, typer.Option("--format-string", help="Make variables of str.format's {fields}.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing.")] = False,
+    dry_run: DryRunOption = False,
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -59,23 +59,27 @@ def adopt(
         output.show_json(result)
         return
     if name is None:
-        _show_repository(result)
+        _show_repository(result, dry_run=dry_run)
     else:
-        _show_profile(result)
+        _show_profile(result, dry_run=dry_run)
     for note in result.notes:
         output.say(f"note: {note}", root)
     output.report(result.warnings[:_MOST_PROBLEMS], root)
     _show_rest(len(result.warnings) - _MOST_PROBLEMS)
-    written = plural(len(result.files), "file")
+    output.say(_verdict(result, dry_run=dry_run))
+
+
+def _verdict(result: Adoption, *, dry_run: bool) -> str:
+    files = plural(len(result.files), "file")
+    skipped = f" Skipped {len(result.skipped):,}." if result.skipped else ""
     if not result.prompts:
-        output.say("Nothing new to adopt.")
-    elif dry_run:
-        output.say(f"A dry run: {written} would be written.")
-    else:
-        output.say(f"Wrote {written}, and pinned {plural(len(result.prompts), 'prompt')}.")
+        return f"Nothing new to adopt.{skipped}"
+    if dry_run:
+        return f"A dry run: {files} would be written.{skipped}"
+    return f"Wrote {files}, and pinned {plural(len(result.prompts), 'prompt')}.{skipped}"
 
 
-def _show_repository(result: Adoption) -> None:
+def _show_repository(result: Adoption, *, dry_run: bool) -> None:
     if result.prompts:
         rows = ((prompt.name, prompt.source) for prompt in result.prompts[:_MOST_ROWS])
         output.show_table(("PROFILE", "REASSEMBLES EXACTLY TO"), rows)
@@ -95,7 +99,7 @@ def _show_repository(result: Adoption) -> None:
     _show_rest(len(result.skipped) - _MOST_PROBLEMS)
     if result.already_adopted:
         output.show(f"{plural(len(result.already_adopted), 'file')} had been adopted before.")
-    if result.prompts:
+    if result.prompts and not dry_run:
         output.show("No original was changed. Go on editing them, then run `promptkit absorb`.")
 
 
@@ -116,7 +120,7 @@ def _show_rest(count: int) -> None:
         output.show(f"... and {count:,} more, which --json lists")
 
 
-def _show_profile(result: Adoption) -> None:
+def _show_profile(result: Adoption, *, dry_run: bool) -> None:
     is_family = len(result.prompts) > 1
     output.show_table(
         ("FRAGMENT", ">BYTES", "USED BY" if is_family else ""),
@@ -133,12 +137,15 @@ def _show_profile(result: Adoption) -> None:
     output.show()
     if is_family:
         _show_family(result)
-    if result.export:
+    if result.export and dry_run:
+        output.show(f"{result.export} would stay as it is, and become an export.")
+    elif result.export:
         output.show(
             f"{result.export} is unchanged, and is now an export: `absorb` takes its edits."
         )
     if result.redundant:
-        output.show(f"Now redundant, and yours to delete: {', '.join(result.redundant)}")
+        title = "Would be redundant" if dry_run else "Now redundant, and yours to delete"
+        output.show(f"{title}: {', '.join(result.redundant)}")
 
 
 def _show_family(result: Adoption) -> None:

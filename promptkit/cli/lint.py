@@ -24,7 +24,8 @@ def lint(
 ) -> None:
     """Find mistakes in fragments, profiles, variants and exports."""
     findings = authoring.lint(root=root)
-    ok = not any(strict or finding.severity == "error" for finding in findings)
+    has_errors = any(finding.severity == "error" for finding in findings)
+    ok = not (findings if strict else has_errors)
     if json:
         output.show_json({"ok": ok, "findings": findings})
     else:
@@ -34,5 +35,6 @@ def lint(
         if left_out:
             counts = ", ".join(f"{count:,} {code}" for code, count in left_out.items())
             output.show(f"Left out, unless you pass --all: {counts}.")
-        output.show(f"{output.tally(findings)}.")
+        failed = "failed" if has_errors else "failed, since --strict counts warnings"
+        output.show(f"Lint {'passed' if ok else failed}: {output.tally(findings)}.")
     raise typer.Exit(0 if ok else 1)

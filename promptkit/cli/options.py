@@ -53,6 +53,7 @@ RootOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", callback=_note_json, help="Print JSON.")]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Write nothing.")]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="A value for a declared variable."),

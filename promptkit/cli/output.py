@@ -14,6 +14,8 @@ import attrs
 from promptkit.errors import MAX_PROBLEMS, FileReport, Problem, plural
 from promptkit.files.text import split_lines, visible
 
+NO_PROFILES = "No profiles yet. Write one as profiles/NAME.yaml."
+
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 

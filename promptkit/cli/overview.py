@@ -3,8 +3,8 @@
 from promptkit.authoring.overview import Entry, overview
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
-from promptkit.compose.assembly import open_project
 from promptkit.compose.prompt import DEFAULT_VARIANT
+from promptkit.errors import plural
 
 app = new_app()
 
@@ -12,7 +12,7 @@ app = new_app()
 @app.command("list")
 def list_prompts(root: RootOption = None, json: JsonOption = False) -> None:
     """List the prompts, with their sizes and pins."""
-    entries = overview(open_project(root, budgets=False))
+    entries = overview(root=root)
     if json:
         output.show_json({"prompts": entries})
     elif entries:
@@ -20,8 +20,11 @@ def list_prompts(root: RootOption = None, json: JsonOption = False) -> None:
             ("PROMPT", ">BYTES", "SHA256", "PIN", "DESCRIPTION"),
             ((e.name, e.size, e.sha256[:12], e.pin, _describe(e)) for e in entries),
         )
+        if count := sum(entry.pin != "pinned" for entry in entries):
+            message = f"Not pinned as they stand: {count:,} of {plural(len(entries), 'prompt')}."
+            output.say(f"{message} See why with `promptkit pin verify`.", root)
     else:
-        output.say("No profiles yet. Write one as profiles/NAME.yaml.")
+        output.say(output.NO_PROFILES)
 
 
 def _describe(entry: Entry) -> str:

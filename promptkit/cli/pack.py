@@ -1,6 +1,5 @@
 """`promptkit pack add`, `update` and `list`."""
 
-import textwrap
 from typing import Annotated
 
 import typer
@@ -77,12 +76,17 @@ def update(
     for result in results:
         _show_update(result)
         output.report(result.warnings, root)
+    updated = [r for r in results if r.changes or r.old_commit != r.pack.commit or ref]
     if not results:
         output.say(_NO_PACKS, root)
+    elif not updated:
+        output.say("Nothing to update.")
     elif dry_run:
-        output.say("Nothing was written.")
-    elif any(result.prompts for result in results):
-        output.say("No pin moved. To approve this, run `promptkit pin update`.", root)
+        output.say(f"A dry run: {plural(len(updated), 'pack')} would be updated.")
+    else:
+        approve = " No pin moved. To approve this, run `promptkit pin update`."
+        reaches = any(result.prompts for result in updated)
+        output.say(f"Updated {plural(len(updated), 'pack')}.{approve if reaches else ''}", root)
 
 
 def _show_update(result: PackUpdate) -> None:
@@ -95,9 +99,7 @@ def _show_update(result: PackUpdate) -> None:
         return
     output.show(f"{name}: {commit} ({at}), {plural(len(result.changes), 'file')} changed\n")
     for change in result.changes:
-        details = "".join(f"{note}\n" for note in change.notes) + change.diff
-        title = f"{name}/{change.path} was {change.state}"
-        output.show_report(f"{title}\n{textwrap.indent(details, '  ')}")
+        output.show_diff(f"{name}/{change.path} was {change.state}", change.notes, change.diff)
     output.show(f"It reaches {listing(result.prompts, most=50) or 'no prompt'}.")
 
 

@@ -8,18 +8,16 @@ import typer
 from promptkit import authoring
 from promptkit.authoring.rearranging import Rearrangement
 from promptkit.cli import output
-from promptkit.cli.options import JsonOption, RootOption, new_app
+from promptkit.cli.options import DryRunOption, JsonOption, RootOption, new_app
 from promptkit.errors import plural
 
 app = new_app()
-
-_DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Write nothing.")]
 
 
 @app.command()
 def split(
     profile: Annotated[str, typer.Argument(metavar="PROFILE")],
-    dry_run: _DryRunOption = False,
+    dry_run: DryRunOption = False,
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -31,7 +29,7 @@ def split(
 def mv(
     old: Annotated[str, typer.Argument(metavar="OLD", help="A fragment, or a folder of them.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="Its new name, or a folder with /.")],
-    dry_run: _DryRunOption = False,
+    dry_run: DryRunOption = False,
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:

@@ -14,6 +14,7 @@ from promptkit.authoring.tokens import describe_counts
 from promptkit.cli import output
 from promptkit.cli.completion import prompt_names
 from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_app
+from promptkit.errors import plural
 
 app = new_app()
 
@@ -44,6 +45,10 @@ def stats(
     if json:
         output.show_json(result)
         return
+    if not result.prompts:
+        output.say(output.NO_PROFILES)
+        return
+    output.show(f"{_headline(result.prompts)}\n")
     if profile:
         _show_shares(result.prompts[0])
     elif len(result.prompts) > _MATRIX_COLUMNS:
@@ -56,6 +61,17 @@ def stats(
         output.show("The total counts the whole text, in which a token can span two fragments.")
     if any(prompt.tool_tokens for prompt in result.prompts):
         output.show("Tools are counted as compact JSON; each provider words them its own way.")
+
+
+def _headline(prompts: Sequence[PromptStats]) -> str:
+    top = max(prompts, key=lambda prompt: prompt.tokens)
+    tokens = plural(top.tokens, "token")
+    if len(prompts) > 1:
+        return f"The largest of {len(prompts):,} prompts is {top.name}, with {tokens}."
+    part = max((s for s in top.shares if s.kind == "part"), key=lambda share: share.tokens)
+    return (
+        f"{top.name} has {tokens}, and its largest fragment is {part.name}, with {part.tokens:,}."
+    )
 
 
 def _show_shares(prompt: PromptStats) -> None:

@@ -35,10 +35,7 @@ def list_variants(
     json: JsonOption = False,
 ) -> None:
     """List the variants, with their families, status and models."""
-    project = open_project(root, budgets=False)
-    if profile:
-        project.as_written(profile)
-    entries = [entry for entry in overview(project) if profile in (None, entry.profile)]
+    entries = overview(profile, root=root)
     if json:
         output.show_json({"variants": entries})
         return

@@ -387,6 +387,16 @@ def test_an_emptied_fragment_stays_if_it_is_required(two):
     assert absorbs(two, "A.md") == {"fragments/end.md": ""}
 
 
+def test_a_folder_goes_with_its_last_fragment(project):
+    project.write({"fragments/own/extra.md": "\nExtra.\n"})
+    project.append("profiles/qa.yaml", "insert: [own]\nexports: [{path: A.md}]\n")
+    project.ok("pin", "update")
+    project.replace("A.md", "\nExtra.\n", "")
+    project.ok("absorb")
+    assert not (project / "fragments/own").exists()
+    assert project.ok("assemble", "qa").out == project.read("A.md")
+
+
 def test_an_emptied_prompt_keeps_one_fragment(two):
     absorbs(two.write({"B.md": ""}), "B.md", "--everywhere")
     assert two.read("profiles/b.yaml").startswith("fragments: [other]")

@@ -20,6 +20,12 @@ def test_data_qa_is_builder_less_its_build_and_guard_packs(example):
     assert "opt-in: PROMPTKIT_DATA_QA_PROFILE" in example.ok("list").out
 
 
+def test_list_ends_by_saying_how_many_prompts_have_drifted(example):
+    assert example.ok("list").err == ""
+    example.append("profiles/builder/llama.md", "More.\n")
+    assert example.ok("list").err.startswith("Not pinned as they stand: 1 of 6 prompts.")
+
+
 def test_init_overwrites_nothing(folder):
     mine = {"fragments/core.md": "Mine\n", "profiles/.gitattributes": "* binary\n"}
     assert "Left as they were: fragments/core.md" in folder.write(mine).ok("init").err

@@ -188,7 +188,7 @@ def test_a_fragment_that_is_reached_through_a_link_is_used(project):
 
 
 def test_the_example_is_clean(example):
-    assert example.commit().ok("lint", "--strict").out == "0 errors, 0 warnings.\n"
+    assert example.commit().ok("lint", "--strict").out == "Lint passed: 0 errors, 0 warnings.\n"
 
 
 def test_a_finding_is_told_once_at_its_line_in_the_file(project):
@@ -197,6 +197,26 @@ def test_a_finding_is_told_once_at_its_line_in_the_file(project):
         "warning: fragments/core.md:3: has a zero-width space (U+200B) [hidden-character]",
         "warning: profiles/qa/v.md:6: has a no-break space (U+00A0), and 1 more [hidden-character]",
     ]
+
+
+def test_the_last_line_says_why_warnings_fail(project):
+    project.append("fragments/core.md", "\n")
+    assert project.ok("lint").out.endswith("\nLint passed: 0 errors, 1 warning.\n")
+    verdict = "\nLint failed, since --strict counts warnings: 0 errors, 1 warning.\n"
+    assert project.cli("lint", "--strict").out.endswith(verdict)
+
+
+def test_a_shared_fragment_is_not_reported_again_for_each_prompt(project):
+    project.write({"fragments/core.md": "{{ today }}" + "x" * 3000})
+    project.write({GUARD: "Guard.\n", "fragments/packs/finish.txt": "Finish.\n"})
+    report = project.append("profiles/builder.yaml", "variables: [today]\n").ok("lint").out
+    assert (report.count("[early-variable]"), report.count("[missing-newline]")) == (1, 1)
+
+
+def test_a_lone_carriage_return_does_not_shift_a_paragraph(project):
+    paragraph = "This paragraph is long enough to count.\n"
+    project.write({GUARD: f"\nOne\rtwo\n\n{paragraph}\n{paragraph}"})
+    assert f"{GUARD}:6: repeats the paragraph at {GUARD}:4" in project.ok("lint").out
 
 
 def test_a_shared_finding_stays_until_every_profile_ignores_it(project):
@@ -236,7 +256,7 @@ def test_many_findings_of_one_code_do_not_bury_another(project):
     project.write({f"fragments/spare{n}.md": "Spare.\n" for n in range(100)})
     report = project.write({GUARD: "<<<<<<< HEAD\n"}).cli("lint").out
     assert (report.count("[unused-fragment]"), report.count("[conflict-marker]")) == (5, 1)
-    assert report.endswith("--all: 95 unused-fragment.\n1 error, 100 warnings.\n")
+    assert report.endswith("--all: 95 unused-fragment.\nLint failed: 1 error, 100 warnings.\n")
     assert project.cli("lint", "--all").out.count("[unused-fragment]") == 100
 
 

@@ -50,6 +50,17 @@ def refused(project, *arguments, code=2):
     return result.out + result.err
 
 
+def test_an_update_ends_with_what_it_did(installed, platform):
+    assert installed.ok("pack", "update").err == "Nothing to update.\n"
+    platform.append("packs/safety/LICENSE", "More terms.\n").commit()
+    assert (
+        installed.ok("pack", "update", "--dry-run").err == "A dry run: 1 pack would be updated.\n"
+    )
+    assert installed.ok("pack", "update").err == "Updated 1 pack.\n"
+    platform.append("packs/safety/secrets.md", "Ever.\n").commit()
+    assert installed.ok("pack", "update").err.startswith("Updated 1 pack. No pin moved.")
+
+
 class TestAdd:
     def test_copies_exact_bytes_and_records_their_source(self, project, platform):
         lockfile = project.read("pins/promptkit.lock")

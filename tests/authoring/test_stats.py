@@ -34,9 +34,22 @@ def test_estimates_say_so_and_shares_add_up(project):
     assert "estimates" in printed
 
 
+def test_a_sentence_comes_first(project):
+    assert project.ok("stats").out.startswith(
+        "The largest of 2 prompts is builder, with 26 tokens."
+    )
+    sentence = "qa has 15 tokens, and its largest fragment is core, with 10.\n"
+    assert project.ok("stats", "qa").out.startswith(sentence)
+
+
+def test_a_project_without_profiles_gets_no_table(folder):
+    folder.ok("init", "--bare")
+    assert folder.ok("stats")[1:] == (b"", "No profiles yet. Write one as profiles/NAME.yaml.\n")
+
+
 def test_the_matrix_shows_which_prompts_have_a_fragment(project):
     rows = [line.split() for line in project.ok("stats").out.split("\n")]
-    assert rows[:3] == [
+    assert rows[2:5] == [
         ["TOKENS", "builder", "qa"],
         ["core", "10", "10"],
         ["packs/guard", "11", "-"],
@@ -104,6 +117,6 @@ def test_many_prompts_are_summed_up(project):
         files = {f"fragments/own{n}.md": "word " * n}
         project.write(files | {f"profiles/p{n}.yaml": f"fragments: [core, own{n}]\n"})
     rows = [line.split() for line in project.ok("stats").out.splitlines()]
-    assert rows[1] == ["p99", "534", "134", "0", "2"]
+    assert rows[3] == ["p99", "534", "134", "0", "2"]
     assert ["core", "10", "102", "1,020"] in rows
     assert len(rows) < 35

@@ -8,7 +8,7 @@ wherever the files that this saves are worth more than the bytes that it repeats
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from promptkit.authoring.adoption.outline import Block
+from promptkit.authoring.editing.outline import Block
 
 # What one more file to maintain is worth, in bytes of repeated text.
 _FILE_COST = 200

@@ -10,10 +10,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from promptkit.authoring.editing.outline import SHORTEST_SHARED
 from promptkit.files.text import split_lines
-
-SHORTEST = 200
-"""In bytes. Less than this is not worth a file of its own."""
 
 _FRAME = r"[ \t]*(?:\#{1,6}[ \t].*|<[^<>\n]*>|(?:```|~~~).*|-{3,})[ \t]*\r?$"
 _ITEM = r"[ \t]*(?:[-*+]|\d+[.)])[ \t]"
@@ -119,7 +117,7 @@ def _long_runs(text: str, level: int) -> Iterator[_Span]:
     """Whole lines, without the last one's line ending."""
     for run in _NESTING[level].finditer(text):
         found = run[0].removesuffix("\r")
-        if len(found.encode()) >= SHORTEST:
+        if len(found.encode()) >= SHORTEST_SHARED:
             yield run.start(), run.start() + len(found)
 
 

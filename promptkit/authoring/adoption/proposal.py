@@ -118,14 +118,14 @@ class Proposal(NamedTuple):
                     unreadable.append(source)
             if not source.block and not source.constant and source.body.startswith("---"):
                 unclosed.append(source.label)
-        for source in unreadable[:1]:
-            others = listing((other.label for other in unreadable[1:]), most=3)
+        if unreadable:
             try:
-                source.frontmatter()
+                unreadable[0].frontmatter()
             except PromptkitError as error:
+                labels = listing((source.label for source in unreadable), most=3)
                 yield (
-                    "The header is kept as bytes, and its settings cannot be read until this is "
-                    f"fixed: {error.problems[0]}" + f"\n  So is that of {others}." * bool(others)
+                    f"The header of {labels} is kept as bytes. Its settings cannot be read until "
+                    f"it is valid YAML.\n  {error.problems[0]}"
                 )
         if unclosed:
             yield f"No frontmatter is closed after the `---` of {listing(unclosed)}: all is prompt."

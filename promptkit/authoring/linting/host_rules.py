@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from promptkit.authoring.editing.outline import parse_blocks
 from promptkit.authoring.linting.codes import LintFinding, finding
-from promptkit.authoring.linting.prompt_rules import parse_blocks
 from promptkit.authoring.neighbours import exporters, files_named, other_projects
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.frontmatter import Frontmatter, find_frontmatter, require_frontmatter

@@ -64,7 +64,16 @@ def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[LintFinding, ..
         findings += _unused_fragments(project, tree, used)
     if not invalid and "export-left-behind" not in anywhere:
         findings += hosts.left_behind(list(_lockfile(tree).exports))
-    return tuple(sorted(dict.fromkeys(findings), key=lambda f: (f.file or "", f.line or 0)))
+    return tuple(sorted(_each_once(findings), key=lambda f: (f.file or "", f.line or 0)))
+
+
+def _each_once(findings: Iterable[LintFinding]) -> Iterable[LintFinding]:
+    """Some findings are worded for the prompt in which they were met. The first stands for all."""
+    first: dict[object, LintFinding] = {}
+    for each in findings:
+        is_per_prompt = each.code in ("early-variable", "missing-newline")
+        first.setdefault((each.code, each.place) if is_per_prompt else each, each)
+    return first.values()
 
 
 def _assemble(

@@ -6,9 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
-
+from promptkit.authoring.editing.outline import SHORTEST_SHARED, paragraphs
 from promptkit.authoring.linting.codes import LintFinding, finding
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.profiles import Profile
@@ -18,10 +16,8 @@ from promptkit.files.text import BOM, CONFLICT_MARKER, HIDDEN, line_at
 from promptkit.pins.invisible import as_seen, line_endings, name_character
 
 # Shorter ones, such as "Example:", repeat for good reasons.
-_SHORTEST_PARAGRAPH = 30
-_SHORTEST_COPY = 200
+_SHORTEST_REPEAT = 30
 _LARGE_STATIC_PART = 2_048
-_MARKDOWN = MarkdownIt("commonmark", {"html": False}).disable("inline")
 # Emoji sequences and several scripts need a joiner between two of their characters.
 _JOINER = r"(?<=[^\x00-\x7f])[\u200c\u200d](?=[^\x00-\x7f])"
 _REORDERING = r"[\u202a-\u202e\u2066-\u2069]"
@@ -77,18 +73,13 @@ def check_characters(text: Text) -> Iterator[LintFinding]:
             yield text.at(first, "hidden-character", what, remedy)
 
 
-def parse_blocks(text: str) -> list[Token]:
-    """Markdown's blocks. What is inside a paragraph stays text."""
-    return _MARKDOWN.parse(as_seen(text))
-
-
 class PromptRules:
     """Checks a project's profiles. What is learnt of a fragment is kept for the next prompt."""
 
     def __init__(self, project: Assembler) -> None:
         self._project = project
         self._text_findings = functools.cache(lambda text: list(check_text(text)))
-        self._paragraphs = functools.cache(self._read_paragraphs)
+        self._paragraphs = functools.cache(_long_paragraphs)
 
     def check(self, profile: Profile, prompts: Sequence[Prompt]) -> Iterator[LintFinding]:
         if header := self._project.header_part(profile):
@@ -114,7 +105,7 @@ class PromptRules:
         copies: dict[str, dict[Text, int]] = {}
         for text in profiles:
             for words, offset in self._paragraphs(text.content):
-                if len(words.encode()) >= _SHORTEST_COPY:
+                if len(words.encode()) >= SHORTEST_SHARED:
                     copies.setdefault(words, {}).setdefault(text, text.first_line + offset)
         for lines in copies.values():
             if len(lines) > 1 and len({name for text in lines for name in profiles[text]}) > 1:
@@ -128,15 +119,6 @@ class PromptRules:
         is_body = part.path == self._project.variant_paths(prompt.profile).get(prompt.variant)
         line = self._project.variant(prompt.profile, prompt.variant).body_line if is_body else 1
         return Text(part.text, self._project.tree.show(part.path), line)
-
-    def _read_paragraphs(self, content: str) -> list[tuple[str, int]]:
-        """Each paragraph or list item, however it is wrapped, with its 0-based line."""
-        return [
-            (words, inline.map[0])
-            for opening, inline in itertools.pairwise(parse_blocks(content))
-            if opening.type == "paragraph_open" and inline.map
-            if len(words := " ".join(inline.content.split())) >= _SHORTEST_PARAGRAPH
-        ]
 
     def _repeated_paragraphs(self, texts: Sequence[Text]) -> Iterator[LintFinding]:
         seen: dict[str, str] = {}
@@ -191,6 +173,10 @@ class PromptRules:
                     "Give it text of its own, or delete it and recommend its models in the other.",
                     self._project.variant(prompt.profile, prompt.variant).source.file,
                 )
+
+
+def _long_paragraphs(content: str) -> list[tuple[str, int]]:
+    return [(words, line) for words, line in paragraphs(content) if len(words) >= _SHORTEST_REPEAT]
 
 
 def _joints(texts: Sequence[Text]) -> Iterator[LintFinding]:

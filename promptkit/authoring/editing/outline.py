@@ -1,6 +1,7 @@
 """The structure of a prompt's text: where its sections and paragraphs start."""
 
 import bisect
+import functools
 import itertools
 import re
 from collections import Counter
@@ -11,6 +12,9 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from promptkit.files.text import BOM, split_lines
+
+SHORTEST_SHARED = 200
+"""In bytes. A shorter paragraph is not worth a file of its own, however many prompts have it."""
 
 # A section longer than this is cut again at its subheadings.
 _LONG_SECTION = 4_000
@@ -57,35 +61,45 @@ def outline(text: str, cuts: Sequence[int] | None = None) -> list[Block]:
     if cuts is None:
         cuts = [_above_blanks(lines, line) for line in _section_starts(lines, headings, elements)]
     sections = {0, *cuts}
-    paragraphs = (
+    breaks = (
         _above_blanks(lines, line)
         for line in range(1, len(lines))
         if lines[line].strip() and line not in verbatim
         if line in titles or not lines[line - 1].strip()
     )
     blocks = []
-    for start, end in itertools.pairwise([*sorted({*sections, *paragraphs}), len(lines)]):
+    for start, end in itertools.pairwise([*sorted({*sections, *breaks}), len(lines)]):
         first = next((line for line in range(start, end) if lines[line].strip()), start)
         blocks.append(Block("".join(lines[start:end]), titles.get(first), start in sections))
     return blocks
 
 
+def paragraphs(text: str) -> Iterator[tuple[str, int]]:
+    """The words of each paragraph or list item, however it is wrapped, with its 0-based line."""
+    for opening, inline in itertools.pairwise(parse_blocks(text)):
+        if opening.type == "paragraph_open" and inline.map:
+            yield " ".join(inline.content.split()), inline.map[0]
+
+
+def parse_blocks(text: str, *, html: bool = False) -> list[Token]:
+    """Markdown's blocks. What is inside a paragraph stays text."""
+    # CommonMark ends a line at a lone CR too, which would shift the line numbers.
+    return _parser(html=html).parse(re.sub(r"\r(?!\n)", " ", text.removeprefix(BOM)))
+
+
+@functools.cache
+def _parser(*, html: bool) -> MarkdownIt:
+    return MarkdownIt("commonmark", {"html": html}).disable(["inline", "reference"])
+
+
 def _read_markdown(text: str) -> tuple[list[_Heading], set[int]]:
     """The top-level headings, and the lines that continue a code block or an HTML comment."""
-    # CommonMark ends a line at a lone CR too, which would shift the line numbers.
-    source = re.sub(r"\r(?!\n)", " ", text.removeprefix(BOM))
-
-    def parse(*, html: bool) -> list[Token]:
-        return (
-            MarkdownIt("commonmark", {"html": html}).disable(["inline", "reference"]).parse(source)
-        )
-
     # With HTML on, a tag hides the headings and fences below it up to the next blank line. That
     # is not how a model reads them, so only comments and the like are taken from that reading.
-    tokens = parse(html=False)
+    tokens = parse_blocks(text)
     verbatim = {
         line
-        for token in tokens + (parse(html=True) if "<" in source else [])
+        for token in tokens + (parse_blocks(text, html=True) if "<" in text else [])
         if token.type == "fence" or (token.type == "html_block" and _RAW_HTML.match(token.content))
         if token.map
         for line in range(token.map[0] + 1, token.map[1])

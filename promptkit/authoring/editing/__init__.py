@@ -1,0 +1,1 @@
+"""Changing the files of a project: init, split, mv, packs and variants."""
