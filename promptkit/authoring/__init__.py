@@ -2,11 +2,11 @@
 
 from promptkit.authoring.absorption.absorb import absorb
 from promptkit.authoring.adoption.adopt import adopt
-from promptkit.authoring.costs import stats
-from promptkit.authoring.diffing import diff, diff_between
+from promptkit.authoring.editing.packs import add_pack, list_packs, update_packs
+from promptkit.authoring.editing.rearranging import mv, split
 from promptkit.authoring.linting.lint import lint
-from promptkit.authoring.packs import add_pack, list_packs, update_packs
-from promptkit.authoring.rearranging import mv, split
+from promptkit.authoring.review.costs import stats
+from promptkit.authoring.review.diffing import diff, diff_between
 
 __all__ = [
     "absorb",

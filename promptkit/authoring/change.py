@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from promptkit.authoring.gitignore import ignored_warnings
 from promptkit.compose.assembly import Assembler, ProjectFolder
 from promptkit.compose.layout import LOCKFILE, NoProject, find_root, named_root
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, raise_errors
+from promptkit.files.checkout import ignored_warnings
 from promptkit.files.overlay import OverlayTree
 from promptkit.files.transaction import FileEdit, RememberingTree, all_or_nothing, recover
 from promptkit.files.tree import Tree

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from promptkit import authoring
-from promptkit.authoring.adoption.report import Adoption, NearCopy
+from promptkit.authoring.adoption.proposal import Adoption, NearCopy
 from promptkit.cli import output
 from promptkit.cli.options import DryRunOption, JsonOption, RootOption, new_app
 from promptkit.errors import listing, plural

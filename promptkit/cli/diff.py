@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from promptkit import authoring
-from promptkit.authoring import diff_report
-from promptkit.authoring.diffing import Diff
-from promptkit.authoring.tokens import describe_counts
+from promptkit.authoring.review import diff_report
+from promptkit.authoring.review.costs import describe_counts
+from promptkit.authoring.review.diffing import Diff
 from promptkit.cli import output
 from promptkit.cli.completion import prompt_names
 from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_app

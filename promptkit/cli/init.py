@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from promptkit.authoring import scaffold
 from promptkit.authoring.change import root_or_new
+from promptkit.authoring.editing import scaffold
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.layout import named_root

@@ -1,6 +1,6 @@
 """`promptkit list`."""
 
-from promptkit.authoring.overview import Entry, overview
+from promptkit.authoring.review.overview import Entry, overview
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.prompt import DEFAULT_VARIANT

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from promptkit.authoring.packs import PackUpdate, add_pack, list_packs, update_packs
+from promptkit.authoring.editing.packs import PackUpdate, add_pack, list_packs, update_packs
 from promptkit.cli import output
 from promptkit.cli.completion import pack_names
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from promptkit import authoring
-from promptkit.authoring.rearranging import Rearrangement
+from promptkit.authoring.editing.rearranging import Rearrangement
 from promptkit.cli import output
 from promptkit.cli.options import DryRunOption, JsonOption, RootOption, new_app
 from promptkit.errors import plural

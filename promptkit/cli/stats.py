@@ -9,8 +9,7 @@ from typing import Annotated
 import typer
 
 from promptkit import authoring
-from promptkit.authoring.costs import PromptStats, Share
-from promptkit.authoring.tokens import describe_counts
+from promptkit.authoring.review.costs import PromptStats, Share, describe_counts
 from promptkit.cli import output
 from promptkit.cli.completion import prompt_names
 from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_app

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from promptkit.authoring.overview import overview
-from promptkit.authoring.variant_files import new_variant, validate_paths, validate_project
+from promptkit.authoring.editing.variant_files import new_variant, validate_paths, validate_project
+from promptkit.authoring.review.overview import overview
 from promptkit.cli import output
 from promptkit.cli.completion import profile_names
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group

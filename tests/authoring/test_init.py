@@ -53,7 +53,7 @@ def test_bare_writes_the_layout_only(folder):
 
 def test_bytecode_in_the_installed_example_is_not_copied(example, tmp_path, monkeypatch):
     example.write({"evals/__pycache__/sql_server.cpython-311.pyc": b"\0"})
-    monkeypatch.setattr("promptkit.authoring.scaffold._example_root", lambda: example.path)
+    monkeypatch.setattr("promptkit.authoring.editing.scaffold._example_root", lambda: example.path)
     written = Folder(tmp_path / "new").ok("init").out
     assert ("sql_server.py" in written, "__pycache__" in written) == (True, False)
 

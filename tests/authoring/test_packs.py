@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import promptkit
-from promptkit.authoring import fetching
+from promptkit.authoring.editing import fetching
 
 from support import CHECKOUT, Folder
 

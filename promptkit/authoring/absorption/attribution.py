@@ -8,10 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from promptkit.authoring.absorption.merging import Overlap, blends, merge
+from promptkit.authoring.absorption.merging import Overlap, blends, merge, place
 from promptkit.authoring.absorption.pending import NEW_HEADER, PendingChange
-from promptkit.authoring.absorption.placing import place
-from promptkit.authoring.variant_files import with_settings
+from promptkit.authoring.editing.variant_files import with_settings
 from promptkit.compose.frontmatter import find_frontmatter, require_frontmatter
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Prompt, prompt_name

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from promptkit.authoring.change import Change, EditableProject
-from promptkit.authoring.relisting import relist
-from promptkit.authoring.variant_files import with_settings
-from promptkit.authoring.yaml_editing import edit_yaml
+from promptkit.authoring.editing.profile_lists import relist
+from promptkit.authoring.editing.variant_files import with_settings
+from promptkit.authoring.editing.yaml_editing import edit_yaml
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.frontmatter import require_frontmatter
 from promptkit.compose.layout import FRAGMENTS, without_suffix

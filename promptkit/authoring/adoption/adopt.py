@@ -6,7 +6,7 @@ from pathlib import Path
 
 from promptkit.authoring.adoption.each_file import adopt_each
 from promptkit.authoring.adoption.family import adopt_family
-from promptkit.authoring.adoption.report import Adoption
+from promptkit.authoring.adoption.proposal import Adoption
 from promptkit.authoring.change import EditableProject, root_or_new
 from promptkit.errors import Problem, PromptkitError, raise_errors
 

@@ -8,22 +8,33 @@ from typing import Any
 
 import attrs
 
-from promptkit.authoring.adoption import naming
-from promptkit.authoring.adoption.near_copies import excerpt, group_alike, has_same_words
 from promptkit.authoring.adoption.originals import find_files
-from promptkit.authoring.adoption.paragraphs import Occurrence, Paragraphs, Stretch
+from promptkit.authoring.adoption.paragraphs import (
+    Occurrence,
+    Paragraphs,
+    Stretch,
+    excerpt,
+    group_alike,
+    has_same_words,
+)
 from promptkit.authoring.adoption.prompt_source import PromptSource
-from promptkit.authoring.adoption.proposal import Proposal, refuse_fragment_count
-from promptkit.authoring.adoption.report import Adoption, NearCopy, Wording
+from promptkit.authoring.adoption.proposal import (
+    Adoption,
+    NearCopy,
+    Proposal,
+    Wording,
+    refuse_fragment_count,
+)
 from promptkit.authoring.change import Change, EditableProject
-from promptkit.authoring.gitignore import paths_not_ignored
+from promptkit.authoring.editing import naming
+from promptkit.authoring.editing.profile_lists import swap_fragments
+from promptkit.authoring.editing.yaml_editing import edit_yaml
 from promptkit.authoring.linting.prompt_rules import Text, check_characters, check_text
-from promptkit.authoring.relisting import swap_fragments
-from promptkit.authoring.yaml_editing import edit_yaml
 from promptkit.compose.layout import FRAGMENTS, PROFILES, without_suffix
 from promptkit.compose.prompt import Part
 from promptkit.errors import MAX_PROBLEMS, Problem, PromptkitError, listing
 from promptkit.files import yaml
+from promptkit.files.checkout import paths_not_ignored
 from promptkit.files.text import line_at
 from promptkit.pins.exports import export_targets
 

@@ -10,15 +10,14 @@ from typing import Any
 
 import attrs
 
-from promptkit.authoring.adoption import naming
 from promptkit.authoring.adoption.family_pieces import Piece, share
 from promptkit.authoring.adoption.originals import fate_of, redundant
 from promptkit.authoring.adoption.prompt_source import PromptSource
-from promptkit.authoring.adoption.proposal import Proposal, refuse_fragment_count
-from promptkit.authoring.adoption.report import Adoption
+from promptkit.authoring.adoption.proposal import Adoption, Proposal, refuse_fragment_count
 from promptkit.authoring.change import Change, EditableProject
+from promptkit.authoring.editing import naming
 from promptkit.authoring.editing.outline import Block, outline
-from promptkit.authoring.variant_files import amend_frontmatter, check_new_name
+from promptkit.authoring.editing.variant_files import amend_frontmatter, check_new_name
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import FRAGMENTS, PROFILES
 from promptkit.compose.prompt import prompt_name

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from promptkit.authoring.adoption.prompt_source import PromptSource
-from promptkit.authoring.gitignore import ignoring_rules
-from promptkit.authoring.neighbours import exporters, other_projects
+from promptkit.authoring.linting.repository import exporters, other_projects
 from promptkit.compose.layout import SOURCE_FOLDERS, WORKSPACE, has_layout
 from promptkit.errors import Problem, PromptkitError
+from promptkit.files.checkout import ignoring_rules
 from promptkit.files.git import git, work_tree
 from promptkit.files.tree import as_utf8, show_path, unreadable
 from promptkit.pins.exports import refuse_export_path

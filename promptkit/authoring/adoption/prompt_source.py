@@ -1,19 +1,22 @@
-"""The files to adopt: reading them, and saying what a pin on them would not cover."""
+"""Reading a prompt to adopt from a file or a Python constant, and what its pin would not cover."""
 
+import ast
+import functools
+import inspect
 import re
-from collections.abc import Iterator, Sequence
+import string
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from promptkit.authoring.adoption.constants import (
-    from_format_string,
-    read_constant,
-    string_constants,
-)
 from promptkit.compose.frontmatter import find_frontmatter
-from promptkit.errors import Problem, PromptkitError, listing, raise_errors
+from promptkit.compose.prompt import placeholders
+from promptkit.errors import Problem, PromptkitError, listing, raise_errors, suggest
 from promptkit.files.text import decode, line_at, split_lines
-from promptkit.files.tree import read_file
+from promptkit.files.tree import MAX_FILE_BYTES, read_file
 
 _CONSTANT = re.compile(r"(.+\.py):([^\W\d][\w.]*)", re.IGNORECASE)
 _ASSIGNS_TEXT = re.compile(r"""(?m)^\w+(?:: *[\w\[\].]+)? *= *(?:[\w.]*\(\s*)?[fr]?["']""")
@@ -22,6 +25,15 @@ _JINJA_STATEMENT = re.compile(
     r"[^{}\n]{0,200}?%\}"
 )
 _FIELD = re.compile(r"(?<!\{)\{[^\W\d]\w*\}")
+
+_CLEANERS: dict[str, Callable[[str], str]] = {
+    "textwrap.dedent": textwrap.dedent,
+    "inspect.cleandoc": inspect.cleandoc,
+}
+_METHODS = ("strip", "lstrip", "rstrip", "removeprefix", "removesuffix")
+_BY_HAND = "Save the finished text as a Markdown file, and adopt that."
+
+_Scope = ast.Module | ast.ClassDef
 
 
 class PromptSource(NamedTuple):
@@ -121,3 +133,190 @@ class PromptSource(NamedTuple):
 
     def _warning(self, message: str, remedy: str, line: int | None = None) -> Problem:
         return Problem(message, remedy, file=self.label, line=line, severity="warning")
+
+
+def read_constant(source: bytes, name: str, file: str) -> str:
+    """The value of `NAME` or `Class.NAME`, which must be assigned once, from literals alone."""
+    try:
+        return _Constants(source, file).read(name)
+    except SyntaxError as error:
+        message = f"not valid Python: {error.msg}"
+        raise PromptkitError(Problem(message, "Fix it.", file=file, line=error.lineno)) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        message = f"cannot be read as Python: {error}"
+        raise PromptkitError(Problem(message, _BY_HAND, file=file)) from None
+
+
+def string_constants(source: str) -> list[str] | None:
+    """The names that a module assigns text to, longest text first. None if it is not Python."""
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        return _Constants(source.encode(), "").names()
+    return None
+
+
+def from_format_string(template: str, file: str) -> tuple[str, tuple[str, ...]]:
+    """The text and variables for which `render` gives what `template.format` does."""
+
+    def refuse(message: str, remedy: str) -> PromptkitError:
+        return PromptkitError(Problem(message, remedy, file=file))
+
+    try:
+        parsed = list(string.Formatter().parse(template))
+    except ValueError as error:
+        raise refuse(f"not a format string: {error}", "Leave out --format-string.") from None
+    pieces = [""]
+    for literal, field, spec, conversion in parsed:
+        pieces[-1] += literal
+        if field is None:
+            continue
+        is_name = field.isidentifier() and field.replace("_", "a").isalnum()
+        if spec or conversion not in (None, "s") or not is_name:
+            written = field + f"!{conversion}" * bool(conversion) + f":{spec}" * bool(spec)
+            raise refuse(
+                f"render() cannot do what str.format does with {{{written}}}",
+                "Make it a plain {name}, and prepare the value in the code that passes it.",
+            )
+        pieces += [field, ""]
+    variables = tuple(dict.fromkeys(pieces[1::2]))
+    text = "".join(f"{{{{ {piece} }}}}" if i % 2 else piece for i, piece in enumerate(pieces))
+    if placeholders(variables).split(text) != pieces:
+        raise refuse(
+            "a field's name also stands in literal double braces, which render() would fill in",
+            "Rename the field.",
+        )
+    return text, variables
+
+
+class _Constants:
+    def __init__(self, source: bytes, file: str) -> None:
+        self._file = file
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # Such as for "\d", which is not ours to fix.
+            self._module = ast.parse(source)
+        self._bindings = functools.cache(_find_bindings)
+        self._values: dict[ast.expr, str] = {}
+
+    def names(self) -> list[str]:
+        sizes = {}
+        for name in self._bindings(self._module):
+            with suppress(PromptkitError):
+                sizes[name] = len(self._lookup(self._module, name, None))
+        return sorted(sizes, key=lambda name: -sizes[name])
+
+    def read(self, dotted: str) -> str:
+        *classes, name = dotted.split(".")
+        scope: _Scope = self._module
+        for outer in classes:
+            if not isinstance(found := self._only_binding(scope, outer), ast.ClassDef):
+                raise self._error(found, f"{outer} is not a class")
+            scope = found
+        for node in ast.walk(self._module) if classes else ():
+            match node:
+                case ast.Attribute(_, attribute, ast.Store()) if attribute == name:
+                    raise self._set_again(node, name)
+        text = self._lookup(scope, name, None)
+        text.encode()  # Raises for half of a surrogate pair.
+        return text
+
+    def _lookup(self, scope: _Scope, name: str, user: ast.expr | None) -> str:
+        if user and all(_line(b) >= _line(user) for b in self._bindings(scope).get(name, ())):
+            scope = self._module  # A class that has not set the name yet reads the module's.
+        binding = self._only_binding(scope, name, user)
+        for statement in scope.body:
+            match statement:
+                case ast.Assign(targets, value) if binding in targets:
+                    return self._value(scope, value)
+                case ast.AnnAssign(target, _, ast.expr() as value) if binding is target:
+                    return self._value(scope, value)
+        raise self._error(binding, f"{name} is not set by a plain `{name} = ...`")
+
+    def _only_binding(self, scope: _Scope, name: str, user: ast.AST | None = None) -> ast.AST:
+        if name not in self._bindings(scope):
+            remedy = _BY_HAND if user else suggest(name, self._bindings(scope))
+            raise self._error(user, f"nothing is assigned to {name}", remedy)
+        first, *others = self._bindings(scope)[name]
+        if others:
+            raise self._set_again(others[0], name)
+        return first
+
+    def _value(self, scope: _Scope, node: ast.expr) -> str:
+        if node not in self._values:
+            self._values[node] = self._evaluate(scope, node)
+            if len(self._values[node]) > MAX_FILE_BYTES:
+                raise self._error(node, f"the text is over {MAX_FILE_BYTES >> 20} MiB")
+        return self._values[node]
+
+    def _evaluate(self, scope: _Scope, node: ast.expr) -> str:
+        match node:
+            case ast.Constant(str(text)):
+                return text
+            case ast.Name(name):
+                return self._lookup(scope, name, node)
+            case ast.BinOp(left, ast.Add(), right):
+                return self._value(scope, left) + self._value(scope, right)
+            case ast.JoinedStr(parts):
+                return "".join(self._value(scope, part) for part in parts)
+            case ast.FormattedValue(value, -1, None):
+                return self._value(scope, value)
+            case ast.Call(function, [argument], []) if self._imported(function) in _CLEANERS:
+                return _CLEANERS[self._imported(function)](self._value(scope, argument))
+            case ast.Call(ast.Attribute(value, method), [] | [_] as given, []) if (
+                method in _METHODS
+            ):
+                with suppress(TypeError):
+                    arguments = [self._value(scope, argument) for argument in given]
+                    return str(getattr(self._value(scope, value), method)(*arguments))
+        raise self._error(
+            node, f"`{ast.unparse(node)[:60]}` is not text that is known without a run"
+        )
+
+    def _imported(self, function: ast.expr) -> str:
+        """The full name of a function that the module imports, or ""."""
+        name, dot, rest = ast.unparse(function).partition(".")
+        match self._bindings(self._module).get(name):
+            case [ast.Import(aliases) | ast.ImportFrom(_, aliases, 0) as statement]:
+                real = next(alias.name for alias in aliases if _bound_by(alias) == name)
+                package = f"{statement.module}." if isinstance(statement, ast.ImportFrom) else ""
+                return package + real + dot + rest
+        return ""
+
+    def _set_again(self, node: ast.AST, name: str) -> PromptkitError:
+        return self._error(node, f"{name} is set again here, so only a run gives its value")
+
+    def _error(self, node: ast.AST | None, message: str, remedy: str = _BY_HAND) -> PromptkitError:
+        return PromptkitError(Problem(message, remedy, file=self._file, line=_line(node) or None))
+
+
+def _find_bindings(scope: _Scope) -> dict[str, list[ast.AST]]:
+    """Every place that sets a name of this scope, by name."""
+    found: dict[str, list[ast.AST]] = {}
+    for name, node in _bound_in(scope):
+        found.setdefault(name, []).append(node)
+    for node in ast.walk(scope):
+        for name in node.names if isinstance(node, ast.Global) else ():
+            found.setdefault(name, []).append(node)
+    return found
+
+
+def _bound_in(parent: ast.AST) -> Iterator[tuple[str, ast.AST]]:
+    for node in ast.iter_child_nodes(parent):
+        match node:
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                yield name, node
+            case ast.Import(aliases) | ast.ImportFrom(_, aliases):
+                yield from ((_bound_by(alias), node) for alias in aliases)
+            case ast.Name(name, ast.Store() | ast.Del()):
+                yield name, node
+            case ast.AnnAssign(value=None):
+                pass
+            case _:
+                yield from _bound_in(node)
+
+
+def _line(node: ast.AST | None) -> int:
+    return getattr(node, "lineno", 0)
+
+
+def _bound_by(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]

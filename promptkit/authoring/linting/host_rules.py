@@ -12,7 +12,7 @@ import yaml
 
 from promptkit.authoring.editing.outline import parse_blocks
 from promptkit.authoring.linting.codes import LintFinding, finding
-from promptkit.authoring.neighbours import exporters, files_named, other_projects
+from promptkit.authoring.linting.repository import exporters, files_named, other_projects
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.frontmatter import Frontmatter, find_frontmatter, require_frontmatter
 from promptkit.compose.profiles import Profile

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator
 
+from promptkit.authoring.editing.variant_files import validate_project
 from promptkit.authoring.linting.codes import (
     SEVERITIES,
     LintFinding,
@@ -11,8 +12,7 @@ from promptkit.authoring.linting.codes import (
 )
 from promptkit.authoring.linting.host_rules import HostRules
 from promptkit.authoring.linting.prompt_rules import PromptRules
-from promptkit.authoring.overview import assemble_each
-from promptkit.authoring.variant_files import validate_project
+from promptkit.authoring.review.overview import assemble_each
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.layout import FRAGMENTS
 from promptkit.compose.profiles import Profile

@@ -9,15 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
-from promptkit.authoring.adoption import naming
 from promptkit.authoring.change import Change, EditableProject
+from promptkit.authoring.editing import naming
 from promptkit.authoring.editing.outline import outline
-from promptkit.authoring.gitignore import paths_not_ignored
-from promptkit.authoring.relisting import swap_fragments
+from promptkit.authoring.editing.profile_lists import swap_fragments
 from promptkit.compose.fragments import Ref
 from promptkit.compose.layout import FRAGMENTS, find_root, without_suffix
 from promptkit.compose.prompt import Part, Prompt
 from promptkit.errors import Problem, PromptkitError, suggest
+from promptkit.files.checkout import paths_not_ignored
 from promptkit.files.text import BOM
 from promptkit.pins.installed import read_packs
 

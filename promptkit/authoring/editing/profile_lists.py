@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from promptkit.authoring.change import Change
-from promptkit.authoring.yaml_editing import edit_yaml
+from promptkit.authoring.editing.yaml_editing import edit_yaml
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.edits import EDIT_KEYS, Edits, apply_edits
 from promptkit.compose.fragments import Fragments, Ref

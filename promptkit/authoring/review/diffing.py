@@ -7,8 +7,8 @@ from typing import Literal
 
 import attrs
 
-from promptkit.authoring.overview import assemble_each
-from promptkit.authoring.tokens import Counter, as_counted, token_counter
+from promptkit.authoring.review.costs import Counter, as_counted, token_counter
+from promptkit.authoring.review.overview import assemble_each
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import find_root

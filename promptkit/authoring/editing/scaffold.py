@@ -50,7 +50,7 @@ def init(root: Path, *, bare: bool = False) -> Scaffold:
 
 def _example_root() -> Path:
     """A wheel carries the example inside the package; in a checkout, it is the top level."""
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     return package / "_example" if (package / "_example").is_dir() else package.parent
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from promptkit.authoring.gitignore import ignored_warnings
-from promptkit.authoring.relisting import relist
-from promptkit.authoring.yaml_editing import edit_yaml
+from promptkit.authoring.editing.profile_lists import relist
+from promptkit.authoring.editing.yaml_editing import edit_yaml
 from promptkit.compose.assembly import Assembler
 from promptkit.errors import PromptkitError
+from promptkit.files.checkout import ignored_warnings
 from promptkit.files.overlay import OverlayTree
 from promptkit.files.tree import DiskTree
 

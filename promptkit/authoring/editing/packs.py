@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 import attrs
 
 from promptkit.authoring.change import Change, EditableProject
-from promptkit.authoring.fetching import Fetched, fetch_folder, without_credentials
-from promptkit.authoring.overview import assemble_each
+from promptkit.authoring.editing.fetching import Fetched, fetch_folder, without_credentials
+from promptkit.authoring.review.overview import assemble_each
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.identity import Identity
 from promptkit.compose.layout import FRAGMENTS, find_root
