@@ -38,13 +38,13 @@ def absorb(
     if json:
         output.show_json(result)
         return
-    _show(result, open_project(root).tree)
+    _show_absorption(result, open_project(root).tree)
     output.report(result.warnings, root)
     if result.exports and not dry_run:
         output.say("No pin has moved. To approve this, run `promptkit pin update`.", root)
 
 
-def _show(result: Absorption, tree: DiskTree) -> None:
+def _show_absorption(result: Absorption, tree: DiskTree) -> None:
     if not result.exports:
         output.show("Nothing to absorb.")
         return

@@ -64,14 +64,14 @@ def diff(
     elif style is DiffFormat.MARKDOWN:
         output.show(diff_report.markdown(result))
     else:
-        _show(result)
+        _show_diff(result)
     if only and strays:
         message = f"{listing(strays)} moved, but only {listing(only)} may"
         output.report([Problem(message, "Keep the change inside the variant, or split it off.")])
     raise typer.Exit(1 if strays or (exit_code and not result.is_empty) else 0)
 
 
-def _show(result: Diff) -> None:
+def _show_diff(result: Diff) -> None:
     output.show(diff_report.headline(result))
     if result.changed:
         output.show()

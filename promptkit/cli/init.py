@@ -1,17 +1,15 @@
-"""`promptkit init` and `promptkit recover`."""
+"""`promptkit init`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from promptkit.authoring.change import root_or_new
 from promptkit.authoring.editing import scaffold
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.layout import named_root
 from promptkit.errors import listing, plural
-from promptkit.files import transaction
 from promptkit.files.tree import show_path
 
 app = new_app()
@@ -44,15 +42,3 @@ def init(
         output.say("Next: write fragments and a profile, then run `promptkit pin update`.", where)
     else:
         output.say("This project has profiles of its own, so the example was left out.")
-
-
-@app.command()
-def recover(
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="DIR", help="By default, the nearest project.")
-    ] = None,
-    root: RootOption = None,
-) -> None:
-    """Undo what a killed command left half written."""
-    undid = transaction.recover(root_or_new(folder or root))
-    output.say("The project is whole again." if undid else "Nothing to undo.")

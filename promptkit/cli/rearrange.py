@@ -1,4 +1,4 @@
-"""`promptkit split` and `promptkit mv`."""
+"""`promptkit split`, `mv` and `recover`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 from promptkit import authoring
+from promptkit.authoring.change import root_or_new
 from promptkit.authoring.editing.rearranging import Rearrangement
 from promptkit.cli import output
 from promptkit.cli.options import DryRunOption, JsonOption, RootOption, new_app
 from promptkit.errors import plural
+from promptkit.files import transaction
 
 app = new_app()
 
@@ -22,7 +24,9 @@ def split(
     json: JsonOption = False,
 ) -> None:
     """Cut a profile's fragments at their headings, keeping every byte."""
-    _show(authoring.split(profile, root=root, dry_run=dry_run), root, json=json, dry_run=dry_run)
+    _show_rearrangement(
+        authoring.split(profile, root=root, dry_run=dry_run), root, json=json, dry_run=dry_run
+    )
 
 
 @app.command()
@@ -34,10 +38,26 @@ def mv(
     json: JsonOption = False,
 ) -> None:
     """Rename a fragment in every profile, keeping every byte."""
-    _show(authoring.mv(old, new, root=root, dry_run=dry_run), root, json=json, dry_run=dry_run)
+    _show_rearrangement(
+        authoring.mv(old, new, root=root, dry_run=dry_run), root, json=json, dry_run=dry_run
+    )
 
 
-def _show(result: Rearrangement, root: Path | None, *, json: bool, dry_run: bool) -> None:
+@app.command()
+def recover(
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="DIR", help="By default, the nearest project.")
+    ] = None,
+    root: RootOption = None,
+) -> None:
+    """Undo what a killed command left half written."""
+    undid = transaction.recover(root_or_new(folder or root))
+    output.say("The project is whole again." if undid else "Nothing to undo.")
+
+
+def _show_rearrangement(
+    result: Rearrangement, root: Path | None, *, json: bool, dry_run: bool
+) -> None:
     if json:
         output.show_json(result)
         return

@@ -47,7 +47,7 @@ def stats(
     if not result.prompts:
         output.say(output.NO_PROFILES)
         return
-    output.show(f"{_headline(result.prompts)}\n")
+    output.show(f"{_stats_headline(result.prompts)}\n")
     if profile:
         _show_shares(result.prompts[0])
     elif len(result.prompts) > _MATRIX_COLUMNS:
@@ -62,7 +62,7 @@ def stats(
         output.show("Tools are counted as compact JSON; each provider words them its own way.")
 
 
-def _headline(prompts: Sequence[PromptStats]) -> str:
+def _stats_headline(prompts: Sequence[PromptStats]) -> str:
     top = max(prompts, key=lambda prompt: prompt.tokens)
     tokens = plural(top.tokens, "token")
     if len(prompts) > 1:
