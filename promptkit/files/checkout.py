@@ -1,4 +1,4 @@
-"""Where a checkout is not what git stores: sparse, shallow, without modes, or with ignored files."""
+"""Where a checkout is not what git stores: sparse or shallow, or in modes and ignored files."""
 
 import os
 import posixpath

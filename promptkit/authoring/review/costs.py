@@ -1,4 +1,4 @@
-"""What a prompt's bytes and tokens are spent on, and counting tokens: exactly, or as an estimate."""
+"""What a prompt's bytes and tokens are spent on, counted by a tokenizer or as an estimate."""
 
 import functools
 import json
