@@ -68,7 +68,7 @@ def diff(
     if only and strays:
         message = f"{listing(strays)} moved, but only {listing(only)} may"
         output.report([Problem(message, "Keep the change inside the variant, or split it off.")])
-    raise typer.Exit(1 if strays or (exit_code and not result.is_empty) else 0)
+    raise typer.Exit(1 if strays or (exit_code and result.moved_besides(())) else 0)
 
 
 def _show_diff(result: Diff) -> None:

@@ -4,6 +4,7 @@ import difflib
 import functools
 import itertools
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from promptkit.files.text import split_lines, visible
@@ -65,13 +66,14 @@ def changed_lines(old: str, new: str) -> list[range]:
 def _changed_stretch(old: str, new: str) -> tuple[list[str], list[str], int]:
     """Both texts' lines less their equal ends, and how many were dropped at the start."""
     before, after = split_lines(old), split_lines(new)
-    head = _equal_run(before, after)
-    tail = max(_equal_run(before[head:][::-1], after[head:][::-1]) - _CONTEXT, 0)
+    head = equal_run(before, after)
+    tail = max(equal_run(before[head:][::-1], after[head:][::-1]) - _CONTEXT, 0)
     head = max(head - _CONTEXT, 0)
     return before[head : len(before) - tail], after[head : len(after) - tail], head
 
 
-def _equal_run(first: list[str], second: list[str]) -> int:
+def equal_run(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many lines both start with."""
     pairs = zip(first, second, strict=False)
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 

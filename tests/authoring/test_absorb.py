@@ -407,8 +407,8 @@ def test_a_fragment_saved_meanwhile_is_kept(two, monkeypatch):
         two.write({"fragments/intro.md": "Saved just now.\n"})
         return compare(*arguments)
 
-    compare = merging._equal_run
-    monkeypatch.setattr(merging, "_equal_run", save_then_compare)
+    compare = merging.equal_run
+    monkeypatch.setattr(merging, "equal_run", save_then_compare)
     two.replace("A.md", "Two.", "Deux.")
     two.replace("A.md", "Report", "Tell")
     assert "changed while promptkit was at work" in two.cli("absorb").err

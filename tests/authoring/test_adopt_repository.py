@@ -235,11 +235,12 @@ def test_a_file_saved_during_the_run_is_kept_and_all_else_undone(folder, monkeyp
     assert (folder.read("p/a.md"), folder.read(".prettierignore")) == ("A\nMine\n", "dist")
 
 
-def test_fragments_left_by_a_killed_run_are_used_again(folder):
+def test_a_fragment_that_no_profile_lists_is_left_alone(folder):
     folder.write({"fragments/p-0/body.md": "A\n", "fragments/p-1/body.md": "Someone else's\n"})
     adopted(folder, "A\n", "B\n")
     assert stored(folder) == {
         "p-0/body": "A\n",
+        "p-0/body-2": "A\n",
         "p-1/body": "Someone else's\n",
         "p-1/body-2": "B\n",
     }

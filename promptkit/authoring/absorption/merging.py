@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.text import BOM, split_lines
+from promptkit.pins.linediff import equal_run
 
 MAX_CHANGED_SPAN = 20_000
 
@@ -35,8 +36,8 @@ class Overlap(Exception):
 
 
 def hunks(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
-    head = _equal_run(old, new)
-    tail = _equal_run(old[head:][::-1], new[head:][::-1])
+    head = equal_run(old, new)
+    tail = equal_run(old[head:][::-1], new[head:][::-1])
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     if (span := min(len(old), len(new))) > MAX_CHANGED_SPAN:
         message = f"the changes span {span:,} lines, over the limit of {MAX_CHANGED_SPAN:,}"
@@ -131,11 +132,6 @@ def _apply(lines: list[str], replacements: list[_LineEdit], start: int, end: int
         pieces += [*lines[start : each.start], each.text]
         start = each.end
     return "".join((*pieces, *lines[start:end]))
-
-
-def _equal_run(first: Sequence[str], second: Sequence[str]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 def place(parts: Sequence[str], shared: Sequence[bool], edited: str) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from promptkit.authoring.change import Change, EditableProject
-from promptkit.authoring.editing.profile_lists import relist
+from promptkit.authoring.editing.profile_lists import fragment_name, relist
 from promptkit.authoring.editing.variant_files import with_settings
 from promptkit.authoring.editing.yaml_editing import edit_yaml
 from promptkit.compose.assembly import Assembler
@@ -84,7 +84,9 @@ class PendingChange(Change):
         header = swaps.pop(NEW_HEADER, None)
         self.files |= relist(before, self.overlay(), swaps, prompts=[prompt.name])
         if header:
-            self._edit_profile(prompt, lambda values: values.update(header=_name(header[0])))
+            self._edit_profile(
+                prompt, lambda values: values.update(header=fragment_name(header[0]))
+            )
         # A variant cannot have a header of its own, so it spells out the settings that it had.
         after = self.assembler()
         for variant, path in before.variant_paths(prompt.profile).items():
@@ -105,7 +107,7 @@ class PendingChange(Change):
                 raise CheckFailed(Problem(message, "List them so, or make the edit in each place."))
             for at, text in sorted(texts.items(), reverse=True):
                 copies = [self._copy(prompt, prompt.parts[at].path, text)] if text else []
-                values["fragments"][at : at + 1] = map(_name, copies)
+                values["fragments"][at : at + 1] = map(fragment_name, copies)
 
         self._edit_profile(prompt, swap)
 
@@ -159,7 +161,3 @@ class PendingChange(Change):
         path = f"{folder}/{next(n for n in names if n.casefold() not in taken)}{file[len(stem) :]}"
         self.files[path], self.originals[path] = text, original
         return path
-
-
-def _name(path: str) -> str:
-    return without_suffix(path.removeprefix(f"{FRAGMENTS}/"))

@@ -165,20 +165,12 @@ class _Layout:
         return self._free_names(wanted) | names
 
     def _free_names(self, wanted: Mapping[Stretch, str]) -> dict[Stretch, str]:
-        fragments, tree = self._project.fragments, self._project.tree
+        tree = self._project.tree
         folders = {posixpath.dirname(name) for name in wanted.values()}
         taken = {
             f"{folder}/{without_suffix(entry)}"
             for folder in folders
             for entry in tree.entries(f"{FRAGMENTS}/{folder}")
-        }
-        # What a run that was killed has left behind is used again.
-        used = {part.path for prompt in self._project.prompts().values() for part in prompt.parts}
-        taken -= {
-            name
-            for stretch, name in wanted.items()
-            if name in taken and fragments.find(name) == [f"{name}.md"]
-            if _path(name) not in used and tree.read(_path(name)) == stretch.text.encode()
         }
         free = naming.Names(taken)
         names = {stretch: free.claim(name) for stretch, name in wanted.items()}

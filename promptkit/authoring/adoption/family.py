@@ -68,7 +68,7 @@ def adopt_family(
     if first.variables:
         profile["variables"] = list(first.variables)
     files = _files(name, sources, texts, profile, original.export)
-    raise_errors(_clashes(name, files, project))
+    _require_free(name, project)
     names = [name, *(prompt_name(name, source.stem) for source in others)]
     spare = redundant(sources[original.may_be_in_use :], project.root, exported)
     notes += [*_lost_default(project), *original.notes]
@@ -147,18 +147,15 @@ def _lost_default(project: Catalog) -> Iterator[str]:
             )
 
 
-def _clashes(name: str, files: dict[str, str], project: Catalog) -> Iterator[Problem]:
-    """What is in the way. Files left by an interrupted run of the same adoption are not."""
+def _require_free(name: str, project: Catalog) -> None:
     tree, remedy = project.tree, "Choose another --name, or remove it."
     if name.casefold() in map(str.casefold, project.profile_names):
-        yield Problem(f"there is a profile {name!r} already", remedy, file=tree.show(PROFILES))
-        return
+        raise tree.error(PROFILES, f"there is a profile {name!r} already", remedy)
     occupants = [f"{FRAGMENTS}/{file}" for file in project.fragments.find(name) if file[-1] != "/"]
     occupants += [f"{FRAGMENTS}/{file}" for file in project.fragments.walk(name)]
-    for path in [*occupants, *project.variant_paths(name).values()]:
-        if path not in files or tree.read(path) != files[path].encode():
-            yield Problem(f"is in the way of the profile {name!r}", remedy, file=tree.show(path))
-            return
+    occupants += project.variant_paths(name).values()
+    if occupants:
+        raise tree.error(occupants[0], f"is in the way of the profile {name!r}", remedy)
 
 
 def _files(

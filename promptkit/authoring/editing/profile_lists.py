@@ -261,6 +261,11 @@ def _update(values: dict[str, Any], **lists: Collection[object]) -> None:
             del values[key]
 
 
+def fragment_name(path: str) -> str:
+    """`packs/guard` for `fragments/packs/guard.md`."""
+    return without_suffix(_file(path))
+
+
 def _file(path: str) -> str:
     return path.removeprefix(f"{FRAGMENTS}/")
 

@@ -12,7 +12,7 @@ import attrs
 from promptkit.authoring.change import Change, EditableProject
 from promptkit.authoring.editing import naming
 from promptkit.authoring.editing.outline import outline
-from promptkit.authoring.editing.profile_lists import swap_fragments
+from promptkit.authoring.editing.profile_lists import fragment_name, swap_fragments
 from promptkit.compose.fragments import Ref
 from promptkit.compose.layout import FRAGMENTS, find_root, without_suffix
 from promptkit.compose.prompt import Part, Prompt
@@ -135,7 +135,7 @@ def _section_paths(
     part: Part, sections: Sequence[tuple[str, str | None]], profile: str, free: naming.Names
 ) -> Iterator[str]:
     """Beside the part in the profile's own folder, and elsewhere in a folder of the part's name."""
-    stem = without_suffix(part.path).removeprefix(f"{FRAGMENTS}/")
+    stem = fragment_name(part.path)
     suffix = part.path.removeprefix(without_suffix(part.path))
     is_own = posixpath.dirname(stem) == profile
     for index, (text, title) in enumerate(sections):
@@ -192,7 +192,9 @@ def _rearrange(
         warnings.append(Problem(message, remedy, severity="warning"))
     users = (name for name, p in before.items() if swaps.keys() & project.fragment_paths(p))
     result = Rearrangement(
-        fragments={_name(old): tuple(map(_name, new)) for old, new in swaps.items()},
+        fragments={
+            fragment_name(old): tuple(map(fragment_name, new)) for old, new in swaps.items()
+        },
         prompts=tuple(users),
         written=written,
         removed=tuple(change.removed),
@@ -201,7 +203,3 @@ def _rearrange(
     if not dry_run:
         change.write(command)
     return result
-
-
-def _name(path: str) -> str:
-    return without_suffix(path).removeprefix(f"{FRAGMENTS}/")

@@ -98,11 +98,6 @@ class Diff:
     unread: tuple[str, ...] = ()
     """What was broken in the old revision, or kept the exports from being checked."""
 
-    @property
-    def is_empty(self) -> bool:
-        """Whether no prompt changed, and no export holds other text."""
-        return not self.changed and not self.edited_exports
-
     def moved_besides(self, allowed: Collection[str]) -> tuple[str, ...]:
         """The changed prompts that are not in `allowed`, each of which must exist on one side."""
         edited = (export.prompt for export in self.edited_exports)
