@@ -23,6 +23,7 @@ _COMMANDS = {
     "absorb": "absorb",
     "split": "rearrange",
     "mv": "rearrange",
+    "recover": "rearrange",
     "pin": "pin",
     "variant": "variant",
     "pack": "pack",

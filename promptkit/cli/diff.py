@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from promptkit import authoring
-from promptkit.authoring import diff_report
-from promptkit.authoring.diffing import Diff
-from promptkit.authoring.tokens import describe_counts
+from promptkit.authoring.review import diff_report
+from promptkit.authoring.review.costs import describe_counts
+from promptkit.authoring.review.diffing import Diff
 from promptkit.cli import output
 from promptkit.cli.completion import prompt_names
 from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_app
@@ -64,16 +64,14 @@ def diff(
     elif style is DiffFormat.MARKDOWN:
         output.show(diff_report.markdown(result))
     else:
-        _show(result)
+        _show_diff(result)
     if only and strays:
         message = f"{listing(strays)} moved, but only {listing(only)} may"
         output.report([Problem(message, "Keep the change inside the variant, or split it off.")])
-    raise typer.Exit(
-        1 if strays or (exit_code and (result.changed or result.edited_exports)) else 0
-    )
+    raise typer.Exit(1 if strays or (exit_code and result.moved_besides(())) else 0)
 
 
-def _show(result: Diff) -> None:
+def _show_diff(result: Diff) -> None:
     output.show(diff_report.headline(result))
     if result.changed:
         output.show()

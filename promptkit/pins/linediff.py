@@ -1,16 +1,34 @@
 """Line diffs in which every changed character can be seen."""
 
 import difflib
+import functools
 import itertools
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from promptkit.files.text import split_lines, visible
-from promptkit.pins.invisible import as_seen, line_endings
+from promptkit.pins.invisible import as_seen, describe_invisible, line_endings
 
 # difflib's time grows with the square of the lines in the worst case.
 MAX_DIFFED_LINES = 5_000
 _CONTEXT = 2
 _SHOWN_LINES = 60
+
+
+class TextDiff(NamedTuple):
+    """How one text became another."""
+
+    notes: tuple[str, ...]
+    """Invisible changes, in words."""
+    diff: str
+
+
+# An edit to a shared fragment is asked about once for each prompt that has it.
+@functools.lru_cache(maxsize=256)
+def compare_texts(old: str, new: str) -> TextDiff:
+    """An empty text stands for a file that is new or gone, of which nothing is invisible."""
+    return TextDiff(describe_invisible(old, new) if old and new else (), line_diff(old, new))
 
 
 def line_diff(old: str, new: str) -> str:
@@ -48,13 +66,14 @@ def changed_lines(old: str, new: str) -> list[range]:
 def _changed_stretch(old: str, new: str) -> tuple[list[str], list[str], int]:
     """Both texts' lines less their equal ends, and how many were dropped at the start."""
     before, after = split_lines(old), split_lines(new)
-    head = _equal_run(before, after)
-    tail = max(_equal_run(before[head:][::-1], after[head:][::-1]) - _CONTEXT, 0)
+    head = equal_run(before, after)
+    tail = max(equal_run(before[head:][::-1], after[head:][::-1]) - _CONTEXT, 0)
     head = max(head - _CONTEXT, 0)
     return before[head : len(before) - tail], after[head : len(after) - tail], head
 
 
-def _equal_run(first: list[str], second: list[str]) -> int:
+def equal_run(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many lines both start with."""
     pairs = zip(first, second, strict=False)
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 

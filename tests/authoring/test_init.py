@@ -20,6 +20,12 @@ def test_data_qa_is_builder_less_its_build_and_guard_packs(example):
     assert "opt-in: PROMPTKIT_DATA_QA_PROFILE" in example.ok("list").out
 
 
+def test_list_ends_by_saying_how_many_prompts_have_drifted(example):
+    assert example.ok("list").err == ""
+    example.append("profiles/builder/llama.md", "More.\n")
+    assert example.ok("list").err.startswith("Not pinned as they stand: 1 of 6 prompts.")
+
+
 def test_init_overwrites_nothing(folder):
     mine = {"fragments/core.md": "Mine\n", "profiles/.gitattributes": "* binary\n"}
     assert "Left as they were: fragments/core.md" in folder.write(mine).ok("init").err
@@ -47,7 +53,7 @@ def test_bare_writes_the_layout_only(folder):
 
 def test_bytecode_in_the_installed_example_is_not_copied(example, tmp_path, monkeypatch):
     example.write({"evals/__pycache__/sql_server.cpython-311.pyc": b"\0"})
-    monkeypatch.setattr("promptkit.authoring.scaffold._example_root", lambda: example.path)
+    monkeypatch.setattr("promptkit.authoring.editing.scaffold._example_root", lambda: example.path)
     written = Folder(tmp_path / "new").ok("init").out
     assert ("sql_server.py" in written, "__pycache__" in written) == (True, False)
 

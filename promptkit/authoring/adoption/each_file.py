@@ -8,23 +8,33 @@ from typing import Any
 
 import attrs
 
-from promptkit.authoring.adoption import naming
-from promptkit.authoring.adoption.near_copies import excerpt, group_alike, has_same_words
 from promptkit.authoring.adoption.originals import find_files
-from promptkit.authoring.adoption.paragraphs import Occurrence, Paragraphs, Stretch
+from promptkit.authoring.adoption.paragraphs import (
+    Occurrence,
+    Paragraphs,
+    Stretch,
+    excerpt,
+    group_alike,
+    has_same_words,
+)
 from promptkit.authoring.adoption.prompt_source import PromptSource
-from promptkit.authoring.adoption.proposal import Proposal, refuse_fragment_count
-from promptkit.authoring.adoption.report import Adoption, NearCopy, Wording
-from promptkit.authoring.gitignore import paths_not_ignored
+from promptkit.authoring.adoption.proposal import (
+    Adoption,
+    NearCopy,
+    Proposal,
+    Wording,
+    refuse_fragment_count,
+)
+from promptkit.authoring.change import Change, EditableProject
+from promptkit.authoring.editing import naming
+from promptkit.authoring.editing.profile_lists import swap_fragments
+from promptkit.authoring.editing.yaml_editing import edit_yaml
 from promptkit.authoring.linting.prompt_rules import Text, check_characters, check_text
-from promptkit.authoring.relisting import relist
-from promptkit.authoring.same_bytes import EditableProject
-from promptkit.authoring.yaml_editing import edit_yaml
 from promptkit.compose.layout import FRAGMENTS, PROFILES, without_suffix
 from promptkit.compose.prompt import Part
 from promptkit.errors import MAX_PROBLEMS, Problem, PromptkitError, listing
 from promptkit.files import yaml
-from promptkit.files.overlay import OverlayTree
+from promptkit.files.checkout import paths_not_ignored
 from promptkit.files.text import line_at
 from promptkit.pins.exports import export_targets
 
@@ -76,26 +86,25 @@ class _Layout:
         refuse_fragment_count(len(self._names), "Adopt fewer folders.")
 
     def proposal(self) -> Proposal:
-        tree = self._project.tree
         files = {_path(name): stretch.text for stretch, name in self._names.items()}
         swaps = {
             part.path: [_path(self._names[stretch]) for stretch in row]
             for part, row in self._old_rows.items()
         }
-        removed = [path for path in swaps if path not in files]
         for part in self._earlier:
             if files.get(part.path) == part.text:
                 del files[part.path], swaps[part.path]
+        change = Change(self._project, files)
         if self._sources:
-            files |= relist(self._project, OverlayTree(tree, files, removed), swaps)
+            swap_fragments(change, swaps)
+        tree = change.overlay()
         for name, rows in self._recut_profiles(swaps).items():
             path = self._project.profile_path(name)
-            text = files.get(path) or tree.text(path)
-            files[path] = edit_yaml(text, tree.show(path), partial(_allow, rows))
+            change.files[path] = edit_yaml(tree.text(path), tree.show(path), partial(_allow, rows))
         never_default = self._would_change_the_default()
         for name, export in zip(self._sources, self._exports, strict=True):
-            files[f"{PROFILES}/{name}.yaml"] = self._profile(name, export, never_default)
-        return Proposal(self._project, self._sources, files, self._exports, removed)
+            change.files[f"{PROFILES}/{name}.yaml"] = self._profile(name, export, never_default)
+        return Proposal(change, self._sources, self._exports)
 
     def near_copies(self) -> tuple[NearCopy, ...]:
         """Those that a new file has a part in, the most widespread changes of words first."""
@@ -156,20 +165,12 @@ class _Layout:
         return self._free_names(wanted) | names
 
     def _free_names(self, wanted: Mapping[Stretch, str]) -> dict[Stretch, str]:
-        fragments, tree = self._project.fragments, self._project.tree
+        tree = self._project.tree
         folders = {posixpath.dirname(name) for name in wanted.values()}
         taken = {
             f"{folder}/{without_suffix(entry)}"
             for folder in folders
             for entry in tree.entries(f"{FRAGMENTS}/{folder}")
-        }
-        # What a run that was killed has left behind is used again.
-        used = {part.path for prompt in self._project.prompts().values() for part in prompt.parts}
-        taken -= {
-            name
-            for stretch, name in wanted.items()
-            if name in taken and fragments.find(name) == [f"{name}.md"]
-            if _path(name) not in used and tree.read(_path(name)) == stretch.text.encode()
         }
         free = naming.Names(taken)
         names = {stretch: free.claim(name) for stretch, name in wanted.items()}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator
 
+from promptkit.authoring.editing.variant_files import validate_project
 from promptkit.authoring.linting.codes import (
     SEVERITIES,
     LintFinding,
@@ -11,8 +12,7 @@ from promptkit.authoring.linting.codes import (
 )
 from promptkit.authoring.linting.host_rules import HostRules
 from promptkit.authoring.linting.prompt_rules import PromptRules
-from promptkit.authoring.overview import assemble_each
-from promptkit.authoring.variant_files import validate_project
+from promptkit.authoring.review.overview import assemble_each
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.layout import FRAGMENTS
 from promptkit.compose.profiles import Profile
@@ -64,7 +64,16 @@ def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[LintFinding, ..
         findings += _unused_fragments(project, tree, used)
     if not invalid and "export-left-behind" not in anywhere:
         findings += hosts.left_behind(list(_lockfile(tree).exports))
-    return tuple(sorted(dict.fromkeys(findings), key=lambda f: (f.file or "", f.line or 0)))
+    return tuple(sorted(_each_once(findings), key=lambda f: (f.file or "", f.line or 0)))
+
+
+def _each_once(findings: Iterable[LintFinding]) -> Iterable[LintFinding]:
+    """Some findings are worded for the prompt in which they were met. The first stands for all."""
+    first: dict[object, LintFinding] = {}
+    for each in findings:
+        is_per_prompt = each.code in ("early-variable", "missing-newline")
+        first.setdefault((each.code, each.place) if is_per_prompt else each, each)
+    return first.values()
 
 
 def _assemble(
