@@ -98,7 +98,7 @@ def recover(root: Path) -> bool:
 
 
 @contextmanager
-def all_or_nothing(root: Path, edits: Sequence[FileEdit], command: str = "") -> Iterator[None]:
+def all_or_nothing(root: Path, edits: Sequence[FileEdit], command: str) -> Iterator[None]:
     """Make the edits in order, and undo them if one fails, or the `with` block raises.
 
     No file is replaced or restored that someone else has changed in the meantime. Inside another
@@ -121,7 +121,7 @@ def all_or_nothing(root: Path, edits: Sequence[FileEdit], command: str = "") -> 
             yield
 
 
-def make_all(root: Path, edits: Sequence[FileEdit], command: str = "") -> None:
+def make_all(root: Path, edits: Sequence[FileEdit], command: str) -> None:
     """As `all_or_nothing`, with nothing else to do."""
     with all_or_nothing(root, edits, command):
         pass

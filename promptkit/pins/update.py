@@ -112,7 +112,7 @@ def update_pins(
         writes = _export_edits(root, contents, exports)
         content = _with_selections(new, current).dumps().encode()
         writes[LOCKFILE] = FileEdit(root / LOCKFILE, stored, content)
-        written = _write(root, writes)
+        written = _write(root, writes, "pin update")
         notices = _notices(project.tree, old, reordered)
         return Update(
             moved=moved,
@@ -150,7 +150,7 @@ def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) 
             else render(prompt, file.export.format)
             for file in exports
         }
-        written = _write(root, _export_edits(root, contents, exports))
+        written = _write(root, _export_edits(root, contents, exports), "variant use")
         return Update(moved=(), written=written, discarded=tuple(_discarded(exports, contents)))
 
 
@@ -241,7 +241,7 @@ def _export_edits(
     return edits | {Path(os.path.relpath(edit.path, root)).as_posix(): edit for edit in rules}
 
 
-def _write(root: Path, edits: Mapping[str, FileEdit]) -> tuple[str, ...]:
+def _write(root: Path, edits: Mapping[str, FileEdit], command: str) -> tuple[str, ...]:
     """Make the edits as one. Returns the paths of those that changed a file."""
-    make_all(root, [*edits.values()])
+    make_all(root, [*edits.values()], command)
     return tuple(path for path, edit in edits.items() if edit.wanted != edit.found)

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import attrs
 
-from promptkit.compose.assembly import Assembler
+from promptkit.compose.assembly import Assembler, ProjectFolder
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import FRAGMENTS, LOCKFILE, SOURCE_FOLDERS
 from promptkit.errors import Problem, PromptkitError, first_of_each, listing, plural
-from promptkit.files.checkout import require_checked_out
 from promptkit.files.git import git_paths, snapshot
 from promptkit.files.tree import DiskTree, Tree
 from promptkit.pins.drift import Drift, find_drift
@@ -66,6 +65,8 @@ class Verification:
         elif self.drift:
             then = ", then `git add` what it writes" if self.staged else ""
             sections.append(f"To approve this, run `promptkit pin update`{then}.")
+        else:
+            sections.append(f"Verification failed: {plural(len(self.problems), 'problem')}.")
         return "\n\n".join(sections)
 
     def _drift_table(self) -> Iterator[str]:
@@ -87,9 +88,7 @@ def _abridged(shown: Sequence[object], whole: Sized, noun: str) -> Iterator[str]
 
 def verify(tree: Tree, root: Path | None) -> Verification:
     """Check the project in `tree`. Without a `root` on disk it has no exports and no history."""
-    if isinstance(tree, DiskTree):
-        require_checked_out(tree.root, SOURCE_FOLDERS)
-    project = Assembler(tree)
+    project = ProjectFolder(tree) if isinstance(tree, DiskTree) else Assembler(tree)
     prompts = project.prompts()
     found = read_lockfile(project)
     lockfile = found or Lockfile({}, {})

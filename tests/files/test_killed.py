@@ -146,7 +146,7 @@ def test_a_journal_folder_that_is_a_link_is_not_emptied(project, tmp_path):
 def test_load_waits_for_a_writer_that_is_alive(project):
     loaded = []
     reader = threading.Thread(target=lambda: loaded.append(promptkit.load(root=project.path).name))
-    with all_or_nothing(project.path, [FileEdit(project / "notes", None, b"")]):
+    with all_or_nothing(project.path, [FileEdit(project / "notes", None, b"")], "mv"):
         reader.start()
         reader.join(0.05)
         assert not loaded

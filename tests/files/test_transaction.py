@@ -22,7 +22,7 @@ def contents(folder):
 
 def test_an_interruption_undoes_everything_but_a_hand_edit(folder, edits):
     def interrupted():
-        with all_or_nothing(folder.path, edits):
+        with all_or_nothing(folder.path, edits, "mv"):
             assert contents(folder) == {"changed": b"new", "a/b/added": b"new"}
             folder.write({"changed": "mine"})
             raise KeyboardInterrupt
@@ -35,6 +35,6 @@ def test_an_interruption_undoes_everything_but_a_hand_edit(folder, edits):
 
 def test_nothing_is_written_if_a_file_is_not_what_was_read(folder, edits):
     before = folder.write({"removed": "mine"}).snapshot()
-    with pytest.raises(FileChanged), all_or_nothing(folder.path, edits):
+    with pytest.raises(FileChanged), all_or_nothing(folder.path, edits, "mv"):
         pass
     assert folder.snapshot() == before

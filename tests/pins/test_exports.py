@@ -73,6 +73,7 @@ def test_a_hand_edit_is_kept_and_traced_to_its_fragment(exported, path):
         assert "fragments/packs/guard.md, " in result.out + result.err
         assert "`promptkit absorb`" in result.out + result.err
     assert exported.snapshot() == before
+    assert exported.cli("pin", "verify").out.endswith("\nVerification failed: 1 problem.\n")
     shown = exported.ok("pin", "update", "--force").out
     assert shown.startswith(f"Discarded from {path}:\n")
     assert re.search(r"(?m)^  -.*Then ask twice", shown)
