@@ -23,6 +23,7 @@ from markdown_it import MarkdownIt
 from support import CHECKOUT, needs
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+NOTES = [CHECKOUT / "CHANGELOG.md", *sorted((CHECKOUT / "tests/benchmarks").glob("*.md"))]
 
 
 def run_console(folder, block):
@@ -66,7 +67,7 @@ def run_page(folder, text):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_as_shown(folder, server, page):
     run_page(folder, page.read_text("utf-8"))
-    if page.name == "caching.md":
+    if page.name == "production.md":
         expected = folder.ok("assemble", "dated", "--set", "today=2030-01-31").out
         assert [request.system for request in server.requests] == [expected, expected]
         static = expected.partition("2030")[0]
@@ -116,7 +117,7 @@ def broken_links(page):
                     yield link
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + NOTES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     assert list(broken_links(page)) == []
 

@@ -12,7 +12,7 @@ import promptkit
 
 from support import CHECKOUT, Folder, needs_network
 
-RECIPE = (CHECKOUT / "docs/shipping.md").read_text("utf-8")
+RECIPE = (CHECKOUT / "docs/production.md").read_text("utf-8")
 PRINT_PROMPT = "import sys, myagent.prompts as p; sys.stdout.buffer.write(p.SYSTEM.encode())"
 
 
@@ -59,9 +59,9 @@ def test_an_install_outside_the_checkout_works(source, wheel, folder, tmp_path):
 
 @pytest.fixture
 def myagent(folder):
-    """The package that docs/shipping.md describes."""
+    """The package that docs/production.md describes."""
     folder.write(dict(re.findall(r'(?s)```\w+ title="(.+?)"\n(.*?)```', RECIPE)))
-    folder.ok("init", "myagent")
+    folder.write({"myagent/__init__.py": ""}).ok("init", "myagent")
     return folder
 
 

@@ -2,7 +2,7 @@
 
 FOLDER holds each conversation of rules.tsv as BLOB.jsonl or BLOB.json, which is the output of
 `git cat-file blob BLOB` in a clone of its repository. No command of a conversation is run, and
-no model is called: an unsure finding counts as a finding. docs/eval-rules.md has the method.
+no model is called: an unsure finding counts as a finding. rules.md has the method.
 """
 
 import csv

@@ -10,10 +10,10 @@ TESTS, RULES = ((CHECKOUT / f"docs/eval-{n}.md").read_text("utf-8") for n in ("t
 
 
 def test_the_documented_tests_and_suites_load_without_a_warning(folder):
-    files = dict(re.findall(r'(?s)```(?:yaml|json) title="(.+?)"\n(.*?)```', TESTS + RULES))
+    files = dict(re.findall(r'(?s)```(?:yaml|json|text) title="(.+?)"\n(.*?)```', TESTS + RULES))
     reports = validate_paths([folder.write(files) / "evals"])
     assert {report.path: report.problems for report in reports} == {
-        str(folder / f): () for f in files if not f.endswith("annotations.yaml")
+        str(folder / f): () for f in files if not f.endswith(".csv")
     }
 
 

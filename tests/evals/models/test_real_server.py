@@ -1,4 +1,4 @@
-"""Each protocol against a real llama-server. docs/models.md says how to start one."""
+"""Each protocol against a real llama-server, started as in tests/benchmarks/small_models.md."""
 
 import os
 

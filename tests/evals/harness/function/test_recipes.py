@@ -1,4 +1,4 @@
-"""The text of docs/frameworks.md, against the real libraries and a real MCP server."""
+"""The recipes of docs/own-agent.md, against the real libraries and a real MCP server."""
 
 import importlib.util
 import json
@@ -10,15 +10,11 @@ import subprocess
 import sys
 
 import pytest
-from markdown_it import MarkdownIt
 
+from evals.harness.function.refunds import COMMANDS, FILES
 from evals.running import transcript
 from servers import call
-from support import CHECKOUT
 
-BLOCKS = MarkdownIt().parse((CHECKOUT / "docs/frameworks.md").read_text("utf-8"))
-FILES = {m[1]: block.content for block in BLOCKS if (m := re.search(r'title="(.+)"', block.info))}
-(COMMANDS,) = (block.content.splitlines() for block in BLOCKS if block.info == "sh")
 RECIPES = {"pydantic_ai": "with_pydantic_ai.py", "agents": "with_openai_agents.py"}
 ORDERS = """\
 import socket, sys, uvicorn

@@ -117,8 +117,8 @@ def test_without_a_sandbox_only_a_trial_that_calls_bash_is_an_error(
 @needs("bwrap")
 def test_the_manuals_example_runs_on_one_server_and_then_on_none(example, programs, monkeypatch):
     wrap_opencode(programs, monkeypatch, f"echo $1 >> '{programs / 'starts'}'")
-    page = (CHECKOUT / "docs/opencode.md").read_text("utf-8")
-    command = re.search(r"(?m)^promptkit (eval run .*script/.*)$", page)[1].split()
+    page = (CHECKOUT / "docs/hosts.md").read_text("utf-8")
+    command = re.search(r"(?m)^promptkit (eval run --harness opencode .*)$", page)[1].split()
 
     result = example.ok(*command)
     reused = example.ok(*command, "--reuse", "--json").json
