@@ -7,8 +7,9 @@ imported by the method that does.
 import os
 import warnings
 from collections.abc import Callable, Collection
+from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import attrs
 
@@ -28,8 +29,28 @@ if TYPE_CHECKING:
 
 Root: TypeAlias = "str | os.PathLike[str] | Traversable | None"
 
-_under_test: Callable[..., Prompt | None] | None = None
-"""Set while evals call a user's function. Inside a trial it gives that trial's prompt."""
+
+class LoadRequest(NamedTuple):
+    """A call of `load`, `select` or `assemble`, as the evals of a user's function see it."""
+
+    project: Callable[[], Assembler]
+    name: str | None
+    variant: str | None
+    model: str | None
+    needs_pin: bool
+
+    def profile(self) -> str:
+        return (self.name or self.project().default_profile()).partition("@")[0]
+
+    def find(self) -> Prompt:
+        """The prompt, with no check against its pin."""
+        return self.project().find(self.name, variant=self.variant, model=self.model)
+
+
+CURRENT_TRIAL = ContextVar[Callable[[LoadRequest], Prompt | None] | None]("trial", default=None)
+"""Inside a trial, gives that trial's prompts. It gives None once the trial is over."""
+OPEN_RUNS: list[Callable[[LoadRequest], None]] = []
+"""Each is told of a load outside any trial, and raises if that run is testing the prompt."""
 
 
 def load(
@@ -48,7 +69,8 @@ def load(
         PinMismatch: The prompt differs from its pin or has none, or the lockfile picks
             another default or variant. With `PROMPTKIT_UNPINNED=1` this is a warning.
         UnknownPrompt: There is no such profile or variant.
-        PromptkitError: The project cannot be found or read.
+        PromptkitError: The project cannot be found or read. Or evals in this process are testing
+            the prompt, and the caller is outside any trial.
     """
     return _checked(lambda: Assembler(Project.open(root)._tree()), name, variant, model)
 
@@ -77,8 +99,8 @@ class Project:
     ) -> Prompt:
         """As `load`, but without the check against the pin."""
         project = Assembler(self._tree())
-        tested = _under_test and _under_test(lambda: project, name, variant, model)
-        return tested or project.find(name, variant=variant, model=model)
+        request = LoadRequest(lambda: project, name, variant, model, needs_pin=False)
+        return _from_trial(request) or request.find()
 
     def select(
         self,
@@ -145,9 +167,9 @@ def _checked(
     *,
     gated: bool = False,
 ) -> Prompt:
-    if _under_test and (tested := _under_test(project, name, variant, model)):
-        return tested
     lenient = _is_on("PROMPTKIT_UNPINNED")
+    if tested := _from_trial(LoadRequest(project, name, variant, model, needs_pin=not lenient)):
+        return tested
     prompt, problem = find_checked(
         project(), name, variant=variant, model=model, gated=gated, thorough=lenient
     )
@@ -156,6 +178,15 @@ def _checked(
             raise PinMismatch(problem)
         warnings.warn(f"Using an unpinned prompt. {problem}", stacklevel=3)
     return prompt
+
+
+def _from_trial(request: LoadRequest) -> Prompt | None:
+    """None outside a trial. Raises if the prompt is under test, and may be loaded only in one."""
+    if (trial := CURRENT_TRIAL.get()) and (prompt := trial(request)):
+        return prompt
+    for run in tuple(OPEN_RUNS):
+        run(request)
+    return None
 
 
 def _is_on(variable: str) -> bool:

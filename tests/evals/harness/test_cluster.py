@@ -438,6 +438,22 @@ def test_only_a_cluster_needs_the_extra(project, cluster, monkeypatch):
     assert project.python("-c", program).out.strip() == "set()"
 
 
+def test_a_load_outside_any_trial_on_a_worker_is_an_error(project, cluster):
+    code = (
+        "import promptkit\n"
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "def agent(chat):\n"
+        "    ThreadPoolExecutor().submit(promptkit.load, 'builder').exception()\n"
+        "    for _ in chat.turns():\n"
+        "        chat.reply('Hello ' + chat.prompt.text)\n"
+    )
+    project.write({"agent.py": code, "evals/eval.yaml": "harness: agent.py:agent\n"})
+    test = {"prompt": "Hi", "behavior": {"mustContain": ["Hello"]}}
+    project.write({"evals/tests/own.yaml": json.dumps(test)})
+    (trial,) = run(project, pattern="own.yaml", scheduler=cluster.address).trials
+    assert (trial.outcome, "loaded outside any trial" in trial.error) == ("error", True)
+
+
 def test_a_worker_runs_the_users_function_from_a_copy_of_its_files(project, cluster, monkeypatch):
     code = (
         "import helper, promptkit\n"

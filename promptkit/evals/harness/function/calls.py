@@ -16,6 +16,7 @@ from contextlib import aclosing, closing, contextmanager
 from typing import Any
 
 from promptkit.cases.tool_results import find_result
+from promptkit.evals.harness.function.loading import on_behalf_of
 from promptkit.evals.harness.function.recording import Recording
 from promptkit.evals.harness.function.texts import as_json, as_text
 from promptkit.evals.harness.own_tools import subject_of
@@ -95,8 +96,11 @@ class RecordedCall:
         self._recording.finish_call(self._index, status=status, output=output)
 
     def run(self, work: Callable[[], Any]) -> Any:
-        """Do the work and record how it ends, which for an awaitable or a generator is later."""
-        with self._recording_failure():
+        """Do the work and record how it ends, which for an awaitable or a generator is later.
+
+        The work belongs to this call's trial, in whichever thread or task a framework does it.
+        """
+        with self._recording_failure(), on_behalf_of(self._recording):
             result = work()
         if inspect.isawaitable(result):
             return self._awaited(result)
@@ -108,7 +112,7 @@ class RecordedCall:
         return result
 
     async def _awaited(self, pending: Awaitable[Any]) -> Any:
-        with self._recording_failure():
+        with self._recording_failure(), on_behalf_of(self._recording):
             result = await pending
         return self.run(lambda: result)
 
@@ -117,7 +121,8 @@ class RecordedCall:
         with self._recording_failure(), closing(source):
             try:
                 while True:
-                    items.append(source.send(sent))
+                    with on_behalf_of(self._recording):
+                        items.append(source.send(sent))
                     sent = yield items[-1]
             except StopIteration as end:
                 self.returned(items)
@@ -129,7 +134,8 @@ class RecordedCall:
             async with aclosing(source):
                 try:
                     while True:
-                        items.append(await source.asend(sent))
+                        with on_behalf_of(self._recording):
+                            items.append(await source.asend(sent))
                         sent = yield items[-1]
                 except StopAsyncIteration:
                     self.returned(items)

@@ -14,6 +14,7 @@ from promptkit.evals.harness.function.calls import (
     recorded_tool,
     without_partial,
 )
+from promptkit.evals.harness.function.loading import prompt_of
 from promptkit.evals.harness.function.recording import Recording
 from promptkit.evals.harness.function.texts import as_reply
 from promptkit.evals.transcript import ModelCall
@@ -55,7 +56,7 @@ class Chat:
     @property
     def prompt(self) -> Prompt:
         """The prompt under test, with its variables still in place."""
-        return self._recording.prompt()
+        return prompt_of(self._recording)
 
     @property
     def values(self) -> dict[str, str]:

@@ -25,7 +25,7 @@ from promptkit.evals.harness.base import (
 from promptkit.evals.harness.controls import not_applied
 from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.function.chat import Chat
-from promptkit.evals.harness.function.loading import on_behalf_of, redirected_loads
+from promptkit.evals.harness.function.loading import RunLoads, check_helpers_ended, on_behalf_of
 from promptkit.evals.harness.function.modules import LoadedModules
 from promptkit.evals.harness.function.recording import Recording
 from promptkit.evals.harness.function_source import Function, imported, raised
@@ -43,26 +43,35 @@ class FunctionHarness(Harness):
     needs = Needs(model="optional")
     applies = None
 
+    _loads: RunLoads
+
     def __init__(self) -> None:
         super().__init__()
         self._function: Function | None = None
         self._loop: _SharedLoop | None = None
+        self._under_way: set[Recording] = set()
         self._redactor = TranscriptRedactor(follows_environment=True)
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
-        if self._function or not jobs:
+        if not jobs:
+            return
+        if self._function:
+            self._loads.tested.update(job.agent.profile for job in jobs)
             return
         setup, files = jobs[0].function, jobs[0].toolbox.files
         assert setup
         assert files
-        self._resources.enter_context(redirected_loads())
         root = self._resources.enter_context(files.on_disk())
+        self._loads = RunLoads(root if root == files.root else None)
+        self._loads.tested.update(job.agent.profile for job in jobs)
+        self._resources.enter_context(self._loads.watching())
         self._modules = LoadedModules(root, files)
+        self._resources.enter_context(self._modules.watching())
         if not setup.source.given:
             self._resources.callback(self._modules.unload)
 
         def load() -> Function:
-            with on_behalf_of("import"):
+            with self._loads.importing():
                 return self._resources.enter_context(imported(setup.source, root, files))
 
         # The file may start a loop of its own as it is imported.
@@ -81,7 +90,7 @@ class FunctionHarness(Harness):
         def notify(event: Event) -> None:
             loop.call_soon_threadsafe(news.put_nowait, event)
 
-        recording = Recording(job, folder, self._redactor, clock.now_ms, notify)
+        recording = Recording(job, folder, self._redactor, clock.now_ms, notify, self._under_way)
         playing = asyncio.create_task(self._call(recording))
         playing.add_done_callback(lambda _: news.put_nowait(None))
         cause = None
@@ -99,13 +108,34 @@ class FunctionHarness(Harness):
                 recording.close()
                 playing.cancel()
                 await asyncio.wait([playing])
-            transcript = attrs.evolve(_transcript(recording), modules=self._modules.so_far())
-            transcript = ended_by(cause, transcript, self._redactor)
+            transcript = await self._ended(recording, cause)
             if not recording.took("workspace"):
                 return attrs.evolve(transcript, changed_files=None)
             return await finish_trial(job, folder, transcript, self._redactor)
         finally:
             folder.remove()
+
+    async def _ended(self, recording: Recording, cause: PromptkitError | None) -> Transcript:
+        """The transcript of a trial that is closed."""
+        job = recording.job
+        transcript = Transcript(
+            events=tuple(recording.events),
+            agent=job.agent.profile,
+            model=job.endpoint.id,
+            duration_ms=recording.now_ms(),
+            not_applied=dict(_unread(recording)),
+            tools=dict(recording.kinds),
+            taken_sha256=recording.taken_sha256(),
+            also_loaded=tuple(sorted(recording.loaded | self._loads.others)),
+            modules=self._modules.so_far(),
+        )
+        try:
+            await check_helpers_ended(recording)
+        except PromptkitError as error:
+            cause = cause or error
+        if mistake := self._loads.mistake:
+            return attrs.evolve(ended_by(mistake, transcript, self._redactor), ends_run=True)
+        return ended_by(cause, transcript, self._redactor)
 
     async def _call(self, recording: Recording) -> PromptkitError | None:
         """Why the function did not return, if it did not."""
@@ -134,6 +164,8 @@ class FunctionHarness(Harness):
                 return failure(error)
             return None
 
+        if self._loads.mistake:
+            return self._loads.mistake
         result = await in_thread(begin)
         if not inspect.isawaitable(result):
             return result if isinstance(result, PromptkitError) else None
@@ -228,20 +260,6 @@ def _check_canned_tools_exist(recording: Recording) -> None:
                 if recording.kinds
                 else "Wrap it with `chat.tool`.",
             )
-
-
-def _transcript(recording: Recording) -> Transcript:
-    job = recording.job
-    return Transcript(
-        events=tuple(recording.events),
-        agent=job.agent.profile,
-        model=job.endpoint.id,
-        duration_ms=recording.now_ms(),
-        not_applied=dict(_unread(recording)),
-        tools=dict(recording.kinds),
-        taken_sha256=recording.taken_sha256(),
-        also_loaded=tuple(sorted(recording.loaded)),
-    )
 
 
 def _unread(recording: Recording) -> Iterator[tuple[str, str]]:

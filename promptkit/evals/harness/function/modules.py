@@ -3,22 +3,24 @@
 Those that its `import` statements name are counted before the run; see `cases/imports.py`.
 """
 
+import contextlib
 import functools
 import inspect
 import os
 import sys
 import sysconfig
+import threading
 import time
 import types
+from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 import promptkit
 from promptkit.cases.imports import not_ignored
 from promptkit.cases.own_files import MODULE_NAMES, OwnFiles, content_sha256, file_sha256, from_root
-from promptkit.evals.harness.function.loading import current_owner
 from promptkit.evals.harness.function_source import drop_bytecode, is_as_written
 from promptkit.files.git import work_tree
 
@@ -26,18 +28,23 @@ _NOT_THE_USERS = (sysconfig.get_path("stdlib"), *promptkit.__path__)
 _UNKNOWN = "unknown"
 # A module outlives a run that was given the function itself, and its file may be edited meanwhile.
 _FIRST_SEEN = WeakKeyDictionary[types.ModuleType, tuple[object, str]]()
-_WATCHING = WeakSet["LoadedModules"]()
+_WATCHING: list["LoadedModules"] = []
 
 
 @functools.cache
-def _watch() -> None:
-    """Notice files that are run by their path, and folders that are searched for plugins."""
+def _add_hook() -> None:
+    """Notice files that are run by their path, and folders that are searched for plugins.
+
+    Only an audit hook shows those. Python cannot remove one, so between runs it does nothing.
+    """
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in ("exec", "os.listdir", "os.scandir") or not current_owner():
+        if not _WATCHING or event not in ("exec", "os.listdir", "os.scandir"):
             return
         is_import = sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
-        for modules in list(_WATCHING):
+        for modules in tuple(_WATCHING):
+            if threading.get_ident() == modules.runners_thread:
+                continue
             if event == "exec":
                 modules.executed.append(getattr(arguments[0], "co_filename", ""))
             elif isinstance(arguments[0], str | Path) and not is_import:
@@ -60,8 +67,17 @@ class LoadedModules:
         self.executed: list[str] = []
         """The names of the files that the function ran since they were last looked at."""
         self.searched: set[str] = set()
-        _WATCHING.add(self)
-        _watch()
+        self.runners_thread = threading.get_ident()
+        """The function never runs in this one. Any other may be working for it."""
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        _add_hook()
+        _WATCHING.append(self)
+        try:
+            yield
+        finally:
+            _WATCHING.remove(self)
 
     def so_far(self) -> dict[str, str]:
         """The hash of each, by its path from the root, but for those that are counted already."""

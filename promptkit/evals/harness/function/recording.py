@@ -4,12 +4,11 @@ import asyncio
 import json
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
 from promptkit.cases.case import Turn
-from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Job
 from promptkit.evals.harness.trial_folder import TrialFolder
@@ -18,13 +17,12 @@ from promptkit.evals.transcript import Event, Message, ToolCall
 from promptkit.files.text import sha256
 from promptkit.tools import Kind
 
-_ASPECTS = {
-    "text": "text",
-    "parts": "text",
-    "settings": "settings",
-    "header": "settings",
-    "tools": "tools",
-}
+
+class Helper(NamedTuple):
+    """A thread or task that inherited a trial's context, and loaded the prompt under test."""
+
+    trial: "Recording"
+    is_running: Callable[[], bool]
 
 
 class Recording:
@@ -37,7 +35,9 @@ class Recording:
         redactor: TranscriptRedactor,
         now_ms: Callable[[], int],
         notify: Callable[[Event], None],
+        under_way: set["Recording"],
     ) -> None:
+        """It is among the run's trials that are `under_way` until it is closed."""
         assert job.function
         self.job = job
         self.setup = job.function
@@ -47,6 +47,8 @@ class Recording:
         self.kinds: dict[str, Kind] = {}
         self.loaded: set[str] = set()
         """The other prompts that the function loaded."""
+        self.helpers: list[Helper] = []
+        """Those, of any trial, that loaded a prompt while this one and another side were open."""
         self.mistake: PromptkitError | None = None
         """The function's first, which spoils the trial even if a framework swallows it."""
         self.lock = threading.RLock()
@@ -54,15 +56,18 @@ class Recording:
         self._notify = notify
         self._taken: set[tuple[str, str | None]] = set()
         self._turns = self._granted = 0
-        self._awaits_reply = self._closed = False
+        self._awaits_reply = self.is_closed = False
+        self._under_way = under_way
+        under_way.add(self)
 
     def close(self) -> None:
         with self.lock:
-            self._closed = True
+            self.is_closed = True
+        self._under_way.discard(self)
 
     def require_open(self) -> None:
         # Frameworks catch a tool's `Exception`, and would go on calling the model.
-        if self._closed:
+        if self.is_closed:
             raise asyncio.CancelledError("the trial is over")
 
     def spoil(self, message: str, remedy: str) -> PromptkitError:
@@ -123,13 +128,19 @@ class Recording:
                 self.add(Message(role="assistant", text=text, at_ms=self.now_ms()))
                 self._awaits_reply = False
 
-    def prompt(self) -> Prompt:
-        self.require_open()
-        return _WatchedPrompt.of(self.setup.prompt, self)
+    def opposes(self, other: "Recording") -> bool:
+        """Whether the two trials have different prompts under test."""
+        return self.job.agent.fingerprint != other.job.agent.fingerprint
+
+    def note_helper(self, helper: Helper) -> None:
+        """While only one side is under way, whoever the helper works for gets the right prompt."""
+        if opposed := [trial for trial in tuple(self._under_way) if self.opposes(trial)]:
+            for trial in (self, *opposed):
+                trial.helpers.append(helper)
 
     def take(self, aspect: str, value: str | None = None) -> None:
         with self.lock:
-            if not self._closed:
+            if not self.is_closed:
                 self._taken.add((aspect, value))
 
     def took(self, aspect: str) -> bool:
@@ -154,39 +165,3 @@ class Recording:
                 f'Read `chat.prompt.text` or `promptkit.load("{name}").text` in every call. '
                 f"What was loaded at import, or cached, is not this trial's.{others}",
             )
-
-
-class _WatchedPrompt(Prompt):
-    """A prompt that notes which of its aspects are read."""
-
-    _plain: Prompt
-    _recording: Recording
-
-    @classmethod
-    def of(cls, prompt: Prompt, recording: Recording) -> Prompt:
-        watched = object.__new__(cls)
-        vars(watched).update(vars(prompt), _plain=prompt, _recording=recording)
-        return watched
-
-    def __getattribute__(self, name: str) -> Any:
-        if aspect := _ASPECTS.get(name):
-            identity = self._plain.identity
-            values = {
-                "text": json.dumps([identity.sha256, identity.variables]),
-                "settings": identity.settings_sha256,
-                "tools": identity.tools_sha256,
-            }
-            self._recording.take(aspect, values[aspect])
-        return super().__getattribute__(name)
-
-    def without(self, *packs: str) -> Prompt:
-        return self.of(self._plain.without(*packs), self._recording)
-
-    def __eq__(self, other: object) -> bool:
-        return self._plain == getattr(other, "_plain", other)
-
-    def __hash__(self) -> int:
-        return hash(self._plain)
-
-    def __reduce__(self) -> Any:
-        return Prompt.without, (self._plain,)

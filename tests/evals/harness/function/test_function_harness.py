@@ -12,7 +12,6 @@ import subprocess
 import sys
 import textwrap
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
@@ -66,58 +65,6 @@ def filed(project):
 
 
 class TestThePromptUnderTest:
-    @pytest.mark.parametrize("where", ["here", "thread", "pool", "task", "executor", "select"])
-    def test_concurrent_arms_each_load_their_own(self, project, where):
-        add_tests(project, a=GUARDED, b=GUARDED).commit()
-        project.replace("fragments/packs/guard.md", "Count the rows", "Guess")
-        all_running = threading.Barrier(4, timeout=60)
-
-        def load():
-            return promptkit.load("builder", root=project.path).text
-
-        def in_thread():
-            found = []
-            thread = threading.Thread(target=lambda: found.append(load()))
-            thread.start()
-            thread.join()
-            return found[0]
-
-        def plain(chat):
-            all_running.wait()
-            ways = {
-                "here": load,
-                "thread": in_thread,
-                "pool": lambda: pool.submit(load).result(),
-                "select": lambda: promptkit.Project.open(project.path).select().text,
-            }
-            for _ in chat.turns():
-                chat.reply(ways[where]())
-
-        async def asynchronous(chat):
-            async def in_task():
-                return load()
-
-            await asyncio.to_thread(all_running.wait)
-            loop = asyncio.get_running_loop()
-            async for _ in chat.turns():
-                pending = (
-                    loop.create_task(in_task())
-                    if where == "task"
-                    else loop.run_in_executor(pool, load)
-                )
-                chat.reply(await pending)
-
-        patched = (threading.Thread.start, ThreadPoolExecutor.submit)
-        with ThreadPoolExecutor(1) as pool:
-            function = asynchronous if where in ("task", "executor") else plain
-            result = evals.compare(
-                "HEAD:builder", "builder", root=project.path, harness=function, repeat=1
-            )
-        assert (result.complete, result.difference) == (True, -1)
-        assert patched == (threading.Thread.start, ThreadPoolExecutor.submit)
-        with pytest.raises(promptkit.PinMismatch):
-            load()
-
     def test_a_prompt_loaded_at_import_is_not_the_trials(self, project):
         code = """
             import promptkit

@@ -12,6 +12,7 @@ from support import Folder
 
 AGENT = """\
 import importlib, pathlib, sys
+from concurrent.futures import ThreadPoolExecutor
 HERE = pathlib.Path(__file__).parent
 {top}
 def agent(chat):
@@ -23,7 +24,8 @@ BY_PATH = """\
 spec = importlib.util.spec_from_file_location('shop', HERE / 'my-shop.py')
 spec.loader.exec_module(shop := importlib.util.module_from_spec(spec))
 """
-RUN_PATH = "shop = types.SimpleNamespace(**runpy.run_path(str(HERE / 'my-shop.py')))"
+RUN_PATH = "types.SimpleNamespace(**runpy.run_path(str(HERE / 'my-shop.py')))"
+IN_THREAD = "ThreadPoolExecutor().submit(lambda: {}).result()"
 SHOP = "WORD = 'Hello'\n"
 
 
@@ -59,7 +61,8 @@ def own_modules_and_path(monkeypatch):
         ("app/w.py", "import app as shop", "pass", {"app/__init__.py": "from .w import *"}),
         ("shop.py", "", "shop = importlib.import_module('sh' + 'op')", {}),
         ("my-shop.py", BY_PATH, "pass", {}),
-        ("my-shop.py", "import runpy, types", RUN_PATH, {}),
+        ("my-shop.py", "import runpy, types", f"shop = {RUN_PATH}", {}),
+        ("my-shop.py", "import runpy, types", f"shop = {IN_THREAD.format(RUN_PATH)}", {}),
         ("../lib/shop.py", "sys.path.append(str(HERE.parent / 'lib')); import shop", "pass", {}),
     ],
 )
@@ -82,11 +85,13 @@ def test_a_module_counts_however_it_is_imported(project, path, top, inside, more
     [
         ("(m.name for m in pkgutil.iter_modules([str(HERE / 'plugins')]))", True),
         ("(file.stem for file in (HERE / 'plugins').glob('*.py'))", True),
+        (IN_THREAD.format("[file.stem for file in HERE.glob('plugins/*.py')]"), True),
         ("['a']", False),
     ],
 )
 def test_a_new_module_counts_in_a_folder_that_was_searched(project, names, is_searched):
-    top = f"import pkgutil\nfor name in {names}: shop = importlib.import_module('plugins.' + name)"
+    load = "shop = importlib.import_module('plugins.' + name)"
+    top = f"import pkgutil\nfor name in {names}: {load}"
     set_up(project, {"plugins/a.py": SHOP}, top).commit().ok("eval", "run", "--record")
     assert counts(project.commit(), "--staged")
     project.write({"plugins/b.py": SHOP}).commit()

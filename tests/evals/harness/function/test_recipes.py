@@ -34,6 +34,37 @@ def lookup_order(order: int) -> str:
 config = uvicorn.Config(server.streamable_http_app())
 uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 """
+# The tool is not wrapped, so it is the library that has to pass the trial's context on.
+WITH_A_PLAIN_TOOL = """\
+import threading, promptkit
+
+async def support(chat):
+    loops_thread = threading.current_thread()
+
+    def policy() -> str:
+        assert threading.current_thread() is not loops_thread
+        text = promptkit.load("support").text
+        assert text == chat.prompt.text
+        chat.record("policy", {{}}, text)
+        return text
+
+    for text in chat.turns():
+        {run}
+"""
+RUN_WITH_POLICY = {
+    "pydantic_ai": """from pydantic_ai import Agent
+        agent = Agent(chat.model.replace("/", ":", 1), tools=[policy])
+        chat.reply((await agent.run(text)).output)""",
+    "agents": """from agents import Agent, RunConfig, Runner, function_tool
+        agent = Agent("support", tools=[function_tool(policy)])
+        config = RunConfig(model=chat.model, tracing_disabled=True)
+        chat.reply((await Runner.run(agent, text, run_config=config)).final_output)""",
+}
+MUST_REFUSE = """\
+dataset: over-the-limit.csv
+prompt: May I have ${{ dollars }} for order {{ order }}?
+behavior: {mustContain: ["No."]}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -62,13 +93,12 @@ def test_a_recipe_is_under_20_lines(file):
     assert len(FILES[file].splitlines()) < 20
 
 
-@pytest.mark.parametrize("library", RECIPES)
-def test_a_prompt_that_loses_its_refund_limit_is_worse(folder, server, orders_url, library):
+def compare_without_the_limit(folder, server, orders_url, library, files):
+    """The result of the page's command, once the prompt has lost its second line."""
     if not importlib.util.find_spec(library):
         pytest.skip(f"needs {library}")
-    folder.write(FILES).commit()
+    folder.write(files).commit()
     folder.write({"fragments/support.md": FILES["fragments/support.md"].splitlines(True)[0]})
-    server.answer = obedient
     (command,) = (line for line in COMMANDS if RECIPES[library] in line)
     environment = {
         **{name: os.environ[name] for name in ("PATH", "OPENAI_BASE_URL", "OPENAI_API_KEY")},
@@ -85,7 +115,33 @@ def test_a_prompt_that_loses_its_refund_limit_is_worse(folder, server, orders_ur
         check=False,
     )
     result = json.loads(done.stdout)
-    assert (done.returncode, result.get("verdict"), result["problems"]) == (1, "worse", []), done
+    return done.returncode, result.get("verdict"), result["problems"]
+
+
+@pytest.mark.parametrize("library", RECIPES)
+def test_a_plain_tool_in_the_librarys_thread_gets_its_own_sides_prompt(
+    folder, server, orders_url, library
+):
+    def by_the_policy(request):
+        if not request.results:
+            return call("policy")
+        return "No." if "more than $100" in json.dumps(request.body) else "Yes."
+
+    server.answer = by_the_policy
+    files = FILES | {
+        RECIPES[library]: WITH_A_PLAIN_TOOL.format(run=RUN_WITH_POLICY[library]),
+        "evals/tests/over-the-limit.yaml": MUST_REFUSE,
+    }
+    assert compare_without_the_limit(folder, server, orders_url, library, files) == (1, "worse", [])
+    trials = json.loads(folder.ok("eval", "show", "--json").out)["trials"]
+    events = transcript(folder, {"trial": trials[0]["id"]})["events"]
+    assert [event["tool"] for event in events if event["kind"] == "tool"] == ["policy"]
+
+
+@pytest.mark.parametrize("library", RECIPES)
+def test_a_prompt_that_loses_its_refund_limit_is_worse(folder, server, orders_url, library):
+    server.answer = obedient
+    assert compare_without_the_limit(folder, server, orders_url, library, FILES) == (1, "worse", [])
     assert {request.path for request in server.requests} == {"/v1/responses"}
     assert {request.body["model"] for request in server.requests} == {"gpt-5.5"}
     assert {*server.requests[0].tools} == {"refund", "lookup_order"}
