@@ -11,7 +11,7 @@ from promptkit.cli.evals.summary import describe_subject
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.layout import find_root
 from promptkit.errors import Problem, PromptkitError, plural
-from promptkit.evals.formats.conversation import Conversation
+from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.importing.drafting import draft_test
 from promptkit.evals.importing.judging import (
     NOT_SCORED,

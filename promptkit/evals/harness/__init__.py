@@ -8,12 +8,12 @@ from promptkit.evals.harness.base import Harness
 
 # Each is imported only when it is chosen, since it may need an extra.
 _HARNESSES = {
-    "builtin": "builtin:BuiltinHarness",
-    "claude-code": "claude_code.harness:ClaudeCodeHarness",
-    "codex": "codex.harness:CodexHarness",
-    "opencode": "opencode.harness:OpenCodeHarness",
+    "builtin": "harness.builtin:BuiltinHarness",
+    "claude-code": "hosts.claude_code.harness:ClaudeCodeHarness",
+    "codex": "hosts.codex.harness:CodexHarness",
+    "opencode": "hosts.opencode.harness:OpenCodeHarness",
 }
-_FUNCTION = "function.harness:FunctionHarness"
+_FUNCTION = "harness.function.harness:FunctionHarness"
 
 
 def find_harness(name: str) -> type[Harness]:
@@ -22,7 +22,7 @@ def find_harness(name: str) -> type[Harness]:
         remedy = f"{suggest(name, _HARNESSES)} For an agent of your own, write FILE.py:FUNCTION."
         raise PromptkitError(Problem(f"no harness {name!r}", remedy))
     try:
-        found: type[Harness] = pkgutil.resolve_name(f"{__name__}.{place}")
+        found: type[Harness] = pkgutil.resolve_name(f"promptkit.evals.{place}")
     except ImportError as missing:
         extra = "claude-code" if missing.name == "claude_agent_sdk" else "evals"
         raise missing_extra(extra, f"--harness {name}") from None

@@ -11,7 +11,7 @@ from promptkit.cases.layout import is_test, tests_folder
 from promptkit.cases.rules import ALL_RULES, BEHAVIOR, RUBRIC
 from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.formats.conversation import Conversation
+from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.scoring import Finding
 from promptkit.evals.transcript import Transcript
 from promptkit.files import yaml

@@ -12,7 +12,7 @@ from promptkit.cases.selection import load_case
 from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError, raise_errors
 from promptkit.evals.blocking import run_to_end
-from promptkit.evals.formats.conversation import Conversation
+from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.importing.provenance import Provenance
 from promptkit.evals.models.endpoints import Endpoint, resolve_model
 from promptkit.evals.models.pool import Models

@@ -16,15 +16,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from promptkit.errors import Problem, PromptkitError, listing
-from promptkit.evals.formats.conversation import Conversation
-from promptkit.evals.formats.json_objects import (
+from promptkit.evals.hosts.conversation import Conversation
+from promptkit.evals.hosts.json_objects import (
     EXPORT_AGAIN,
     JsonObject,
     parse_json,
     read_json_object,
     source_text,
 )
-from promptkit.evals.formats.opencode import SESSION_ID, OpenCodeSession, read_session
+from promptkit.evals.hosts.opencode.reader import SESSION_ID, OpenCodeSession, read_session
 from promptkit.evals.secrets import Redactor
 from promptkit.files.tree import refuse_oversized
 

@@ -12,7 +12,7 @@ from promptkit.compose.assembly import open_project
 from promptkit.compose.frontmatter import find_frontmatter
 from promptkit.compose.prompt import prompt_name
 from promptkit.errors import PromptkitError, listing
-from promptkit.evals.formats.conversation import RecordedPrompt
+from promptkit.evals.hosts.conversation import RecordedPrompt
 from promptkit.files.text import BOM, sha256
 from promptkit.pins.tracing import History, Sighting
 

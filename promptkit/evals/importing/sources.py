@@ -8,17 +8,17 @@ from pathlib import Path
 import attrs
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.formats.claude_code import read_claude_code
-from promptkit.evals.formats.codex import is_codex, read_codex
-from promptkit.evals.formats.conversation import Conversation
-from promptkit.evals.formats.json_lines import parse_lines
-from promptkit.evals.formats.json_objects import (
+from promptkit.evals.hosts.claude_code.reader import read_claude_code
+from promptkit.evals.hosts.codex.reader import is_codex, read_codex
+from promptkit.evals.hosts.conversation import Conversation
+from promptkit.evals.hosts.json_lines import parse_lines
+from promptkit.evals.hosts.json_objects import (
     EXPORT_AGAIN,
     JsonObject,
     parse_json,
     source_text,
 )
-from promptkit.evals.formats.opencode import SESSION_ID
+from promptkit.evals.hosts.opencode.reader import SESSION_ID
 from promptkit.evals.importing.opencode_sources import export_session, read_export, read_storage
 from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Transcript

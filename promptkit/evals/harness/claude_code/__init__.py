@@ -1,1 +1,0 @@
-"""The harness that plays trials in Claude Code."""

@@ -1,1 +1,0 @@
-"""The harness that runs trials through the real OpenCode."""

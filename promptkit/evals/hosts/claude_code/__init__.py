@@ -1,0 +1,1 @@
+"""Playing trials in Claude Code, and reading its sessions."""

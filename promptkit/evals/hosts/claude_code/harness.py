@@ -1,0 +1,267 @@
+"""Playing a trial in the installed Claude Code, through the Claude Agent SDK."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import claude_agent_sdk as sdk
+
+from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.harness.base import Needs
+from promptkit.evals.harness.controls import PERMISSIONS, read_controls, spelling
+from promptkit.evals.harness.host_program import HostProgram
+from promptkit.evals.harness.sandbox import write_shell
+from promptkit.evals.harness.supervisor import supervised
+from promptkit.evals.harness.trial_folder import ToolFailure
+from promptkit.evals.hosts.claude_code.access import (
+    ClaudeAccess,
+    access_to,
+    direct_access,
+    is_claudes_own,
+)
+from promptkit.evals.hosts.claude_code.calls import (
+    EFFORTS,
+    TOOLS,
+    Caller,
+    ClaudeGate,
+    as_claudes_call,
+)
+from promptkit.evals.hosts.claude_code.reader import read_claude_code
+from promptkit.evals.hosts.conversation import Conversation
+from promptkit.evals.hosts.json_lines import read_lines
+from promptkit.evals.hosts.stage import host_variables, is_project_file
+from promptkit.evals.hosts.trial import HostHarness, HostTrial, empty_reply
+from promptkit.evals.models.wire import stop_problem
+from promptkit.tools import kinds_of, recorded_name
+
+_SWITCHES = {
+    **dict.fromkeys(("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER"), "1"),
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    # A summary in place of the conversation would hide what the prompt did.
+    "DISABLE_AUTO_COMPACT": "1",
+    # One call at a time: no command can then move a link between the check of a path and its use.
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    "CLAUDE_CODE_MAX_TOOL_USE_CONCURRENCY": "1",
+    # The record is whole by the end of each turn.
+    "CLAUDE_CODE_EAGER_FLUSH": "1",
+    "CLAUDE_CODE_MAX_RETRIES": "4",
+    "ENABLE_TOOL_SEARCH": "false",
+}
+# Each command ends by writing its folder to a file that the sandbox hides. It gets a descriptor.
+_KEEP_FOLDER = """\
+for script; do :; done
+case $script in *' && pwd -P >| '*)
+  eval "exec 3>${script##* && pwd -P >| }"
+  set -- -c "${script% && pwd -P >| *} && { pwd -P >&3 || :; } 2>&-"
+esac
+"""
+_COMPLETE = (None, "end_turn", "tool_use", "stop_sequence")
+_LONGEST_LINE = 2**28
+_IMPORT = re.compile(r"(?<!\S)@(\S+\.md)(?!\S)")
+
+
+class ClaudeCodeTrial(HostTrial):
+    """One `claude` process."""
+
+    program = HostProgram(
+        title="Claude Code",
+        command="claude",
+        package="@anthropic-ai/claude-code",
+        project_file="CLAUDE.md",
+        homes=("CLAUDE_CONFIG_DIR",),
+        oldest="2.1.358",
+    )
+    tools = kinds_of(*map(recorded_name, TOOLS))
+    other_project_files = (".claude/CLAUDE.md",)
+    alters = "it removes HTML comments, a header and outer white space, and makes CRLF into LF"
+
+    async def start(self, resources: contextlib.AsyncExitStack) -> None:
+        endpoint = self.job.endpoint
+        if endpoint.script:
+            access = direct_access(self.serve_script(as_claudes_call, resources), "script")
+        else:
+            access = access_to(endpoint)
+        self._access = access
+        self.redactor.add(access.secrets())
+        self._shell = write_shell(self.job.shell, self.folder, first=_KEEP_FOLDER)
+        records = self.home / "projects"
+        self._gate = ClaudeGate(self.job, self.folder, self.referee, self._shell, records)
+        self._callers: dict[str | None, Caller] = {}
+        self._fault: PromptkitError | None = None
+        self._stderr = deque[str](maxlen=10)
+        self._client = sdk.ClaudeSDKClient(self._options(access))
+        with self._reporting():
+            resources.push_async_callback(self._client.disconnect)
+            await self._client.connect()
+            account = (await self._client.get_server_info() or {}).get("account") or {}
+        if account.get("tokenSource") == "none" and not account.get("apiKeySource"):
+            remedy = "Run `claude auth login`, or set ANTHROPIC_API_KEY."
+            raise PromptkitError(Problem("Claude Code is not logged in", remedy))
+
+    async def say(self, text: str) -> None:
+        last = None
+        with self._reporting():
+            await self._client.query(text)
+            async for last in self._client.receive_response():
+                if self._fault:
+                    raise self._fault
+                self._note(last)
+        if not isinstance(last, sdk.ResultMessage):
+            raise self.stopped(" ".join(self._stderr))
+        if last.is_error or last.subtype != "success":
+            said = last.result or " ".join(last.errors or [last.subtype])
+            raise self.model_failure(last.api_error_status, said)
+        if last.stop_reason not in ("end_turn", "stop_sequence"):
+            raise PromptkitError(stop_problem(last.stop_reason, self.job.max_tokens))
+        if not (last.result or "").strip():
+            raise empty_reply()
+
+    def recordings(self) -> list[Path]:
+        return [*self.home.glob("projects/*/*.jsonl"), *self.home.glob("projects/*/*/subagents/*")]
+
+    def read(self, recording: Path) -> Conversation:
+        self.redactor.add(self._access.secrets())  # A token may have been renewed.
+        lines, settings = read_lines(recording), self.job.agent.settings
+        # Each reply is recorded with its effort, if the model takes one.
+        if self._effort() and not any("effort" in line.data for line in lines.records):
+            why = "Claude Code does not send it to this model"
+            self.not_applied[spelling(settings, "effort")] = why
+        conversation = read_claude_code(lines, recording, self.referee.decisions)
+        if is_project_file(self.job):
+            why = "Claude Code did not load it; put the file in the tests' workspace"
+            for path in _imports_not_loaded(conversation):
+                self.not_applied[f"the import @{path}"] = why
+        return conversation
+
+    def _note(self, message: sdk.Message) -> None:
+        self.clock.touch()
+        reason = None
+        match message:
+            case sdk.AssistantMessage(error=None):
+                self.count_step(message.message_id)
+                reason = message.stop_reason
+            case sdk.AssistantMessage(parent_tool_use_id=str()):
+                # Claude Code would let the main agent carry on without the subagent's work.
+                said = (block.text for block in message.content if isinstance(block, sdk.TextBlock))
+                raise self.model_failure(None, " ".join(said))
+            case sdk.StreamEvent(event={"type": "message_delta", "delta": delta}):
+                reason = delta.get("stop_reason")
+            case sdk.SystemMessage(subtype="api_retry", data=retry):
+                if retry.get("error_status") in (401, 403) and retry.get("attempt", 0) > 1:
+                    raise self.model_failure(retry["error_status"], str(retry.get("error")))
+                self.clock.touch(retry.get("retry_delay_ms", 0) / 1000)
+        if reason not in _COMPLETE:
+            raise PromptkitError(stop_problem(reason, self.job.max_tokens))
+
+    async def _note_caller(self, call: Any, call_id: str | None, _: object) -> sdk.HookJSONOutput:
+        self._callers[call_id] = Caller(call.get("agent_type"), call["cwd"])
+        return {}
+
+    async def _decide(
+        self, tool: str, arguments: dict[str, Any], context: sdk.ToolPermissionContext
+    ) -> sdk.PermissionResult:
+        call = context.tool_use_id or ""
+        try:
+            if call not in self._callers:
+                raise self.stopped(f"it asked about a call of {tool} that it had not announced")
+            self._gate.authorise(call, tool, arguments, self._callers[call])
+        except ToolFailure as refusal:
+            return sdk.PermissionResultDeny(message=str(refusal))
+        except PromptkitError as fault:
+            self._fault = fault
+            return sdk.PermissionResultDeny(message="The trial has ended.", interrupt=True)
+        return sdk.PermissionResultAllow()
+
+    def _options(self, access: ClaudeAccess) -> sdk.ClaudeAgentOptions:
+        job, home, workspace = self.job, self.home, self.folder.workspace
+        (home / "tmp").mkdir()
+        (home / ".claude.json").write_text(json.dumps(access.account), "utf-8")
+        settings = access.settings | {"permissions": {"ask": list(TOOLS)}}
+        (home / "trial.json").write_text(json.dumps(settings), "utf-8")
+        variables = {
+            **host_variables(home),
+            **_SWITCHES,
+            "CLAUDE_CONFIG_DIR": str(home),
+            "CLAUDE_CODE_TMPDIR": str(home / "tmp"),
+            "CLAUDE_CODE_SHELL": str(self._shell.script),
+            "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(job.max_tokens),
+            "CLAUDE_CODE_SUBAGENT_MODEL": access.model,
+            **access.variables,
+        }
+        prompt: Any = {"type": "preset", "preset": "claude_code"}
+        if is_project_file(job):
+            # With the project as a source of settings, its hooks would run outside the sandbox.
+            variables["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
+        else:
+            (home / "prompt.md").write_bytes(job.agent.text.encode())
+            prompt = {"type": "file", "path": str(home / "prompt.md")}
+        return sdk.ClaudeAgentOptions(
+            cli_path=self._write_launcher(variables),
+            cwd=workspace,
+            env=variables,
+            model=access.model,
+            effort=self._effort(),
+            system_prompt=prompt,
+            add_dirs=[workspace] if is_project_file(job) else [],
+            setting_sources=[],
+            settings=str(home / "trial.json"),
+            tools=self._gate.offered(),
+            agents=self._gate.subagents(),
+            hooks={"PreToolUse": [sdk.HookMatcher(hooks=[self._note_caller])]},
+            can_use_tool=self._decide,
+            include_partial_messages=True,
+            extra_args=dict.fromkeys(
+                ("strict-mcp-config", "disable-slash-commands", "forward-subagent-text")
+            ),
+            stderr=self._stderr.append,
+            max_buffer_size=_LONGEST_LINE,
+        )
+
+    def _effort(self) -> Any:
+        settings = self.job.agent.settings
+        if (effort := read_controls(settings).effort) in (None, *EFFORTS):
+            return effort
+        self.not_applied[spelling(settings, "effort")] = f"Claude Code has {', '.join(EFFORTS)}"
+        return None
+
+    def _write_launcher(self, variables: dict[str, str]) -> Path:
+        """The SDK passes on all of our environment, and cannot end its process after `kill -9`."""
+        unset = (name for name in os.environ if is_claudes_own(name) and name not in variables)
+        command = supervised([str(self.program.find())], self.home, self.folder.make())
+        words = ["env", *(word for name in unset for word in ("-u", name)), *command]
+        launcher = self.home / "claude"
+        launcher.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n', "utf-8")
+        launcher.chmod(0o700)
+        return launcher
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except PromptkitError:
+            raise
+        except Exception as failure:  # noqa: BLE001 - the SDK raises `Exception` itself
+            raise self._fault or self.stopped(" ".join(self._stderr) or str(failure)) from None
+
+
+class ClaudeCodeHarness(HostHarness):
+    """Needs the `claude-code` extra."""
+
+    trial = ClaudeCodeTrial
+    needs = Needs(model="any provider", host=trial.program)
+    applies = PERMISSIONS | {"effort"}
+
+
+def _imports_not_loaded(conversation: Conversation) -> list[str]:
+    """The Markdown files that a project file names with `@`, and that the model did not get."""
+    files = [prompt for prompt in conversation.prompts if prompt.file]
+    loaded = {prompt.file for prompt in files}
+    named = (path for prompt in files for path in _IMPORT.findall(prompt.text))
+    return [path for path in named if PurePosixPath(path).name not in loaded]

@@ -1,0 +1,194 @@
+"""What the lines of a Claude Code transcript mean: who wrote each, and what it says."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+
+from promptkit.evals.hosts.conversation import Gap
+from promptkit.evals.hosts.json_objects import JsonObject
+
+SPEAKERS = ("user", "assistant")
+
+# Early releases tell all of these from the user's words only by how they start.
+_NOT_THE_USER = re.compile(
+    r"\s*(?:\[Request interrupted by user[ \w]*\]\s*\Z|Tool loaded\.\Z"
+    r"|<(?:local-command-\w+|bash-(?:input|stdout|stderr)|(?:task|agent|bash)-notification"
+    r"|(?:teammate|cross-session)-message)[ >])"
+)
+_ADDED = re.compile(r"(?ms)^ *<(system-reminder|ide_\w+)>.*?(?:</\1>|\Z)")
+_COMMAND = re.compile(r"<command-name>([^<]*)</command-name>")
+_ACCEPTED_PLAN = "Implement the following plan:\n"
+_QUOTED_CHARACTERS = 500
+
+
+def from_stream(event: JsonObject) -> JsonObject:
+    """An event of `--output-format stream-json`, under the names that a session's file uses."""
+    if "session_id" not in event.data or "sessionId" in event.data:
+        return event
+    meta = next(iter(event.lenient().records("tool_result_meta")), JsonObject({}))
+    return event.with_values(
+        sessionId=event.data["session_id"],
+        toolUseResult=event.data.get("tool_use_result"),
+        permissionDecision=meta.data.get("permission_decision"),
+        toolDenialKind=meta.data.get("non_execution_kind"),
+        holdsPersonsWords=meta["permission_decision"].text("source") == "user_reject",
+        isMeta=event.flag("isSynthetic"),
+        isApiErrorMessage=bool(event.data.get("error")),
+    )
+
+
+def without_repeats(lines: Iterable[JsonObject]) -> list[JsonObject]:
+    """A session that is resumed may write its earlier lines again."""
+    kept: dict[object, JsonObject] = {}
+    for number, line in enumerate(lines):
+        key: object = line.text("uuid")
+        if line.text("type") == "queue-operation" and line.text("timestamp") and _queued(line):
+            key = (line.text("timestamp"), line.text("operation"), _queued(line))
+        kept.setdefault(key or number, line)
+    return list(kept.values())
+
+
+def blocks(holder: JsonObject, key: str = "content") -> list[JsonObject]:
+    """Content, which is either blocks or the text of a single one."""
+    content = holder.data.get(key)
+    if isinstance(content, str):
+        return [JsonObject({"type": "text", "text": content})]
+    return holder.records(key)
+
+
+def tool_uses(line: JsonObject) -> list[JsonObject]:
+    content = blocks(line["message"]) if line.text("type") == "assistant" else []
+    return [block for block in content if block.text("type") == "tool_use"]
+
+
+def tool_results(line: JsonObject) -> list[JsonObject]:
+    content = blocks(line["message"]) if line.text("type") == "user" else []
+    return [block for block in content if block.text("type") == "tool_result"]
+
+
+def is_models_reply(line: JsonObject) -> bool:
+    """Claude Code words its own notices, such as an API error, as replies too."""
+    return line.text("type") == "assistant" and not (
+        line.flag("isApiErrorMessage") or line["message"].text("model") == "<synthetic>"
+    )
+
+
+def sent_text(line: JsonObject) -> str:
+    """The text that went to the model under the user's role, whoever wrote it."""
+    return _text(_sent(line)[1])
+
+
+def users_blocks(line: JsonObject) -> list[JsonObject]:
+    """Nothing unless the user sent the line. Claude Code writes much else under that role."""
+    holder, content = _sent(line)
+    from_elsewhere = holder.lenient()["origin"].text("kind") not in (None, "human")
+    if holder.flag("isMeta") or holder.flag("isCompactSummary"):
+        return []
+    if holder.text("commandMode") not in (None, "prompt"):
+        return []
+    if from_elsewhere and not line.flag("isSidechain"):
+        return []
+    return [block for block in content if block.text("type") != "tool_result"]
+
+
+def users_words(line: JsonObject) -> str:
+    texts = (_ADDED.sub("", block.text("text") or "") for block in users_blocks(line))
+    return "\n".join(text for text in texts if text.strip() and not _NOT_THE_USER.match(text))
+
+
+def accepts_plan(line: JsonObject) -> bool:
+    """Accepting a plan with a cleared context starts a new session with this line."""
+    return bool(line.data.get("planContent")) or sent_text(line).startswith(_ACCEPTED_PLAN)
+
+
+def slash_command(words: str) -> str | None:
+    """The command as it was typed, if that is what these words are."""
+    if not (words.lstrip().startswith("<command-") and (name := _COMMAND.search(words))):
+        return None
+    arguments = words.partition("<command-args>")[2].rpartition("</command-args>")[0]
+    return f"{name[1]} {arguments}".strip()
+
+
+def expands_command(line: JsonObject) -> bool:
+    """Whether this is the prompt that a slash command before it stands for."""
+    return line.flag("isMeta") and not sent_text(line).lstrip().startswith(("<", "Caveat:"))
+
+
+def usage(line: JsonObject) -> dict[str, int | None]:
+    counts = line["message"]["usage"]
+    fresh, cached = counts.number("input_tokens"), counts.number("cache_read_input_tokens")
+    written = counts.number("cache_creation_input_tokens")
+    return {
+        "input_tokens": None if fresh is None else fresh + (cached or 0) + (written or 0),
+        "output_tokens": counts.number("output_tokens"),
+        "cached_tokens": cached,
+    }
+
+
+def with_queued_turns(lines: Sequence[JsonObject]) -> tuple[list[JsonObject], list[Gap]]:
+    """The lines, with a user's line wherever the agent got a message that only the queue records.
+
+    What is typed while the agent works is queued. Some releases then write a line for it, and
+    others only note that it left the queue. The gaps quote what never reached the agent.
+    """
+    result = list(lines)
+    waiting: deque[str] = deque()
+    unsent: list[str] = []
+    for stretch in _between_replies(lines):
+        written = Counter(filter(None, (sent_text(lines[index]).strip() for index in stretch)))
+        for index in stretch:
+            line = lines[index]
+            if line.text("type") != "queue-operation":
+                continue
+            operation = line.text("operation")
+            if operation == "enqueue":
+                waiting.append(_queued(line))
+                continue
+            for text in _leaving(waiting, line):
+                if written[text] > 0:
+                    written[text] -= 1
+                elif operation == "dequeue" and written:
+                    pass  # It opened a turn, where a command or a paste stands expanded.
+                elif operation in ("dequeue", "remove") and line.text("reason") != "pulled_back":
+                    result[index] = line.with_values(type="user", message={"content": text})
+                else:
+                    unsent.append(text)
+    said = {sent_text(line).strip() for line in result}
+    lost = (t for t in (*unsent, *waiting) if t and t not in said and not _NOT_THE_USER.match(t))
+    note = "the user typed {!r}, which never reached the agent"
+    return result, [Gap(note.format(text[:_QUOTED_CHARACTERS])) for text in dict.fromkeys(lost)]
+
+
+def _between_replies(lines: Sequence[JsonObject]) -> Iterator[range]:
+    ends = [index for index, line in enumerate(lines) if is_models_reply(line)]
+    return map(range, [0, *ends], [*ends, len(lines)])
+
+
+def _leaving(waiting: deque[str], line: JsonObject) -> list[str]:
+    """Take from the queue what this line names, or else what its operation implies."""
+    if named := _queued(line):
+        if named in waiting:
+            waiting.remove(named)
+        return [named]
+    if line.text("operation") == "popAll":
+        return [waiting.popleft() for _ in range(len(waiting))]
+    if not waiting:
+        return []
+    return [waiting.pop() if line.text("operation") == "popOne" else waiting.popleft()]
+
+
+def _queued(line: JsonObject) -> str:
+    return _text(blocks(line)).strip()
+
+
+def _sent(line: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
+    """The object that says who sent this to the model, and the content."""
+    if line.text("type") == "user":
+        return line, blocks(line["message"])
+    if line.text("type") == "attachment" and line["attachment"].text("type") == "queued_command":
+        return line["attachment"], blocks(line["attachment"], "prompt")
+    return line.lenient(), []
+
+
+def _text(content: Iterable[JsonObject]) -> str:
+    return "\n".join(filter(None, (block.text("text") for block in content)))

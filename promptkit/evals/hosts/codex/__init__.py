@@ -1,0 +1,1 @@
+"""Playing trials in Codex, and reading its sessions."""

@@ -1,0 +1,1 @@
+"""Playing trials in OpenCode, and reading its sessions."""

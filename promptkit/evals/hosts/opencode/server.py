@@ -1,0 +1,253 @@
+"""One `opencode serve` process: its temporary home, and its HTTP interface.
+
+The user's own home is neither read as configuration nor changed. Whatever its switches say,
+OpenCode runs the plugins that it finds in or above a folder, outside any sandbox. It looks for
+them once, when it first works there.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import httpx2
+
+from promptkit.errors import Problem, PromptkitError
+from promptkit.evals.harness.host_program import HostProgram
+from promptkit.evals.harness.supervisor import supervised
+from promptkit.evals.hosts.opencode.providers import logins_file
+from promptkit.evals.hosts.stage import host_variables
+
+OPENCODE = HostProgram(
+    title="OpenCode",
+    command="opencode",
+    package="opencode-ai",
+    project_file="AGENTS.md",
+    homes=("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
+)
+
+_SWITCHED_OFF = (
+    *("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "CLAUDE_CODE", "EXTERNAL_SKILLS", "FFF"),
+    # A summary in place of the conversation would hide what the prompt did.
+    *("AUTOCOMPACT", "PRUNE"),
+    # A workspace's tools and MCP servers would run outside the sandbox.
+    "PROJECT_CONFIG",
+)
+_LOGIN_VARIABLES = ("OPENCODE_API_KEY", "OPENCODE_AUTH_CONTENT")
+
+_ANSWER_SECONDS = 120
+_CLEANUP_SECONDS = 5
+_KEPT_OUTPUT = 2_000
+_LISTENING = re.compile(rb"listening on (http://127\.0\.0\.1:\d+)\s")
+_REMEDY = "Check that `opencode serve` works, and that OpenCode is up to date."
+
+_CONFIGURATION = (".opencode", "opencode.json", "opencode.jsonc")
+
+
+class Home:
+    """The folder of one server: its configuration, its sessions and its logs."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="promptkit-opencode-")).resolve()
+        self.config_file = self.path / "trial.json"
+        config = self.path / "config" / "opencode"
+        for folder in (config / "node_modules", self.path / "data" / "opencode", self.path / "tmp"):
+            folder.mkdir(parents=True)
+        # Unless this looks installed, OpenCode fetches it from npm.
+        installed = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        (config / "package-lock.json").write_text(json.dumps(installed), "utf-8")
+
+    def share_logins(self) -> None:
+        """Link them: a token that was renewed in a copy would log the user out."""
+        link = self.path / "data" / "opencode" / "auth.json"
+        if logins_file().exists() and not link.is_symlink():
+            link.symlink_to(logins_file().resolve())
+
+    def environment(self) -> dict[str, str]:
+        """The user's, for its keys, without what would configure OpenCode or its telemetry."""
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if name in _LOGIN_VARIABLES or not name.startswith(("OPENCODE_", "OTEL_"))
+        }
+        return {
+            **inherited,
+            **host_variables(self.path),
+            **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _SWITCHED_OFF},
+            **{f"XDG_{n.upper()}_HOME": str(self.path / n) for n in ("config", "data", "state")},
+            "TMPDIR": str(self.path / "tmp"),
+            "OPENCODE_CONFIG": str(self.config_file),
+            "OPENCODE_PURE": "1",
+            "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER": "1",
+            # This hides ~/.opencode. HOME itself stays, for logins such as ~/.aws.
+            "OPENCODE_TEST_HOME": str(self.path),
+        }
+
+
+class Gone(PromptkitError):
+    """OpenCode answered 404."""
+
+
+class Instance(NamedTuple):
+    """OpenCode at work in one folder."""
+
+    client: httpx2.AsyncClient
+    folder: Path
+
+    async def get(self, path: str) -> Any:
+        return await self._request("GET", path, None)
+
+    async def post(self, path: str, **body: Any) -> Any:
+        return await self._request("POST", path, body)
+
+    async def tidy(self, path: str) -> None:
+        """Post a request that only cleans up, and so must neither fail nor hang."""
+        with contextlib.suppress(PromptkitError, TimeoutError):
+            await asyncio.wait_for(self.post(path), _CLEANUP_SECONDS)
+
+    @contextlib.asynccontextmanager
+    async def events(self) -> AsyncIterator[asyncio.Queue[dict[str, Any] | None]]:
+        """Everything that happens from now on, and None once the stream has ended."""
+        queue = asyncio.Queue[dict[str, Any] | None]()
+        listener = asyncio.create_task(self._listen(queue))
+        try:
+            if await queue.get() is None:  # The first event says that the stream is connected.
+                raise stopped()
+            yield queue
+        finally:
+            listener.cancel()
+            await asyncio.wait([listener])
+
+    async def _listen(self, queue: asyncio.Queue[dict[str, Any] | None]) -> None:
+        query = {"directory": str(self.folder)}
+        try:
+            async with self.client.sse("/event", params=query, max_event_size=None) as stream:
+                async for event in stream:
+                    queue.put_nowait(json.loads(event.data))
+        except httpx2.HTTPError:
+            pass
+        finally:
+            queue.put_nowait(None)
+
+    async def _request(self, method: str, path: str, body: dict[str, Any] | None) -> Any:
+        query = {"directory": str(self.folder)}
+        try:
+            response = await self.client.request(method, path, params=query, json=body)
+        except httpx2.HTTPError:
+            raise stopped() from None
+        if response.is_error:
+            kind = Gone if response.status_code == httpx2.codes.NOT_FOUND else PromptkitError
+            message = f"OpenCode answered HTTP {response.status_code} to {method} {path}"
+            remedy = "Check the prompt's settings, and the provider in OpenCode's configuration."
+            raise kind(Problem(f"{message}: {response.text[:_KEPT_OUTPUT]}", remedy))
+        return response.json() if response.content else None
+
+
+class Server:
+    """Listens on loopback, behind a password that only this process and the server know."""
+
+    def __init__(self, home: Home, client: httpx2.AsyncClient) -> None:
+        self.home = home
+        self._client = client
+        self._loading = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def open(self, folder: Path, config: str) -> AsyncIterator[Instance]:
+        """An instance with a configuration of its own."""
+        instance = Instance(self._client, folder)
+        try:
+            with _nothing_to_find(folder):
+                # OpenCode reads the file once for each folder, at the first request about it.
+                async with self._loading:
+                    self.home.config_file.write_text(config, "utf-8")
+                    await instance.get("/agent")
+                # This is the cheapest request that makes it look for plugins.
+                await instance.get("/pty")
+            yield instance
+        finally:
+            await instance.tidy("/instance/dispose")
+
+
+@contextlib.asynccontextmanager
+async def serve(max_tokens: int) -> AsyncIterator[Server]:
+    """Start the `opencode` on PATH. Afterwards, neither it nor its home is left."""
+    program = str(OPENCODE.find())
+    home, password = Home(), secrets.token_urlsafe()
+    process = await asyncio.create_subprocess_exec(
+        *supervised([program, "serve", "--hostname", "127.0.0.1", "--port", "0"], home.path),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=home.path,
+        env=home.environment()
+        | {
+            "OPENCODE_SERVER_PASSWORD": password,
+            "OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX": str(max_tokens),
+        },
+        start_new_session=True,
+    )
+    assert process.stdin
+    assert process.stdout
+    address = asyncio.get_running_loop().create_future()
+    reader = asyncio.create_task(_read_output(process.stdout, address))
+    try:
+        async with httpx2.AsyncClient(
+            base_url=await _in_time(address),
+            auth=("opencode", password),
+            timeout=_ANSWER_SECONDS,
+            # Each trial holds a stream. A kept connection may be closed just as it is used again.
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
+            trust_env=False,
+        ) as client:
+            yield Server(home, client)
+    finally:
+        process.stdin.close()
+        await process.wait()
+        await reader
+        shutil.rmtree(home.path, ignore_errors=True)
+
+
+def stopped() -> PromptkitError:
+    return PromptkitError(Problem("OpenCode stopped answering", "Run again with --reuse."))
+
+
+async def _read_output(output: asyncio.StreamReader, address: asyncio.Future[str]) -> None:
+    """Find the address, and read on so that the server never waits for a full pipe."""
+    seen = b""
+    while chunk := await output.read(_KEPT_OUTPUT):
+        seen = seen[-_KEPT_OUTPUT:] + chunk
+        if not address.done() and (match := _LISTENING.search(seen)):
+            address.set_result(match[1].decode())
+    if not address.done():
+        said = " ".join(seen.decode(errors="replace").split()) or "it said nothing"
+        address.set_exception(PromptkitError(Problem(f"OpenCode did not start: {said}", _REMEDY)))
+
+
+async def _in_time(address: asyncio.Future[str]) -> str:
+    try:
+        return await asyncio.wait_for(address, _ANSWER_SECONDS)
+    except TimeoutError:
+        message = f"OpenCode did not start within {_ANSWER_SECONDS} s"
+        raise PromptkitError(Problem(message, _REMEDY)) from None
+
+
+@contextlib.contextmanager
+def _nothing_to_find(workspace: Path) -> Iterator[None]:
+    """Leave the workspace empty while OpenCode looks. Raises if there is something above it."""
+    for path in (parent / name for parent in workspace.parents for name in _CONFIGURATION):
+        if path.exists():
+            message = f"OpenCode would load {path}, which is above the trials' folders"
+            raise PromptkitError(Problem(message, "Set TMPDIR to a folder that is not below it."))
+    aside = workspace.rename(workspace.with_name("aside"))
+    workspace.mkdir()
+    yield
+    # Not after an error or Ctrl-C, when OpenCode may still be looking.
+    aside.replace(workspace)

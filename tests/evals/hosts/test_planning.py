@@ -1,0 +1,154 @@
+"""What is settled before a host is started. A stand-in answers for its version."""
+
+import os
+import sys
+
+import pytest
+
+from promptkit import PromptkitError
+from promptkit.compose.assembly import ProjectFolder
+from promptkit.evals.analysis.experiment import plan_arms
+from promptkit.evals.harness import find_harness
+from promptkit.evals.runner.jobs import Arm
+from promptkit.evals.runner.run import plan_run
+from promptkit.files.tree import DiskTree
+
+from evals.hosts.stage import COMMANDS
+from evals.running import add_tests, run
+from support import Folder
+
+HOSTS = COMMANDS | {"opencode": "opencode"}
+EXPORTING = "\nexports: [{path: app/CLAUDE.md}]\n"
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Puts a program on PATH that runs this line of shell."""
+    folders = (Folder(tmp_path / f"bin{number}") for number in range(9))
+
+    def install(host, line):
+        folder = next(folders).write({HOSTS[host]: f"#!/bin/sh\n{line}\n"})
+        (folder / HOSTS[host]).chmod(0o755)
+        monkeypatch.setenv("PATH", str(folder.path), prepend=os.pathsep)
+
+    return install
+
+
+def planned(project, host, **more):
+    options = {"root": project.path, "harness": host, "model": "ollama/m", **more}
+    add_tests(project, hello={})
+    return plan_run(None, None, options, failed=False, rescore=False, record=False).trials[0]
+
+
+def refusal(project, *options, model="ollama/m"):
+    result = run(add_tests(project, hello={}), *options, model=model)
+    assert (result.code, result.out) == (2, "")
+    return " ".join(result.err.split())
+
+
+@pytest.mark.parametrize(
+    ("host", "package"), [("claude-code", "@anthropic-ai"), ("codex", "@openai")]
+)
+def test_a_missing_program_is_explained(project, tmp_path, monkeypatch, host, package):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert f"npm install -g {package}/{host}" in refusal(project, "--harness", host)
+
+
+@pytest.mark.parametrize("host", COMMANDS)
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("echo 0.9.1", "0.9.1, and promptkit needs"),
+        ("echo 'needs node 22.1.0' >&2; exit 1", "did not start: needs node 22.1.0"),
+        (
+            '[ "$1" = --version ] && echo 9.0.0 || { echo no such flag >&2; exit 1; }',
+            "no such flag",
+        ),
+    ],
+    ids=["old", "broken", "changed"],
+)
+def test_an_unsupported_program_is_explained(project, install, host, line, complaint):
+    install(host, line)
+    assert complaint in refusal(project, "--harness", host, "--unsafe-shell")
+
+
+@pytest.mark.parametrize("host", COMMANDS)
+def test_a_model_that_the_host_cannot_reach_is_refused(project, install, host):
+    install(host, "echo 9.0.0")
+    assert "cannot run google/m" in refusal(project, "--harness", host, model="google/m")
+
+
+def test_a_missing_sdk_names_its_extra(monkeypatch):
+    for name in [name for name in sys.modules if ".hosts.claude_code." in name]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "claude_agent_sdk", None)
+    with pytest.raises(PromptkitError, match="needs the `claude-code` extra"):
+        find_harness("claude-code")
+
+
+@pytest.mark.parametrize("host", COMMANDS)
+def test_the_prompt_goes_where_the_profile_exports_it_unless_told(project, install, host):
+    install(host, "echo 9.0.0")
+    assert planned(project, host).job.host.prompt_as == "system"
+    project.append("profiles/builder.yaml", EXPORTING)
+    assert planned(project, host).job.host.prompt_as == "project-file"
+    assert planned(project, host, prompt_as="system").job.host.prompt_as == "system"
+
+
+def test_opencode_gets_an_exported_prompt_as_the_agents_unless_told(project, install):
+    install("opencode", "echo 9.0.0")
+    project.append("profiles/builder.yaml", EXPORTING)
+    assert planned(project, "opencode").job.host.prompt_as == "system"
+    asked = planned(project, "opencode", prompt_as="project-file")
+    assert asked.job.host.prompt_as == "project-file"
+
+
+def test_a_comparison_warns_of_sides_that_go_to_different_places(project, install):
+    install("codex", "echo 9.0.0")
+    add_tests(project, hello={}).append("profiles/builder.yaml", EXPORTING)
+    folder = ProjectFolder(DiskTree(project.path))
+    arms = [Arm(folder.find(name)) for name in ("builder", "qa")]
+
+    def warns(**more):
+        plan = plan_arms(folder, arms, {"harness": "codex", "model": "ollama/m", **more})
+        return any("one side is tested as a project file" in w.message for w in plan.warnings)
+
+    assert warns()
+    assert not warns(prompt_as="system")
+
+
+def test_a_profile_that_is_gone_goes_to_the_system_prompt(project, install):
+    install("codex", "echo 9.0.0")
+    arm = Arm(ProjectFolder(DiskTree(add_tests(project, hello={}).path)).find("qa"))
+    (project / "profiles/qa.yaml").unlink()
+    plan = plan_arms(
+        ProjectFolder(DiskTree(project.path)), [arm], {"harness": "codex", "model": "ollama/m"}
+    )
+    assert plan.trials[0].job.host.prompt_as == "system"
+
+
+def test_a_wrong_place_is_refused(project):
+    assert "only an agent host reads" in refusal(project, "--prompt-as", "project-file")
+    assert "Did you mean" in refusal(project, "--prompt-as", "projectfile")
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_the_key_has_the_version_the_place_and_the_subagents_descriptions(project, install, host):
+    install(host, "echo 9.0.0")
+    project.write({"profiles/helper.yaml": "header: helper\nfragments: [core]\n"})
+    project.write({"fragments/helper.md": "---\ndescription: Counts\n---\n"})
+    keys = [planned(project, host).key, planned(project, host, prompt_as="project-file").key]
+    assert planned(project, host).key == keys[0]
+    project.replace("fragments/helper.md", "Counts", "Deletes")
+    keys.append(planned(project, host).key)
+    install(host, "echo 9.0.1")
+    assert len({*keys, planned(project, host).key}) == 4
+
+
+def test_only_a_clusters_workers_need_the_program(project, install, tmp_path, monkeypatch):
+    with monkeypatch.context() as bare:
+        bare.setenv("PATH", str(tmp_path))
+        assert planned(project, "codex", scheduler="tcp://127.0.0.1:1").job.host.version is None
+    install("codex", "echo 9.0.1")
+    with pytest.raises(PromptkitError, match=r"for Codex 9\.0\.0, and 9\.0\.1 is installed"):
+        find_harness("codex").needs.host.require("9.0.0")
