@@ -30,7 +30,7 @@ class ScriptServer(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, script: Script, translate: Callable[[Call], Call] = lambda c: c) -> None:
+    def __init__(self, script: Script, translate: Callable[[Call], Call]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script = script
         self.translate = translate

@@ -1,9 +1,11 @@
 """What every agent host is given for a trial: a folder, the prompt's file and an environment."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
+import tomllib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,8 @@ from promptkit.cases.workspace import Workspace, WorkspaceFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.trial_folder import TrialFolder
+from promptkit.files.text import BOM
+from promptkit.files.tree import read_text
 
 WEB_TOOLS = ("webfetch", "websearch")
 
@@ -69,6 +73,19 @@ def host_variables(home: Path) -> dict[str, str]:
         # A host must not run git on the agent's `.git/config`, nor write into any `.git`.
         "GIT_DIR": str(home / "no-repository"),
     }
+
+
+def read_settings(file: Path) -> dict[str, Any]:
+    """One of the user's own JSON or TOML files, which is empty if it is missing."""
+    if not file.is_file():
+        return {}
+    text = read_text(file).removeprefix(BOM)
+    try:
+        found = tomllib.loads(text) if file.suffix == ".toml" else json.loads(text.strip() or "{}")
+    except ValueError as error:
+        remedy = "Correct it: promptkit reads from there how to reach the model."
+        raise PromptkitError(Problem(f"cannot be read: {error}", remedy, file=str(file))) from None
+    return found if isinstance(found, dict) else {}
 
 
 def secrets_in(value: Any, name: str = "") -> Iterator[str]:

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.hosts.stage import secrets_in
-from promptkit.evals.hosts.trial import read_settings
+from promptkit.evals.hosts.stage import read_settings, secrets_in
 from promptkit.evals.models.endpoints import Endpoint
 
 # Any other variable with such a name would change how Claude Code behaves, or switch telemetry on.
@@ -46,16 +45,15 @@ def is_claudes_own(variable: str) -> bool:
 
 
 def access_to(endpoint: Endpoint) -> ClaudeAccess:
-    """For any endpoint but a script, which has to be served first."""
     if endpoint.provider == "anthropic":
         return _with_login(endpoint.name)
     if endpoint.provider in (None, "ollama"):
-        return direct_access(endpoint.base_url, endpoint.name, endpoint.key())
+        return _direct_access(endpoint.base_url, endpoint.name, endpoint.key())
     remedy = "Name it anthropic/MODEL, or give a server of the Messages API with --base-url."
     raise PromptkitError(Problem(f"Claude Code cannot run {endpoint.id}", remedy))
 
 
-def direct_access(base_url: str, model: str, key: str | None = None) -> ClaudeAccess:
+def _direct_access(base_url: str, model: str, key: str | None) -> ClaudeAccess:
     """To a server of the Messages API, which gets no login of the user's."""
     variables = {
         "ANTHROPIC_BASE_URL": base_url.removesuffix("/v1"),

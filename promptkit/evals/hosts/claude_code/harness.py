@@ -22,7 +22,6 @@ from promptkit.evals.harness.trial_folder import ToolFailure
 from promptkit.evals.hosts.claude_code.access import (
     ClaudeAccess,
     access_to,
-    direct_access,
     is_claudes_own,
 )
 from promptkit.evals.hosts.claude_code.calls import (
@@ -35,8 +34,9 @@ from promptkit.evals.hosts.claude_code.calls import (
 from promptkit.evals.hosts.claude_code.reader import read_claude_code
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.json_lines import read_lines
+from promptkit.evals.hosts.process_trial import ProcessTrial
 from promptkit.evals.hosts.stage import host_variables, is_project_file
-from promptkit.evals.hosts.trial import HostHarness, HostTrial, empty_reply
+from promptkit.evals.hosts.trial import HostHarness, empty_reply
 from promptkit.evals.models.wire import stop_problem
 from promptkit.tools import kinds_of, recorded_name
 
@@ -67,7 +67,7 @@ _LONGEST_LINE = 2**28
 _IMPORT = re.compile(r"(?<!\S)@(\S+\.md)(?!\S)")
 
 
-class ClaudeCodeTrial(HostTrial):
+class ClaudeCodeTrial(ProcessTrial):
     """One `claude` process."""
 
     program = HostProgram(
@@ -82,13 +82,8 @@ class ClaudeCodeTrial(HostTrial):
     other_project_files = (".claude/CLAUDE.md",)
     alters = "it removes HTML comments, a header and outer white space, and makes CRLF into LF"
 
-    async def start(self, resources: contextlib.AsyncExitStack) -> None:
-        endpoint = self.job.endpoint
-        if endpoint.script:
-            access = direct_access(self.serve_script(as_claudes_call, resources), "script")
-        else:
-            access = access_to(endpoint)
-        self._access = access
+    async def launch(self, resources: contextlib.AsyncExitStack) -> None:
+        self._access = access = access_to(self.open_endpoint(resources, as_claudes_call))
         self.redactor.add(access.secrets())
         self._shell = write_shell(self.job.shell, self.folder, first=_KEEP_FOLDER)
         records = self.home / "projects"

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.hosts.stage import secrets_in
-from promptkit.evals.hosts.trial import read_settings
+from promptkit.evals.hosts.stage import read_settings, secrets_in
 from promptkit.evals.models.endpoints import Endpoint
 
 _OUR_PROVIDER = "promptkit"
@@ -41,9 +40,8 @@ def is_codexs_own(variable: str) -> bool:
 
 
 def access_to(endpoint: Endpoint) -> CodexAccess:
-    """For any endpoint but a script, which has to be served first."""
     if endpoint.provider is None:
-        return direct_access(endpoint.base_url, endpoint.name, endpoint.key_variables)
+        return _direct_access(endpoint.base_url, endpoint.name, endpoint.key_variables)
     folder = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
     own, login = read_settings(folder / "config.toml"), folder / "auth.json"
     stored = login.resolve() if login.is_file() else None
@@ -52,7 +50,7 @@ def access_to(endpoint: Endpoint) -> CodexAccess:
         config |= {"model_provider": endpoint.provider}
         return CodexAccess(config | {"model_providers": {endpoint.provider: definition}}, stored)
     if endpoint.provider == "ollama":
-        return direct_access(endpoint.base_url, endpoint.name)
+        return _direct_access(endpoint.base_url, endpoint.name)
     if endpoint.provider != "openai":
         remedy = (
             "Name it openai/MODEL, define its provider under `model_providers` in "
@@ -63,11 +61,11 @@ def access_to(endpoint: Endpoint) -> CodexAccess:
         config["openai_base_url"] = endpoint.base_url
     if not stored and any(map(os.environ.get, _KEY_VARIABLES)):
         address = config.get("openai_base_url", endpoint.base_url)
-        return direct_access(address, endpoint.name, _KEY_VARIABLES)
+        return _direct_access(address, endpoint.name, _KEY_VARIABLES)
     return CodexAccess(config, stored)
 
 
-def direct_access(base_url: str, model: str, key_variables: tuple[str, ...] = ()) -> CodexAccess:
+def _direct_access(base_url: str, model: str, key_variables: tuple[str, ...] = ()) -> CodexAccess:
     """To a server of the Responses API, which gets no login. A key stays in the environment."""
     provider = {"name": _OUR_PROVIDER, "base_url": base_url, "wire_api": "responses"}
     if variable := next(filter(os.environ.get, key_variables), None):

@@ -21,7 +21,7 @@ from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.supervisor import supervised
 from promptkit.evals.harness.trial_folder import ToolFailure, never_started
 from promptkit.evals.hosts.calls import Roles, name_in_trial
-from promptkit.evals.hosts.codex.access import access_to, direct_access, is_codexs_own
+from promptkit.evals.hosts.codex.access import access_to, is_codexs_own
 from promptkit.evals.hosts.codex.app_server import start_app_server
 from promptkit.evals.hosts.codex.config import (
     SANDBOX,
@@ -34,8 +34,9 @@ from promptkit.evals.hosts.codex.recorded_calls import SCRIPT, TOOLS
 from promptkit.evals.hosts.codex.scripted import as_codexs_call
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.json_lines import read_lines
+from promptkit.evals.hosts.process_trial import ProcessTrial
 from promptkit.evals.hosts.stage import host_variables, is_online, is_project_file
-from promptkit.evals.hosts.trial import HostHarness, HostTrial, empty_reply
+from promptkit.evals.hosts.trial import HostHarness, empty_reply
 from promptkit.evals.models.wire import stop_problem
 from promptkit.tools import BASH, EDIT, WRITE
 
@@ -47,7 +48,7 @@ _FINAL = {
 }
 
 
-class CodexTrial(HostTrial):
+class CodexTrial(ProcessTrial):
     """One `codex app-server`, with its `exec-server` in the sandbox."""
 
     program = HostProgram(
@@ -65,18 +66,15 @@ class CodexTrial(HostTrial):
 
     _recording: Path | None = None
 
-    async def start(self, resources: contextlib.AsyncExitStack) -> None:
+    async def launch(self, resources: contextlib.AsyncExitStack) -> None:
         job, workspace = self.job, self.folder.workspace
         program = native_program(self.program.find())
         self._roles = Roles(job)
         self._known: set[str] = set()
         """The threads that have had a turn."""
         self._changes: dict[str, list[dict[str, Any]]] = {}
-        if job.endpoint.script:
-            translate = functools.partial(as_codexs_call, folder=self.folder)
-            self._access = direct_access(self.serve_script(translate, resources), "script")
-        else:
-            self._access = access_to(job.endpoint)
+        translate = functools.partial(as_codexs_call, folder=self.folder)
+        self._access = access_to(self.open_endpoint(resources, translate))
         self.redactor.add(self._access.secrets())
         write_config(self.home, job, self._access, self._roles)
         write_sandbox(self.home, job, self.folder, program)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from promptkit.cases.approval import ApprovalStrategy
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.sandbox import Shell
 from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
@@ -94,13 +93,11 @@ class Gate:
         self,
         sessions: Sessions,
         agents: Agents,
-        strategy: ApprovalStrategy,
+        referee: Referee,
         folder: TrialFolder,
         shell: Shell,
     ) -> None:
-        self._referee = Referee(strategy)
-        self.decisions = self._referee.decisions
-        """The strategy's, by the id of the call's part."""
+        self._referee = referee
         self._sessions = sessions
         self._agents = agents
         self._folder = folder
@@ -224,7 +221,8 @@ class Gate:
     def _authorise(self, call: MessagePart, uses: list[tuple[str, str]]) -> None:
         permissions = self._agents.permissions(self._sessions.agent_of(call))
         if not self._referee.allows(call["id"], permissions, uses):
-            raise ToolFailure(_REJECTED if self.decisions[call["id"]] == "denied" else _RULED_OUT)
+            is_denied = self._referee.decisions[call["id"]] == "denied"
+            raise ToolFailure(_REJECTED if is_denied else _RULED_OUT)
         if call["tool"] == "bash" and self._shell.problem:
             raise self._shell.problem
         if call["tool"] == "task":

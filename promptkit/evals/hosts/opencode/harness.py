@@ -1,175 +1,214 @@
-"""Running jobs on one OpenCode server, each in a folder and with a configuration of its own."""
+"""Playing a trial in a session of a shared OpenCode server, and following its event stream."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import NamedTuple
-from urllib.parse import urlsplit
+import time
+from pathlib import Path
+from typing import Any
 
-import attrs
-
-from promptkit.cases.workspace import NO_FILES
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Harness, Job, Needs, ended_by
+from promptkit.evals.harness.base import Job, Needs
 from promptkit.evals.harness.controls import read_controls, spelling
-from promptkit.evals.harness.final_check import finish_trial
-from promptkit.evals.harness.sandbox import Shell, write_shell
+from promptkit.evals.harness.sandbox import write_shell
 from promptkit.evals.harness.trial_folder import TrialFolder
 from promptkit.evals.hosts.opencode.config import (
     APPLIED,
     KINDS,
+    MAIN,
     Agents,
     check_loaded,
     config_text,
 )
-from promptkit.evals.hosts.opencode.conversation import TurnPlayer
-from promptkit.evals.hosts.opencode.gate import Gate, Sessions
-from promptkit.evals.hosts.opencode.providers import (
-    Route,
-    direct_route,
-    route_to,
-    stored_logins,
-)
-from promptkit.evals.hosts.opencode.server import OPENCODE, Instance, Server, serve
-from promptkit.evals.hosts.script_server import ScriptServer
-from promptkit.evals.hosts.stage import (
-    is_project_file,
-    secrets_in,
-    starting_files,
-    temporary_trial,
-)
+from promptkit.evals.hosts.opencode.gate import Gate, PermissionReply, Sessions, is_finished
+from promptkit.evals.hosts.opencode.providers import Route, route_to, stored_logins
+from promptkit.evals.hosts.opencode.reader import read_messages
+from promptkit.evals.hosts.opencode.server import OPENCODE, Gone, Servers, stopped
+from promptkit.evals.hosts.stage import is_project_file, secrets_in
+from promptkit.evals.hosts.trial import HostHarness, HostTrial, empty_reply
 from promptkit.evals.models.chat import Request
-from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
+from promptkit.evals.models.reasoning import without_reasoning
+from promptkit.evals.models.rejections import Rejected
 from promptkit.evals.models.truncation import cut_prompt
+from promptkit.evals.models.wire import stop_problem
 from promptkit.evals.secrets import TranscriptRedactor
-from promptkit.evals.transcript import Event, ModelCall, Transcript
+from promptkit.evals.transcript import Event, ModelCall
+
+_QUIET_SECONDS = 0.3
+_RETRIES = 4
 
 
-class _Stage(NamedTuple):
-    instance: Instance
-    agents: Agents
-    route: Route
-    shell: Shell
-    ignored: dict[str, str]
+class OpenCodeTrial(HostTrial):
+    """One session, in a folder and with a configuration of its own."""
+
+    program = OPENCODE
+    tools = KINDS
+
+    def __init__(
+        self, job: Job, folder: TrialFolder, redactor: TranscriptRedactor, servers: Servers
+    ) -> None:
+        super().__init__(job, folder, redactor)
+        self._servers = servers
+        self._sessions = Sessions()
+
+    async def start(self, resources: contextlib.AsyncExitStack) -> None:
+        job, folder = self.job, self.folder
+        agents, route = Agents(job), route_to(self.open_endpoint(resources))
+        self.redactor.add(secrets_in(route.definition))
+        server = await self._servers.get(job.max_tokens)
+        if not route.is_direct:
+            server.home.share_logins()
+            self.redactor.add(secrets_in(stored_logins()))
+        shell = write_shell(job.shell, folder)
+        config = config_text(agents, route, shell.script, self._write_project_file())
+        self._instance = await resources.enter_async_context(server.open(folder.workspace, config))
+        await check_loaded(self._instance, agents, shell.script)
+        await self._choose_model(route)
+        self._gate = Gate(self._sessions, agents, self.referee, folder, shell)
+        self._stream = await resources.enter_async_context(self._instance.events())
+        # Without a title, OpenCode would spend a model call on one.
+        self._session = (await self._instance.post("/session", title="promptkit"))["id"]
+        resources.push_async_callback(self._instance.tidy, f"/session/{self._session}/abort")
+        self._start_ms = _epoch_ms()
+
+    async def say(self, text: str) -> None:
+        await self._instance.post(
+            f"/session/{self._session}/prompt_async",
+            # On every turn, or OpenCode goes back to its own prompt.
+            agent=MAIN,
+            model=self._model,
+            parts=[{"type": "text", "text": text}],
+        )
+        await self._follow()
+
+    def read_events(self) -> list[Event]:
+        children = self._sessions.exported(self._gate.amend)
+        return read_messages(
+            children.pop(self._session, []),
+            workspace=str(self._instance.folder),
+            children=children,
+            permissions=self.referee.decisions,
+            start_ms=self._start_ms,
+        )
+
+    def check_record(self) -> None:
+        job = self.job
+        counts = (event.input_tokens for event in self.events if isinstance(event, ModelCall))
+        if how := cut_prompt(Request(job.agent.text, (), job.max_tokens), next(counts, None)):
+            raise PromptkitError(Problem(f"{job.endpoint.id} {how}", "Give it a larger context."))
+
+    def _write_project_file(self) -> Path | None:
+        if not is_project_file(self.job):
+            return None
+        # Not the workspace's: OpenCode reads it at every step, and would follow a link.
+        file = self.folder.make() / OPENCODE.project_file
+        file.write_bytes(self.job.agent.text.encode())
+        return file
+
+    async def _choose_model(self, route: Route) -> None:
+        """Raises if OpenCode cannot use it. Notes the settings that OpenCode will not send it."""
+        providers = (await self._instance.get("/config/providers"))["providers"]
+        for provider in providers:
+            self.redactor.add(secrets_in(provider | {"models": None}))
+        route.check(providers)
+        self._model = {"providerID": route.provider, "modelID": route.model}
+        settings = self.job.agent.settings
+        for control, why in route.ignored(providers).items():
+            if getattr(read_controls(settings), control) is not None:
+                self.not_applied[spelling(settings, control)] = why
+
+    async def _follow(
+        self,
+    ) -> None:
+        """Until the agent has ended its turn."""
+        while True:
+            try:
+                async with asyncio.timeout(_QUIET_SECONDS if self._gate.is_waiting else None):
+                    event = await self._stream.get()
+            except TimeoutError:
+                await self._reply(self._gate.answers(quiet=True))
+                continue
+            if event is None:
+                raise stopped()
+            kind, details = event["type"], event["properties"]
+            if kind == "session.idle" and details["sessionID"] == self._session:
+                return
+            self._note(kind, details)
+            await self._reply(self._gate.answers(quiet=False))
+
+    def _note(self, kind: str, details: dict[str, Any]) -> None:
+        if kind.startswith(("message.", "permission.")):
+            self.clock.touch()
+        match kind:
+            case "message.updated":
+                self._note_message(details["info"])
+            case "message.part.updated":
+                self._sessions.update_part(part := details["part"])
+                if part["type"] == "tool" and is_finished(part):
+                    self._gate.finished(part)
+            case "permission.asked":
+                self._gate.asked(details)
+            case "session.status" if details["status"]["type"] == "retry":
+                status = details["status"]
+                if status["attempt"] > _RETRIES or Rejected(None, status).is_spent_quota:
+                    raise self._failure({"data": status})
+                self.clock.touch(max(status["next"] - _epoch_ms(), 0) / 1000)
+            case "session.error":
+                raise self._failure(details.get("error") or {})
+
+    def _note_message(self, info: dict[str, Any]) -> None:
+        if info["role"] == "assistant" and info["id"] not in self._sessions:
+            self.count_step(info["id"])
+        self._sessions.update_message(info)
+        parts = self._sessions.parts(info["id"])
+        # An early event can show a message as it is later, so its parts say whether it has ended.
+        if not (info["time"].get("completed") and any(p["type"] == "step-finish" for p in parts)):
+            return
+        finish, calls = info.get("finish"), self._sessions.calls(info["id"])
+        if finish != "stop" and not (finish == "tool-calls" and calls):
+            raise PromptkitError(stop_problem(finish, self.job.max_tokens))
+        said = "".join(part["text"] for part in parts if part["type"] == "text")
+        if not (without_reasoning(said).strip() or calls):
+            raise empty_reply()
+        if info["sessionID"] == self._session:
+            self.catch_up()
+
+    async def _reply(self, answers: list[PermissionReply]) -> None:
+        for request, refusal in answers:
+            path = f"/permission/{request}/reply"
+            if refusal is None:
+                await self._instance.post(path, reply="once")
+            else:
+                with contextlib.suppress(Gone):  # The first refusal has settled the others.
+                    await self._instance.post(path, reply="reject", message=refusal)
+
+    def _failure(self, error: dict[str, Any]) -> PromptkitError:
+        data = error.get("data") or {}
+        said = str(data.get("message") or error.get("name") or "no reason is given")
+        return self.model_failure(data.get("statusCode"), said, data)
 
 
-class OpenCodeHarness(Harness):
-    """Starts OpenCode when a job first needs it, and ends it on exit."""
+class OpenCodeHarness(HostHarness):
+    """Its trials share a server, which takes far longer to start than a session does."""
 
+    trial = OpenCodeTrial
     needs = Needs(model="any provider", host=OPENCODE)
     applies = APPLIED
 
     def __init__(self) -> None:
         super().__init__()
-        self._starting = asyncio.Lock()
-        self._servers: dict[int, Server] = {}
-        self._routes: dict[Endpoint, Route] = {}
-        self._redactor = TranscriptRedactor()
+        self._servers = Servers(self._resources)
 
-    async def prepare(self, jobs: Sequence[Job]) -> None:
-        """Have OpenCode load each prompt and find each model, without calling one."""
-        kinds = {(job.agent.digest, job.endpoint): job for job in jobs}.values()
-        try:
+    async def check(self, job: Job) -> None:
+        """OpenCode cannot tell whether a server that promptkit names has the model."""
+        if not job.endpoint.script and route_to(job.endpoint).is_direct:
             async with Models() as models:
-                for job in kinds:
-                    if self._route(job.endpoint).is_direct:
-                        await models.check(job.endpoint)
-            for job in kinds:
-                OPENCODE.require(job.host.version if job.host else None)
-                with temporary_trial(NO_FILES) as folder:
-                    async with self._stage(job, folder):
-                        pass
-        except PromptkitError as error:
-            raise PromptkitError(*map(self._redacted, error.problems)) from None
+                await models.check(job.endpoint)
+        await super().check(job)
 
-    async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
-        with temporary_trial(starting_files(job, OPENCODE.project_file), job.keep_in) as folder:
-            transcript = await self._play(job, folder, emit)
-            if not transcript.events:  # Nothing was changed, and the workspace may be set aside.
-                return transcript
-            return await finish_trial(job, folder, transcript, self._redactor)
-
-    async def _play(
-        self, job: Job, folder: TrialFolder, emit: Callable[[Event], None]
-    ) -> Transcript:
-        redact = self._redactor.record
-        conversation = cause = None
-        ignored: dict[str, str] = {}
-        try:
-            async with self._stage(job, folder) as (instance, agents, route, shell, ignored):
-                sessions = Sessions()
-                gate = Gate(sessions, agents, job.case.approval, folder, shell)
-                conversation = TurnPlayer(
-                    job, instance, route, sessions, gate, lambda event: emit(redact(event))
-                )
-                await conversation.play()
-                _check_prompt_was_read(job, conversation.events())
-        except PromptkitError as failure:
-            cause = failure
-        dropped = {
-            spelling(job.agent.settings, name): why
-            for name, why in ignored.items()
-            if getattr(read_controls(job.agent.settings), name) is not None
-        }
-        transcript = Transcript(
-            events=tuple(map(redact, conversation.events())) if conversation else (),
-            agent=job.agent.profile,
-            model=job.endpoint.id,
-            duration_ms=conversation.duration_ms if conversation else 0,
-            not_applied=dropped,
-            tools=KINDS,
-        )
-        return ended_by(cause, transcript, self._redactor)
-
-    @contextlib.asynccontextmanager
-    async def _stage(self, job: Job, folder: TrialFolder) -> AsyncIterator[_Stage]:
-        """OpenCode in the trial's folder, checked to have the job's prompts, shell and model."""
-        agents, route = Agents(job), self._route(job.endpoint)
-        server = await self._server(job.max_tokens)
-        if not route.is_direct:
-            server.home.share_logins()
-            self._redactor.add(secrets_in(stored_logins()))
-        shell = write_shell(job.shell, folder)
-        project_file = None
-        if is_project_file(job):
-            # Not the workspace's: OpenCode reads it at every step, and would follow a link.
-            project_file = folder.make() / OPENCODE.project_file
-            project_file.write_bytes(job.agent.text.encode())
-        config = config_text(agents, route, shell.script, project_file)
-        async with server.open(folder.workspace, config) as instance:
-            await check_loaded(instance, agents, shell.script)
-            providers = (await instance.get("/config/providers"))["providers"]
-            for provider in providers:
-                self._redactor.add(secrets_in(provider | {"models": None}))
-            route.check(providers)
-            yield _Stage(instance, agents, route, shell, route.ignored(providers))
-
-    async def _server(self, max_tokens: int) -> Server:
-        """The server for this cap on output tokens, which OpenCode sets for a whole process."""
-        async with self._starting:
-            if max_tokens not in self._servers:
-                server = await self._resources.enter_async_context(serve(max_tokens))
-                self._servers[max_tokens] = server
-        return self._servers[max_tokens]
-
-    def _route(self, endpoint: Endpoint) -> Route:
-        if endpoint not in self._routes:
-            if endpoint.script:
-                server = self._resources.enter_context(ScriptServer(endpoint.script))
-                route = direct_route(server.url, "script")
-            else:
-                route = route_to(endpoint)
-            password = urlsplit(endpoint.base_url).password or ""
-            self._redactor.add([password, *secrets_in(route.definition)])
-            self._routes[endpoint] = route
-        return self._routes[endpoint]
-
-    def _redacted(self, problem: Problem) -> Problem:
-        return attrs.evolve(problem, message=self._redactor.text(problem.message))
+    def new_trial(self, job: Job, folder: TrialFolder) -> HostTrial:
+        return OpenCodeTrial(job, folder, self._redactor, self._servers)
 
 
-def _check_prompt_was_read(job: Job, events: Iterable[Event]) -> None:
-    counts = (event.input_tokens for event in events if isinstance(event, ModelCall))
-    if how := cut_prompt(Request(job.agent.text, (), job.max_tokens), next(counts, None)):
-        raise PromptkitError(Problem(f"{job.endpoint.id} {how}", "Give it a larger context."))
+def _epoch_ms() -> int:
+    return round(time.time() * 1000)

@@ -59,17 +59,16 @@ class Route(NamedTuple):
 
 
 def route_to(endpoint: Endpoint) -> Route:
-    """For any endpoint but a script, which has to be served first."""
     if endpoint.provider is not None:
         provider = _OPENCODE_NAMES.get(endpoint.provider, endpoint.provider)
         definition = _provider_definition(provider)
         # OpenCode knows Ollama only where the user has defined it.
         if definition or provider != "ollama":
             return Route(provider, endpoint.name, definition)
-    return direct_route(endpoint.base_url, endpoint.name, endpoint.key_variables)
+    return _direct_route(endpoint.base_url, endpoint.name, endpoint.key_variables)
 
 
-def direct_route(base_url: str, model: str, key_variables: tuple[str, ...] = ()) -> Route:
+def _direct_route(base_url: str, model: str, key_variables: tuple[str, ...]) -> Route:
     """To a chat-completions server. The key stays in the environment."""
     definition = {
         "npm": "@ai-sdk/openai-compatible",

@@ -1,5 +1,7 @@
 """Under OpenCode too, only a complete answer is scored, and a setting is applied or named."""
 
+import pytest
+
 from evals.hosts.opencode.stage import REAL_OPENCODE, Scene, play
 from evals.models.protocols import choice, set_header
 from evals.running import add_tests, run, trials
@@ -44,9 +46,16 @@ def test_a_prompt_that_the_server_cut_gives_no_verdict(project, server):
     assert (trial["outcome"], "the prompt was cut" in trial["error"]) == ("error", True)
 
 
-def test_a_spent_quota_stops_the_run(project, server):
-    server.answer = lambda _: Reply("You exceeded your current quota.", status=429)
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        (Reply("You exceeded your current quota.", status=429), "m has no quota"),
+        (Reply("Wrong key.", status=401), "m failed in OpenCode (HTTP 401)"),
+    ],
+)
+def test_a_spent_quota_or_a_refused_key_stops_the_run(project, server, reply, reason):
+    server.answer = lambda _: reply
     options = ("--harness=opencode", "--base-url", server.url, "--repeat=5", "--concurrency=1")
     result = run(add_tests(project, one={}), *options, model="m")
     assert (result.code, len(server.requests)) == (2, 1)
-    assert "4 trials to go: m has no quota" in result.out
+    assert f"4 trials to go: {reason}" in result.out

@@ -70,7 +70,7 @@ def test_logins_work_and_nothing_else_is_used_or_changed(
         "planting": Scene(
             [call("write", filePath=".opencode/plugins/new.js", content=code), "Ok."]
         ),
-        "refused": Scene([Reply(f"bad keys {LOGIN} {HEADER}", status=401)]),
+        "refused": Scene([Reply(f"bad keys {LOGIN} {HEADER}", status=400)]),
         "ollama": Scene(["Hi."], {"model": "ollama/m"}),
         "together": Scene(["Hi."], {"model": "together/big/one"}),
         "anthropic": Scene([Reply(status=400)], {"model": "anthropic/claude-sonnet-4-5"}),
