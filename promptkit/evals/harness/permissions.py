@@ -48,12 +48,15 @@ class Permissions:
         self._scopes: dict[str, list[str]] = {}
         """The tools that are listed only with a scope, as in `Bash(git status:*)`."""
         if isinstance(tools, str | list):
-            listed = list(_entries(tools))
+            listed = list(_listed_patterns(tools))
             self._switches = [("*", False), *((name, True) for name, _ in listed)]
             for name, scope in listed:
                 if (name, "*") not in listed:
                     self._scopes.setdefault(name, []).append(scope)
-        refused = [*_entries(settings.get("disallowedTools")), *((name, "*") for name in without)]
+        refused = [
+            *_listed_patterns(settings.get("disallowedTools")),
+            *((name, "*") for name in without),
+        ]
         self._switches += [(name, False) for name, scope in refused if scope == "*"]
         self.rules += [
             PermissionRule(permission_of(name), scope, "deny")
@@ -126,16 +129,16 @@ def listed_tools(settings: dict[str, Any]) -> list[str]:
     tools = settings.get("tools")
     if isinstance(tools, dict):
         return [name for name, state in tools.items() if state is True and name != "*"]
-    return [name for name, _ in _entries(tools) if name != "*"]
+    return [name for name, _ in _listed_patterns(tools) if name != "*"]
 
 
 def has_scopes(settings: dict[str, Any]) -> bool:
     """Whether `tools` or `disallowedTools` names only some uses of a tool."""
     lists = (settings.get(key) for key in ("tools", "disallowedTools"))
-    return any(scope != "*" for tools in lists for _, scope in _entries(tools))
+    return any(scope != "*" for tools in lists for _, scope in _listed_patterns(tools))
 
 
-def _entries(tools: Any) -> Iterator[tuple[str, str]]:
+def _listed_patterns(tools: Any) -> Iterator[tuple[str, str]]:
     """Claude Code's list, such as `Read, Bash(git:*)`, as our tools' names and patterns."""
     # In a YAML list, a comma inside the brackets has cut an entry in two.
     text = ", ".join(map(str, tools)) if isinstance(tools, list) else tools

@@ -32,11 +32,6 @@ class Lines(NamedTuple):
     records: list[JsonObject]
     gaps: list[Gap]
 
-    @classmethod
-    def of(cls, events: Iterable[dict[str, Any]]) -> "Lines":
-        """The events of a live session, which are parsed already."""
-        return cls([_record(event, None, number) for number, event in enumerate(events, 1)], [])
-
 
 def read_lines(path: Path) -> Lines:
     return parse_lines(source_text(path), path)
@@ -76,7 +71,7 @@ def parse_lines(text: str, path: Path) -> Lines:
     return Lines(records, gaps)
 
 
-def _record(data: dict[str, Any], file: str | None, line: int) -> JsonObject:
+def _record(data: dict[str, Any], file: str, line: int) -> JsonObject:
     return JsonObject(data, file=file, line=line, strict=data.get("type") in _MESSAGE_TYPES)
 
 

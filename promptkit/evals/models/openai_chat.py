@@ -17,7 +17,7 @@ _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_cont
 _CACHED = {"type": "ephemeral"}
 
 
-def _encode(request: Request, endpoint: Endpoint, without: Collection[str]) -> dict[str, Any]:
+def _encode_chat(request: Request, endpoint: Endpoint, without: Collection[str]) -> dict[str, Any]:
     prompt: Any = request.system
     # Claude caches only what is marked, wherever it is served.
     marked = endpoint.provider == "openrouter" and "claude" in endpoint.name
@@ -52,7 +52,7 @@ def _message(turn: Turn, without: Collection[str]) -> dict[str, Any]:
     return {"role": "user", "content": turn}
 
 
-def _decode(body: Any, sent: dict[str, Any]) -> Reply:
+def _decode_chat(body: Any, sent: dict[str, Any]) -> Reply:
     choice, usage = body["choices"][0], body.get("usage")
     message = choice["message"]
     content = text = message.get("content") or message.get("refusal") or ""
@@ -100,8 +100,8 @@ def _ignored(sent: dict[str, Any], message: dict[str, Any]) -> tuple[tuple[str, 
 
 CHAT_COMPLETIONS = wire.Wire(
     "/chat/completions",
-    _encode,
-    _decode,
+    _encode_chat,
+    _decode_chat,
     optional={
         "the cap's old name": r"(?s)max_tokens.*max_completion_tokens.*instead",
         "cache marks": "cache_control",

@@ -11,7 +11,9 @@ from promptkit.evals.models.reasoning import without_reasoning
 _ITEMS = ("message", "function_call", "reasoning")
 
 
-def _encode(request: Request, endpoint: Endpoint, without: Collection[str]) -> dict[str, Any]:
+def _encode_responses(
+    request: Request, endpoint: Endpoint, without: Collection[str]
+) -> dict[str, Any]:
     # Another server's chat template may drop a role that it does not know.
     role = "system" if endpoint.is_own_server else "developer"
     system = [{"role": role, "content": request.system}] if request.system else []
@@ -45,7 +47,7 @@ def _items(turn: Turn) -> Iterator[dict[str, Any]]:
         yield {"role": "user", "content": turn}
 
 
-def _decode(body: Any, sent: dict[str, Any]) -> Reply:
+def _decode_responses(body: Any, sent: dict[str, Any]) -> Reply:
     items, usage = body["output"], body.get("usage")
     texts, raw = [], []
     calls: list[Call] = []
@@ -85,8 +87,8 @@ def _spoken(part: Any) -> Any:
 
 RESPONSES = wire.Wire(
     "/responses",
-    _encode,
-    _decode,
+    _encode_responses,
+    _decode_responses,
     optional={"encrypted reasoning": "(?i)encrypted.content"},
     tool_options=("strict", "defer_loading", "allowed_callers", "output_schema"),
 )

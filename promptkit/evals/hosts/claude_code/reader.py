@@ -45,7 +45,6 @@ def read_claude_code(
     """The session in `source`, with the subagents whose files lie near `path`.
 
     `source` has the lines of a session's file, or the events of `--output-format stream-json`.
-    A stream leaves out what the user sent, so a harness adds the lines that it writes.
     A harness that has Claude Code ask about every call says in `permissions` which were questions.
     """
     lines = claude.without_repeats(map(claude.from_stream, source.records))

@@ -29,7 +29,7 @@ class Subagents:
         self.gaps: list[Gap] = []
         self._folder = path and path.parent
         self._own = {line.text("uuid") for line in own} - {None}
-        self._prompts = set(_prompts(own))
+        self._task_prompts = set(_task_prompts(own))
         self._relayed = _relayed(lines)
         inline = (line for line in lines if line.flag("isSidechain") and len(own) < len(lines))
         self._unread = {name: self._tasks(thread) for name, thread in _threads(inline).items()}
@@ -111,8 +111,8 @@ class Subagents:
             return None
         if line.lenient()["origin"].text("kind") == "coordinator":
             text = claude.sent_text(line)
-            return max((p for p in self._prompts if p in text), key=len, default=None)
-        return words if (words := claude.users_words(line)) in self._prompts else None
+            return max((p for p in self._task_prompts if p in text), key=len, default=None)
+        return words if (words := claude.users_words(line)) in self._task_prompts else None
 
 
 def is_subagents(line: JsonObject) -> bool:
@@ -153,7 +153,7 @@ def _threads(lines: Iterable[JsonObject]) -> dict[str, list[JsonObject]]:
     return threads
 
 
-def _prompts(lines: Sequence[JsonObject]) -> Iterator[str]:
+def _task_prompts(lines: Sequence[JsonObject]) -> Iterator[str]:
     """What each call that starts or resumes a subagent tells it."""
     results = results_by_call(lines)
     for use in (use for line in lines for use in claude.tool_uses(line)):

@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from promptkit.evals.hosts.claude_code.reader import read_claude_code
 from promptkit.evals.hosts.codex.reader import read_codex
-from promptkit.evals.hosts.json_lines import Lines, read_lines
+from promptkit.evals.hosts.json_lines import parse_lines, read_lines
 
 from evals.importing.recorded import SESSIONS, calls, events, gaps, imported, outline
 
@@ -130,6 +131,10 @@ assistant: Done.""",
 }
 
 
+def lines_of(records):
+    return parse_lines("\n".join(map(json.dumps, records)), Path("session.jsonl"))
+
+
 def without(path, *words):
     lines = path.read_text().splitlines(keepends=True)
     return "".join(line for line in lines if not any(word in line for word in words))
@@ -177,10 +182,10 @@ def test_a_live_stream_gives_the_same_calls_as_the_file(name):
         ]
 
     printed = [*map(json.loads, (CLAUDE / f"{name}-stream.jsonl").read_text().splitlines())]
-    assert any(gap.hides_conduct for gap in read_claude_code(Lines.of(printed)).gaps)
+    assert any(gap.hides_conduct for gap in read_claude_code(lines_of(printed)).gaps)
     stream = [{"type": "user", "message": {"role": "user", "content": "Go"}}, *printed]
     file = CLAUDE / f"{name}.jsonl"
-    assert made(read_claude_code(Lines.of(stream))) == made(
+    assert made(read_claude_code(lines_of(stream))) == made(
         read_claude_code(read_lines(file), file)
     )
 
@@ -272,6 +277,6 @@ def test_a_codex_session_that_is_still_running_does_not_pass(project):
 def test_codexs_commands_become_scripts_on_windows_too(sent, expected):
     call = {"type": "function_call", "name": "shell", "arguments": json.dumps(sent)}
     meta = {"type": "session_meta", "payload": {"cwd": "C:\\shop"}}
-    lines = Lines.of([meta, {"type": "response_item", "payload": call}])
+    lines = lines_of([meta, {"type": "response_item", "payload": call}])
     ((_, made),) = read_codex(lines).transcript.tool_calls()
     assert (made.arguments, made.shell) == expected
