@@ -49,8 +49,8 @@ class LoadRequest(NamedTuple):
 
 CURRENT_TRIAL = ContextVar[Callable[[LoadRequest], Prompt | None] | None]("trial", default=None)
 """Inside a trial, gives that trial's prompts. It gives None once the trial is over."""
-OPEN_RUNS: list[Callable[[LoadRequest], None]] = []
-"""Each is told of a load outside any trial, and raises if that run is testing the prompt."""
+OPEN_RUNS: list[Callable[[LoadRequest], PromptkitError | None]] = []
+"""Each is told of a load outside any trial, and gives an error if it is testing that prompt."""
 
 
 def load(
@@ -184,8 +184,10 @@ def _from_trial(request: LoadRequest) -> Prompt | None:
     """None outside a trial. Raises if the prompt is under test, and may be loaded only in one."""
     if (trial := CURRENT_TRIAL.get()) and (prompt := trial(request)):
         return prompt
-    for run in tuple(OPEN_RUNS):
-        run(request)
+    # Every run is told, since the caller may be working for any of them.
+    refusals = [refusal for run in tuple(OPEN_RUNS) if (refusal := run(request))]
+    if refusals:
+        raise refusals[0]
     return None
 
 

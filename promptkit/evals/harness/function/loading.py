@@ -80,16 +80,22 @@ class RunLoads:
         finally:
             is_over = True
 
-    def _outside_trials(self, request: LoadRequest) -> None:
+    def _outside_trials(self, request: LoadRequest) -> PromptkitError | None:
         # A worker has no project, and a trial there gets the prompt under test all the same.
         with contextlib.suppress(NoProject):
             if not self._may_be_ours(request.project()):
-                return
-        if (profile := request.profile()) in self.tested:
-            message = f"{profile} is under test, and was loaded outside any trial"
-            error = PromptkitError(Problem(message, _REMEDY))
-            self.mistake = self.mistake or error
-            raise error
+                return None
+        # What cannot be assembled here raises again in the load itself.
+        with contextlib.suppress(PromptkitError):
+            if (profile := request.profile()) in self.tested:
+                message = f"{profile} is under test, and was loaded outside any trial"
+                refusal = PromptkitError(Problem(message, _REMEDY))
+                self.mistake = self.mistake or refusal
+                return refusal
+            self._note_other(request)
+        return None
+
+    def _note_other(self, request: LoadRequest) -> None:
         prompt = request.find()
         self.others.add(prompt.name)
         if request.needs_pin and mismatch(request.project().tree, prompt):

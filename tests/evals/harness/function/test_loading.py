@@ -197,6 +197,13 @@ class TestOutsideAnyTrial:
         evals.compare("builder", "qa", harness=agent, repeat=1, concurrency=1)
         assert "qa is under test" in errors_in(project)[0]
 
+    def test_every_run_that_is_open_is_told(self, project, pool):
+        add_tests(project, a={})
+        inner = []
+        stray = after(swallowed(pool, load))
+        outer = evals.run(harness=after(lambda _: inner.append(evals.run(harness=stray))))
+        assert [result.trials[0].outcome for result in (outer, *inner)] == ["error", "error"]
+
     def test_a_callback_may_not_load_it_until_the_run_has_ended(self, project):
         add_tests(project, a={})
         with pytest.raises(PromptkitError, match=OUTSIDE):
