@@ -1,9 +1,9 @@
 """Behaviour tests for prompts: run them on models, score them, and compare the results."""
 
-from promptkit.evals.analysis.ablate import ablate
-from promptkit.evals.analysis.compare import compare
-from promptkit.evals.analysis.rounds import compare_rounds
-from promptkit.evals.analysis.statistics import compare_outcomes
+from promptkit.evals.experiments.ablate import ablate
+from promptkit.evals.experiments.compare import compare
+from promptkit.evals.experiments.sequential import compare_rounds
+from promptkit.evals.experiments.statistics import compare_outcomes
 from promptkit.evals.generation.generate import generate
 from promptkit.evals.harness.function.chat import Chat
 from promptkit.evals.runner.run import run

@@ -11,7 +11,7 @@ import sys
 from typing import NamedTuple
 
 from promptkit.evals import compare_outcomes
-from promptkit.evals.analysis.statistics import CONFIDENCE, ratio_interval
+from promptkit.evals.experiments.statistics import CONFIDENCE, ratio_interval
 
 SIZES = ((7, 5), (22, 3), (54, 5), (200, 3))
 LOSSES = (0, 0.05, 0.15)

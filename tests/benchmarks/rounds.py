@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from promptkit.evals.analysis.deciding import usual_limit
-from promptkit.evals.analysis.rounds import MOST_EXTRA_PAIRS, RISK, Rounds, stored_a_round
-from promptkit.evals.analysis.screening import RISKS, Confirmation, screen_size, search
-from promptkit.evals.analysis.statistics import MARGIN
+from promptkit.evals.experiments.deciding import usual_limit
+from promptkit.evals.experiments.screening import RISKS, Confirmation, screen_size, search
+from promptkit.evals.experiments.sequential import MOST_EXTRA_PAIRS, RISK, Rounds, stored_a_round
+from promptkit.evals.experiments.statistics import MARGIN
 
 OUTCOMES = Path(__file__).parents[3] / "shared/corpus/outcomes"
 SIZES = (7, 22, 54)

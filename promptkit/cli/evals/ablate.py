@@ -29,15 +29,15 @@ from promptkit.cli.evals.run_options import with_run_options
 from promptkit.cli.options import JsonOption, new_app
 from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.errors import listing, plural
-from promptkit.evals.analysis.ablate import (
+from promptkit.evals.experiments.ablate import (
     check_affordable,
     plan_ablation,
     run_ablation,
 )
-from promptkit.evals.analysis.omissions import Ablation, AblationPlan, Omission
-from promptkit.evals.analysis.packs import TOOL_PREFIX
-from promptkit.evals.analysis.screening import design
-from promptkit.evals.analysis.statistics import MARGIN
+from promptkit.evals.experiments.omissions import Ablation, AblationPlan, Omission
+from promptkit.evals.experiments.proposal import TOOL_PREFIX
+from promptkit.evals.experiments.screening import design
+from promptkit.evals.experiments.statistics import MARGIN
 from promptkit.evals.runner.options import RunOptions
 
 app = new_app()

@@ -16,10 +16,10 @@ from promptkit.cli.evals.progress import Progress
 from promptkit.cli.evals.run_options import with_run_options
 from promptkit.cli.options import JsonOption, new_app
 from promptkit.errors import Problem, plural
-from promptkit.evals.analysis.compare import ComparisonPlan, plan_comparison, run_comparison
-from promptkit.evals.analysis.experiment import Comparison, Side, count_fresh
-from promptkit.evals.analysis.series_start import Start, summarise_stored
-from promptkit.evals.analysis.statistics import MARGIN
+from promptkit.evals.experiments.compare import ComparisonPlan, plan_comparison, run_comparison
+from promptkit.evals.experiments.paired import Comparison, Side, count_fresh
+from promptkit.evals.experiments.series_start import Start, summarise_stored
+from promptkit.evals.experiments.statistics import MARGIN
 from promptkit.evals.runner.execute import Interrupted
 from promptkit.evals.runner.options import RunOptions
 from promptkit.evals.runner.plan import Plan

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from xml.etree import ElementTree
 
 from promptkit.errors import listing, plural
-from promptkit.evals.analysis.experiment import Comparison, CostChange, Decided, Side, StoredTrials
-from promptkit.evals.analysis.statistics import Difference
+from promptkit.evals.experiments.paired import Comparison, CostChange, Decided, Side, StoredTrials
+from promptkit.evals.experiments.statistics import Difference
 from promptkit.evals.report.result_files import add_element, xml_bytes
 from promptkit.files.text import visible
 

@@ -7,8 +7,8 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from promptkit.cli import output
-from promptkit.evals.analysis.series import Watcher
-from promptkit.evals.analysis.statistics import Interval
+from promptkit.evals.experiments.series import Watcher
+from promptkit.evals.experiments.statistics import Interval
 from promptkit.evals.report.transcript_text import event_lines
 from promptkit.evals.results.runs import Trial
 from promptkit.evals.runner.plan import Plan

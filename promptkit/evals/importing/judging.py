@@ -20,7 +20,7 @@ from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, 
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.grading import GradeBook, grade
-from promptkit.evals.runner.settling import Arbiter
+from promptkit.evals.runner.unsure_findings import Arbiter
 from promptkit.evals.scoring import (
     Finding,
     Grade,

@@ -14,7 +14,7 @@ from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.grading import INSTRUCTIONS, GradeBook, Grading, grade
 from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.plan import Plan
-from promptkit.evals.runner.settling import Arbiter, Scoring, Settled
+from promptkit.evals.runner.unsure_findings import Arbiter, Scoring, Settled
 from promptkit.evals.scoring import Grade, Score, score
 from promptkit.evals.scoring.verdict import awaits_grade
 from promptkit.evals.secrets import Redactor

@@ -18,7 +18,7 @@ import pytest
 import promptkit.evals
 from promptkit.evals.results.store import STORE
 
-from evals.analysis.experiments import answering, build
+from evals.experiments.lab import answering, build
 from servers import Reply, call
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
@@ -200,7 +200,7 @@ def test_a_comparison_runs_on_the_workers(project, server, cluster):
 
 
 def test_prompts_that_are_chosen_midway_reach_the_workers(folder, server, cluster, monkeypatch):
-    monkeypatch.setattr("promptkit.evals.analysis.screening.BLOCKS", 2)
+    monkeypatch.setattr("promptkit.evals.experiments.screening.BLOCKS", 2)
     server.answer = answering(lambda packs, number: "b" in packs)
     options = {"margin": 0.6, "decide": True, "scheduler": cluster.address}
     result = promptkit.evals.ablate(root=build(folder, tests=2).path, **options)

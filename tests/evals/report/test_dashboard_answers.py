@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from promptkit.evals import Finding
-from promptkit.evals.analysis import screening
+from promptkit.evals.experiments import screening
 from promptkit.evals.results.store import Store
 from promptkit.evals.transcript import CommandResult
 

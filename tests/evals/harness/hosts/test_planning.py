@@ -7,7 +7,7 @@ import pytest
 
 from promptkit import PromptkitError
 from promptkit.compose.assembly import ProjectFolder
-from promptkit.evals.analysis.experiment import plan_arms
+from promptkit.evals.experiments.paired import plan_arms
 from promptkit.evals.harness import find_harness
 from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.run import plan_run

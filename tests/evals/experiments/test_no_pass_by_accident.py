@@ -8,7 +8,7 @@ from promptkit.evals.harness.base import EXACT_BYTES
 from promptkit.evals.harness.builtin import BuiltinHarness
 from promptkit.files.text import sha256
 
-from evals.analysis.experiments import answering, build
+from evals.experiments.lab import answering, build
 from servers import Reply
 
 WIDE = 0.5

@@ -9,10 +9,10 @@ import pytest
 from benchmarks import rounds as simulation
 
 import promptkit.evals
-from promptkit.evals.analysis import screening
+from promptkit.evals.experiments import screening
 from promptkit.evals.harness.builtin import BuiltinHarness
 
-from evals.analysis.experiments import PACKS, analyses, answering, build, question
+from evals.experiments.lab import PACKS, analyses, answering, build, question
 from servers import Reply
 
 MARGIN = 0.3

@@ -10,7 +10,7 @@ import random
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from promptkit.evals.analysis.statistics import require_scipy
+from promptkit.evals.experiments.statistics import require_scipy
 
 RISKS = (0.04, 0.01)
 """Of the first confirmation and of the second. Together, the risk of one comparison."""

@@ -92,6 +92,6 @@ def test_an_import_asks_only_when_it_is_scored_and_only_once(project, server, pa
 
 
 def test_too_many_questions_give_no_verdict(project, server, monkeypatch):
-    monkeypatch.setattr("promptkit.evals.runner.settling.MOST_QUESTIONS", 0)
+    monkeypatch.setattr("promptkit.evals.runner.unsure_findings.MOST_QUESTIONS", 0)
     asked = grading(server, True)
     assert (outcomes(project), asked) == (["error"], [])

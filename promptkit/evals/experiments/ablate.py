@@ -9,21 +9,21 @@ import attrs
 
 from promptkit.compose.assembly import open_project
 from promptkit.errors import Problem, PromptkitError, plural
-from promptkit.evals.analysis.deciding import once_each, usual_limit
-from promptkit.evals.analysis.experiment import (
+from promptkit.evals.experiments.deciding import once_each, usual_limit
+from promptkit.evals.experiments.omissions import Ablation, AblationPlan, Omission, label_without
+from promptkit.evals.experiments.paired import (
     Labelled,
     compare_runs,
     count_fresh,
     keep_apart,
     plan_arms,
 )
-from promptkit.evals.analysis.omissions import Ablation, AblationPlan, Omission, label_without
-from promptkit.evals.analysis.packs import Pack, Packs
-from promptkit.evals.analysis.screening import RISKS, screen_size
-from promptkit.evals.analysis.series import Watcher, run_series
-from promptkit.evals.analysis.series_start import check_start, find_start
-from promptkit.evals.analysis.slimming import slim
-from promptkit.evals.analysis.statistics import (
+from promptkit.evals.experiments.proposal import Pack, Packs
+from promptkit.evals.experiments.screening import RISKS, screen_size
+from promptkit.evals.experiments.series import Watcher, run_series
+from promptkit.evals.experiments.series_start import check_start, find_start
+from promptkit.evals.experiments.slimming import slim
+from promptkit.evals.experiments.statistics import (
     CONFIDENCE,
     MARGIN,
     Sample,

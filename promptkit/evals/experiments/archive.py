@@ -7,8 +7,8 @@ from typing import Any, Literal
 import attrs
 
 from promptkit.errors import Problem
-from promptkit.evals.analysis.experiment import Comparison, Decided, Side
-from promptkit.evals.analysis.packs import Slimmer
+from promptkit.evals.experiments.paired import Comparison, Decided, Side
+from promptkit.evals.experiments.proposal import Slimmer
 from promptkit.evals.report import write_report
 from promptkit.evals.results.analyses import FORMAT_VERSION
 from promptkit.evals.results.runs import Run

@@ -16,7 +16,7 @@ from promptkit.compose.layout import FRAGMENTS, PROFILES
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, name_without, prompt_name
 from promptkit.compose.tools import ToolFile, tool_name
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.analysis.experiment import CostChange
+from promptkit.evals.experiments.paired import CostChange
 from promptkit.evals.runner.options import RunOptions, as_asked
 from promptkit.files import yaml
 from promptkit.files.overlay import OverlayTree

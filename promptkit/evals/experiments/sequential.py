@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from promptkit.evals.analysis.statistics import (
+from promptkit.evals.experiments.statistics import (
     MARGIN,
     Interval,
     Outcomes,

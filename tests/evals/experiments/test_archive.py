@@ -6,7 +6,7 @@ import pytest
 import promptkit.evals
 from promptkit.evals.results.store import Store
 
-from evals.analysis.experiments import analyses, answering, build
+from evals.experiments.lab import analyses, answering, build
 from servers import Reply
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/analyses"

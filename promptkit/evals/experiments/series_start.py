@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple, TypedDict, cast
 
 from promptkit.errors import Problem, PromptkitError, plural
-from promptkit.evals.analysis.experiment import StoredTrials, conditions
+from promptkit.evals.experiments.paired import StoredTrials, conditions
 from promptkit.evals.harness.base import Agent
 from promptkit.evals.harness.controls import read_controls
 from promptkit.evals.results.runs import Run, Trial

@@ -7,10 +7,10 @@ import attrs
 
 from promptkit.compose.assembly import open_project
 from promptkit.errors import Problem, listing
-from promptkit.evals.analysis.archive import Row, comparison_row, store_analysis
-from promptkit.evals.analysis.experiment import Comparison, Decided, Side, conditions, plan_arms
-from promptkit.evals.analysis.packs import Pack, Packs, Slimmer, changed_meanwhile
-from promptkit.evals.analysis.series_start import Start
+from promptkit.evals.experiments.archive import Row, comparison_row, store_analysis
+from promptkit.evals.experiments.paired import Comparison, Decided, Side, conditions, plan_arms
+from promptkit.evals.experiments.proposal import Pack, Packs, Slimmer, changed_meanwhile
+from promptkit.evals.experiments.series_start import Start
 from promptkit.evals.results.runs import Run
 from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import RunOptions

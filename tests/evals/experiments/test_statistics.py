@@ -10,7 +10,7 @@ from scipy import stats
 
 from promptkit import PromptkitError
 from promptkit.evals import compare_outcomes
-from promptkit.evals.analysis.statistics import Sample, judge
+from promptkit.evals.experiments.statistics import Sample, judge
 
 trials = st.lists(st.booleans(), min_size=1, max_size=5)
 suites = st.lists(st.tuples(trials, trials), min_size=2, max_size=8)

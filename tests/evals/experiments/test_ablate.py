@@ -2,7 +2,7 @@ import pytest
 
 import promptkit.evals
 
-from evals.analysis.experiments import PACKS, analyses, answering, build, question
+from evals.experiments.lab import PACKS, analyses, answering, build, question
 from servers import Reply
 
 # Wide enough for 12 tests to show `drop`, so that only the first two tests here need 150.

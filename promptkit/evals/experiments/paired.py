@@ -9,7 +9,7 @@ import attrs
 
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.errors import Problem, plural
-from promptkit.evals.analysis.statistics import Difference, judge, ratio_interval
+from promptkit.evals.experiments.statistics import Difference, judge, ratio_interval
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.execute import find_reusable

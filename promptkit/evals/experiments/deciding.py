@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.analysis.experiment import (
+from promptkit.evals.experiments.paired import (
     TOLERATED_ERRORS,
     Decided,
     Labelled,
@@ -15,10 +15,10 @@ from promptkit.evals.analysis.experiment import (
     trial_errors,
     unused_settings,
 )
-from promptkit.evals.analysis.rounds import RISK, Rounds, stored_a_round
-from promptkit.evals.analysis.series import Series, Slot, Stage, Stopped
-from promptkit.evals.analysis.series_start import Spare, is_scripted, summarise_stored
-from promptkit.evals.analysis.statistics import CONFIDENCE, Difference
+from promptkit.evals.experiments.sequential import RISK, Rounds, stored_a_round
+from promptkit.evals.experiments.series import Series, Slot, Stage, Stopped
+from promptkit.evals.experiments.series_start import Spare, is_scripted, summarise_stored
+from promptkit.evals.experiments.statistics import CONFIDENCE, Difference
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.runner.execute import DROPPED
 from promptkit.evals.runner.options import RunOptions

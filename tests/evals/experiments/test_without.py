@@ -5,7 +5,7 @@ import pytest
 import promptkit
 import promptkit.evals
 
-from evals.analysis.experiments import PACKS, answering, build
+from evals.experiments.lab import PACKS, answering, build
 
 
 @pytest.fixture

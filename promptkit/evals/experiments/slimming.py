@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Sequence
 
 from promptkit.errors import Problem, plural
-from promptkit.evals.analysis.deciding import decide
-from promptkit.evals.analysis.experiment import side_of, trial_errors
-from promptkit.evals.analysis.omissions import (
+from promptkit.evals.experiments.deciding import decide
+from promptkit.evals.experiments.omissions import (
     Ablation,
     AblationPlan,
     Hint,
     Omission,
     label_without,
 )
-from promptkit.evals.analysis.packs import Pack
-from promptkit.evals.analysis.screening import Confirmation, Effect, search
-from promptkit.evals.analysis.series import Series, Slot, Stopped
+from promptkit.evals.experiments.paired import side_of, trial_errors
+from promptkit.evals.experiments.proposal import Pack
+from promptkit.evals.experiments.screening import Confirmation, Effect, search
+from promptkit.evals.experiments.series import Series, Slot, Stopped
 from promptkit.evals.results.runs import Run
 
 _TOLERATED_ERRORS = 0.1

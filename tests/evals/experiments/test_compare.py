@@ -7,7 +7,7 @@ import pytest
 import promptkit.evals
 from promptkit.evals.results.store import Store
 
-from evals.analysis.experiments import analyses, answering, build, question
+from evals.experiments.lab import analyses, answering, build, question
 from servers import Reply
 
 WIDE = ("--margin", "0.3")

@@ -7,9 +7,9 @@ import attrs
 from promptkit.compose.assembly import open_project
 from promptkit.compose.prompt import name_without
 from promptkit.errors import Problem, PromptkitError, gather
-from promptkit.evals.analysis import deciding
-from promptkit.evals.analysis.archive import comparison_row, store_analysis
-from promptkit.evals.analysis.experiment import (
+from promptkit.evals.experiments import deciding
+from promptkit.evals.experiments.archive import comparison_row, store_analysis
+from promptkit.evals.experiments.paired import (
     Comparison,
     Decided,
     Labelled,
@@ -20,9 +20,9 @@ from promptkit.evals.analysis.experiment import (
     models_differ,
     plan_arms,
 )
-from promptkit.evals.analysis.series import Series, Watcher, run_series
-from promptkit.evals.analysis.series_start import Start, check_start, find_start
-from promptkit.evals.analysis.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
+from promptkit.evals.experiments.series import Series, Watcher, run_series
+from promptkit.evals.experiments.series_start import Start, check_start, find_start
+from promptkit.evals.experiments.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
 from promptkit.evals.results.runs import Run
 from promptkit.evals.runner.execute import execute
 from promptkit.evals.runner.jobs import Arm

@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 import pytest
 
 import promptkit.evals
-from promptkit.evals.analysis.rounds import Rounds
+from promptkit.evals.experiments.sequential import Rounds
 from promptkit.evals.harness.builtin import BuiltinHarness
 from promptkit.evals.results.store import Store
 
-from evals.analysis.experiments import analyses, answering, build, question
+from evals.experiments.lab import analyses, answering, build, question
 from servers import Reply, call
 
 MARGIN = 0.15
@@ -225,7 +225,7 @@ def test_stored_baseline_trials_are_spent_oldest_first_and_once(lab, server):
 
 
 def test_a_large_store_is_spent_several_at_a_time(lab, server, monkeypatch):
-    monkeypatch.setattr("promptkit.evals.analysis.deciding.stored_a_round", lambda n: n // 15)
+    monkeypatch.setattr("promptkit.evals.experiments.deciding.stored_a_round", lambda n: n // 15)
     promptkit.evals.run("main", root=lab.path, repeat=5)
     result = decide(lab, reuse=True)
     used = trial_ids(lab, result.baseline)

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple, TypeVar
 import attrs
 
 from promptkit.errors import Problem
-from promptkit.evals.analysis.series_start import Start
-from promptkit.evals.analysis.statistics import Interval
 from promptkit.evals.blocking import run_to_end
+from promptkit.evals.experiments.series_start import Start
+from promptkit.evals.experiments.statistics import Interval
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.execute import (

@@ -6,7 +6,7 @@ from benchmarks import rounds as simulation
 
 from promptkit import PromptkitError
 from promptkit.evals import compare_rounds
-from promptkit.evals.analysis.rounds import Rounds, stored_a_round
+from promptkit.evals.experiments.sequential import Rounds, stored_a_round
 
 
 def side(tests, failing=0, rounds=60):
