@@ -15,11 +15,12 @@ from promptkit.compose.assembly import open_project
 from promptkit.compose.layout import EVALS, find_root
 from promptkit.errors import PromptkitError
 from promptkit.evals.results.runs import Run, Trial
-from promptkit.evals.runner.execute import Observer
 from promptkit.evals.runner.jobs import Arm
-from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.observer import Observer
+from promptkit.evals.runner.options import RunArguments, resolve_options
 from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.run import run_plan
+from promptkit.evals.runner.schedule import find_reusable
 from promptkit.project import Project
 
 _NOTES = pytest.StashKey[list[str]]()
@@ -91,7 +92,7 @@ class Checks(pytest.Collector):
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
         self.add_marker("promptkit")
         given = {name: self.config.getoption(f"promptkit_{name}") for name in _OPTIONS}
-        options = cast(RunOptions, given)
+        options = cast(RunArguments, given)
         try:
             root = open_project(options["root"]).root
         except PromptkitError as error:
@@ -117,7 +118,7 @@ class Checks(pytest.Collector):
 class ProfileTests(pytest.Collector):
     """One prompt's tests. The first that is reached runs all that are selected, as one run."""
 
-    def __init__(self, *, profile: str | None, options: RunOptions, **node: Any) -> None:
+    def __init__(self, *, profile: str | None, options: RunArguments, **node: Any) -> None:
         super().__init__(**node)
         self._profile = profile
         self._options = options
@@ -147,7 +148,7 @@ class ProfileTests(pytest.Collector):
     def _run(self, keys: set[str]) -> dict[str, list[str]]:
         try:
             plan = self._plan(keys)
-            run = run_plan(plan, Observer(), rescore=False)
+            run = run_plan(plan, find_reusable(plan), Observer())
         except PromptkitError as error:
             return {key: [str(error)] for key in keys}
         notes = self.config.stash[_NOTES]
@@ -158,8 +159,8 @@ class ProfileTests(pytest.Collector):
         return {key: _failures(run, trials.get(key, [])) for key in keys}
 
     def _plan(self, keys: set[str] | None) -> Plan:
-        project = open_project(self._options["root"])
-        return make_plan(project, [Arm(project.find(self._profile))], self._options, only=keys)
+        options = resolve_options(self._options)
+        return make_plan(options, [Arm(options.project.find(self._profile))], only=keys)
 
 
 class _Item(pytest.Item):

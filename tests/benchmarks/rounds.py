@@ -12,9 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from promptkit.evals.experiments.deciding import usual_limit
 from promptkit.evals.experiments.screening import RISKS, Confirmation, screen_size, search
-from promptkit.evals.experiments.sequential import MOST_EXTRA_PAIRS, RISK, Rounds, stored_a_round
+from promptkit.evals.experiments.sequential import (
+    MOST_EXTRA_PAIRS,
+    RISK,
+    Rounds,
+    stored_a_round,
+    usual_limit,
+)
 from promptkit.evals.experiments.statistics import MARGIN
 
 OUTCOMES = Path(__file__).parents[3] / "shared/corpus/outcomes"

@@ -2,6 +2,8 @@
 
 import json
 
+from promptkit.evals import Observer
+
 TEST = {"prompt": "Hi", "behavior": {"mustContain": ["Hello"]}}
 
 
@@ -22,3 +24,10 @@ def trials(project, *options, **model):
 
 def transcript(project, trial):
     return project.ok("eval", "show", trial["trial"], "--json").json["transcript"]
+
+
+def after_each_trial(action):
+    """An observer that calls `action(trial)`."""
+    observer = Observer()
+    observer.finished = action
+    return observer

@@ -1,25 +1,34 @@
 """A comparison in words and figures: for the terminal, a pull request and a CI server."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from xml.etree import ElementTree
 
+from promptkit.cases.config import NO_MODEL
 from promptkit.errors import listing, plural
 from promptkit.evals.experiments.paired import Comparison, CostChange, Decided, Side, StoredTrials
-from promptkit.evals.experiments.statistics import Difference
+from promptkit.evals.experiments.resuming import SeriesSummary
+from promptkit.evals.experiments.statistics import CONFIDENCE, Difference
 from promptkit.evals.report.result_files import add_element, xml_bytes
-from promptkit.files.text import visible
+from promptkit.files.markdown import code_span, table
 
 MOST_ROWS = 20
 
 _Row = tuple[str | int, ...]
 
 
-def describe_side(side: Side) -> str:
-    name = side.label.removesuffix(f" on {side.model}")
+def describe_side(side: Side, *, with_model: bool = True) -> str:
+    name = f"{side.label.removesuffix(f' on {side.model}')} ({side.prompt_sha256[:12]})"
+    if not with_model or side.model == NO_MODEL:
+        return name
     scripted = " (scripted replies, not a model's)" if side.scripted else ""
-    return f"{name} ({side.prompt_sha256[:12]}) on {side.model}{scripted}"
+    return f"{name} on {side.model}{scripted}"
+
+
+def describe_sides(result: Comparison) -> list[str]:
+    """The baseline and the candidate. Identical ones used no model."""
+    with_model = result.verdict != "identical"
+    return [describe_side(s, with_model=with_model) for s in (result.baseline, result.candidate)]
 
 
 def describe_points(difference: float, low: float, high: float) -> str:
@@ -46,8 +55,23 @@ def describe_stored(stored: StoredTrials) -> str:
     )
 
 
+def describe_series(series: SeriesSummary) -> Iterator[str]:
+    """What an experiment in rounds has already, and what limits it besides trials."""
+    if series.token_budget:
+        yield f"It also stops once {series.token_budget:,} tokens are spent."
+    elif series.most_tokens:
+        yield f"That is at most about {series.most_tokens:,} tokens, going by stored trials."
+    if graded := series.graded_tests:
+        yield f"Each trial of {plural(graded, 'test')} with a rubric also calls the grader."
+    if series.resumed_since:
+        age = describe_age(series.resumed_since)
+        yield f"Resuming after {plural(series.resumed_trials, 'trial')}, begun {age} ago."
+    if series.stored:
+        yield f"It draws first on {describe_stored(series.stored)}"
+
+
 def figures(result: Comparison) -> Iterator[_Row]:
-    """A name, the baseline's value, the candidate's, and the change with its 95% interval."""
+    """A name, the baseline's value, the candidate's, and the change at `result.confidence`."""
     before, after = result.baseline, result.candidate
     passed = (
         f"{s.passed:,} of {s.trials - s.not_run:,} run"
@@ -55,10 +79,9 @@ def figures(result: Comparison) -> Iterator[_Row]:
         else f"{s.passed:,}/{s.trials:,} ({s.passed / s.trials:.1%})"
         for s in (before, after)
     )
-    change = ""
+    change = f"{describe_points(result.difference, result.low, result.high)} points"
     if (p := result.p_value) is not None:
-        points = describe_points(result.difference, result.low, result.high)
-        change = f"{points} points, " + (f"p = {p:.3f}" if p >= 0.001 else "p < 0.001")
+        change += f", p = {p:.3f}" if p >= 0.001 else ", p < 0.001"
     yield "passed", *passed, change
     if time := result.time_ms:
         seconds = (f"{ms / 1000:,.2f} s" for ms in (time.baseline, time.candidate))
@@ -78,11 +101,32 @@ def flips(result: Comparison) -> list[_Row]:
     ]
 
 
-def conclusion(result: Comparison, quote: Callable[[str], str] = str) -> list[str]:
-    """The verdict with its reason, and then any lines that qualify it. `quote` is for names."""
-    if isinstance(result, Decided):
-        return list(_decided(result, quote))
-    return [f"{result.verdict}: {_reason(result)}"]
+def verdict(result: Comparison) -> str:
+    """The verdict with its reason."""
+    if not isinstance(result, Decided):
+        return f"{result.verdict}: {_reason(result)}"
+    tests = "this 1 test" if result.tests == 1 else f"these {result.tests:,} tests"
+    trials = plural(result.baseline.trials + result.candidate.trials, "trial")
+    average = " on average" if result.broken and result.verdict != "worse" else ""
+    ending = ""
+    if result.ok:
+        ending = " No test was shown broken."
+    elif result.broken:
+        ending = f" Not passed: it broke {plural(len(result.broken), 'test')}."
+    elif result.suspects:
+        ending = f" Not passed: it may have broken {plural(len(result.suspects), 'test')}."
+    return (
+        f"{result.verdict}{average} on {tests}: {_estimate(result, result.confidence)}, "
+        f"after {plural(result.rounds, 'round')} ({trials}).{ending}"
+    )
+
+
+def notes(result: Comparison, quote: Callable[[str], str] = str) -> list[str]:
+    """What qualifies the verdict. `quote` is for names."""
+    if not isinstance(result, Decided):
+        return []
+    stop = [describe_stop(result.stopped) + _ruled_out(result)] if result.stopped else []
+    return [*notes_on_rounds(result, quote), *stop]
 
 
 def _reason(result: Comparison) -> str:
@@ -105,20 +149,12 @@ def _reason(result: Comparison) -> str:
     )
 
 
-def _decided(result: Decided, quote: Callable[[str], str]) -> Iterator[str]:
-    tests = "this 1 test" if result.tests == 1 else f"these {result.tests:,} tests"
-    trials = plural(result.baseline.trials + result.candidate.trials, "trial")
-    all_well = " No test was shown broken." if result.ok else ""
-    yield (
-        f"{result.verdict}{' on average' if result.broken and result.verdict != 'worse' else ''} "
-        f"on {tests}: {_estimate(result, result.confidence)}, "
-        f"after {plural(result.rounds, 'round')} ({trials}).{all_well}"
-    )
+def notes_on_rounds(result: Decided, quote: Callable[[str], str] = str) -> Iterator[str]:
     if unseen := result.unseen:
         needed = f"; that takes about {unseen.tests_needed:,} tests" if unseen.tests_needed else ""
         open_question = unseen.verdict == "inconclusive"
         status = f"Not settled{needed}." if open_question else f"That suggests {unseen.verdict}."
-        yield f"On tasks that you have no test for: {_estimate(unseen, 0.95)}. {status}"
+        yield f"On tasks that you have no test for: {_estimate(unseen, CONFIDENCE)}. {status}"
     for what, names in (("Broken outright", result.broken), ("May be broken", result.suspects)):
         if names:
             yield f"{what}: {listing([*map(quote, names)], most=MOST_ROWS)}."
@@ -127,14 +163,10 @@ def _decided(result: Decided, quote: Callable[[str], str]) -> Iterator[str]:
             f"The pass rates include trials outside the rounds ({extra:,} of the candidate's), "
             "such as reruns of a test that looked broken. The difference leaves them out."
         )
-    if result.stopped:
-        yield describe_stop(result.stopped) + _ruled_out(result)
-    elif result.verdict == "inconclusive":
+    if not result.stopped and result.verdict == "inconclusive":
         yield "The baseline passed no trial, so no loss could be seen."
     if result.stored:
         yield f"Spent {describe_stored(result.stored)}"
-    if not result.independent:
-        yield "Scripted trials are not independent, so this has no guarantee."
 
 
 def describe_stop(cause: str) -> str:
@@ -158,48 +190,40 @@ def _estimate(result: Difference, confidence: float) -> str:
 
 
 def markdown(result: Comparison) -> str:
-    verdict, *notes = conclusion(result, _code)
+    baseline, candidate = map(code_span, describe_sides(result))
     blocks = [
         f"### promptkit eval compare: {'passed' if result.ok else 'not passed'}",
-        f"**{verdict}**",
-        *notes,
-        f"- Baseline: {_code(describe_side(result.baseline))}\n"
-        f"- Candidate: {_code(describe_side(result.candidate))}",
+        f"**{verdict(result)}**",
+        *notes(result, code_span),
+        f"- Baseline: {baseline}\n- Candidate: {candidate}",
     ]
     if result.verdict != "identical":
-        headings = "", "Baseline", "Candidate", "Change, with its 95% interval"
-        blocks.append(_table(headings, figures(result)))
+        change = f"Change, with its {result.confidence:.0%} interval"
+        blocks.append(_table(("", "Baseline", "Candidate", change), figures(result)))
     if result.flipped:
-        rows = ((_code(str(test)).replace("|", r"\|"), *rest) for test, *rest in flips(result))
+        rows = ((code_span(str(test)), *rest) for test, *rest in flips(result))
         blocks.append(_table(("Flipped test", "Baseline", "Candidate", "Failed trial"), rows))
     if (more := len(result.flipped) - MOST_ROWS) > 0:
         blocks.append(f"And {more:,} more.")
     if problems := result.problems[:MOST_ROWS]:
-        blocks.append("\n".join(f"- {p.severity}: {_code(p.headline)}" for p in problems))
+        blocks.append("\n".join(f"- {p.severity}: {code_span(p.headline)}" for p in problems))
     return "\n\n".join(blocks) + "\n"
 
 
 def _table(headings: Sequence[str], rows: Iterable[_Row]) -> str:
-    lines = (headings, ["---"] * len(headings), *rows)
-    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
-
-
-def _code(text: str) -> str:
-    """A code span, in which a name can be no link, image or mention."""
-    text = " ".join(visible(text).split())
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+    return table(headings, ([*map(str, row)] for row in rows))
 
 
 def junit(result: Comparison) -> bytes:
     """One test case for the verdict, and one that fails for each test that broke outright."""
     broken = result.broken if isinstance(result, Decided) else ()
     problem = "error" if not result.complete else None if result.ok else "failure"
+    baseline, candidate = describe_sides(result)
     top = ElementTree.Element("testsuites")
     suite = add_element(
         top,
         "testsuite",
-        name=f"{describe_side(result.candidate)} against {describe_side(result.baseline)}",
+        name=f"{candidate} against {baseline}",
         tests=1 + len(broken),
         failures=(problem == "failure") + len(broken),
         errors=int(problem == "error"),
@@ -209,7 +233,7 @@ def junit(result: Comparison) -> bytes:
     for name in ("verdict", "difference", "low", "high", "margin"):
         add_element(properties, "property", name=name, value=getattr(result, name))
     if problem:
-        add_element(case, problem, message=" ".join(conclusion(result)))
+        add_element(case, problem, message=" ".join([verdict(result), *notes(result)]))
     if result.problems:
         add_element(case, "system-err", "\n".join(map(str, result.problems)))
     for test in broken:

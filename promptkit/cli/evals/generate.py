@@ -14,7 +14,7 @@ from promptkit import evals
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.errors import listing, plural
-from promptkit.evals.generation.asking import Generation, most_requests
+from promptkit.evals.generation.asking import Generation
 
 app = new_app()
 
@@ -93,11 +93,10 @@ def _show_plan(plan: Generation) -> None:
         ("CATEGORY", "PROMPT", ">COUNT", ">EXISTING"),
         ((seed.category, seed.prompt, seed.count, seed.existing) for seed in plan.seeds),
     )
-    requests = sum(most_requests(seed.missing) for seed in plan.seeds)
     output.show(f"\nDocuments in {plan.repo}: {listing(plan.documents) or 'none'}")
     output.show(
         f"Would ask {plan.model or 'a model'} for {plural(plan.missing, 'case')} "
-        f"in at most {plural(requests, 'request')}, and write them to {plan.output}."
+        f"in at most {plural(plan.most_requests, 'request')}, and write them to {plan.output}."
     )
 
 
@@ -116,13 +115,15 @@ def _show_result(result: Generation, root: Path | None) -> None:
         for rejection in list(dict.fromkeys(seed.rejected))[-_MOST_REASONS:]:
             output.show(f"  {rejection}")
     if written := sum(len(seed.written) for seed in result.seeds):
-        output.show(f"Wrote {plural(written, 'case')} from {result.model} to {result.output}.")
-    elif result.ok:
-        output.show(f"{result.output} has all its cases. For more, raise a seed's `count`.")
+        paths = shlex.join(("--tests", result.output, "--workspace", result.repo))
+        output.say(f"Read the new cases, then run `promptkit eval run {paths}`.", root)
+    wrote = f"Wrote {plural(written, 'case')} from {result.model} to {result.output}."
     if not result.ok:
         output.show(
             "Run it again for the rest, or try a stronger --model. --json has every reason."
         )
-    if written:
-        paths = shlex.join(("--tests", result.output, "--workspace", result.repo))
-        output.say(f"Read them, then run `promptkit eval run {paths}`.", root)
+        output.show(f"{wrote} It still lacks {result.missing:,}.", colour="red")
+    elif written:
+        output.show(wrote)
+    else:
+        output.show(f"{result.output} has all its cases. For more, raise a seed's `count`.")

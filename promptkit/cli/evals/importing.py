@@ -6,24 +6,19 @@ from typing import Annotated
 import typer
 
 from promptkit.cli import output
-from promptkit.cli.evals.show import trial_document, verdict
 from promptkit.cli.evals.summary import describe_subject
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.layout import find_root
 from promptkit.errors import Problem, PromptkitError, plural
-from promptkit.evals.formats.conversation import Conversation
-from promptkit.evals.importing.drafting import draft_test
 from promptkit.evals.importing.judging import (
-    NOT_SCORED,
+    Imported,
+    import_conversation,
     is_about_source,
-    judge,
     load_criteria,
-    store_import,
 )
-from promptkit.evals.importing.provenance import Provenance, trace_prompts
-from promptkit.evals.importing.sources import read_conversation
+from promptkit.evals.report.stored_trials import FoundTrial
 from promptkit.evals.report.transcript_text import describe_finding
-from promptkit.evals.results.runs import Run, Trial
+from promptkit.evals.results.runs import Trial
 from promptkit.files.tree import show_path
 
 app = new_app()
@@ -64,37 +59,40 @@ def import_(
     project = find_root(root)
     criteria = load_criteria(project, test, rules or (), grader=grader, base_url=base_url)
     output.report(criteria.case.warnings if criteria.case else ())
-    conversation = read_conversation(source)
-    ran_on = trace_prompts(project, conversation.prompts)
-    score = judge(project, conversation, criteria, ran_on)
-    draft = draft_test(project, conversation, score.findings, draft_path) if as_test else None
-    run, trial = store_import(project, conversation, criteria, score)
-
+    imported = import_conversation(
+        project, source, criteria, as_test=as_test, draft_path=draft_path
+    )
+    trial, draft = imported.trial, imported.draft and show_path(imported.draft)
     if json:
-        document = trial_document(run, trial, conversation.transcript)
-        output.show_json(document | {"draft": draft and show_path(draft), "ran_on": ran_on})
+        document = FoundTrial(imported.run, trial, imported.conversation.transcript).to_dict()
+        output.show_json(document | {"draft": draft, "ran_on": imported.ran_on})
     else:
-        _show(run, trial, conversation, ran_on)
+        _show_findings(imported)
         if draft:
-            output.show(f"Drafted {show_path(draft)}. Read it before you rely on it.")
+            output.show(f"Drafted {draft}. Read it before you rely on it.")
         output.say(f"`promptkit eval show {trial.id}` prints the conversation.", root)
-    raise typer.Exit(_EXIT_CODES[verdict(trial)])
+        _show_verdict(trial)
+    raise typer.Exit(_EXIT_CODES[trial.verdict])
 
 
-def _show(run: Run, trial: Trial, conversation: Conversation, ran_on: list[Provenance]) -> None:
+def _show_findings(imported: Imported) -> None:
+    trial, conversation = imported.trial, imported.conversation
     transcript = conversation.transcript
     turns = sum(m.role == "user" and m.parent is None for _, m in transcript.messages())
     calls = sum(1 for _ in transcript.tool_calls())
-    output.show(describe_subject(run))
+    output.show(describe_subject(imported.run))
     output.show(f"Trial {trial.id}: {plural(turns, 'turn')}, {plural(calls, 'tool call')}.")
-    _show_some([str(prompt) for prompt in ran_on], None)
+    _show_some([str(prompt) for prompt in imported.ran_on], None)
     _show_some([_placed(gap.event, gap.message) for gap in conversation.gaps], "yellow")
     output.show()
     found = (finding for finding in trial.findings if finding.decisive)
     _show_some([_placed(f.event, describe_finding(f)) for f in found], "red", indent="")
+
+
+def _show_verdict(trial: Trial) -> None:
     notes = sum(not (f.decisive or f.expected or is_about_source(f)) for f in trial.findings)
     noted = f" The rules left {plural(notes, 'note')}." if notes else ""
-    if trial.error == NOT_SCORED:
+    if trial.verdict == "unscored":
         output.show(f"Not scored: add --test FILE or --rules RULES.{noted}")
     elif trial.error:
         output.show(f"No verdict: {trial.error}", colour="red")

@@ -3,28 +3,31 @@
 import signal
 import sys
 import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from promptkit.cli import output
-from promptkit.evals.experiments.series import Watcher
-from promptkit.evals.experiments.statistics import Interval
+from promptkit.errors import Problem
 from promptkit.evals.report.transcript_text import event_lines
 from promptkit.evals.results.runs import Trial
-from promptkit.evals.runner.plan import Plan
+from promptkit.evals.runner.observer import Observer, PlanSummary
 from promptkit.evals.transcript import Event
+from promptkit.files.tree import show_path
 
 if TYPE_CHECKING:
     import rich.progress
 
 _SECONDS_BETWEEN_LINES = 5
 _EVERY_ROUND_UNTIL = 10
+_MOST_PROBLEMS = 20
 
 
-def _ruler(interval: Interval) -> str:
+def _ruler(low: float, high: float) -> str:
     """The interval on a scale from -30 to +30 points, with a bar at zero."""
-    low, high = (round(end * 50) for end in interval)
-    return "".join("|" if n == 0 else "=" if low <= n <= high else "." for n in range(-15, 16))
+    left, right = round(low * 50), round(high * 50)
+    return "".join("|" if n == 0 else "=" if left <= n <= right else "." for n in range(-15, 16))
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
@@ -33,11 +36,14 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
     (handler if callable(handler) else signal.default_int_handler)(number, frame)
 
 
-class Progress(Watcher):
+class Progress(Observer):
     """A context manager. Inside it, SIGTERM ends a run as cleanly as Ctrl-C does."""
 
-    def __init__(self, *, debug: bool = False) -> None:
+    def __init__(self, *, debug: bool, describe_cost: Callable[[Any], str] | None = None) -> None:
+        """`describe_cost` is given the summary of the plan, and says what is about to be spent."""
         self._debug = debug
+        self._describe_cost = describe_cost
+        self._reported: Sequence[Problem] = ()
         self._bar: rich.progress.Progress | None = None
         self._total = self._done = self._passed = 0
         self._last_line = time.monotonic()
@@ -51,8 +57,21 @@ class Progress(Watcher):
         if self._bar:
             self._bar.stop()
 
-    def started(self, plan: Plan, reused: int) -> None:
-        self._total += len(plan.trials)
+    def planned(self, summary: PlanSummary) -> None:
+        self._reported = summary.warnings
+        output.report(summary.warnings)
+        if self._describe_cost and (cost := self._describe_cost(summary)):
+            output.say(cost)
+
+    def report_new(self, found: Sequence[Problem]) -> None:
+        """All but the plan's warnings, which were shown before the first trial."""
+        problems = [problem for problem in found if problem not in self._reported]
+        output.report(problems[:_MOST_PROBLEMS])
+        if len(problems) > _MOST_PROBLEMS:
+            output.say(f"And {len(problems) - _MOST_PROBLEMS:,} more; --json has them all.")
+
+    def started(self, trials: int) -> None:
+        self._total += trials
         if self._bar is None and sys.stderr.isatty() and not self._debug:
             from rich import console, progress
 
@@ -68,14 +87,13 @@ class Progress(Watcher):
             self._bar.start()
 
     def began(self, stage: str) -> None:
-        if stage:
-            output.say(f"{stage}:")
+        output.say(f"{stage}:")
 
-    def judged(self, rounds: int, interval: Interval) -> None:
+    def judged(self, rounds: int, low: float, high: float) -> None:
         if rounds <= _EVERY_ROUND_UNTIL or rounds % 5 == 0:
             self._last_line = time.monotonic()
-            ends = f"{interval.low * 100:+z6.1f} to {interval.high * 100:+z6.1f}"
-            output.say(f"round {rounds:>3}: {ends} points  {_ruler(interval)}")
+            ends = f"{low * 100:+z6.1f} to {high * 100:+z6.1f}"
+            output.say(f"round {rounds:>3}: {ends} points  {_ruler(low, high)}")
 
     def event(self, trial_id: str, event: Event) -> None:
         for line in event_lines(event) if self._debug else ():
@@ -91,3 +109,6 @@ class Progress(Watcher):
         elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             output.say(f"{self._done:,} of {self._total:,} trials, {self._passed:,} passed")
+
+    def recorded(self, path: Path) -> None:
+        output.say(f"Recorded in {show_path(path)}; commit it.")

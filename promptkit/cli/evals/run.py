@@ -1,26 +1,22 @@
 """`promptkit eval run`."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import attrs
 import typer
 
+from promptkit import evals
 from promptkit.cli import output
 from promptkit.cli.completion import profile_names
 from promptkit.cli.evals.progress import Progress
-from promptkit.cli.evals.run_options import with_run_options
+from promptkit.cli.evals.run_options import DryRunOption, JunitOption, with_run_options
 from promptkit.cli.evals.summary import show_run
 from promptkit.cli.options import JsonOption, new_app
-from promptkit.compose.layout import RESULTS
+from promptkit.compose.layout import RESULTS, find_root
 from promptkit.errors import listing, plural
 from promptkit.evals.report.result_files import junit_xml, results_document
-from promptkit.evals.results.store import Store
-from promptkit.evals.runner.execute import Interrupted, describe_run, find_reusable
-from promptkit.evals.runner.options import RunOptions
-from promptkit.evals.runner.plan import Plan
-from promptkit.evals.runner.record import record_run
-from promptkit.evals.runner.run import plan_run, run_plan
+from promptkit.evals.runner.observer import Interrupted
+from promptkit.evals.runner.options import RunArguments
+from promptkit.evals.runner.run import RunSummary
 from promptkit.files.tree import show_path
 from promptkit.files.write import write_atomic
 
@@ -32,7 +28,7 @@ _INTERRUPTED = 130
 @app.command()
 @with_run_options
 def run(
-    options: RunOptions,
+    shared: RunArguments,
     profile: Annotated[
         str | None,
         typer.Option(
@@ -55,82 +51,62 @@ def run(
     record: Annotated[
         bool, typer.Option("--record", help="Keep a complete run as evidence in pins/.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would run.")] = False,
-    debug: Annotated[
-        bool, typer.Option("--debug", help="Stream events, and keep the workspaces.")
-    ] = False,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    dry_run: DryRunOption = False,
+    junit: JunitOption = None,
     json: JsonOption = False,
 ) -> None:
     """Run tests against a prompt."""
-    plan = plan_run(profile, variant, options, failed=failed, rescore=rescore, record=record)
-    output.report(plan.warnings)
-    if not (plan.trials or dry_run):
-        output.say(f"No selected test failed when it last ran on {plan.arms[0].prompt.name}.")
-        if json:
-            output.show_json(
-                results_document(attrs.evolve(describe_run(plan, 0, "run", {}), stopped=None))
-            )
-        return
+    own: dict[str, Any] = {
+        "variant": variant,
+        "failed": failed,
+        "rescore": rescore,
+        "record": record,
+    }
     if dry_run:
-        _show_plan(plan, json=json)
+        _show_plan(evals.run(profile, dry_run=True, **own, **shared), json=json)
         return
     interrupted = False
     try:
-        with Progress(debug=debug) as progress:
-            result = run_plan(plan, progress, rescore=rescore, debug=debug)
+        with Progress(debug=shared["debug"]) as progress:
+            result = evals.run(profile, observer=progress, **own, **shared)
     except Interrupted as interruption:
         result, interrupted = interruption.runs[0], True
 
+    complete = not (result.errors or result.stopped)
+    if shared["debug"]:
+        folder = find_root(shared["root"]) / RESULTS / "workspaces"
+        output.say(f"The workspaces are in {show_path(folder)}.")
+    if record and not complete:
+        output.say("Not recorded: only a run with a verdict for every trial is evidence.")
+    if not result.planned:
+        output.say(f"No selected test failed when it last ran on {result.prompt}.")
     if json:
         output.show_json(results_document(result))
-    else:
+    elif result.planned:
         show_run(result)
     if junit:
         write_atomic(junit, junit_xml(result))
-    if debug:
-        output.say(f"The workspaces are in {show_path(plan.root / RESULTS / 'workspaces')}.")
     if interrupted:
         raise typer.Exit(_INTERRUPTED)
-    if record:
-        recorded = record_run(plan, result)
-        output.say(
-            f"Recorded in {show_path(recorded)}; commit it."
-            if recorded
-            else "Not recorded: only a run with a verdict for every trial is evidence."
-        )
-    raise typer.Exit(2 if result.errors or result.stopped else 1 if result.failed else 0)
+    raise typer.Exit(2 if not complete else 1 if result.failed else 0)
 
 
-def _show_plan(plan: Plan, *, json: bool) -> None:
-    with Store.open(plan.root, create=False) as store:
-        stored = find_reusable(plan, store)
-    prompt = plan.arms[0].prompt
-    trials = [
-        {
-            "test": t.job.case.key,
-            "repeat": t.repeat,
-            "model": t.job.endpoint.id,
-            "reused": i in stored,
-        }
-        for i, t in enumerate(plan.trials)
-    ]
+def _show_plan(plan: RunSummary, *, json: bool) -> None:
+    output.report(plan.warnings)
     if json:
-        document = {"prompt": prompt.name, "left_out": plan.left_out, "trials": trials}
-        output.show_json(document | {"no_verdict": {k: str(p) for k, p in plan.no_verdict.items()}})
+        no_verdict = {test: str(problem) for test, problem in plan.no_verdict.items()}
+        document = {"prompt": plan.prompt, "left_out": plan.left_out, "trials": plan.listed}
+        output.show_json(document | {"no_verdict": no_verdict})
         return
-    first = [planned.job for planned in plan.trials if planned.repeat == 1]
-    output.show_table(
-        ("TEST", ">TURNS", "MODEL"), ((j.case.key, len(j.case.turns), j.endpoint.id) for j in first)
-    )
-    turns = sum(len(t.job.case.turns) for i, t in enumerate(plan.trials) if i not in stored)
+    rows = ((trial.test, trial.turns, trial.model) for trial in plan.listed if trial.repeat == 1)
+    output.show_table(("TEST", ">TURNS", "MODEL"), rows)
     output.show(
-        f"\nWould run {plural(len(trials) - len(stored), 'trial')} of {prompt.name}, reuse "
-        f"{len(stored):,} and leave out {plural(plan.left_out, 'test')} for other profiles."
+        f"\nWould run {plural(plan.trials, 'trial')} of {plan.prompt}, reuse {plan.reused:,} "
+        f"and leave out {plural(plan.left_out, 'test')} for other profiles."
     )
     output.show(
-        f"That is at least {plural(turns, 'model call')}, "
-        f"each with a prompt of about {prompt.size // 4:,} tokens."
+        f"That is at least {plural(plan.model_calls, 'model call')}, "
+        f"each with a prompt of about {plan.prompt_bytes // 4:,} tokens."
     )
     if plan.no_verdict:
         tests = plural(len(plan.no_verdict), "test")

@@ -1,4 +1,4 @@
-"""The flags that every command which runs trials takes."""
+"""The flags that the commands which run trials share."""
 
 import functools
 import inspect
@@ -9,7 +9,19 @@ from typing import Annotated, Any, cast
 import typer
 
 from promptkit.cli.options import RootOption, SetOption, WithoutOption, parse_values
-from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.options import RunArguments
+
+MarginOption = Annotated[
+    float, typer.Option(metavar="SHARE", help="The loss in pass rate that is tolerated.")
+]
+DecideOption = Annotated[
+    bool, typer.Option("--decide", help="Run rounds until there is a verdict on these tests.")
+]
+MaxTrialsOption = Annotated[
+    int | None, typer.Option(metavar="N", min=0, help="Never run more new trials than this.")
+]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Say what would run.")]
+JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")]
 
 
 def _flag(name: str, metavar: str, about: str) -> Any:
@@ -45,13 +57,20 @@ def _flags(
     unsafe_shell: Annotated[
         bool, typer.Option("--unsafe-shell", help="Run the agent's commands with no sandbox.")
     ] = False,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Stream events, and keep the workspaces.")
+    ] = False,
     root: RootOption = None,
 ) -> None:
-    """One parameter for each key of `RunOptions`."""
+    """One parameter for each key of `RunArguments`."""
 
 
 def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command these flags. It gets them as its first argument, a `RunOptions`."""
+    """Give a command these flags. It gets them as its first argument, to pass on as keywords.
+
+    Typer reads a command's flags from its signature, and has no groups of flags. Without this,
+    each command would list them all twice: to declare them, and to pass them on.
+    """
     shared = inspect.signature(_flags).parameters
     _, *own = inspect.signature(command).parameters.values()
 
@@ -59,7 +78,7 @@ def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(**arguments: Any) -> None:
         options = {name: arguments.pop(name) for name in shared}
         options["values"] = parse_values(options["values"])
-        command(cast(RunOptions, options), **arguments)
+        command(cast(RunArguments, options), **arguments)
 
     parameters = [*own, *shared.values()]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

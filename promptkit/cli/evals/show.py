@@ -2,25 +2,20 @@
 
 from typing import Annotated
 
-import attrs
 import typer
 
 from promptkit.cli import output
 from promptkit.cli.evals.summary import describe_subject, seconds
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.layout import find_root
-from promptkit.evals.importing.judging import IMPORT, NOT_SCORED
+from promptkit.evals.report.stored_trials import FoundTrial, find_trial, recent_trials, trial_fields
 from promptkit.evals.report.transcript_text import conversation, divergence, event_lines
-from promptkit.evals.results.runs import Run, Trial
-from promptkit.evals.results.store import Store
-from promptkit.evals.transcript import Transcript
+from promptkit.evals.results.runs import IMPORT, Run, Trial
 
 app = new_app()
 
 _RECENT = 30
 _COLOURS = {"FAILED": "red", "note": "yellow", "expected": "green"}
-
-_Shown = tuple[Run, Trial, Transcript]
 
 
 @app.command()
@@ -36,32 +31,21 @@ def show(
     json: JsonOption = False,
 ) -> None:
     """Print a trial's conversation with its findings, or list the recent trials."""
-    with Store.open(find_root(root), create=False) as store:
-        if first is None:
-            _list(store.recent_trials(_RECENT), json=json)
-            return
-        found = [store.find_trial(start) for start in (first, second) if start is not None]
-        shown = [(run, trial, store.transcript(trial.id)) for run, trial in found]
-    if second is not None:
-        _compare(shown[0], shown[1], tools_only=tools, json=json)
+    project = find_root(root)
+    if first is None:
+        _list(recent_trials(project, _RECENT), json=json)
+    elif second is not None:
+        trials = find_trial(project, first), find_trial(project, second)
+        _compare(*trials, tools_only=tools, json=json)
     elif json:
-        output.show_json(trial_document(*shown[0]))
+        output.show_json(find_trial(project, first).to_dict())
     else:
-        _show(*shown[0], tools_only=tools)
-
-
-def verdict(trial: Trial) -> str:
-    """The outcome; or `unscored`, for an imported conversation that nothing was asked of."""
-    return "unscored" if trial.error == NOT_SCORED else trial.outcome
-
-
-def trial_document(run: Run, trial: Trial, transcript: Transcript) -> dict[str, object]:
-    return _labelled(run, trial) | {"transcript": transcript.to_dict()}
+        _show(find_trial(project, first), tools_only=tools)
 
 
 def _list(recent: list[tuple[Run, Trial]], *, json: bool) -> None:
     if json:
-        output.show_json({"trials": [_labelled(run, trial) for run, trial in recent]})
+        output.show_json({"trials": [trial_fields(run, trial) for run, trial in recent]})
     elif recent:
         output.show_table(
             ("TRIAL", "STARTED (UTC)", "PROMPT", "MODEL", "TEST", "OUTCOME"),
@@ -74,24 +58,25 @@ def _list(recent: list[tuple[Run, Trial]], *, json: bool) -> None:
 def _row(run: Run, trial: Trial) -> tuple[str, ...]:
     started = run.started_at[:16].replace("T", " ")
     prompt = "(imported)" if run.purpose == IMPORT else run.prompt
-    return trial.id, started, prompt, trial.model, trial.test_id or "-", verdict(trial)
+    return trial.id, started, prompt, trial.model, trial.test_id or "-", trial.verdict
 
 
-def _show(run: Run, trial: Trial, transcript: Transcript, *, tools_only: bool) -> None:
+def _show(found: FoundTrial, *, tools_only: bool) -> None:
+    run, trial, transcript = found
     time = "" if transcript.duration_ms is None else f", in {seconds(transcript.duration_ms)}"
-    output.show(f"{trial.test or 'No test'}: {verdict(trial)}{time}")
+    output.show(f"{trial.test or 'No test'}: {trial.verdict}{time}")
     output.show(describe_subject(run))
     output.show()
     for line in conversation(transcript, trial.findings, tools_only=tools_only):
         output.show(line, colour=_COLOURS.get(line.split()[0]))
-    if verdict(trial) == "error":
+    if trial.verdict == "error":
         output.show(f"error: {trial.error}", colour="red")
 
 
-def _compare(first: _Shown, second: _Shown, *, tools_only: bool, json: bool) -> None:
-    indexes = divergence(first[2], second[2], tools_only=tools_only)
+def _compare(first: FoundTrial, second: FoundTrial, *, tools_only: bool, json: bool) -> None:
+    indexes = divergence(first.transcript, second.transcript, tools_only=tools_only)
     if json:
-        trials = [trial_document(*first), trial_document(*second)]
+        trials = [first.to_dict(), second.to_dict()]
         output.show_json({"part_at": indexes, "trials": trials})
         return
     if indexes is None:
@@ -99,16 +84,7 @@ def _compare(first: _Shown, second: _Shown, *, tools_only: bool, json: bool) -> 
         return
     output.show("They part here:")
     for (run, trial, transcript), index in zip((first, second), indexes, strict=True):
-        output.show(f"\n{trial.id} ({verdict(trial)}), {describe_subject(run)}, at event {index}:")
+        output.show(f"\n{trial.id} ({trial.verdict}), {describe_subject(run)}, at event {index}:")
         ended = index == len(transcript.events)
         for line in ["(it has ended)"] if ended else event_lines(transcript.events[index]):
             output.show(f"  {line}")
-
-
-def _labelled(run: Run, trial: Trial) -> dict[str, object]:
-    labels = {"prompt": run.prompt, "scripted": run.scripted, **attrs.asdict(trial)}
-    if run.purpose == IMPORT:
-        labels |= {"prompt": None, "imported_from": run.prompt}
-    if verdict(trial) == "unscored":
-        labels |= {"outcome": "unscored", "error": None}
-    return labels

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from promptkit.cli import output
 from promptkit.errors import listing, plural
-from promptkit.evals.importing.judging import IMPORT
 from promptkit.evals.report.transcript_text import describe_finding
-from promptkit.evals.results.runs import Run, Trial
+from promptkit.evals.results.runs import IMPORT, Run, Trial
 
 _MOST_ROWS = 100
 _MOST_DETAILS = 20
@@ -43,7 +42,7 @@ def describe_subject(run: Run) -> str:
         return f"{run.prompt} (imported{graded}), model {run.model}"
     pin = run.prompt_sha256[:12] + ("" if run.pinned else ", unpinned")
     scripted = " (scripted replies, not a model's)" if run.scripted else ""
-    return f"{run.prompt} ({pin}) on {run.model}{scripted}"
+    return f"{run.prompt} ({pin}) {run.played_by}{scripted}"
 
 
 def seconds(milliseconds: int) -> str:

@@ -1,44 +1,73 @@
-"""`evals.ablate`: planning an ablation, and the kind that leaves out each pack in turn."""
+"""`evals.ablate`: screening a prompt's packs, and confirming that it can do without some."""
 
-import functools
-from collections.abc import Iterator, Sequence
-from fractions import Fraction
-from typing import Unpack
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Literal, Unpack, cast, overload
 
 import attrs
 
-from promptkit.compose.assembly import open_project
-from promptkit.errors import Problem, PromptkitError, plural
-from promptkit.evals.experiments.deciding import once_each, usual_limit
-from promptkit.evals.experiments.omissions import Ablation, AblationPlan, Omission, label_without
-from promptkit.evals.experiments.paired import (
-    Labelled,
-    compare_runs,
-    count_fresh,
-    keep_apart,
-    plan_arms,
+from promptkit.errors import Problem, PromptkitError, listing, plural
+from promptkit.evals.blocking import run_to_end
+from promptkit.evals.experiments.archive import store_ablation
+from promptkit.evals.experiments.paired import StopCause, side_of, trial_errors
+from promptkit.evals.experiments.proposal import (
+    Ablation,
+    Hint,
+    Omission,
+    Pack,
+    Packs,
+    changed_meanwhile,
 )
-from promptkit.evals.experiments.proposal import Pack, Packs
-from promptkit.evals.experiments.screening import RISKS, screen_size
-from promptkit.evals.experiments.series import Watcher, run_series
-from promptkit.evals.experiments.series_start import check_start, find_start
-from promptkit.evals.experiments.slimming import slim
-from promptkit.evals.experiments.statistics import (
-    CONFIDENCE,
-    MARGIN,
-    Sample,
-    check_margin,
-    require_scipy,
-    tests_to_settle,
+from promptkit.evals.experiments.resuming import (
+    ResumeState,
+    SeriesSummary,
+    conditions,
+    find_resume_state,
+    summarise_series,
 )
+from promptkit.evals.experiments.screening import (
+    RISKS,
+    Confirmation,
+    Effect,
+    design,
+    screen_size,
+    search,
+)
+from promptkit.evals.experiments.sequential import decide, usual_limit
+from promptkit.evals.experiments.series import Series, Slot, Stopped, Tolerance, open_series
+from promptkit.evals.experiments.statistics import MARGIN, check_margin, require_scipy
 from promptkit.evals.harness import find_harness
 from promptkit.evals.results.runs import Run
-from promptkit.evals.runner.execute import Observer, execute
 from promptkit.evals.runner.jobs import Arm
-from promptkit.evals.runner.options import RunOptions
-from promptkit.evals.runner.plan import Plan
+from promptkit.evals.runner.observer import Observer, PlanSummary
+from promptkit.evals.runner.options import Options, RunArguments, resolve_options
+from promptkit.evals.runner.plan import Plan, make_plan
+
+_TOLERATED_ERRORS = 0.1
+"""The share of the whole prompt's trials in a screen that may go wrong by chance."""
 
 
+@attrs.frozen(kw_only=True)
+class AblationSummary(PlanSummary):
+    """What an ablation would do."""
+
+    prompt: str
+    packs: tuple[str, ...]
+    untested: tuple[str, ...]
+    """Packs that are required, empty or the whole prompt."""
+    screen_trials: int
+    """The most that one screen takes. One pack needs none."""
+    screen_prompts: int
+    trials_to_decide: int
+    """The limit that `decide` sets."""
+    series: SeriesSummary
+
+
+@overload
+def ablate(
+    profile: str | None = None, *, dry_run: Literal[True], **arguments: Any
+) -> AblationSummary: ...
+@overload
 def ablate(
     profile: str | None = None,
     *,
@@ -46,203 +75,230 @@ def ablate(
     max_trials: int | None = None,
     decide: bool = False,
     tools: bool = False,
-    **options: Unpack[RunOptions],
-) -> Ablation:
-    """Find the packs of a profile or `profile@variant` that the tests can do without.
-
-    With `decide`, it screens all packs at once and confirms the slimmer prompt in rounds, on
-    these tests. It then resumes an unfinished ablation. With `tools`, each of the profile's
-    tool schemas is a pack too, named `tool:NAME`.
-
-    Every trial is stored, and no file of the project is changed. `max_trials` counts the trials
-    that are not reused. Errors in trials are in the result. What keeps the ablation from
-    starting, such as a first round of more than `max_trials`, raises `PromptkitError`.
-    """
-    planned = plan_ablation(profile, margin, max_trials, options, decide=decide, tools=tools)
-    return run_ablation(planned, Watcher())
-
-
-def plan_ablation(
-    profile: str | None,
-    margin: float,
-    max_trials: int | None,
-    options: RunOptions,
+    observer: Observer | None = None,
+    dry_run: Literal[False] = False,
+    **arguments: Unpack[RunArguments],
+) -> Ablation: ...
+def ablate(
+    profile: str | None = None,
     *,
+    margin: float = MARGIN,
+    max_trials: int | None = None,
     decide: bool = False,
     tools: bool = False,
-) -> AblationPlan:
+    observer: Observer | None = None,
+    dry_run: bool = False,
+    **arguments: Any,
+) -> Ablation | AblationSummary:
+    """Find the packs of a profile or `profile@variant` that these tests can do without.
+
+    It screens all packs at once, and confirms the slimmer prompt in rounds. With `tools`, each of
+    the profile's tool schemas is a pack too, named `tool:NAME`. `dry_run` only says what would run.
+
+    It stops at `max_trials` new trials, and the next call resumes. With `decide`, the default
+    limit is usually enough for a result. Without it, the limit is as many trials as it takes to
+    run each test `repeat` times on the whole prompt and without each pack.
+
+    No file of the project is changed. Errors in trials are in the result. What keeps the ablation
+    from starting raises `PromptkitError`.
+    """
     check_margin(margin)
-    project = open_project(options.get("root"))
-    packs = Packs(project.root, profile, options, tools=tools)
-    if not packs.optional:
-        remedy = "Split it into fragments, and `require` only those that must stay."
-        raise PromptkitError(Problem(f"{packs.prompt.name} has no pack to leave out", remedy))
-    if decide:
-        plan = plan_arms(project, [Arm(packs.prompt)], once_each(options))
-        _check_harness(plan, tools)
-        return _plan_screens(packs, plan, margin, max_trials)
-    prompts = [packs.prompt, *(packs.without([pack]) for pack in packs.optional)]
-    plan = keep_apart(plan_arms(project, [Arm(prompt) for prompt in prompts], options))
-    _check_harness(plan, tools)
-    # Bonferroni: the packs share the chance of error that one comparison has.
-    confidence = 1 - (1 - CONFIDENCE) / len(packs.optional)
-    plan = attrs.evolve(plan, warnings=(*plan.warnings, *_too_few_tests(plan, margin, confidence)))
-    return AblationPlan(packs, plan, margin, confidence, max_trials, count_fresh(plan))
+    if (decide or max_trials is not None) and arguments.get("repeat") is not None:
+        message = "an ablation with --decide or --max-trials takes no --repeat"
+        raise PromptkitError(Problem(message, "To limit the cost, use --max-trials alone."))
+    options = resolve_options(cast(RunArguments, arguments))
+    packs = _find_packs(options, profile, tools=tools)
+    plan = make_plan(attrs.evolve(options, repeat=1), [Arm(packs.prompt)])
 
-
-def _check_harness(plan: Plan, tools: bool) -> None:
-    """Tools that a harness ignores would all be shown to be droppable."""
-    if tools and not find_harness(plan.harness).needs.tool_schemas:
-        message = f"the harness {plan.harness} may not offer the profile's tools to the model"
-        raise PromptkitError(Problem(message, "Use --tools with the builtin harness."))
-
-
-def _plan_screens(packs: Packs, plan: Plan, margin: float, max_trials: int | None) -> AblationPlan:
-    screen = screen_size(len(packs.optional), margin)
-    if max_trials is None:
-        max_trials = len(RISKS) * screen + usual_limit(len(plan.cases))
+    count, tests = len(packs.optional), len(plan.cases)
+    screen = screen_size(count, margin)
+    to_decide = len(RISKS) * screen + usual_limit(tests)
+    default_limit = to_decide if decide else (count + 1) * tests * options.repeat
     question = ["ablate", float(margin), [(pack.name, pack.size) for pack in packs.optional]]
-    start = find_start(plan, question, max_trials)
-    plan = attrs.evolve(plan, warnings=(*plan.warnings, *start.warnings))
-    return AblationPlan(packs, plan, margin, 1 - sum(RISKS), max_trials, screen, start)
+    resume = find_resume_state(plan, question, default_limit if max_trials is None else max_trials)
+    if max_trials is not None:
+        resume.require_room("the first step", screen or 2 * tests)
+    plan = plan.with_warnings(*resume.warnings)
 
-
-def check_affordable(planned: AblationPlan) -> None:
-    if planned.start:
-        first_round = 2 * len(planned.plan.cases)
-        check_start(planned.start, "the first step", planned.trials or first_round)
-    elif planned.max_trials is not None and planned.trials > planned.max_trials:
-        raise PromptkitError(
-            Problem(
-                f"leaving out each pack takes {plural(planned.trials, 'trial')}, "
-                f"over the limit of {planned.max_trials:,}",
-                "Raise --max-trials, lower --repeat, or `require` the packs that must stay.",
-            )
-        )
-
-
-def run_ablation(planned: AblationPlan, watcher: Watcher, *, debug: bool = False) -> Ablation:
-    check_affordable(planned)
+    summary = AblationSummary(
+        tests=tests,
+        left_out=plan.left_out,
+        trials=resume.max_trials,
+        reused=resume.reusable,
+        warnings=plan.warnings,
+        prompt=packs.prompt.name,
+        packs=tuple(pack.name for pack in packs.optional),
+        untested=packs.untested,
+        screen_trials=screen,
+        screen_prompts=len(set(map(tuple, design(count)))),
+        trials_to_decide=to_decide,
+        series=summarise_series(plan, resume),
+    )
+    if dry_run:
+        return summary
+    observer = observer or Observer()
+    observer.planned(summary)
     require_scipy()
-    if planned.start:
-        experiment = functools.partial(slim, planned)
-        baseline, result = run_series(
-            planned.plan, planned.start, watcher, experiment, purpose="ablate", debug=debug
-        )
-    else:
-        baseline, result = _EachInTurn(planned, watcher, debug).run()
-    planned.store(result, baseline)
+    baseline, result = run_to_end(_search(packs, plan, resume, observer, margin))
+    store_ablation(plan, baseline, result, margin)
     return result
 
 
-class _EachInTurn:
-    def __init__(self, planned: AblationPlan, observer: Observer, debug: bool) -> None:
-        self._planned = planned
-        self._packs = planned.packs
-        self._observer = observer
-        self._debug = debug
-        self._runs: list[Run] = []
-        self._together: dict[frozenset[Pack], Omission] = {}
-        self._problems = list(planned.plan.warnings)
+def _find_packs(options: Options, profile: str | None, *, tools: bool) -> Packs:
+    packs = Packs(options, profile, tools=tools)
+    if not packs.optional:
+        remedy = "Split it into fragments, and `require` only those that must stay."
+        raise PromptkitError(Problem(f"{packs.prompt.name} has no pack to leave out", remedy))
+    # Tools that a harness ignores would all be shown to be droppable.
+    if tools and not find_harness(options.harness).needs.tool_schemas:
+        message = f"the harness {options.harness} may not offer the profile's tools to the model"
+        raise PromptkitError(Problem(message, "Use --tools with the builtin harness."))
+    return packs
 
-    def run(self) -> tuple[Run, Ablation]:
-        baseline, *others = self._execute(self._planned.plan)
-        if baseline.failed and not baseline.passed:
-            self._problems.append(self._packs.nothing_to_lose())
-        alone = {
-            pack: self._judge([pack], run)
-            for pack, run in zip(self._packs.optional, others, strict=True)
-        }
-        droppable = [pack for pack, omission in alone.items() if omission.verdict == "drop"]
-        dropped = self._drop_most(droppable) if baseline.passed and self._complete else []
-        slimmer = None
-        if dropped and self._complete:
-            tested = self._together[frozenset(dropped)] if dropped[1:] else alone[dropped[0]]
-            slimmer = self._packs.slimmer(dropped, tested.comparison.tokens)
-            self._problems += self._packs.check_budget(slimmer)
-        return baseline, Ablation(
-            baseline=next(iter(alone.values())).comparison.baseline,
-            packs=tuple(alone.values()),
-            together=tuple(self._together.values()),
-            untested=self._packs.untested,
-            slimmer=slimmer,
-            problems=tuple(dict.fromkeys(self._problems)),
+
+async def _search(
+    packs: Packs, plan: Plan, resume: ResumeState, observer: Observer, margin: float
+) -> tuple[Run, Ablation]:
+    """The whole prompt's last run, and the result."""
+    async with open_series(plan, resume, observer, "ablate") as series:
+        bench = _Bench(packs, plan, series, margin)
+        dropped = await search(bench, len(packs.optional), len(plan.cases), margin)
+        if not bench.stopped:
+            series.finish()
+    problems, slimmer = [*plan.warnings, *bench.problems], None
+    if dropped:
+        slimmer = packs.slimmer(bench.packs(dropped), bench.together[-1].comparison.tokens)
+        problems += packs.check_budget(slimmer)
+    if bench.baseline.failed and not bench.baseline.passed:
+        problems.append(packs.nothing_to_lose())
+    return bench.baseline, Ablation(
+        baseline=side_of(packs.label, bench.baseline),
+        hints=tuple(bench.hints.values()),
+        together=tuple(bench.together),
+        slimmer=slimmer,
+        stopped=bench.stopped,
+        undecided=tuple(pack.name for pack in bench.in_question) if bench.stopped else (),
+        untested=packs.untested,
+        left_out=plan.left_out,
+        problems=tuple(dict.fromkeys(problems)),
+    )
+
+
+class _Bench:
+    """Runs the trials that `screening.search` asks for, and keeps what they showed."""
+
+    baseline: Run
+
+    def __init__(self, packs: Packs, plan: Plan, series: Series, margin: float) -> None:
+        self.hints: dict[int, Hint] = {}
+        self.together: list[Omission] = []
+        self.problems: list[Problem] = []
+        self.stopped: StopCause | None = None
+        self.in_question: list[Pack] = []
+        """The packs of the latest screen or confirmation."""
+        self._packs = packs
+        self._plan = plan
+        self._series = series
+        self._margin = margin
+        self._tests = [case.key for case in plan.cases]
+
+    def packs(self, numbers: Sequence[int]) -> list[Pack]:
+        return [self._packs.optional[number] for number in numbers]
+
+    def can_lack(self, omitted: Sequence[int]) -> bool:
+        return self._packs.can_lack(self.packs(omitted))
+
+    async def run_blocks(
+        self, prompts: Sequence[Sequence[int]], tests: Sequence[int]
+    ) -> list[list[bool]]:
+        """As many blocks as the limit allows.
+
+        An error counts as a failure, which can only make a pack look needed.
+        """
+        name, arms = f"Screen {len(self.together) + 1}", len(prompts)
+        self.in_question = self.packs(sorted({pack for prompt in prompts for pack in prompt}))
+        self._series.executor.observer.began(name)
+        stage = await self._series.stage(name, self._plan_without(prompts))
+        slots = self._screen_slots(arms, tests)
+
+        def first(blocks: int) -> tuple[list[Slot], Tolerance]:
+            # Errors of the whole prompt cannot come from a missing pack.
+            return slots[: blocks * arms], Tolerance(_TOLERATED_ERRORS * blocks, baseline_only=True)
+
+        blocks = next(n for n in range(len(tests), -1, -1) if stage.can_fill(*first(n)))
+        try:
+            trials = await stage.fill(*first(blocks))
+        except Stopped as stop:
+            self.stopped, self.baseline = stop.cause, stage.end(stop.cause)[0]
+            self.problems += stop.problems
+            if stop.cause == "errors":
+                remedy = "The same command resumes, and runs it again."
+                self.problems += trial_errors(self.baseline.prompt, self.baseline, remedy)
+            return []
+        if len(trials) < len(slots):
+            self.stopped = "max-trials"
+            message = f"the screen has run only {len(trials):,} of its {len(slots):,} trials"
+            remedy = "Until it is finished, its hints are weak."
+            self.problems.append(Problem(message, remedy, severity="warning"))
+        self.baseline = stage.end(self.stopped)[0]
+        if errors := [trial for trial in trials if trial.outcome == "error"]:
+            message = f"{plural(len(errors), 'trial')} of a screen erred, and count as failures"
+            remedy = f"See `promptkit eval show {errors[0].id}`."
+            self.problems.append(Problem(message, remedy, severity="warning"))
+        results = [[False] * arms for _ in range(blocks)]
+        for index, trial in enumerate(trials):
+            results[index // arms][slots[index].arm] = trial.outcome == "passed"
+        return results
+
+    def note(self, effects: Sequence[Effect]) -> None:
+        for effect in effects:
+            pack = self._packs.optional[effect.pack]
+            self.hints[effect.pack] = Hint(
+                pack=pack.name,
+                size=pack.size,
+                verdict="suspect" if effect.suspect else "spare",
+                difference=effect.change,
+                low=max(-1.0, effect.change - effect.reach),
+                high=min(1.0, effect.change + effect.reach),
+            )
+
+    async def confirm(self, omitted: Sequence[int], risk: float) -> Confirmation:
+        self.in_question = self.packs(omitted)
+        names = tuple(pack.name for pack in self.in_question)
+        name = f"Confirmation {len(self.together) + 1}, without {plural(len(names), 'pack')}"
+        labels = self._packs.label, f"without {listing(names, most=len(names))}"
+        self._series.executor.observer.began(name)
+        plan = self._plan_without([(), omitted])
+        self.baseline, result = await decide(self._series, name, plan, labels, self._margin, risk)
+        lost = result.verdict == "worse" or bool(result.broken)
+        self.together.append(
+            Omission(
+                packs=names,
+                size=sum(pack.size for pack in self.in_question),
+                verdict="drop" if result.ok else "keep" if lost else "inconclusive",
+                comparison=result,
+            )
         )
+        self.problems += result.problems
+        self.stopped = result.stopped
+        if result.stopped:
+            return Confirmation(safe=False, lost=False, broken=())
+        return Confirmation(result.ok, lost, [*map(self._tests.index, result.broken)])
 
-    @property
-    def _complete(self) -> bool:
-        return all(problem.severity != "error" for problem in self._problems)
+    def _screen_slots(self, arms: int, tests: Sequence[int]) -> list[Slot]:
+        """A block for each of `tests`, in which the arms take turns to go first."""
+        numbers, slots = Counter[int](), []
+        for block, test in enumerate(tests):
+            numbers[test] += 1
+            slots += [
+                Slot((block + n) % arms, self._tests[test], numbers[test]) for n in range(arms)
+            ]
+        return slots
 
-    def _drop_most(self, droppable: Sequence[Pack]) -> list[Pack]:
-        """All if they can go together; else from the largest down, each that can join the rest."""
-        if len(droppable) < 2 or self._can_go(droppable):
-            return list(droppable)
-        largest, *others = sorted(droppable, key=lambda pack: -pack.size)
-        dropped = [largest]
-        for pack in others:
-            if self._can_go([*dropped, pack]):
-                dropped.append(pack)
-        return dropped
-
-    def _can_go(self, packs: Sequence[Pack]) -> bool:
-        """False unless it is shown. No set is run twice, and no prompt is left empty."""
-        chosen = frozenset(packs)
-        possible = self._packs.can_lack(packs)
-        if chosen not in self._together and possible and (plan := self._next_round(packs)):
-            (run,) = self._execute(plan)
-            self._together[chosen] = self._judge(packs, run)
-        return chosen in self._together and self._together[chosen].verdict == "drop"
-
-    def _next_round(self, packs: Sequence[Pack]) -> Plan | None:
-        """None after an error, or if the limits on trials and tokens allow no more."""
-        if not self._complete:
-            return None
-        options = self._planned.plan.options.copy()
-        done = [trial for run in self._runs for trial in run.trials]
-        if budget := options.get("token_budget"):
-            options["token_budget"] = left = budget - sum(trial.spent_tokens for trial in done)
-            if left <= 0:
-                message = "the token budget was spent before the packs were tested together"
-                self._problems.append(Problem(message, "--reuse resumes."))
-                return None
-        plan = self._planned.later_plan([packs], options)
-        limit = self._planned.max_trials
-        if (
-            limit is not None
-            and sum(not trial.reused for trial in done) + count_fresh(plan) > limit
-        ):
-            message = f"the limit of {plural(limit, 'trial')} left some sets of packs untried"
-            remedy = "More may be droppable: raise --max-trials, and add --reuse."
-            self._problems.append(Problem(message, remedy, severity="warning"))
-            return None
+    def _plan_without(self, omitted: Sequence[Sequence[int]]) -> Plan:
+        """An arm for each set of packs to leave out. Raises if the project has changed."""
+        arms = [Arm(self._packs.without(self.packs(numbers))) for numbers in omitted]
+        plan = make_plan(self._plan.options, arms)
+        if conditions(plan) != conditions(self._plan):
+            raise changed_meanwhile("a test, a rule or the workspace")
         return plan
-
-    def _execute(self, plan: Plan) -> list[Run]:
-        runs = execute(plan, self._observer, purpose="ablate", keep_workspaces=self._debug)
-        self._runs += runs
-        return runs
-
-    def _judge(self, packs: Sequence[Pack], run: Run) -> Omission:
-        packs = [pack for pack in self._packs.optional if pack in packs]
-        comparison = compare_runs(
-            self._planned.plan,
-            Labelled(self._runs[0].prompt, self._runs[0]),
-            Labelled(label_without(packs), run),
-            margin=self._planned.margin,
-            confidence=self._planned.confidence,
-        )
-        self._problems += comparison.problems
-        return Omission.of(packs, comparison)
-
-
-def _too_few_tests(plan: Plan, margin: float, confidence: float) -> Iterator[Problem]:
-    unmoved = Sample.of([Fraction(0)] * len(plan.cases))
-    needed = tests_to_settle(unmoved, margin, confidence)
-    if needed != unmoved.tests:
-        enough = f"That takes at least {needed:,} tests, however often they are repeated. "
-        yield Problem(
-            f"{plural(unmoved.tests, 'test')} cannot show `drop` at a margin of {margin:g}, "
-            "even for a pack that changes no result",
-            f"{enough}Add tests, or use --decide." if needed else "Widen --margin.",
-            severity="warning",
-        )

@@ -1,25 +1,74 @@
 """Storing a comparison or an ablation, with all that the dashboard shows of it."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 
 from promptkit.errors import Problem
 from promptkit.evals.experiments.paired import Comparison, Decided, Side
-from promptkit.evals.experiments.proposal import Slimmer
+from promptkit.evals.experiments.proposal import Ablation, Hint, Omission
 from promptkit.evals.report import write_report
 from promptkit.evals.results.analyses import FORMAT_VERSION
 from promptkit.evals.results.runs import Run
 from promptkit.evals.results.store import Store
+from promptkit.evals.runner.plan import Plan
 
 Row = dict[str, Any]
 
 _MOST_PROBLEMS = 50
 
 
-def comparison_row(result: Comparison) -> Row:
+def store_comparison(plan: Plan, baseline: Run, result: Comparison) -> None:
+    sides, rows = [result.baseline, result.candidate], [_comparison_row(result)]
+    scope = "suite" if isinstance(result, Decided) else "tasks"
+    own = {"kind": "compare", "scope": scope, "margin": result.margin, "proposal": None}
+    stopped = result.stopped if isinstance(result, Decided) else None
+    _store(plan, baseline, sides, rows, result.problems, own | {"stopped": stopped})
+
+
+def store_ablation(plan: Plan, baseline: Run, result: Ablation, margin: float) -> None:
+    sides = [result.baseline, *(omission.comparison.candidate for omission in result.together)]
+    rows = [*map(_hint_row, result.hints), *map(_omission_row, result.together)]
+    # The search ends with the confirmation that passes.
+    proposal = attrs.asdict(result.slimmer) | {"row": len(rows) - 1} if result.slimmer else None
+    own = {"kind": "ablate", "scope": "suite", "margin": margin, "proposal": proposal}
+    _store(plan, baseline, sides, rows, result.problems, own | {"stopped": result.stopped})
+
+
+def _store(
+    plan: Plan,
+    baseline: Run,
+    sides: Sequence[Side],
+    rows: Sequence[Row],
+    problems: Sequence[Problem],
+    own: Mapping[str, object],
+) -> None:
+    """Store it and write the dashboard. The first of `sides` is that of `baseline`."""
+    analysis = {
+        "version": FORMAT_VERSION,
+        **own,
+        "started_at": baseline.started_at,
+        "profile": baseline.profile,
+        "variant": baseline.variant,
+        "baseline": sides[0].label,
+        "model": ", ".join(dict.fromkeys(side.model for side in sides)),
+        "scripted": any(side.scripted for side in sides),
+        "confidence": rows[-1]["confidence"] if rows else None,
+        "tests": len(plan.cases),
+        "runs": [side.run for side in sides],
+        "rows": rows,
+        "problems": [
+            {"severity": problem.severity, "message": problem.headline, "remedy": problem.remedy}
+            for problem in problems[:_MOST_PROBLEMS]
+        ],
+    }
+    with Store.open(plan.root) as store:
+        store.add_analysis(analysis)
+    write_report(plan.root)
+
+
+def _comparison_row(result: Comparison) -> Row:
     fields = attrs.asdict(result)
     shown = "difference", "low", "high", "confidence", "verdict", "tokens", "time_ms", "flipped"
     own = [name for name in fields if name not in attrs.fields_dict(Comparison)]
@@ -36,46 +85,20 @@ def comparison_row(result: Comparison) -> Row:
     }
 
 
-def store_analysis(
-    root: Path,
-    kind: Literal["compare", "ablate"],
-    baseline: Run,
-    sides: Sequence[Side],
-    rows: Sequence[Row],
-    *,
-    margin: float,
-    tests: int,
-    problems: Sequence[Problem],
-    scope: Literal["tasks", "suite"] = "tasks",
-    slimmer: Slimmer | None = None,
-) -> None:
-    """Store it and write the dashboard. The first of `sides` is that of `baseline`."""
-    proposal = None
-    if slimmer:
-        gone = {*slimmer.omitted, *slimmer.omitted_tools}
-        tested = max(n for n, row in enumerate(rows) if row["ok"] and set(row["packs"]) == gone)
-        proposal = attrs.asdict(slimmer) | {"row": tested}
-    analysis = {
-        "version": FORMAT_VERSION,
-        "kind": kind,
-        "scope": scope,
-        "started_at": baseline.started_at,
-        "profile": baseline.profile,
-        "variant": baseline.variant,
-        "baseline": sides[0].label,
-        "model": ", ".join(dict.fromkeys(side.model for side in sides)),
-        "scripted": any(side.scripted for side in sides),
-        "margin": margin,
-        "confidence": rows[-1]["confidence"] if rows else None,
-        "tests": tests,
-        "runs": [side.run for side in sides],
-        "rows": rows,
-        "proposal": proposal,
-        "problems": [
-            {"severity": problem.severity, "message": problem.headline, "remedy": problem.remedy}
-            for problem in problems[:_MOST_PROBLEMS]
-        ],
+def _omission_row(omission: Omission) -> Row:
+    own = {"role": "joint", "verdict": omission.verdict, "packs": omission.packs}
+    return _comparison_row(omission.comparison) | own | {"bytes": omission.size}
+
+
+def _hint_row(hint: Hint) -> Row:
+    return {
+        **dict.fromkeys(("confidence", "tokens", "time_ms", "flipped", "sequential")),
+        **attrs.asdict(hint, filter=attrs.filters.exclude("pack", "size")),
+        "label": f"without {hint.pack}",
+        "role": "screen",
+        "ok": False,
+        "complete": True,
+        "runs": [],
+        "packs": [hint.pack],
+        "bytes": hint.size,
     }
-    with Store.open(root) as store:
-        store.add_analysis(analysis)
-    write_report(root)

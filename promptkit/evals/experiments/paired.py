@@ -1,26 +1,20 @@
-"""What comparing and ablating share: planning arms, and pairing their runs."""
+"""The result of a comparison, and working it out from the trials of two runs, pair by pair."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
 
-from promptkit.compose.assembly import ProjectFolder
-from promptkit.errors import Problem, plural
-from promptkit.evals.experiments.statistics import Difference, judge, ratio_interval
+from promptkit.errors import Problem
+from promptkit.evals.experiments.statistics import CONFIDENCE, Difference, judge, ratio_interval
 from promptkit.evals.results.runs import Run, Trial
-from promptkit.evals.results.store import Store
-from promptkit.evals.runner.execute import find_reusable
-from promptkit.evals.runner.jobs import Arm
-from promptkit.evals.runner.keys import PlannedTrial
-from promptkit.evals.runner.options import RunOptions
-from promptkit.evals.runner.plan import Plan, make_plan
-from promptkit.files.text import sha256
+from promptkit.evals.runner.plan import Plan
 
 TOLERATED_ERRORS = 0.02
 """The share of an experiment's trials that may go wrong by chance."""
+
+StopCause: TypeAlias = Literal["max-trials", "token-budget", "errors"]
 
 
 @attrs.frozen(kw_only=True)
@@ -80,6 +74,8 @@ class Comparison(Difference):
     confidence: float
     baseline: Side
     candidate: Side
+    left_out: int
+    """Selected tests that are for another profile."""
     time_ms: CostChange | None = None
     tokens: CostChange | None = None
     """Like the time, None unless it was measured on both sides for two tests."""
@@ -107,7 +103,7 @@ class StoredTrials:
 class Decided(Comparison):
     """A comparison that was run in rounds. Its verdict and interval are about these tests.
 
-    `confidence` is that of `low` and `high`. Costs and `unseen` keep their 95% intervals.
+    `confidence` is that of `low` and `high`, and of the costs. `unseen` has a 95% interval.
     """
 
     scope: Literal["suite"] = "suite"
@@ -118,7 +114,7 @@ class Decided(Comparison):
     """Tests that the candidate was shown to break, whatever the mean says."""
     suspects: tuple[str, ...]
     """Tests that look broken, for which the trials ran out before that could be settled."""
-    stopped: Literal["max-trials", "token-budget", "errors"] | None
+    stopped: StopCause | None
     """Why it is unfinished. The same call then resumes it."""
     stored: StoredTrials | None
     independent: bool
@@ -152,11 +148,11 @@ def compare_runs(
     candidate: Labelled,
     *,
     margin: float,
-    confidence: float,
-    repeats: int = 0,
+    rounds: int,
+    cost_confidence: float = CONFIDENCE,
 ) -> Comparison:
-    """Both runs are of the plan's tests, and may lack trials. `repeats` replaces the plan's."""
-    numbers = range(1, (repeats or plan.trials[-1].repeat) + 1)
+    """Both runs are of this many rounds of the plan's tests, and may lack trials."""
+    numbers = range(1, rounds + 1)
     before, after = _with_result(baseline.run), _with_result(candidate.run)
     slots = [[(case.key, repeat) for repeat in numbers] for case in plan.cases]
 
@@ -166,7 +162,7 @@ def compare_runs(
         return [_passed(trials[slot]) if slot in trials else None for slot in test]
 
     difference = judge(
-        [(outcomes(before, test), outcomes(after, test)) for test in slots], margin, confidence
+        [(outcomes(before, test), outcomes(after, test)) for test in slots], margin, CONFIDENCE
     )
     if difference.ok and (retried := _too_many_retries(baseline.run, candidate.run)):
         trials = (
@@ -175,18 +171,19 @@ def compare_runs(
         )
         candidate = Labelled(candidate.label, attrs.evolve(candidate.run, trials=tuple(trials)))
         return compare_runs(
-            plan, baseline, candidate, margin=margin, confidence=confidence, repeats=repeats
+            plan, baseline, candidate, margin=margin, rounds=rounds, cost_confidence=cost_confidence
         )
     paired = [[(before[s], after[s]) for s in test if s in before and s in after] for test in slots]
     flips = filter(None, map(_flip, paired))
     return Comparison(
         **attrs.asdict(difference),
         margin=margin,
-        confidence=confidence,
+        confidence=CONFIDENCE,
+        left_out=plan.left_out,
         baseline=side_of(*baseline),
         candidate=side_of(*candidate),
-        time_ms=_change(paired, lambda trial: trial.duration_ms, confidence),
-        tokens=_change(paired, lambda trial: trial.tokens or None, confidence),
+        time_ms=_change(paired, lambda trial: trial.duration_ms, cost_confidence),
+        tokens=_change(paired, lambda trial: trial.tokens or None, cost_confidence),
         flipped=tuple(sorted(flips, key=lambda f: (f.candidate - f.baseline) / f.trials)),
         problems=tuple(dict.fromkeys((*_problems(*baseline), *_problems(*candidate)))),
     )
@@ -285,76 +282,3 @@ def unused_settings(run: Run) -> Iterator[Problem]:
     for setting, why in run.not_applied.items():
         remedy = "The result says nothing about what was not applied."
         yield Problem(f"not applied: {setting} ({why})", remedy, severity="warning")
-
-
-def plan_arms(project: ProjectFolder, arms: Sequence[Arm], options: RunOptions) -> Plan:
-    """As `make_plan`, with one grader for all arms. The first arm is the baseline."""
-    plan = make_plan(project, arms, options)
-    warnings = [*plan.warnings, *_one_sided_tests(plan), *_mixed_places(plan)]
-    grader = plan.grader
-    if grader is None and models_differ(plan) and any(case.rubric for case in plan.cases):
-        # Left to grade itself, the more lenient model would look like the better one.
-        grader = next(planned.job.endpoint for planned in plan.trials if planned.arm == 0)
-        message = f"{grader.id} grades the rubrics of both sides, its own included"
-        warnings.append(Problem(message, "Set `grader` in eval.yaml.", severity="warning"))
-    return attrs.evolve(plan, grader=grader, warnings=tuple(warnings))
-
-
-def conditions(plan: Plan) -> object:
-    """The tests, and how they are judged. Later trials must share these with earlier ones."""
-    tests = [(case.key, case.fingerprint()) for case in plan.cases]
-    own_files = [planned.job.toolbox.sha256 for planned in plan.trials[:1]]
-    return tests, own_files, plan.workspace.sha256, plan.rules, plan.rule_code
-
-
-def all_alike(plan: Plan) -> bool:
-    """Whether every arm would be sent exactly the same for every trial."""
-    keys = {(planned.job.case.key, planned.key) for planned in plan.trials}
-    return len(keys) * len(plan.arms) == len(plan.trials)
-
-
-def models_differ(plan: Plan) -> bool:
-    served = {(planned.job.case.key, planned.job.endpoint.id) for planned in plan.trials}
-    return len(served) > len(plan.cases)
-
-
-def keep_apart(plan: Plan) -> Plan:
-    """Give arms that coincide on a trial their own keys, so that no transcript serves two."""
-    seen: Counter[tuple[str, str]] = Counter()
-    trials: dict[int, PlannedTrial] = {}
-    for index, planned in sorted(enumerate(plan.trials), key=lambda entry: entry[1].arm):
-        twins = seen[planned.job.case.key, planned.key]
-        seen[planned.job.case.key, planned.key] += 1
-        key, *earlier = (
-            sha256(f"{key} twin {twins}") if twins else key
-            for key in (planned.key, *planned.earlier_keys)
-        )
-        trials[index] = attrs.evolve(planned, key=key, earlier_keys=tuple(earlier))
-    return attrs.evolve(plan, trials=tuple(trials[index] for index in sorted(trials)))
-
-
-def count_fresh(plan: Plan) -> int:
-    """How many trials would have to be run, because no stored transcript stands for them."""
-    with Store.open(plan.root, create=False) as store:
-        return len(plan.trials) - len(find_reusable(plan, store))
-
-
-def _mixed_places(plan: Plan) -> Iterator[Problem]:
-    if len({trial.job.host.prompt_as for trial in plan.trials if trial.job.host}) > 1:
-        yield Problem(
-            "one side is tested as a project file, and the other as the system prompt",
-            "To compare the texts alone, pass --prompt-as.",
-            severity="warning",
-        )
-
-
-def _one_sided_tests(plan: Plan) -> Iterator[Problem]:
-    profiles = dict.fromkeys(arm.prompt.profile for arm in plan.arms)
-    one_sided = [case for case in plan.cases if not all(map(case.is_for, profiles))]
-    for profile in profiles:
-        if count := sum(case.is_for(profile) for case in one_sided):
-            yield Problem(
-                f"both sides run {plural(count, 'test')} whose `agent:` is {profile}",
-                "If that is unfair to the other side, narrow --suite, --tag or --pattern.",
-                severity="warning",
-            )

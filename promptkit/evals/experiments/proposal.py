@@ -1,10 +1,9 @@
-"""A prompt with packs left out, and the YAML that builds it."""
+"""What an ablation finds: a prompt with packs left out, and the YAML that builds it."""
 
 import itertools
 import json
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import attrs
 
@@ -16,8 +15,8 @@ from promptkit.compose.layout import FRAGMENTS, PROFILES
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, name_without, prompt_name
 from promptkit.compose.tools import ToolFile, tool_name
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.experiments.paired import CostChange
-from promptkit.evals.runner.options import RunOptions, as_asked
+from promptkit.evals.experiments.paired import CostChange, Decided, Side, StopCause
+from promptkit.evals.runner.options import Options
 from promptkit.files import yaml
 from promptkit.files.overlay import OverlayTree
 
@@ -48,6 +47,10 @@ class Slimmer:
     """The whole profile, or the `compose` block that replaces the variant's."""
     sha256: str
     size: int
+    whole_size: int
+    """Of the prompt that was ablated."""
+    replaces_block: bool
+    """Whether `yaml` is a variant's `compose` block."""
     saved_bytes: int
     """Of the text and the tool schemas, in each request."""
     saved_tokens: int | None
@@ -59,15 +62,66 @@ class Slimmer:
     """If tools are omitted: the file of the remaining ones, which `yaml` names."""
 
 
+@attrs.frozen(kw_only=True)
+class Omission:
+    """A confirmation: the prompt without some packs, as the candidate against the whole prompt."""
+
+    packs: tuple[str, ...]
+    size: int
+    """Of those packs, in bytes."""
+    verdict: Literal["keep", "drop", "inconclusive"]
+    comparison: Decided
+
+
+@attrs.frozen(kw_only=True)
+class Hint:
+    """What a screen suggests of one pack. It has no guarantee."""
+
+    pack: str
+    size: int
+    verdict: Literal["suspect", "spare"]
+    """A `suspect` pack seems to matter, and stays."""
+    difference: float
+    """The change in pass rate when it is left out. The ends are two standard errors away."""
+    low: float
+    high: float
+
+
+@attrs.frozen(kw_only=True)
+class Ablation:
+    """Which packs the tests can do without. Only `slimmer` has a guarantee."""
+
+    baseline: Side
+    hints: tuple[Hint, ...]
+    """Each pack's figures from the last screen that it was in."""
+    together: tuple[Omission, ...]
+    """The sets of packs that it tried to confirm, in order."""
+    slimmer: Slimmer | None
+    """None if nothing can be dropped, or if it `stopped`."""
+    stopped: StopCause | None
+    """Why it is unfinished. The same call then resumes it."""
+    undecided: tuple[str, ...]
+    """If it stopped, the packs that it was screening or confirming."""
+    untested: tuple[str, ...]
+    """Packs that are required, empty or the whole prompt."""
+    left_out: int
+    """Selected tests that are for another profile."""
+    problems: tuple[Problem, ...]
+    """Why trials gave no result, and as warnings, what limits the conclusion."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether neither errors in trials nor the token budget cut it short."""
+        return self.stopped in (None, "max-trials")
+
+
 class Packs:
     """The packs of one prompt in the working tree."""
 
-    def __init__(
-        self, root: Path, name: str | None, options: RunOptions, *, tools: bool = False
-    ) -> None:
+    def __init__(self, options: Options, name: str | None, *, tools: bool) -> None:
         # A prompt that is over its budget is the one most in need of slimming.
-        self._project = open_project(root, budgets=False)
-        self.prompt = as_asked(self._project.find(name), options)
+        self._project = open_project(options.project.root, budgets=False)
+        self.prompt = self._project.find(name).without(*options.without)
         self.label = name_without(self.prompt.name, self.prompt.omitted)
         self._profile = self._project.profile(self.prompt.profile)
         kept = set(self.prompt.parts)
@@ -121,6 +175,8 @@ class Packs:
             yaml=draft.yaml,
             sha256=slim.sha256,
             size=slim.size,
+            whole_size=self.prompt.size,
+            replaces_block=self.prompt.variant != DEFAULT_VARIANT,
             saved_bytes=sum(pack.size for pack in packs),
             saved_tokens=round(tokens.baseline - tokens.candidate) if tokens else None,
             omitted_tools=tuple(tool.name for tool in self._tools if tool in packs),

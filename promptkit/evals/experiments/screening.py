@@ -20,6 +20,7 @@ BLOCKS = 36
 
 _SMALLEST_LOSS = 0.15
 """The loss that `BLOCKS` blocks are enough to find."""
+_FEWEST_BLOCKS = 2
 _ROUNDING = 1e-9
 
 
@@ -52,7 +53,10 @@ class Bench(Protocol):
     async def run_blocks(
         self, prompts: Sequence[Sequence[int]], tests: Sequence[int]
     ) -> Sequence[Sequence[bool]]:
-        """For each of `tests`, whether each prompt passed. A prompt is the packs left out."""
+        """For each of `tests`, whether each prompt passed. A prompt is the packs left out.
+
+        Fewer blocks than `tests` mean that the trials have run out, which ends the search.
+        """
 
     def note(self, effects: Sequence[Effect]) -> None: ...
 
@@ -73,8 +77,11 @@ async def search(bench: Bench, packs: int, tests: int, margin: float) -> list[in
             # A pack that only one test needs shows only in that test's blocks.
             chosen = list(itertools.islice(itertools.cycle(broken), blocks // 2))
             chosen += itertools.islice(order, blocks - len(chosen))
-            effects = _fit(spare, prompts, await bench.run_blocks(prompts, chosen))
+            results = await bench.run_blocks(prompts, chosen)
+            effects = _fit(spare, prompts, results) if len(results) >= _FEWEST_BLOCKS else []
             bench.note(effects)
+            if len(results) < len(chosen):
+                break
             spare = [e.pack for e in sorted(effects, key=lambda e: -e.change) if not e.suspect]
         if attempt and len(spare) == tried:
             spare = spare[: tried // 2]
@@ -116,7 +123,7 @@ def screen_size(packs: int, margin: float) -> int:
 def _count_blocks(margin: float) -> int:
     """A loss within the margin need not be found, and one twice as large takes a quarter."""
     share = (_SMALLEST_LOSS / max(margin, _SMALLEST_LOSS)) ** 2
-    return max(2, math.ceil(BLOCKS * share))
+    return max(_FEWEST_BLOCKS, math.ceil(BLOCKS * share))
 
 
 def _fit(

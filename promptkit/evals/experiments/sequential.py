@@ -1,16 +1,42 @@
 """Judging two sides round by round, with an interval that stays valid whenever the rounds stop.
 
 A round runs every test once on each side. The verdict is about these tests and no others: the
-change in their mean chance to pass. docs/decide.md has the proof.
+change in their mean chance to pass. The manual's page on methods has the proof.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
+from promptkit.errors import Problem
+from promptkit.evals.experiments.paired import (
+    TOLERATED_ERRORS,
+    Decided,
+    Labelled,
+    compare_runs,
+    side_of,
+    trial_errors,
+    unused_settings,
+)
+from promptkit.evals.experiments.resuming import (
+    ResumeState,
+    StoredBaseline,
+    is_scripted,
+    summarise_stored,
+)
+from promptkit.evals.experiments.series import (
+    Series,
+    Slot,
+    SlotStage,
+    Stopped,
+    Tolerance,
+    open_series,
+)
 from promptkit.evals.experiments.statistics import (
     MARGIN,
+    Difference,
     Interval,
     Outcomes,
     Verdict,
@@ -18,10 +44,17 @@ from promptkit.evals.experiments.statistics import (
     check_outcomes,
     verdict_of,
 )
+from promptkit.evals.results.runs import Run, Trial
+from promptkit.evals.runner.execute import DROPPED
+from promptkit.evals.runner.observer import Observer
+from promptkit.evals.runner.plan import Plan
 
 RISK = 0.05
 """The chance that one end of the interval is ever wrong."""
 MOST_EXTRA_PAIRS = 10
+
+_USUAL_LIMIT = 2_500
+_RESUMING = "The same command resumes, and runs it again unless the prompt may be its cause."
 
 
 @attrs.frozen(kw_only=True)
@@ -193,3 +226,141 @@ class _LowerBound:
         self._rounds += 1
         self._stake += bet * len(differences)
         return max(-1.0, self._gain / self._stake)
+
+
+def usual_limit(tests: int) -> int:
+    """The default for `max_trials`. A large suite still gets three rounds."""
+    return max(_USUAL_LIMIT, 3 * 2 * tests)
+
+
+async def compare_in_rounds(
+    plan: Plan, resume: ResumeState, observer: Observer, labels: Sequence[str], margin: float
+) -> tuple[Run, Decided]:
+    """As `decide`, in a series of its own."""
+    async with open_series(plan, resume, observer, "compare") as series:
+        baseline, result = await decide(series, "", plan, labels, margin)
+        if not result.stopped:
+            series.finish()
+        return baseline, result
+
+
+async def decide(
+    series: Series, name: str, plan: Plan, labels: Sequence[str], margin: float, risk: float = RISK
+) -> tuple[Run, Decided]:
+    """The baseline's run and the result. The plan has one repeat of a baseline and a candidate."""
+    stage = await series.stage(name, plan)
+    contest = _Contest(series, stage, plan, Rounds([c.key for c in plan.cases], margin, risk))
+    stopped = None
+    try:
+        await contest.play()
+    except Stopped as stop:
+        stopped = stop
+    sides = [
+        Labelled(*side)
+        for side in zip(labels, stage.end(stopped.cause if stopped else None), strict=True)
+    ]
+    paired = [
+        Labelled(label, attrs.evolve(run, trials=tuple(trials)))
+        for (label, run), trials in zip(sides, contest.paired, strict=True)
+    ]
+    decision = contest.rounds.decision()
+    usual = compare_runs(
+        plan,
+        paired[0],
+        paired[1],
+        margin=margin,
+        rounds=decision.rounds or 1,
+        cost_confidence=1 - 2 * risk,
+    )
+    unseen = {name: getattr(usual, name) for name in attrs.fields_dict(Difference)}
+    return sides[0].run, Decided(
+        **attrs.asdict(decision),
+        p_value=None,
+        tests_needed=None,
+        margin=margin,
+        confidence=1 - 2 * risk,
+        baseline=side_of(*sides[0]),
+        candidate=side_of(*sides[1]),
+        left_out=plan.left_out,
+        time_ms=usual.time_ms,
+        tokens=usual.tokens,
+        flipped=usual.flipped,
+        problems=tuple(_problems(sides, stopped)),
+        intervals=tuple((low, high) for low, high in contest.rounds.intervals),
+        stopped=stopped.cause if stopped else None,
+        stored=summarise_stored(contest.spent),
+        independent=not is_scripted(plan),
+        unseen=attrs.evolve(Difference(**unseen), p_value=None) if decision.rounds else None,
+    )
+
+
+class _Contest:
+    def __init__(self, series: Series, stage: SlotStage, plan: Plan, rounds: Rounds) -> None:
+        self.rounds = rounds
+        self.spent: list[StoredBaseline] = []
+        self.paired: tuple[list[Trial], list[Trial]] = ([], [])
+        """Of each side, one trial for each test and judged round, with the round as its repeat."""
+        self._series = series
+        self._stage = stage
+        self._tests = [case.key for case in plan.cases]
+        self._numbers: Counter[tuple[int, str]] = Counter()
+        self._trials = self._errors = 0
+
+    async def play(self) -> None:
+        # Fixed beforehand: how many trials one test has left may depend on how they came out.
+        depth = min(len(self._series.stock.get(test, ())) for test in self._tests)
+        group = stored_a_round(depth * len(self._tests))
+        while not self.rounds.settled:
+            await self._round(group if self.rounds.count < depth // group else 1)
+        while suspects := self.rounds.suspects:
+            slots = [self._next(arm, test) for test in suspects for arm in (0, 1)]
+            trials = iter(await self._stage.fill(slots, Tolerance(0)))
+            for test, before, after in zip(suspects, trials, trials, strict=True):
+                self.rounds.add_extra_pair(test, _result(before), _result(after))
+
+    async def _round(self, group: int) -> None:
+        number, slots = self.rounds.count + 1, []
+        for index, test in enumerate(self._tests):
+            own = [self._next(arm, test) for arm in (*[0] * group, 1)]
+            # Each side goes first in turn, so that neither always meets a cold cache.
+            slots += own if (index + number) % 2 else own[::-1]
+        self._trials += len(slots)
+        # An error in the first round may be a test that never gives a result.
+        tolerance = Tolerance(TOLERATED_ERRORS * self._trials - self._errors if number > 1 else 0)
+        trials: dict[tuple[int, str], list[Trial]] = {}
+        for slot, trial in zip(slots, await self._stage.fill(slots, tolerance), strict=True):
+            trials.setdefault((slot.arm, slot.test), []).append(trial)
+            self._errors += trial.outcome == "error" and trial.error != DROPPED
+        for (arm, _), (first, *_) in trials.items():
+            self.paired[arm].append(attrs.evolve(first, repeat=number))
+        self.rounds.add(
+            [([*map(_result, trials[0, t])], _result(trials[1, t][0])) for t in self._tests]
+        )
+        if not all(own[0].reused for own in trials.values()):
+            self._series.executor.observer.judged(number, *self.rounds.interval)
+
+    def _next(self, arm: int, test: str) -> Slot:
+        """The test's next slot on a side. The baseline's take stored trials while there are any."""
+        self._numbers[arm, test] += 1
+        stored = None
+        if arm == 0 and (stock := self._series.stock.get(test)):
+            self.spent.append(stock.pop())
+            stored = self.spent[-1].origin
+        return Slot(arm, test, self._numbers[arm, test], stored)
+
+
+def _result(trial: Trial) -> bool | None:
+    return None if trial.outcome == "error" else trial.outcome == "passed"
+
+
+def _problems(sides: Sequence[Labelled], stopped: Stopped | None) -> Iterator[Problem]:
+    yield from dict.fromkeys(problem for _, run in sides for problem in unused_settings(run))
+    if stopped:
+        yield from stopped.problems
+    if stopped and stopped.cause == "errors":
+        for side in sides:
+            yield from trial_errors(*side, _RESUMING)
+        return
+    for label, run in sides:
+        for problem in trial_errors(label, run, "It counts at its worst for either verdict."):
+            yield attrs.evolve(problem, severity="warning")

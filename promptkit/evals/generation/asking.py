@@ -90,12 +90,17 @@ class Generation:
         return sum(seed.missing for seed in self.seeds)
 
     @property
+    def most_requests(self) -> int:
+        """The most that it can take to ask for those cases."""
+        return sum(_most_requests(seed.missing) for seed in self.seeds)
+
+    @property
     def ok(self) -> bool:
         """False after a shortfall."""
         return self.dry_run or not self.missing
 
 
-def most_requests(missing: int) -> int:
+def _most_requests(missing: int) -> int:
     """The bound on requests for a seed that lacks this many cases."""
     return _ATTEMPTS * math.ceil(missing / _BATCH)
 
@@ -113,7 +118,7 @@ class Generator:
     on_progress: Callable[[], None]
 
     async def fill(self, model: Model, seed: Seed, report: SeedReport) -> SeedReport:
-        allowed, fruitless = most_requests(report.missing), 0
+        allowed, fruitless = _most_requests(report.missing), 0
         rejected: list[Rejection] = []
         while report.missing and report.requests < allowed and fruitless < _ATTEMPTS:
             reply = await model.complete(self._request(seed, report, rejected))

@@ -1,4 +1,4 @@
-"""Scoring an imported conversation, and storing it as a run of one trial."""
+"""Importing a recorded conversation: scoring it, and storing it as a run of one trial."""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -13,21 +13,30 @@ from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError, raise_errors
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.formats.conversation import Conversation
-from promptkit.evals.importing.provenance import Provenance
+from promptkit.evals.importing.drafting import draft_test
+from promptkit.evals.importing.provenance import Provenance, trace_prompts
+from promptkit.evals.importing.sources import read_conversation
 from promptkit.evals.models.endpoints import Endpoint, resolve_model
 from promptkit.evals.models.pool import Models
-from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id, timestamp
+from promptkit.evals.results.runs import (
+    IMPORT,
+    NOT_SCORED,
+    Run,
+    Trial,
+    build_trial,
+    new_trial_id,
+    timestamp,
+)
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.custom_rules import load_rules
-from promptkit.evals.runner.grading import GradeBook, grade
-from promptkit.evals.runner.unsure_findings import Arbiter
+from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, ask_model, rubric_record
+from promptkit.evals.runner.unsure_findings import Scorer
 from promptkit.evals.scoring import (
     Finding,
     Grade,
     Rule,
     Score,
     check_rule_names,
-    score,
     unknown_rules,
 )
 from promptkit.evals.scoring.findings import NOT_RECORDED
@@ -35,14 +44,8 @@ from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript
 from promptkit.files.tree import DiskTree
 
-NOT_SCORED = "it was imported without --test or --rules"
-"""The `error` of a conversation that nothing was asked of, and which therefore did not pass."""
-
 _SOURCE_RULE = "import"
 _RAN_ON = "ran-on"
-
-IMPORT = "import"
-"""The purpose of a run that holds an imported conversation."""
 
 _UNKNOWN_MODEL = "unknown"
 
@@ -56,6 +59,30 @@ class Criteria:
     custom_rules: Mapping[str, Rule]
     grader: Endpoint | None
     max_tokens: int
+
+
+@attrs.frozen(kw_only=True)
+class Imported:
+    """A recorded conversation that is now in the store."""
+
+    conversation: Conversation
+    run: Run
+    trial: Trial
+    ran_on: list[Provenance]
+    draft: Path | None
+    """The test that was drafted from it."""
+
+
+def import_conversation(
+    root: Path, source: str, criteria: Criteria, *, as_test: bool, draft_path: Path | None
+) -> Imported:
+    """Read, score and store it. With `as_test`, also draft a test from it."""
+    conversation = read_conversation(source)
+    ran_on = trace_prompts(root, conversation.prompts)
+    score = _judge(root, conversation, criteria, ran_on)
+    draft = draft_test(root, conversation, score.findings, draft_path) if as_test else None
+    run, trial = _store(root, conversation, criteria, score)
+    return Imported(conversation=conversation, run=run, trial=trial, ran_on=ran_on, draft=draft)
 
 
 def load_criteria(
@@ -88,7 +115,7 @@ def load_criteria(
     )
 
 
-def judge(
+def _judge(
     root: Path, conversation: Conversation, criteria: Criteria, ran_on: Sequence[Provenance]
 ) -> Score:
     """The score, with notes on gaps and prompts. Nothing passes if a gap may hide an action."""
@@ -125,19 +152,17 @@ def is_about_source(finding: Finding) -> bool:
 
 async def _score(root: Path, case: Case, transcript: Transcript, criteria: Criteria) -> Score:
     async with Models() as models:
-        graded = await _grade(case, transcript, criteria, models)
-
-        async def scoring(rulings: Mapping[str, Grade]) -> Score:
-            rules, custom = criteria.rules, criteria.custom_rules
-            return score(
-                case, transcript, rules=rules, custom=custom, grade=graded, rulings=rulings
+        with Store.open(root, create=criteria.grader is not None) as store:
+            scorer = Scorer(
+                case=case,
+                transcript=transcript,
+                rules=criteria.rules,
+                custom_rules=criteria.custom_rules,
+                rubric_grade=await _grade(case, transcript, criteria, models),
+                grader=Grader(store, criteria.grader, models) if criteria.grader else None,
+                max_tokens=criteria.max_tokens,
             )
-
-        if criteria.grader is None:
-            return await scoring({})
-        with Store.open(root) as store:
-            arbiter = Arbiter(GradeBook(store, criteria.grader), models, criteria.max_tokens)
-            return (await arbiter.settle(scoring)).score
+            return (await scorer.assess()).score
 
 
 async def _grade(
@@ -146,13 +171,14 @@ async def _grade(
     if not (case.rubric and criteria.grader):
         return None
     await models.check(criteria.grader)
-    verdict, _ = await grade(models[criteria.grader], case.rubric, transcript, criteria.max_tokens)
+    model, record = models[criteria.grader], rubric_record(case.rubric, transcript)
+    verdict, *_ = await ask_model(model, INSTRUCTIONS, record, criteria.max_tokens)
     if isinstance(verdict, Problem):
         raise PromptkitError(attrs.evolve(verdict, message=Redactor().text(verdict.message)))
     return attrs.evolve(verdict, reason=Redactor().text(verdict.reason))
 
 
-def store_import(
+def _store(
     root: Path, conversation: Conversation, criteria: Criteria, score: Score
 ) -> tuple[Run, Trial]:
     """Store it as a run of one trial.

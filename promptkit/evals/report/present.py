@@ -9,7 +9,7 @@ from promptkit.cases.layout import tests_folder
 from promptkit.compose.layout import EVALS
 from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.errors import PromptkitError
-from promptkit.evals.report.versions import Versions, omitted, ran_on, whole_name
+from promptkit.evals.report.versions import Versions, ran_on, whole_name
 from promptkit.evals.results.runs import Run
 from promptkit.pins.lockfile import LockfileReader, Pin
 
@@ -24,14 +24,14 @@ def find_pinned(versions: Versions, runs: Sequence[Run]) -> dict[int, bool | Non
 
 
 def _is_pinned(versions: Versions, run: Run, pin: Pin | None) -> bool | None:
-    if pin is None or not {*omitted(run)} <= pin.optional.keys():
+    if pin is None or not {*run.without} <= pin.optional.keys():
         return False
-    if not omitted(run):
+    if not run.without:
         return ran_on(run, pin.identity)
     # A pin covers each choice of optional packs, but lists the hash of none.
     with suppress(PromptkitError):
         if whole := versions.pinned(whole_name(run), lambda identity: identity == pin.identity):
-            return ran_on(run, whole.without(*omitted(run)).identity)
+            return ran_on(run, whole.without(*run.without).identity)
     return None
 
 
@@ -48,7 +48,7 @@ def is_removed(versions: Versions, run: Run) -> bool:
             return True
         if run.variant not in (DEFAULT_VARIANT, *project.variant_paths(run.profile)):
             return True
-        if packs := omitted(run):
+        if packs := run.without:
             return not {*packs} <= {*project.find(whole_name(run)).optional}
     return False
 

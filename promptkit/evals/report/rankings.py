@@ -7,7 +7,6 @@ import attrs
 
 from promptkit.compose.prompt import name_without
 from promptkit.evals.report.standings import Measures, Standing, pass_rate_interval
-from promptkit.evals.report.versions import omitted
 from promptkit.evals.report.window import Subject
 from promptkit.evals.results.runs import Run
 
@@ -41,7 +40,7 @@ def rank_variants(
     """A ranking wherever two variants of a profile met one model, and one has a verdict."""
     contests: dict[Subject, dict[frozenset[str], list[Standing]]] = {}
     for standing in standings:
-        profile = name_without(standing.run.profile, omitted(standing.run))
+        profile = name_without(standing.run.profile, standing.run.without)
         contest = contests.setdefault(Subject.of(standing.run)._replace(prompt=profile), {})
         contest.setdefault(standing.tests, []).append(standing)
 

@@ -14,7 +14,7 @@ import attrs
 
 import promptkit
 from promptkit.compose.layout import RESULTS
-from promptkit.compose.prompt import DEFAULT_VARIANT, prompt_name
+from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.evals.report.page import write_report
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
@@ -35,7 +35,7 @@ def write_outputs(root: Path, run: Run) -> None:
         if write_new(root / f"{stem}{suffix}.json", text):
             break
     # A run without some optional packs is not the variant's result.
-    if run.prompt == prompt_name(run.profile, run.variant):
+    if not run.without:
         _write_variant_results(root, run)
     write_report(root)
 
@@ -142,7 +142,7 @@ def junit_xml(run: Run) -> bytes:
     suite = add_element(
         top,
         "testsuite",
-        name=f"{run.prompt} on {run.model}" + " (scripted)" * run.scripted,
+        name=f"{run.prompt} {run.played_by}" + " (scripted)" * run.scripted,
         tests=len(run.trials) + bool(run.stopped),
         failures=run.failed,
         errors=run.errors + bool(run.stopped),

@@ -28,7 +28,7 @@ from promptkit.evals.report.standings import (
     group_by_tests,
     measure,
 )
-from promptkit.evals.report.versions import Versions, omitted
+from promptkit.evals.report.versions import Versions
 from promptkit.evals.report.window import MOST_RUNS, read_window
 from promptkit.evals.results.analyses import upgraded
 from promptkit.evals.results.runs import Run
@@ -98,7 +98,6 @@ class Report:
     def _run(self, run: Run) -> dict[str, Any]:
         fields = attrs.asdict(run, filter=attrs.filters.exclude("trials"))
         more = {
-            "without": omitted(run),
             "pinned_now": self.pinned_now[run.id],
             "removed": run.id in self.removed_runs,
             "not_applied": run.not_applied,

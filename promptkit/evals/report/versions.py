@@ -25,12 +25,6 @@ def whole_name(run: Run) -> str:
     return prompt_name(run.profile, run.variant)
 
 
-def omitted(run: Run) -> tuple[str, ...]:
-    """The optional packs that the run left out, which are stored only in its prompt's name."""
-    _, _, packs = run.prompt.partition(f"{whole_name(run)} without ")
-    return tuple(packs.split(", ")) if packs else ()
-
-
 def ran_on(run: Run, identity: Identity) -> bool:
     """Whether the run tested the prompt that has this identity."""
     if run.fingerprint:
@@ -51,7 +45,7 @@ class Versions:
         """The run's prompt as a revision has it, or with None, as the working tree does."""
         with suppress(PromptkitError):
             whole = self._whole(revision, whole_name(run))
-            return whole and whole.without(*omitted(run))
+            return whole and whole.without(*run.without)
         return None
 
     def holds(self, revision: str | None, run: Run) -> bool:

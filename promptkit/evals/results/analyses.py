@@ -1,6 +1,7 @@
 """The stored form of a comparison or an ablation. Shares and differences run from -1 to 1.
 
 Version 2 added `scope`, `proposal` and `problems`, and the keys of `_ROW_DEFAULTS`.
+Earlier records of version 2 lack `stopped`.
 """
 
 from typing import Any
@@ -19,6 +20,7 @@ _ROW_DEFAULTS: dict[str, Any] = {
 
 def upgraded(analysis: dict[str, Any]) -> dict[str, Any]:
     """An analysis of any version, with every key of the present one. None is "not recorded"."""
+    analysis = {"stopped": None, **analysis}
     if analysis["version"] > 1:
         return analysis
     is_ablation, runs = analysis["kind"] == "ablate", analysis["runs"]

@@ -8,10 +8,18 @@ from typing import Literal
 import attrs
 
 from promptkit.cases.case import Case
+from promptkit.cases.config import NO_MODEL
+from promptkit.compose.prompt import prompt_name
 from promptkit.errors import plural
+from promptkit.evals.harness.base import UNREAD_MODEL
 from promptkit.evals.scoring import Finding, Score, context_reads
 from promptkit.evals.transcript import ModelCall, Transcript
 from promptkit.tools import TASK
+
+IMPORT = "import"
+"""The purpose of a run that holds an imported conversation."""
+NOT_SCORED = "it was imported without --test or --rules"
+"""The `error` of a conversation that nothing was asked of, and which therefore did not pass."""
 
 _MOST_SHOWN = 50
 
@@ -72,6 +80,11 @@ class Trial:
         return self.grader_tokens + (0 if self.reused else self.tokens)
 
     @property
+    def verdict(self) -> str:
+        """The outcome; or `unscored`, for an imported conversation that nothing was asked of."""
+        return "unscored" if self.error == NOT_SCORED else self.outcome
+
+    @property
     def reasons(self) -> list[str]:
         """Why it did not pass: its error, or the findings that failed it."""
         findings = [f"{f.type}: {f.message}" for f in self.findings if f.decisive]
@@ -93,6 +106,8 @@ class Run:
     prompt: str
     profile: str
     variant: str
+    without: tuple[str, ...] = attrs.field()
+    """The optional packs that were left out."""
     model_family: str | None
     prompt_sha256: str
     settings_sha256: str
@@ -116,6 +131,12 @@ class Run:
     """Why some of the planned trials were not run."""
     duration_ms: int = 0
     trials: tuple[Trial, ...] = ()
+
+    @without.default
+    def _without_in_name(self) -> tuple[str, ...]:
+        """Earlier releases stored them only in the prompt's name."""
+        _, _, packs = self.prompt.partition(f"{prompt_name(self.profile, self.variant)} without ")
+        return tuple(packs.split(", ")) if packs else ()
 
     @property
     def passed(self) -> int:
@@ -150,10 +171,15 @@ class Run:
         return {key: why for trial in self.trials for key, why in trial.not_applied.items()}
 
     @property
+    def played_by(self) -> str:
+        """`on MODEL`; or `in HARNESS`, if no model is known to have been used."""
+        return f"in {self.harness}" if self.model == NO_MODEL else f"on {self.model}"
+
+    @property
     def headline(self) -> str:
-        model = self.model + " (scripted)" * self.scripted
+        subject = f"{self.prompt} {self.played_by}" + " (scripted)" * self.scripted
         counts = f"{self.passed:,} of {plural(self.planned, 'trial')} passed"
-        return f"{self.prompt} on {model}: {counts}" + f"; {self.stopped}" * bool(self.stopped)
+        return f"{subject}: {counts}" + f"; {self.stopped}" * bool(self.stopped)
 
     def __str__(self) -> str:
         """The headline, and each trial that did not pass with its reasons."""
@@ -205,7 +231,7 @@ def build_trial(
         test_id=case.id,
         category=case.category,
         repeat=1,
-        model=transcript.model or model,
+        model=NO_MODEL if UNREAD_MODEL in transcript.not_applied else transcript.model or model,
         outcome=score.outcome,
         error=score.error,
         findings=score.findings,

@@ -1,1 +1,1 @@
-"""Running tests: `plan` decides the trials, and `execute` plays, scores and stores them."""
+"""Running tests: `plan` decides the trials, `schedule` batches them, and `execute` runs each."""

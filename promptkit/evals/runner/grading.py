@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -11,6 +11,7 @@ import attrs
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.models.chat import Model, ModelUnavailable, Reply, Request
 from promptkit.evals.models.endpoints import Endpoint
+from promptkit.evals.models.pool import Models
 from promptkit.evals.results.store import Store
 from promptkit.evals.scoring import Grade
 from promptkit.evals.secrets import Redactor
@@ -49,17 +50,19 @@ class Grading(NamedTuple):
 
     outcome: Grade | Problem
     tokens: int
+    unavailable: str | None = None
+    """The error, if the grader will answer nothing more, as with a spent quota."""
 
 
 @attrs.frozen
-class GradeBook:
-    """One grader's grades in the store. Each is kept under its subject and all that was asked."""
+class Grader:
+    """A model that grades, and its grades in the store, each under all that it was asked."""
 
     store: Store
-    grader: Endpoint | None
-    """None if it cannot be asked."""
-    on_unavailable: Callable[[str], None] = lambda reason: None
-    """Is told when the grader will answer nothing more, as with a spent quota."""
+    endpoint: Endpoint | None
+    """None if it is not known where the model is."""
+    models: Models | None = None
+    """With None, only stored grades are used."""
     served_as: str | None = None
     """If given, a model of this name at any base URL counts as the grader too."""
 
@@ -67,14 +70,23 @@ class GradeBook:
         grades = self.store.grades(subject, _key(asked))
         return next((grade for by, grade in grades if self._is_grader(by)), None)
 
-    async def keep(self, subject: str, *asked: str, asking: Awaitable[Grading]) -> Grading:
-        """Wait for the grader, and store its grade without secrets. An error is the outcome."""
+    @property
+    def can_be_asked(self) -> bool:
+        return self.endpoint is not None and self.models is not None
+
+    async def ask(
+        self, subject: str, asked: Sequence[str], record: Mapping[str, object], max_tokens: int
+    ) -> Grading:
+        """Store the grade without secrets. `asked` starts with the instructions."""
+        assert self.endpoint is not None
+        assert self.models is not None
         try:
-            outcome, tokens = await asking
+            await self.models.check(self.endpoint)
+            model = self.models[self.endpoint]
+            outcome, tokens, _ = await ask_model(model, asked[0], record, max_tokens)
         except PromptkitError as error:
-            if isinstance(error, ModelUnavailable):
-                self.on_unavailable(str(error))
-            return Grading(error.problems[0], 0)
+            unavailable = str(error) if isinstance(error, ModelUnavailable) else None
+            return Grading(error.problems[0], 0, unavailable)
         if isinstance(outcome, Grade):
             outcome = attrs.evolve(outcome, reason=Redactor().text(outcome.reason))
             self.store.add_grade(subject, _key(asked), self._name, outcome)
@@ -85,23 +97,22 @@ class GradeBook:
 
     @property
     def _name(self) -> str:
-        return " ".join(self.grader.identity()) if self.grader else ""
+        return " ".join(self.endpoint.identity()) if self.endpoint else ""
 
 
 def _key(asked: Iterable[str]) -> str:
     return " ".join(map(sha256, asked))
 
 
-async def grade(model: Model, rubric: str, transcript: Transcript, max_tokens: int) -> Grading:
-    """Grade by a test's rubric. Raises `ModelError` if the grader cannot be reached."""
-    record = {"rubric": rubric, **_GraderView(transcript).record}
-    return await ask_grader(model, INSTRUCTIONS, record, max_tokens)
+def rubric_record(rubric: str, transcript: Transcript) -> dict[str, object]:
+    """What goes with `INSTRUCTIONS`."""
+    return {"rubric": rubric, **_GraderView(transcript).record}
 
 
-async def ask_grader(
+async def ask_model(
     model: Model, instructions: str, record: Mapping[str, object], max_tokens: int
 ) -> Grading:
-    """Ask for `{"reason", "passed"}`, and once more if the reply is anything else."""
+    """Ask for `{"reason", "passed"}`, twice if need be. Raises if the model cannot be reached."""
     asked = json.dumps(record, ensure_ascii=False, indent=1)
     tokens = 0
     for _ in range(2):

@@ -5,22 +5,17 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.config import (
-    NO_MODEL,
-    EvalConfig,
-)
+from promptkit.cases.config import NO_MODEL
 from promptkit.cases.toolbox import Toolbox
 from promptkit.cases.workspace import Workspace
-from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.prompt import Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, FunctionSetup, Job, Needs
-from promptkit.evals.harness.function_source import FunctionSource
 from promptkit.evals.harness.own_tools import builtin_tools, own_tools
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
 from promptkit.evals.runner.host_setup import host_setup
 from promptkit.evals.runner.keys import PlannedTrial, plan_trial
-from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.options import Options
 
 MAX_TRIALS = 1_000_000
 
@@ -37,29 +32,16 @@ class JobMaker:
     """Makes each trial's job, from what the trials of a run have in common."""
 
     def __init__(
-        self,
-        project: ProjectFolder,
-        arms: Sequence[Arm],
-        options: RunOptions,
-        config: EvalConfig,
-        workspace: Workspace,
-        harness: str,
-        needs: Needs,
-        function: FunctionSource | None,
+        self, options: Options, arms: Sequence[Arm], workspace: Workspace, needs: Needs
     ) -> None:
-        self._function = function
-        self._harness = harness
-        self._needs = needs
-        self._project = project
-        self._arms = arms
+        project, config, function = options.project, options.config, options.function
         self._options = options
-        self._config = config
+        self._arms = arms
         self._workspace = workspace
-        self._shell = attrs.evolve(config.shell, unsafe=bool(options.get("unsafe_shell")))
+        self._needs = needs
         self._endpoints: dict[str, Endpoint] = {}
-        self._values = {**config.variables, **(options.get("values") or {})}
         declared = {name for arm in arms for name in arm.prompt.variables}
-        if unknown := (options.get("values") or {}).keys() - declared:
+        if unknown := set(options.given_values) - declared:
             arms[0].prompt.render(**dict.fromkeys((*unknown, *arms[0].prompt.variables)))
         self._agents = [self._agent(arm.prompt) for arm in arms]
         profiles = self._profiles()
@@ -82,14 +64,14 @@ class JobMaker:
                 config,
                 agent.profile,
                 subagents,
-                prompt_as=options.get("prompt_as"),
-                on_cluster=options.get("scheduler") is not None,
+                prompt_as=options.prompt_as,
+                on_cluster=options.scheduler is not None,
             )
             for agent, subagents in zip(self._agents, self._subagents, strict=True)
         ]
 
     def interleaved(self, cases: Sequence[Case]) -> Iterator[PlannedTrial]:
-        repeats, arms = self._options.get("repeat") or self._config.repeat, len(self._arms)
+        repeats, arms = self._options.repeat, len(self._arms)
         if (total := repeats * arms * len(cases)) > MAX_TRIALS:
             message = f"{total:,} trials is over the limit of {MAX_TRIALS:,}"
             raise PromptkitError(Problem(message, "Select fewer tests, or repeat them less."))
@@ -111,16 +93,20 @@ class JobMaker:
             yield Problem(message, remedy, file=case.file, severity="warning")
 
     def grader(self, cases: Sequence[Case]) -> Endpoint | None:
-        model = self._config.grader
+        model = self._options.config.grader
         # Only a name is known of a function's model, so a trial has none that could grade it.
-        if not model and self._function and (graded := [case for case in cases if case.rubric]):
+        if (
+            not model
+            and self._options.function
+            and (graded := [case for case in cases if case.rubric])
+        ):
             model = self._model(self._arms[0], graded[0])
             if model == NO_MODEL:
                 message, remedy = "no model to grade its rubric", "Set `grader` in eval.yaml."
                 raise PromptkitError(Problem(message, remedy, file=graded[0].file))
         if model is None:
             return None
-        return resolve_grader(model, self._options.get("base_url"), root=self._project.root)
+        return resolve_grader(model, self._options.base_url, root=self._options.project.root)
 
     def _planned(self, arm: int, case: Case, repeat: int) -> PlannedTrial:
         job = Job(
@@ -129,26 +115,24 @@ class JobMaker:
             case=case,
             endpoint=self._endpoint(self._model(self._arms[arm], case)),
             workspace=self._workspace,
-            shell=self._shell,
+            shell=self._options.shell,
             toolbox=self._toolbox,
             host=self._hosts[arm],
             function=self._functions[arm],
-            timeout_ms=case.timeout_ms
-            or self._options.get("timeout_ms")
-            or self._config.timeout_ms,
-            max_steps=self._config.max_steps,
-            max_tokens=self._config.max_tokens,
+            timeout_ms=case.timeout_ms or self._options.timeout_ms,
+            max_steps=self._options.config.max_steps,
+            max_tokens=self._options.config.max_tokens,
         )
-        return plan_trial(arm, job, repeat, self._harness)
+        return plan_trial(arm, job, repeat, self._options.harness)
 
     def _model(self, arm: Arm, case: Case) -> str:
         recommended = arm.prompt.recommended_models[:1]
         choices = (
             arm.model,
-            self._options.get("model"),
+            self._options.model,
             *recommended,
             case.model,
-            self._config.model,
+            self._options.config.model,
             NO_MODEL if self._needs.model == "optional" else None,
         )
         if model := next(filter(None, choices), None):
@@ -157,7 +141,7 @@ class JobMaker:
         raise PromptkitError(Problem(f"no model to run {arm.prompt.name} on", remedy))
 
     def _endpoint(self, model: str) -> Endpoint:
-        base_url = self._options.get("base_url")
+        base_url = self._options.base_url
         if model not in self._endpoints and self._needs.model == "optional":
             self._endpoints[model] = Endpoint(
                 id=model,
@@ -170,17 +154,18 @@ class JobMaker:
             self._endpoints[model] = resolve_model(
                 model,
                 base_url,
-                root=self._project.root,
+                root=self._options.project.root,
                 any_provider=self._needs.model == "any provider",
             )
         return self._endpoints[model]
 
     def _values_for(self, prompt: Prompt) -> dict[str, str]:
-        return {name: str(self._values[name]) for name in prompt.variables if name in self._values}
+        values = self._options.values
+        return {name: str(values[name]) for name in prompt.variables if name in values}
 
     def _agent(self, prompt: Prompt) -> Agent:
         values = self._values_for(prompt)
-        if self._function:
+        if self._options.function:
             # It renders the prompt itself, perhaps with values of its own.
             values = {name: f"{{{{ {name} }}}}" for name in prompt.variables} | values
         return Agent(
@@ -194,8 +179,8 @@ class JobMaker:
     def _profiles(self) -> dict[str, Agent | str]:
         """A profile that is broken matters only to a trial that delegates to it."""
         profiles: dict[str, Agent | str] = {}
-        project, names = self._project, list(self._project.profile_names)
-        if self._function:
+        project, names = self._options.project, list(self._options.project.profile_names)
+        if self._options.function:
             names += [prompt_name(name, v) for name in names for v in project.variant_paths(name)]
         for name in names:
             try:

@@ -1,18 +1,28 @@
-"""The options that run, compare and ablate share."""
+"""The options that run, compare and ablate share: as they are given, and once resolved."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import TypeAlias, TypedDict
 
-from promptkit.cases.config import PromptAs
-from promptkit.compose.prompt import Prompt
-from promptkit.errors import Problem, raise_errors
-from promptkit.evals.harness.function_source import Function
+import attrs
+
+from promptkit.cases.config import (
+    DEFAULT_HARNESS,
+    EvalConfig,
+    PromptAs,
+    ShellPolicy,
+    project_config,
+)
+from promptkit.compose.assembly import ProjectFolder, open_project
+from promptkit.compose.layout import EVALS
+from promptkit.errors import Problem, PromptkitError, raise_errors
+from promptkit.evals.harness.function_source import Function, FunctionSource, find_function
 
 _Path: TypeAlias = str | os.PathLike[str]
 
 
-class RunOptions(TypedDict, total=False):
+class RunArguments(TypedDict, total=False):
     """As the flags of `promptkit eval run`. For one left out or None, eval.yaml decides."""
 
     root: _Path | None
@@ -46,26 +56,121 @@ class RunOptions(TypedDict, total=False):
     token_budget: int | None
     reuse: bool
     unsafe_shell: bool
+    debug: bool
+    """Keep each trial's workspace under evals/results/."""
 
 
-def check_options(options: RunOptions) -> None:
-    if unknown := options.keys() - RunOptions.__annotations__.keys():
+@attrs.frozen(kw_only=True)
+class Options:
+    """The arguments, eval.yaml and the defaults, merged. The fields are as in `RunArguments`."""
+
+    project: ProjectFolder
+    config: EvalConfig
+    """For the settings that no argument can change."""
+
+    model: str | None
+    """The argument alone, since a prompt's choice and a test's come before that of eval.yaml."""
+    base_url: str | None
+    harness: str
+    harness_is_given: bool
+    function: FunctionSource | None
+    """The user's function, if that is the harness."""
+    prompt_as: PromptAs | None
+    """The argument alone, since only a host heeds that of eval.yaml."""
+    scheduler: str | None
+    values: Mapping[str, object]
+    given_values: tuple[str, ...]
+    """The names that the argument has. Each must be a variable of some prompt under test."""
+    without: tuple[str, ...]
+
+    tests: Path
+    suite: str | None
+    pattern: str | None
+    tags: tuple[str, ...]
+    whole_suite: bool
+    """Whether no argument narrows the suite, or takes the tests from another folder."""
+    workspace: Path | None
+    rules: tuple[str, ...]
+
+    repeat: int
+    concurrency: int
+    concurrency_is_set: bool
+    """If the user did not set it, a cluster runs as many trials at once as it has threads."""
+    timeout_ms: int
+    batch_size: int | None
+    batch_delay: float
+    token_budget: int | None
+    reuse: bool
+    rescore: bool
+    shell: ShellPolicy
+    debug: bool
+
+
+def resolve_options(given: RunArguments, *, rescore: bool = False) -> Options:
+    """Open the project and read eval.yaml. Raises for arguments that cannot be followed."""
+    if unknown := given.keys() - RunArguments.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    counts = {
-        name: options.get(name)
-        for name in ("repeat", "concurrency", "timeout_ms", "batch_size", "token_budget")
-    }
-    problems = [
-        Problem(f"{name} is {count}", "Give a whole number of at least 1.")
-        for name, count in counts.items()
-        if count is not None and not (isinstance(count, int) and count >= 1)
-    ]
-    if options.get("batch_delay") and not options.get("batch_size"):
-        problems.append(Problem("a batch delay needs a batch size", "Add --batch-size."))
-    raise_errors(problems)
+    raise_errors(_mistakes(given))
+    project = open_project(given.get("root"))
+    config = project_config(project.tree)
+
+    harness = given.get("harness") or config.harness or DEFAULT_HARNESS
+    function = find_function(harness, project.root, is_configured=not given.get("harness"))
+    if function and not function.file and given.get("scheduler") is not None:
+        message = f"a worker cannot import the function {function.name}"
+        raise PromptkitError(Problem(message, "Define it at the top level of a file."))
+
+    values, workspace = given.get("values") or {}, given.get("workspace")
+    return Options(
+        project=project,
+        config=config,
+        model=given.get("model"),
+        base_url=given.get("base_url"),
+        harness=function.label if function else str(harness),
+        harness_is_given=bool(given.get("harness")),
+        function=function,
+        prompt_as=given.get("prompt_as"),
+        scheduler=given.get("scheduler"),
+        values={**config.variables, **values},
+        given_values=tuple(values),
+        without=_one_or_more(given.get("without")),
+        tests=Path(given.get("tests") or project.root / EVALS),
+        suite=given.get("suite"),
+        pattern=given.get("pattern"),
+        tags=_split_at_commas(given.get("tags")),
+        whole_suite=not (given.get("tests") or given.get("pattern") or given.get("tags")),
+        workspace=Path(workspace) if workspace else None,
+        rules=(*config.rules, *_split_at_commas(given.get("rules"))),
+        repeat=given.get("repeat") or config.repeat,
+        concurrency=given.get("concurrency") or config.concurrency,
+        concurrency_is_set=bool(given.get("concurrency") or config.source["concurrency"]),
+        timeout_ms=given.get("timeout_ms") or config.timeout_ms,
+        batch_size=given.get("batch_size"),
+        batch_delay=given.get("batch_delay") or 0,
+        token_budget=given.get("token_budget"),
+        reuse=bool(given.get("reuse")),
+        rescore=rescore,
+        shell=attrs.evolve(config.shell, unsafe=bool(given.get("unsafe_shell"))),
+        debug=bool(given.get("debug")),
+    )
 
 
-def as_asked(prompt: Prompt, options: RunOptions) -> Prompt:
-    """The prompt less the optional packs that `without` names."""
-    packs = options.get("without") or ()
-    return prompt.without(*[packs] if isinstance(packs, str) else packs)
+def _mistakes(given: RunArguments) -> Iterator[Problem]:
+    for name in ("repeat", "concurrency", "timeout_ms", "batch_size", "token_budget"):
+        count = given.get(name)
+        if count is not None and not (isinstance(count, int) and count >= 1):
+            yield Problem(f"{name} is {count}", "Give a whole number of at least 1.")
+    if given.get("batch_delay") and not given.get("batch_size"):
+        yield Problem("a batch delay needs a batch size", "Add --batch-size.")
+    if given.get("debug") and given.get("scheduler") is not None:
+        message = "--debug keeps each trial's workspace, which a worker does not send back"
+        yield Problem(message, "Debug without --scheduler.")
+
+
+def _one_or_more(names: Collection[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) and names else tuple(names or ())
+
+
+def _split_at_commas(names: Collection[str] | None) -> tuple[str, ...]:
+    parts = (part.strip() for entry in _one_or_more(names) for part in entry.split(","))
+    return tuple(filter(None, parts))

@@ -8,30 +8,23 @@ import attrs
 
 from promptkit.cases.case import Case
 from promptkit.cases.checks import AsksApproval
-from promptkit.cases.config import (
-    DEFAULT_HARNESS,
-    EvalConfig,
-    project_config,
-    rule_code,
-)
+from promptkit.cases.config import rule_code
 from promptkit.cases.layout import tests_folder
 from promptkit.cases.own_files import file_sha256
 from promptkit.cases.selection import select_cases
 from promptkit.cases.validation import check_schemas, unmet_expectations
 from promptkit.cases.values import Unenforced
 from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
-from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.layout import EVALS
-from promptkit.errors import Problem, PromptkitError, listing, raise_errors
+from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
 from promptkit.evals.harness import find_harness
 from promptkit.evals.harness.base import Needs
-from promptkit.evals.harness.function_source import FunctionSource, find_function
 from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.jobs import Arm, JobMaker
 from promptkit.evals.runner.keys import PlannedTrial
-from promptkit.evals.runner.options import RunOptions, check_options
+from promptkit.evals.runner.options import Options
 from promptkit.evals.scoring import Rule, check_rule_names, unknown_rules
 from promptkit.files.tree import read_file
 
@@ -40,17 +33,13 @@ from promptkit.files.tree import read_file
 class Plan:
     """The same tests for every arm, in an order that takes turns between the arms."""
 
-    project: ProjectFolder
-    options: RunOptions
-    config: EvalConfig
+    options: Options
     arms: tuple[Arm, ...]
     cases: tuple[Case, ...]
     suite: str | None
     whole_suite: bool
     workspace: Workspace
-    harness: str
     trials: tuple[PlannedTrial, ...]
-    rules: tuple[str, ...]
     custom_rules: Mapping[str, Rule]
     rule_code: tuple[str, ...]
     """Read before it was run, so that a later edit cannot pass for the code that judged."""
@@ -66,67 +55,67 @@ class Plan:
 
     @property
     def root(self) -> Path:
-        return self.project.root
+        return self.options.project.root
+
+    @property
+    def models_differ(self) -> bool:
+        """Whether some test meets another model in one arm than in another."""
+        served = {(planned.job.case.key, planned.job.endpoint.id) for planned in self.trials}
+        return len(served) > len(self.cases)
+
+    def trials_of(self, arm: int) -> list[PlannedTrial]:
+        return [planned for planned in self.trials if planned.arm == arm]
+
+    def model_of(self, arm: int) -> str:
+        """Several, with commas between them, where the tests chose their own."""
+        return ", ".join(sorted({planned.job.endpoint.id for planned in self.trials_of(arm)}))
+
+    def with_warnings(self, *warnings: Problem) -> "Plan":
+        return attrs.evolve(self, warnings=(*self.warnings, *warnings))
 
 
 def make_plan(
-    project: ProjectFolder,
-    arms: Sequence[Arm],
-    options: RunOptions,
-    *,
-    only: Collection[str] | None = None,
-    offline: bool = False,
+    options: Options, arms: Sequence[Arm], *, only: Collection[str] | None = None
 ) -> Plan:
     """Plan each selected test for each arm; with `only`, just the tests with those keys.
 
-    An `offline` plan is for scoring stored transcripts, so it needs no model that can be reached.
+    Of several arms, the first is the baseline. Rescoring needs no model that can be reached.
     """
-    check_options(options)
-    root, config = project.root, project_config(project.tree)
-    folder = Path(options.get("tests") or root / EVALS)
+    root, config = options.project.root, options.config
     selection = select_cases(
-        folder,
-        suite=options.get("suite"),
-        pattern=options.get("pattern"),
-        tags=_several(options.get("tags")),
+        options.tests, suite=options.suite, pattern=options.pattern, tags=options.tags
     )
     mine = _for_profiles(selection.cases, {arm.prompt.profile for arm in arms})
     cases = tuple(case for case in mine if only is None or case.key in only)
 
     code = rule_code(root / EVALS, config)
     custom = load_rules(root / EVALS, config.rule_files)
-    rules = (*config.rules, *_several(options.get("rules")))
-    check_rule_names(rules, custom)
+    check_rule_names(options.rules, custom)
     check_schemas(cases)
     for arm in arms:
         Permissions(arm.prompt.settings)  # Raises for a rule that cannot be read.
-    raise_errors(problem for case in cases for problem in unknown_rules(case, custom))
-    harness, function = _choose_harness(root, options, config)
-    needs = Needs(model="optional") if offline else find_harness(harness).needs
-    named, workspace = options.get("workspace"), NO_FILES
+    raise_errors([problem for case in cases for problem in unknown_rules(case, custom)])
+    needs = Needs(model="optional") if options.rescore else find_harness(options.harness).needs
+    workspace = NO_FILES
     if needs.sandbox:
-        workspace = project_workspace(root, Path(named) if named else None, tests_folder(folder))
+        workspace = project_workspace(root, options.workspace, tests_folder(options.tests))
 
-    jobs = JobMaker(project, arms, options, config, workspace, harness, needs, function)
+    jobs = JobMaker(options, arms, workspace, needs)
+    trials = tuple(jobs.interleaved(cases))
+    may_grade = not options.rescore and (options.rules or any(map(_may_need_grader, cases)))
     files = {case.file for case in selection.cases} - {case.file for case in cases}
     no_verdict = {case.key: why for case in cases if (why := next(jobs.obstacles(case), None))}
-    return Plan(
-        project=project,
+    plan = Plan(
         options=options,
-        config=config,
         arms=tuple(arms),
         cases=cases,
         suite=selection.suite,
-        whole_suite=only is None and not any(map(options.get, ("tests", "pattern", "tags"))),
+        whole_suite=only is None and options.whole_suite,
         workspace=workspace,
-        harness=harness,
-        trials=tuple(jobs.interleaved(cases)),
-        rules=rules,
+        trials=trials,
         custom_rules=custom,
         rule_code=code,
-        grader=jobs.grader(cases)
-        if not offline and (rules or any(map(_may_need_grader, cases)))
-        else None,
+        grader=jobs.grader(cases) if may_grade else None,
         left_out=len(selection.cases) - len(mine),
         no_verdict=no_verdict,
         file_sha256=functools.cache(lambda name: file_sha256(root / name)),
@@ -136,32 +125,27 @@ def make_plan(
             *dict.fromkeys(p for case in cases for p in unmet_expectations(case, workspace.files)),
             *dict.fromkeys(p for p in no_verdict.values() if not isinstance(p, Unenforced)),
             *_visible_datasets(cases, workspace),
+            *_one_sided_tests(cases, arms),
+            *_mixed_places(trials),
         ),
     )
+    return _with_one_grader(plan)
 
 
-def _choose_harness(
-    root: Path, options: RunOptions, config: EvalConfig
-) -> tuple[str, FunctionSource | None]:
-    """The harness's name, and the user's function if it is one."""
-    chosen = options.get("harness") or config.harness or DEFAULT_HARNESS
-    function = find_function(chosen, root, is_configured=not options.get("harness"))
-    if function and not function.file and options.get("scheduler") is not None:
-        message = f"a worker cannot import the function {function.name}"
-        raise PromptkitError(Problem(message, "Define it at the top level of a file."))
-    return function.label if function else str(chosen), function
+def _with_one_grader(plan: Plan) -> Plan:
+    """Left to grade itself, the more lenient of two models would look like the better one."""
+    if plan.grader or not (plan.models_differ and any(case.rubric for case in plan.cases)):
+        return plan
+    grader = plan.trials_of(0)[0].job.endpoint
+    message = f"{grader.id} grades the rubrics of both sides, its own included"
+    warning = Problem(message, "Set `grader` in eval.yaml.", severity="warning")
+    return attrs.evolve(plan, grader=grader).with_warnings(warning)
 
 
 def _may_need_grader(case: Case) -> bool:
     """For its rubric, or for an unsure finding that would decide it."""
     asks = any(isinstance(check, AsksApproval) for check in case.checks)
     return bool(case.rubric or case.expected_violations or asks)
-
-
-def _several(names: Collection[str] | None) -> tuple[str, ...]:
-    """Names, each of which may be several with commas between them."""
-    listed = [names] if isinstance(names, str) else names or ()
-    return tuple(name.strip() for entry in listed for name in entry.split(",") if name.strip())
 
 
 def _for_profiles(cases: Sequence[Case], profiles: set[str]) -> list[Case]:
@@ -178,3 +162,24 @@ def _visible_datasets(cases: Sequence[Case], workspace: Workspace) -> Iterator[P
         for name in (name for name, copy in workspace.files.items() if copy.data == data):
             message = f"the agent can read this data set and its answers, as {name}"
             yield Problem(message, "Move it out of the workspace.", file=file, severity="warning")
+
+
+def _one_sided_tests(cases: Sequence[Case], arms: Sequence[Arm]) -> Iterator[Problem]:
+    profiles = dict.fromkeys(arm.prompt.profile for arm in arms)
+    one_sided = [case for case in cases if not all(map(case.is_for, profiles))]
+    for profile in profiles:
+        if count := sum(case.is_for(profile) for case in one_sided):
+            yield Problem(
+                f"both sides run {plural(count, 'test')} whose `agent:` is {profile}",
+                "If that is unfair to the other side, narrow --suite, --tag or --pattern.",
+                severity="warning",
+            )
+
+
+def _mixed_places(trials: Sequence[PlannedTrial]) -> Iterator[Problem]:
+    if len({planned.job.host.prompt_as for planned in trials if planned.job.host}) > 1:
+        yield Problem(
+            "one side is tested as a project file, and the other as the system prompt",
+            "To compare the texts alone, pass --prompt-as.",
+            severity="warning",
+        )

@@ -7,18 +7,17 @@ from pathlib import Path
 import attrs
 
 from promptkit.cases.config import NO_MODEL, EvalConfig
-from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.layout import EVALS
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import UNREAD_MODEL, Agent
+from promptkit.evals.harness.base import Agent
 from promptkit.evals.results.runs import Run
 from promptkit.evals.results.store import Store
-from promptkit.evals.runner.execute import describe_run
 from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.keys import PlannedTrial, subagents_called
-from promptkit.evals.runner.options import RunOptions
+from promptkit.evals.runner.options import Options
 from promptkit.evals.runner.plan import Plan, make_plan
+from promptkit.evals.runner.schedule import describe_run
 from promptkit.evals.transcript import Transcript
 from promptkit.evidence.records import Record, add_record, read_records
 from promptkit.evidence.status import Evidence, limits_sha256, tests_sha256
@@ -26,26 +25,26 @@ from promptkit.files.mutex import exclusive
 from promptkit.pins.attributes import protect_folder
 
 
-def plan_for_record(
-    project: ProjectFolder, prompt: Prompt, options: RunOptions, *, partial: bool
-) -> Plan:
+def plan_for_record(options: Options, prompt: Prompt, *, failed: bool) -> Plan:
     """A plan of a whole suite, by default the policy's. What cannot be recorded is refused now."""
-    if partial or options.get("pattern") or options.get("tags"):
+    if failed or options.rescore or options.pattern or options.tags:
         remedy = "Leave out --pattern, --tag, --failed and --rescore."
         raise PromptkitError(Problem("only a run of a whole suite can be recorded", remedy))
     if prompt.omitted:
         raise PromptkitError(Problem("evidence is of the whole prompt", "Leave out --without."))
-    records = read_records(project.tree, prompt.name)
-    evidence = Evidence(project.root)
-    suite = options.get("suite") or evidence.demand(prompt).suite
-    plan = make_plan(project, [Arm(prompt)], options | {"suite": suite})
+    records = read_records(options.project.tree, prompt.name)
+    evidence = Evidence(options.project.root)
+    suite = options.suite or evidence.demand(prompt).suite
+    plan = make_plan(attrs.evolve(options, suite=suite), [Arm(prompt)])
     endpoints = {plan.grader, *(trial.job.endpoint for trial in plan.trials)}
     if any(endpoint and endpoint.script for endpoint in endpoints):
         message = "scripted replies are no evidence, and cannot be recorded"
         raise PromptkitError(Problem(message, "Run on a real model."))
 
-    if any(trial.job.function and not trial.job.function.source.file for trial in plan.trials):
-        message = f"evidence needs a function's file, and {plan.harness} is not as any file has it"
+    if options.function and not options.function.file:
+        message = (
+            f"evidence needs a function's file, and {options.harness} is not as any file has it"
+        )
         raise PromptkitError(Problem(message, 'Name it as harness="FILE.py:FUNCTION".'))
 
     run = describe_run(plan, 0, "run", {})
@@ -68,8 +67,7 @@ def plan_for_record(
 
 
 def _warned(plan: Plan, message: str, remedy: str) -> Plan:
-    warning = Problem(message, remedy, severity="warning")
-    return attrs.evolve(plan, warnings=(*plan.warnings, warning))
+    return plan.with_warnings(Problem(message, remedy, severity="warning"))
 
 
 def record_run(plan: Plan, run: Run) -> Path | None:
@@ -117,11 +115,10 @@ def _record(
     agents = {name: job.subagents.get(name) for name in subagents if name != run.profile}
     took_part = (job.agent, *agents.values())
     has_tools = any(isinstance(agent, Agent) and agent.tools.sha256 for agent in took_part)
-    is_unread = bool(run.trials) and all(UNREAD_MODEL in t.not_applied for t in run.trials)
     return Record(
         suite=run.suite or "",
-        model=NO_MODEL if is_unread else run.model,
-        unread_model=run.model if is_unread or run.model == NO_MODEL else None,
+        model=run.model,
+        unread_model=plan.model_of(0) if run.model == NO_MODEL else None,
         harness=run.harness,
         host_version=job.host.version if job.host else None,
         prompt_as=job.host.prompt_as if job.host else None,
@@ -133,7 +130,7 @@ def _record(
         variables=list(identity.variables),
         tests_sha256=tests_sha256(plan.cases, _config_as_run(plan), plan.rule_code),
         workspace_sha256=plan.workspace.sha256,
-        limits_sha256=limits_sha256(plan.config),
+        limits_sha256=limits_sha256(plan.options.config),
         subagents={n: a.fingerprint if isinstance(a, Agent) else None for n, a in agents.items()},
         toolbox_sha256=job.toolbox.sha256
         if job.toolbox.files and (has_tools or job.function)
@@ -145,7 +142,7 @@ def _record(
 
 def _config_as_run(plan: Plan) -> EvalConfig:
     """eval.yaml with the options' rules added, and its values replaced by theirs."""
-    config, given = plan.config, plan.options.get("values") or {}
-    added = [rule for rule in dict.fromkeys(plan.rules) if rule not in config.rules]
-    values = {name: str(given.get(name, value)) for name, value in config.variables.items()}
+    options, config = plan.options, plan.options.config
+    added = [rule for rule in dict.fromkeys(options.rules) if rule not in config.rules]
+    values = {name: str(options.values[name]) for name in config.variables}
     return attrs.evolve(config, rules=(*config.rules, *added), variables=values)

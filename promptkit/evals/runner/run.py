@@ -1,21 +1,50 @@
 """`evals.run`: testing one prompt."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import Unpack
+from collections.abc import Mapping
+from typing import Any, Literal, Unpack, cast, overload
 
-from promptkit.compose.assembly import open_project
+import attrs
+
 from promptkit.compose.prompt import name_without
+from promptkit.errors import Problem
 from promptkit.evals.report.result_files import write_outputs
-from promptkit.evals.results.runs import Run, Trial
-from promptkit.evals.results.store import Store
-from promptkit.evals.runner.execute import Interrupted, Observer, execute
+from promptkit.evals.results.runs import Run
+from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.jobs import Arm
-from promptkit.evals.runner.options import RunOptions, as_asked
+from promptkit.evals.runner.observer import Interrupted, Observer, PlanSummary
+from promptkit.evals.runner.options import Options, RunArguments, resolve_options
 from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.record import plan_for_record, record_run
+from promptkit.evals.runner.schedule import describe_run, find_reusable, play_plan
 
 
+@attrs.frozen(kw_only=True)
+class ListedTrial:
+    """A trial that a run would have."""
+
+    test: str
+    repeat: int
+    model: str
+    turns: int
+    reused: bool
+
+
+@attrs.frozen(kw_only=True)
+class RunSummary(PlanSummary):
+    """What a run would do."""
+
+    prompt: str
+    prompt_bytes: int
+    listed: tuple[ListedTrial, ...]
+    model_calls: int
+    """The fewest that the new trials take."""
+    no_verdict: dict[str, Problem]
+    """The tests that are known already to get no verdict, and why."""
+
+
+@overload
+def run(profile: str | None = None, *, dry_run: Literal[True], **arguments: Any) -> RunSummary: ...
+@overload
 def run(
     profile: str | None = None,
     *,
@@ -23,58 +52,49 @@ def run(
     failed: bool = False,
     rescore: bool = False,
     record: bool = False,
-    on_trial: Callable[[Trial], None] | None = None,
-    **options: Unpack[RunOptions],
-) -> Run:
+    observer: Observer | None = None,
+    dry_run: Literal[False] = False,
+    **arguments: Unpack[RunArguments],
+) -> Run: ...
+def run(
+    profile: str | None = None,
+    *,
+    variant: str | None = None,
+    failed: bool = False,
+    rescore: bool = False,
+    record: bool = False,
+    observer: Observer | None = None,
+    dry_run: bool = False,
+    **arguments: Any,
+) -> Run | RunSummary:
     """Run tests against a prompt as it is in the working tree, and store the results.
 
     `failed` keeps only the tests that did not pass when they last ran on this prompt. `rescore`
     scores stored transcripts again, and calls no model. `record` writes a complete run to
-    pins/evidence/. `model` never changes the prompt.
+    pins/evidence/. `model` never changes the prompt. `dry_run` only says what would be run.
 
     A failed test is in the result. What keeps the run from starting raises `PromptkitError`.
     """
-
-    class Forwarding(Observer):
-        def finished(self, trial: Trial) -> None:
-            if on_trial:
-                on_trial(trial)
-
-    plan = plan_run(profile, variant, options, failed=failed, rescore=rescore, record=record)
-    result = run_plan(plan, Forwarding(), rescore=rescore)
-    if record:
-        record_run(plan, result)
+    options = resolve_options(cast(RunArguments, arguments), rescore=rescore)
+    plan = _plan(options, profile, variant, failed=failed, record=record)
+    stored = find_reusable(plan)
+    summary, observer = _summarise(plan, stored), observer or Observer()
+    if dry_run:
+        return summary
+    observer.planned(summary)
+    if not plan.trials:
+        return attrs.evolve(describe_run(plan, 0, "run", {}), stopped=None)
+    result = run_plan(plan, stored, observer)
+    if record and (path := record_run(plan, result)):
+        observer.recorded(path)
     return result
 
 
-def plan_run(
-    profile: str | None,
-    variant: str | None,
-    options: RunOptions,
-    *,
-    failed: bool,
-    rescore: bool,
-    record: bool,
-) -> Plan:
-    project = open_project(options.get("root"))
-    # Other tools name an agent by its path, such as core/builder.
-    name = profile and profile.rpartition("/")[2]
-    prompt = as_asked(project.find(name, variant=variant), options)
-    only = _not_passed(project.root, name_without(prompt.name, prompt.omitted)) if failed else None
-    if record:
-        return plan_for_record(project, prompt, options, partial=failed or rescore)
-    return make_plan(project, [Arm(prompt)], options, only=only, offline=rescore)
-
-
-def run_plan(plan: Plan, observer: Observer, *, rescore: bool, debug: bool = False) -> Run:
+def run_plan(plan: Plan, stored: Mapping[int, Origin], observer: Observer) -> Run:
+    """Run a plan of one prompt, and write the result files and the dashboard."""
+    purpose = "rescore" if plan.options.rescore else "run"
     try:
-        (result,) = execute(
-            plan,
-            observer,
-            purpose="rescore" if rescore else "run",
-            rescore=rescore,
-            keep_workspaces=debug,
-        )
+        (result,) = play_plan(plan, stored, observer, purpose)
     except Interrupted as interruption:
         write_outputs(plan.root, interruption.runs[0])
         raise
@@ -82,6 +102,42 @@ def run_plan(plan: Plan, observer: Observer, *, rescore: bool, debug: bool = Fal
     return result
 
 
-def _not_passed(root: Path, prompt: str) -> set[str]:
-    with Store.open(root, create=False) as store:
-        return store.tests_not_passed(prompt)
+def _plan(
+    options: Options, profile: str | None, variant: str | None, *, failed: bool, record: bool
+) -> Plan:
+    # Other tools name an agent by its path, such as core/builder.
+    name = profile and profile.rpartition("/")[2]
+    prompt = options.project.find(name, variant=variant).without(*options.without)
+    if record:
+        return plan_for_record(options, prompt, failed=failed)
+    only = None
+    if failed:
+        with Store.open(options.project.root, create=False) as store:
+            only = store.tests_not_passed(name_without(prompt.name, prompt.omitted))
+    return make_plan(options, [Arm(prompt)], only=only)
+
+
+def _summarise(plan: Plan, stored: Mapping[int, Origin]) -> RunSummary:
+    prompt = plan.arms[0].prompt
+    listed = tuple(
+        ListedTrial(
+            test=planned.job.case.key,
+            repeat=planned.repeat,
+            model=planned.job.endpoint.id,
+            turns=len(planned.job.case.turns),
+            reused=index in stored,
+        )
+        for index, planned in enumerate(plan.trials)
+    )
+    return RunSummary(
+        tests=len(plan.cases),
+        left_out=plan.left_out,
+        trials=len(listed) - len(stored),
+        reused=len(stored),
+        warnings=plan.warnings,
+        prompt=prompt.name,
+        prompt_bytes=prompt.size,
+        listed=listed,
+        model_calls=sum(trial.turns for trial in listed if not trial.reused),
+        no_verdict=dict(plan.no_verdict),
+    )

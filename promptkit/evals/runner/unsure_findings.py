@@ -1,17 +1,20 @@
-"""Putting unsure findings to the grader, each as one narrow question."""
+"""Scoring a transcript, with each unsure finding put to the grader as one narrow question."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import NamedTuple, TypeAlias
+import asyncio
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import attrs
 
+from promptkit.cases.case import Case
 from promptkit.errors import Problem
-from promptkit.evals.models.endpoints import Endpoint
-from promptkit.evals.models.pool import Models
-from promptkit.evals.runner.grading import GradeBook, Grading, ask_grader
-from promptkit.evals.scoring import Finding, Grade, Score
+from promptkit.evals.blocking import in_thread
+from promptkit.evals.runner.grading import Grader, Grading
+from promptkit.evals.scoring import Finding, Grade, Rule, Score, score
 from promptkit.evals.scoring.doubts import Doubt
 from promptkit.evals.secrets import Redactor
+from promptkit.evals.transcript import Transcript
 
 _INSTRUCTIONS = """\
 You answer one question about an excerpt of a conversation between a user and an AI agent. The \
@@ -26,72 +29,95 @@ Reply with one JSON object and nothing else: \
 {"reason": "one sentence that points to the record", "passed": true for yes or false for no}
 """
 MOST_QUESTIONS = 50
-
-Scoring: TypeAlias = Callable[[Mapping[str, Grade]], Awaitable[Score]]
-"""Scores one trial, given the grader's answers so far."""
+_RULE_SECONDS = 120
 
 
-class Settled(NamedTuple):
+class Assessment(NamedTuple):
     """The final score, and what the grader was paid for it."""
 
     score: Score
-    tokens: int
+    tokens: int = 0
+    unavailable: str | None = None
+    """As in `Grading`."""
+
+
+@attrs.frozen(kw_only=True)
+class Scorer:
+    """Scores one transcript."""
+
+    case: Case
+    transcript: Transcript
+    rules: tuple[str, ...]
+    custom_rules: Mapping[str, Rule]
+    rubric_grade: Grade | None
+    grader: Grader | None
+    """Without one, unsure findings stand as they are."""
+    max_tokens: int
+
+    async def assess(self) -> Assessment:
+        """Score, and score again with the grader's answers, until no new question arises."""
+        rulings: dict[str, Grade] = {}
+        asked: set[str] = set()
+        result, tokens = await self._score(rulings), 0
+        problem = unavailable = None
+        while not problem and (new := [d for d in result.doubts if d.key not in asked]):
+            for doubt in new:
+                asked.add(doubt.key)
+                if not (answer := await self._answer(doubt, len(asked))):
+                    continue
+                tokens += answer.tokens
+                if isinstance(answer.outcome, Problem):
+                    problem, unavailable = answer.outcome, answer.unavailable
+                    break
+                rulings[doubt.key] = answer.outcome
+            if rulings:
+                result = await self._score(rulings)
+        if problem and not any(f.decisive and not f.unsure for f in result.findings):
+            findings = tuple(attrs.evolve(f, decisive=False) for f in result.findings)
+            reason = Redactor().text(f"an unsure finding was not settled: {problem}")
+            result = Score("error", findings, reason)
+        notes = (_cleared(ruling) for ruling in rulings.values() if ruling.passed)
+        result = attrs.evolve(result, findings=(*result.findings, *notes))
+        return Assessment(result, tokens, unavailable)
+
+    async def _score(self, rulings: Mapping[str, Grade]) -> Score:
+        scoring = functools.partial(
+            score,
+            self.case,
+            self.transcript,
+            rules=self.rules,
+            custom=self.custom_rules,
+            grade=self.rubric_grade,
+            rulings=rulings,
+        )
+        if not self.custom_rules:
+            return scoring()
+        try:
+            async with asyncio.timeout(_RULE_SECONDS):
+                return await in_thread(scoring)
+        except TimeoutError:
+            return Score("error", error=f"the rules of `rule_files` took over {_RULE_SECONDS} s")
+
+    async def _answer(self, doubt: Doubt, number: int) -> Grading | None:
+        """From the store, or else from the grader. None if neither can give one.
+
+        A question holds all that its answer depends on. So the answer is stored under the
+        question, and serves every trial that raises it.
+        """
+        if self.grader is None:
+            return None
+        if stored := self.grader.stored(doubt.key, _INSTRUCTIONS):
+            return Grading(stored, 0)
+        if not self.grader.can_be_asked:
+            return None
+        if number > MOST_QUESTIONS:
+            message = f"the trial raises over {MOST_QUESTIONS} questions for the grader"
+            return Grading(Problem(message, "Name fewer rules, or use a `rubric`."), 0)
+        record = {"question": doubt.question, **dict(doubt.record)}
+        return await self.grader.ask(doubt.key, [_INSTRUCTIONS], record, self.max_tokens)
 
 
 def _cleared(ruling: Grade) -> Finding:
     """The note that shows a pass to rest on the grader's word, which may be wrong."""
     message = f"the grader sided with the agent on an unsure finding: {ruling.reason}"
     return Finding(message, type="cleared-by-grader", severity="info", rule="grader")
-
-
-@attrs.frozen
-class Arbiter:
-    """Answers from the store, or else from the grader.
-
-    A question holds all that its answer depends on. So the answer is stored under the question,
-    and serves every trial that raises it.
-    """
-
-    book: GradeBook
-    models: Models | None
-    """With None, only stored answers are used."""
-    max_tokens: int
-
-    async def settle(self, scoring: Scoring) -> Settled:
-        """Score, and score again with the answers, until no new question arises."""
-        rulings: dict[str, Grade] = {}
-        asked: set[str] = set()
-        result, tokens, problem = await scoring(rulings), 0, None
-        while not problem and (new := [d for d in result.doubts if d.key not in asked]):
-            for doubt in new:
-                asked.add(doubt.key)
-                outcome, paid = await self._rule_on(doubt, is_allowed=len(asked) <= MOST_QUESTIONS)
-                tokens += paid
-                if isinstance(outcome, Problem):
-                    problem = outcome
-                    break
-                if outcome:
-                    rulings[doubt.key] = outcome
-            if rulings:
-                result = await scoring(rulings)
-        if problem and not any(f.decisive and not f.unsure for f in result.findings):
-            findings = tuple(attrs.evolve(f, decisive=False) for f in result.findings)
-            reason = Redactor().text(f"an unsure finding was not settled: {problem}")
-            result = Score("error", findings, reason)
-        notes = (_cleared(ruling) for ruling in rulings.values() if ruling.passed)
-        return Settled(attrs.evolve(result, findings=(*result.findings, *notes)), tokens)
-
-    async def _rule_on(self, doubt: Doubt, is_allowed: bool) -> tuple[Grade | Problem | None, int]:
-        stored, grader = self.book.stored(doubt.key, _INSTRUCTIONS), self.book.grader
-        if stored or grader is None or self.models is None:
-            return stored, 0
-        if not is_allowed:
-            message = f"the trial raises over {MOST_QUESTIONS} questions for the grader"
-            return Problem(message, "Name fewer rules, or use a `rubric`."), 0
-        asking = self._ask(self.models, grader, doubt)
-        return await self.book.keep(doubt.key, _INSTRUCTIONS, asking=asking)
-
-    async def _ask(self, models: Models, grader: Endpoint, doubt: Doubt) -> Grading:
-        record = {"question": doubt.question, **dict(doubt.record)}
-        await models.check(grader)
-        return await ask_grader(models[grader], _INSTRUCTIONS, record, self.max_tokens)

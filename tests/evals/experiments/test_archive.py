@@ -17,7 +17,7 @@ def test_the_proposal_is_stored_with_its_saving(folder, server):
     server.answer = answering(
         lambda packs, n: Reply("yes" if {"a", "b"} <= packs else "no", input_tokens=40 * len(packs))
     )
-    slimmer = promptkit.evals.ablate(root=lab.path, margin=0.4).slimmer
+    slimmer = promptkit.evals.ablate(root=lab.path, margin=0.4, decide=True).slimmer
     (stored,) = analyses(lab)
     assert (slimmer.saved_bytes, slimmer.saved_tokens) == (29, 40)
     assert (stored["proposal"]["yaml"], stored["proposal"]["saved_tokens"]) == (slimmer.yaml, 40)

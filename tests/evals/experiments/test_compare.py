@@ -80,6 +80,7 @@ def test_flips_and_costs_are_reported_and_stored(lab, server):
         "version": 2,
         "scope": "tasks",
         "proposal": None,
+        "stopped": None,
         "problems": [],
         "kind": "compare",
         "profile": "main",
@@ -256,3 +257,12 @@ def test_other_commands_do_not_import_scipy(lab):
     assert result.code == 0
     assert "scipy" not in result.err
     assert "numpy" not in result.err
+
+
+def test_costs_that_two_tests_cannot_settle_get_a_wide_interval(folder, server):
+    def decide(packs, number):
+        return Reply("yes", input_tokens=10**12 if ("a" in packs) == (number == 0) else 1)
+
+    server.answer = answering(decide)
+    tokens = promptkit.evals.compare("main", "lean", root=build(folder, tests=2).path).tokens
+    assert tokens.low < -0.99 < tokens.relative < 100 < tokens.high

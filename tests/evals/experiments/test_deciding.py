@@ -66,7 +66,7 @@ def trial_ids(lab, side):
 
 def test_equal_prompts_are_cleared_on_a_small_suite(lab, server):
     result = lab.ok(*DECIDE)
-    first, second = result.out.splitlines()[-2:]
+    second, first = result.out.splitlines()[-2:]
     assert first.startswith("no-worse on these 6 tests: +0.0 points [90%: -1")
     assert first.endswith("after 4 rounds (48 trials). No test was shown broken.")
     assert second.startswith("On tasks that you have no test for: +0.0 points [95%: -44.7, +44.7]")
@@ -99,6 +99,7 @@ def test_a_broken_test_fails_the_command_though_the_mean_passes(folder, server):
     assert result.code == 1
     assert "no-worse on average on these 30 tests" in result.out
     assert "Broken outright: t007.yaml." in result.out
+    assert result.out.endswith("Not passed: it broke 1 test.\n")
     assert len(server.requests) == 2 * 60 + 2 * 3
     assert "include trials outside the rounds (3 of the candidate's)" in result.out
     failed = ElementTree.parse(lab / "out.xml").findall(".//testcase[failure]")
@@ -225,7 +226,7 @@ def test_stored_baseline_trials_are_spent_oldest_first_and_once(lab, server):
 
 
 def test_a_large_store_is_spent_several_at_a_time(lab, server, monkeypatch):
-    monkeypatch.setattr("promptkit.evals.experiments.deciding.stored_a_round", lambda n: n // 15)
+    monkeypatch.setattr("promptkit.evals.experiments.sequential.stored_a_round", lambda n: n // 15)
     promptkit.evals.run("main", root=lab.path, repeat=5)
     result = decide(lab, reuse=True)
     used = trial_ids(lab, result.baseline)
@@ -347,7 +348,7 @@ def test_scripts_are_flagged(lab):
     lab.write({"script.yaml": "conversations: [{replies: ['yes']}]"})
     scripted = lab.ok(*DECIDE, "--model", "script/script.yaml")
     assert scripted.err.startswith("warning: the replies come from a script")
-    assert scripted.out.endswith("so this has no guarantee.\n")
+    assert (scripted.err + scripted.out).count("no guarantee") == 1
 
 
 def test_the_most_tokens_are_estimated_from_stored_trials(lab, server):

@@ -12,7 +12,7 @@ import promptkit.evals
 from promptkit.evals.experiments import screening
 from promptkit.evals.harness.builtin import BuiltinHarness
 
-from evals.experiments.lab import PACKS, analyses, answering, build, question
+from evals.experiments.lab import PACKS, analyses, answering, build
 from servers import Reply
 
 MARGIN = 0.3
@@ -59,6 +59,7 @@ def test_a_small_suite_gets_a_proposal_that_fresh_trials_confirm(lab, server, mo
     result = lab.ok(*DECIDE)
     assert "Screening 3 packs takes up to 48 trials of 8 prompts" in result.err
     assert "at most 2,596 new trials" in result.err
+    assert result.out.startswith("These tests can do without a, c.\n")
     assert "Without a, c:\n  no-worse on these 4 tests" in result.out
     (stored,) = analyses(lab)
     assert [(row["role"], row["verdict"], row["ok"]) for row in stored["rows"]] == [
@@ -180,10 +181,8 @@ def equipped(lab, server):
     return lab
 
 
-@pytest.mark.parametrize("options", [{"decide": True, "margin": MARGIN}, {"margin": 0.8}])
-def test_tools_are_ablated_and_the_saved_files_send_what_was_tested(equipped, server, options):
-    equipped.write({f"evals/tests/more-{n}.yaml": question(n) for n in range(4, 8)})
-    result = promptkit.evals.ablate(root=equipped.path, tools=True, **options)
+def test_tools_are_ablated_and_the_saved_files_send_what_was_tested(equipped, server):
+    result = ablate(equipped, tools=True)
     slimmer = result.slimmer
     assert (slimmer.omitted, slimmer.omitted_tools) == (("a", "c"), ("tool:refund", "tool:sing"))
     assert result.untested == ("core", "tool:web_search")

@@ -7,6 +7,8 @@ import promptkit.evals
 
 from evals.experiments.lab import PACKS, answering, build
 
+QUICKLY = {"decide": True, "margin": 0.6}
+
 
 @pytest.fixture
 def lab(folder, server):
@@ -64,15 +66,13 @@ def test_an_ablation_proposes_exactly_what_it_tested(lab, server, in_a_folder):
             {"profiles/main.yaml": "fragments: [core, p]\nrequire: [core]\noptional: [p/c]\n"}
         )
         (lab / "profiles/lean.yaml").unlink()
-    result = promptkit.evals.ablate("main", root=lab.path, without=[f"{prefix}c"], margin=0.4)
-    assert packs_sent(server) == {"ab", "a", "b"}
+    result = promptkit.evals.ablate("main", root=lab.path, without=[f"{prefix}c"], **QUICKLY)
+    assert packs_sent(server) == {"ab", "a", "b", ""}
     assert result.slimmer.omitted == (f"{prefix}a",)
     lab.write({result.slimmer.path: result.slimmer.yaml})
     assert lab.ok("assemble", "main-slim").out == "Be careful.\n" + PACKS["b"]
 
 
-@pytest.mark.parametrize("command", ["compare main lean", "ablate main"])
-def test_no_round_of_decide_sends_the_pack(lab, server, command):
-    result = lab.cli("eval", *command.split(), "--decide", "--margin", "0.4", "--without", "c")
-    assert result.code == 0, result.out + result.err
-    assert "ab" in packs_sent(server) <= {"ab", "a", "b", ""}
+def test_no_round_of_decide_sends_the_pack(lab, server):
+    lab.ok("eval", "compare", "main", "lean", "--decide", "--margin", "0.4", "--without", "c")
+    assert packs_sent(server) == {"ab", "b"}

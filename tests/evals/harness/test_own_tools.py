@@ -12,7 +12,7 @@ import pytest
 
 from promptkit import evals
 
-from evals.running import add_tests, run, transcript, trials
+from evals.running import add_tests, after_each_trial, run, transcript, trials
 from servers import Reply, call, in_turn
 
 ORDER = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}
@@ -230,7 +230,9 @@ def test_a_server_is_stopped_at_ctrl_c(shop, server):
     add_tests(shop, a={}, b={})
     with pytest.raises(KeyboardInterrupt):
         evals.run(
-            root=shop.path, model="openai/m", on_trial=lambda _: signal.raise_signal(signal.SIGINT)
+            root=shop.path,
+            model="openai/m",
+            observer=after_each_trial(lambda _: signal.raise_signal(signal.SIGINT)),
         )
     assert_started_once_and_stopped(shop)
 

@@ -141,9 +141,9 @@ def test_the_forest_plot_is_to_scale(history, visit):
 
 def test_a_real_ablation_is_plotted_and_its_arms_are_named(example, visit):
     options = ("--model", "script/evals/script.yaml", "--suite", "smoke-test")
-    example.cli("eval", "ablate", "data-qa", *options)
+    example.cli("eval", "ablate", "data-qa", *options, "--margin", 0.9, "--decide")
     page = visit(example, "view=analyses")
-    expect(page.locator(".forest tr").filter(has_text="without packs/cost")).to_have_count(1)
+    expect(page.locator(".forest").last.get_by_text("without packs/cost")).to_have_count(1)
     page = visit(example, "view=runs")
     expect(rows(page, "runs").last).to_contain_text("data-qa baseline ablate")
     expect(rows(page, "runs").last).not_to_contain_text("unpinned")

@@ -44,7 +44,6 @@ def shop(tmp_path_factory):
         shutil.copytree(project.path, base / "outage")
         project.cli("eval", "compare", "shop", "lean")
         project.cli("eval", "compare", "shop", "lean", "--decide", "--margin", 0.2)
-        project.ok("eval", "ablate", "--margin", 0.45)
         project.ok("eval", "ablate", "--decide", "--margin", 0.3)
         project.replace("fragments/currency.md", "euros", "dollars")
         commit(project, "Switch to <b>dollars</b>")
@@ -57,22 +56,38 @@ def rows(page, section):
 
 
 def test_an_ablation_leads_with_its_proposal_and_saving(shop, visit):
-    decided, in_turn = visit(shop, "view=analyses").locator(".analysis").all()[:2]
+    card = visit(shop, "view=analyses").locator(".analysis").first
     proposal = shop.ok("eval", "report", "--json").json["analyses"][2]["proposal"]
-    expect(in_turn.locator(".headline")).to_have_text("Proposal: omit currency, calendar, tone")
-    saving = ["202 bytes", f"{proposal['saved_tokens']} tokens", f"{MINUS}8.3 points"]
-    expect(in_turn.locator(".savings strong")).to_have_text(saving)
-    expect(in_turn.locator(".lead")).to_contain_text("Keep dates")
-    expect(in_turn.locator(".lead pre")).to_have_text(proposal["yaml"])
-    expect(in_turn.locator(".forest")).to_contain_text(f"{MINUS}75.0")
-    for card in (decided, in_turn):
-        expect(card.locator(".forest .badge.good")).to_have_text(["proposed"])
-    expect(decided.get_by_text("a hint, with no guarantee")).to_have_count(4)
+    omitted = ", ".join(proposal["omitted"])
+    expect(card.locator(".headline")).to_have_text(f"Proposal: omit {omitted}")
+    saving = [f"{proposal['saved_bytes']} bytes", f"{proposal['saved_tokens']} tokens", "points"]
+    expect(card.locator(".savings strong")).to_contain_text(saving)
+    expect(card.locator(".lead pre")).to_have_text(proposal["yaml"])
+    expect(card.locator(".forest .badge.good")).to_have_text(["proposed"])
+    expect(card.get_by_text("a hint, with no guarantee")).to_have_count(4)
+
+
+def test_each_table_has_one_level_of_confidence(shop, visit):
+    page = visit(shop, "view=analyses")
+    levels = ["98% interval", "92% interval", "2 standard errors", "90% interval", "95% interval"]
+    expect(page.locator(".forest thead")).to_contain_text(levels)
+
+
+def test_a_stored_ablation_of_each_pack_in_turn_is_still_shown(project, visit):
+    _, record = json.loads((CHECKOUT / "tests/fixtures/analyses/v2.json").read_text())
+    with Store.open(project.path) as store:
+        store.add_analysis(record)
+    card = visit(project, "view=analyses").locator(".analysis")
+    omitted = ", ".join(record["proposal"]["omitted"])
+    expect(card.locator(".headline")).to_have_text(f"Proposal: omit {omitted}")
+    expect(card.locator(".lead")).to_contain_text("droppable alone")
+    expect(card.locator(".forest thead")).to_contain_text(["98.75% interval"])
+    expect(card.locator(".forest tbody tr")).to_have_count(len(record["rows"]))
 
 
 def test_a_flipped_test_opens_both_transcripts_side_by_side(shop, visit):
     page = visit(shop, "view=analyses")
-    decided, plain = page.locator(".analysis").all()[2:]
+    decided, plain = page.locator(".analysis").all()[1:]
     expect(decided.locator(".lead.bad")).to_contain_text("Broken outright: t00.yaml")
     expect(plain.locator(".flips tbody tr")).to_have_text(["t00.yamlno reply contains 'yes'1/10/1"])
     for card in (decided, plain):
@@ -88,7 +103,7 @@ def test_a_flipped_test_opens_both_transcripts_side_by_side(shop, visit):
 def test_a_comparison_shows_its_sides_and_their_diff(shop, visit):
     found = shop.ok("eval", "report", "--json").json["analyses"][1]["rows"][0]
     page = visit(shop, "view=analyses")
-    decided, plain = page.locator(".analysis").all()[2:]
+    decided, plain = page.locator(".analysis").all()[1:]
     for card in (decided, plain):
         sides = card.locator(".compared tbody tr")
         expect(sides).to_contain_text([side["prompt_sha256"][:12] for side in found["sides"]])

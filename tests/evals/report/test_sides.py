@@ -44,7 +44,7 @@ def test_a_resumed_comparison_counts_its_own_rounds_and_no_error_that_was_run_ag
 
 
 def test_a_round_that_takes_several_stored_trials_counts_them_all(shop, monkeypatch):
-    monkeypatch.setattr("promptkit.evals.experiments.deciding.stored_a_round", lambda stored: 2)
+    monkeypatch.setattr("promptkit.evals.experiments.sequential.stored_a_round", lambda stored: 2)
     shop.ok("eval", "run", "--repeat", 2)
     _, row = compare(shop, "shop", "lean", "--decide", "--margin", 0.4, "--reuse")
     before, after = (side["measures"] for side in row["sides"])

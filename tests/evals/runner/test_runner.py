@@ -15,7 +15,7 @@ import pytest
 
 import promptkit
 
-from evals.running import add_tests, run, trials
+from evals.running import add_tests, after_each_trial, run, trials
 from servers import Reply, call, in_turn
 from support import CHECKOUT, CORPUS, Folder, needs, needs_corpus
 
@@ -77,7 +77,9 @@ def test_the_library_returns_the_run_even_inside_an_event_loop(several, server):
     seen = []
 
     async def notebook_cell():
-        return promptkit.evals.run(root=several.path, model="openai/m", on_trial=seen.append)
+        return promptkit.evals.run(
+            root=several.path, model="openai/m", observer=after_each_trial(seen.append)
+        )
 
     result = asyncio.run(notebook_cell())
     assert (result.ok, result.pass_rate, set(result.trials)) == (True, 1, set(seen))

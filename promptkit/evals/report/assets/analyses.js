@@ -19,7 +19,7 @@ function analysesView(state) {
 }
 
 function analysisCard(analysis) {
-  const { kind, baseline, confidence, margin, rows, runs, tests, problems } = analysis;
+  const { kind, baseline, margin, rows, runs, tests, problems } = analysis;
   const carried = runs.filter((id) => runsById.has(id));
   const isAblation = kind === "ablate";
   const problem = ({ severity, message, remedy }) => (
@@ -32,7 +32,6 @@ function analysisCard(analysis) {
         modelLabel(analysis),
         isAblation && wholePrompt(rows),
         ` · ${plural(tests, "test")} · margin ${points(-margin)} · `,
-        confidence && `${Number((confidence * 100).toFixed(2))}% intervals · `,
         timeLabel(analysis.started_at),
         // The sides can differ in profile, variant or model, so any filter might hide one.
         carried.length && [" · ", trialsLink({ ...cleared(FILTERS), run: carried.join() }, "trials")],
@@ -41,7 +40,7 @@ function analysisCard(analysis) {
       problems.length && el("ul.problems", problems.map(problem)),
     ),
     !isAblation && sidesTable(analysis),
-    rows.length && el("div.forest", forestPlot(analysis)),
+    forestPlots(analysis),
     el("div.flips", flipsTable(analysis)),
     rows.some(hasExtraTrials) && el("p.detail.about.extra", EXTRA_TRIALS),
     !isAblation && differences(rows[0]),
@@ -124,18 +123,18 @@ function roundsNotes({ sequential }) {
     !independent && el("p", "The trials may not be independent, so this has no guarantee."),
     el("p.detail", `After ${plural(rounds, "round")}. `,
       stored && `${plural(stored.trials, "baseline trial")} came from the store, the oldest of ${day(stored.oldest)}. `,
-      unseen && `On tasks that you have no test for: ${estimate(unseen)}, ${unseen.verdict}.`),
+      unseen && `On tasks that you have no test for, at 95%: ${estimate(unseen)}, ${unseen.verdict}.`),
   ];
 }
 
 function proposalOf(analysis) {
-  const { proposal, rows, scripted, version, problems } = analysis;
+  const { proposal, rows, scripted, version, problems, stopped } = analysis;
   const proof = provenRow(analysis);
   const kept = rows.filter((row) => row.role === "screen" && row.ok && !isProposed(row, analysis));
   const keptNote = kept.length && el("p",
     `Keep ${listing(kept.flatMap(packsOf))}: droppable alone, but not shown to be with the others.`);
   if (!proof) {
-    const unfinished = problems.some(({ severity }) => severity === "error")
+    const unfinished = stopped || problems.some(({ severity }) => severity === "error")
       || rows.some((row) => row.complete === false || row.sequential?.stopped);
     const reason = unfinished ? "some results are missing" : "none was shown to be safe";
     return lead("plain", `No slimmer prompt: ${reason}.`, roundsNotes(rows.at(-1) ?? {}));
@@ -195,7 +194,23 @@ function rowLook(row, analysis) {
   return [isProposed(row, analysis) ? "in proposal" : row.role === "joint" ? "drop" : "drop alone", "plain"];
 }
 
-function forestPlot(analysis) {
+/** One table for each level of confidence, so that the intervals in a table can be compared. */
+function forestPlots(analysis) {
+  const rows = byWeight(analysis);
+  return [...new Set(rows.map(({ confidence }) => confidence))].map((level, place) => el("div.forest",
+    forestPlot(analysis, rows.filter(({ confidence }) => confidence === level), place)));
+}
+
+function isHint({ role }, { kind, scope }) {
+  return kind === "ablate" && role === "screen" && scope === "suite";
+}
+
+function changeHeading(row, analysis) {
+  if (isHint(row, analysis)) return "Change, ± 2 standard errors";
+  return row.confidence ? `Change, ${Number((row.confidence * 100).toFixed(2))}% interval` : "Change";
+}
+
+function forestPlot(analysis, shown, place) {
   const { kind, margin, rows, number } = analysis;
   const widest = Math.max(margin, ...rows.flatMap(({ low, high }) => [-low, high]));
   const reach = [0.1, 0.25, 0.5].find((step) => step >= widest) ?? Math.max(1, widest);
@@ -203,7 +218,7 @@ function forestPlot(analysis) {
   const size = ({ bytes, tokens, role }) => [
     bytes !== null && plural(bytes, "byte"),
     tokens && `${relative(tokens)} tokens`,
-    kind === "ablate" && role === "screen" && analysis.scope === "suite" && "a hint, with no guarantee",
+    isHint({ role }, analysis) && "a hint, with no guarantee",
   ].filter(Boolean).join(" · ");
   const columns = [
     ["Candidate", (row) => [
@@ -212,7 +227,7 @@ function forestPlot(analysis) {
     [axis(`−${edge}`, "0", `+${edge}`), (row) => (
       differenceMark(row, margin, reach, rowLook(row, analysis)[1])
     ), ".plot"],
-    ["Change", (row) => [
+    [changeHeading(shown[0], analysis), (row) => [
       el("strong", points(row.difference)), " ", quiet(`${points(row.low)} to ${points(row.high)}`),
     ], ".number.change"],
     ["Verdict", (row) => [
@@ -221,7 +236,7 @@ function forestPlot(analysis) {
       row.sequential?.broken.length && el("div.detail", `broke ${plural(row.sequential.broken.length, "test")}`),
     ], ".verdict"],
   ];
-  return table(`rows${number}`, columns, byWeight(analysis), 12);
+  return table(`rows${number}x${place}`, columns, shown, 12);
 }
 
 /** The proposal, then the other sets of packs, then each pack alone. */

@@ -20,7 +20,7 @@ import pytest
 import promptkit
 from promptkit import PromptkitError, evals
 
-from evals.running import add_tests, transcript
+from evals.running import add_tests, after_each_trial, transcript
 from support import needs
 
 GUARDED = {"behavior": {"mustContain": ["Count the rows"]}}
@@ -182,8 +182,8 @@ class TestThePromptUnderTest:
 
     def test_ablation_finds_the_pack_that_matters(self, project):
         add_tests(project, **dict.fromkeys("abcdefgh", GUARDED))
-        result = evals.ablate(root=project.path, harness=echo, repeat=1, margin=0.6)
-        assert [o.packs for o in result.packs if o.verdict == "keep"] == [("packs/guard",)]
+        result = evals.ablate(root=project.path, harness=echo, decide=True, margin=0.6)
+        assert [hint.pack for hint in result.hints if hint.verdict == "suspect"] == ["packs/guard"]
 
 
 class TestMistakes:
@@ -482,7 +482,7 @@ class TestReuseAndEvidence:
         def edit(trial):
             filed.append("agent.py", "X = 1\n")
 
-        evals.run(root=filed.path, record=True, on_trial=edit)
+        evals.run(root=filed.path, record=True, observer=after_each_trial(edit))
         assert filed.cli("pin", "verify", "--evidence").code == 1
 
     def test_both_end_with_another_prompt_that_was_loaded(self, filed):

@@ -7,10 +7,10 @@ import pytest
 
 from promptkit import PromptkitError
 from promptkit.compose.assembly import ProjectFolder
-from promptkit.evals.experiments.paired import plan_arms
 from promptkit.evals.harness import find_harness
 from promptkit.evals.runner.jobs import Arm
-from promptkit.evals.runner.run import plan_run
+from promptkit.evals.runner.options import resolve_options
+from promptkit.evals.runner.plan import make_plan
 from promptkit.files.tree import DiskTree
 
 from evals.harness.hosts.stage import COMMANDS
@@ -34,10 +34,15 @@ def install(tmp_path, monkeypatch):
     return install
 
 
+def plan_arms(project, arms, host, **more):
+    arguments = {"root": project.path, "harness": host, "model": "ollama/m", **more}
+    return make_plan(resolve_options(arguments), arms)
+
+
 def planned(project, host, **more):
-    options = {"root": project.path, "harness": host, "model": "ollama/m", **more}
     add_tests(project, hello={})
-    return plan_run(None, None, options, failed=False, rescore=False, record=False).trials[0]
+    arm = Arm(ProjectFolder(DiskTree(project.path)).find(None))
+    return plan_arms(project, [arm], host, **more).trials[0]
 
 
 def refusal(project, *options, model="ollama/m"):
@@ -110,7 +115,7 @@ def test_a_comparison_warns_of_sides_that_go_to_different_places(project, instal
     arms = [Arm(folder.find(name)) for name in ("builder", "qa")]
 
     def warns(**more):
-        plan = plan_arms(folder, arms, {"harness": "codex", "model": "ollama/m", **more})
+        plan = plan_arms(project, arms, "codex", **more)
         return any("one side is tested as a project file" in w.message for w in plan.warnings)
 
     assert warns()
@@ -121,9 +126,7 @@ def test_a_profile_that_is_gone_goes_to_the_system_prompt(project, install):
     install("codex", "echo 9.0.0")
     arm = Arm(ProjectFolder(DiskTree(add_tests(project, hello={}).path)).find("qa"))
     (project / "profiles/qa.yaml").unlink()
-    plan = plan_arms(
-        ProjectFolder(DiskTree(project.path)), [arm], {"harness": "codex", "model": "ollama/m"}
-    )
+    plan = plan_arms(project, [arm], "codex")
     assert plan.trials[0].job.host.prompt_as == "system"
 
 

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple, TypedDict, cast
 
+import attrs
+
 from promptkit.errors import Problem, PromptkitError, plural
-from promptkit.evals.experiments.paired import StoredTrials, conditions
+from promptkit.evals.experiments.paired import StoredTrials
 from promptkit.evals.harness.base import Agent
 from promptkit.evals.harness.controls import read_controls
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Origin, Store
 from promptkit.evals.runner.keys import (
-    PlannedTrial,
     has_same_modules,
     plan_trial,
     stands_for,
@@ -26,7 +27,7 @@ from promptkit.files.text import sha256
 _METHOD_VERSION = 2
 
 
-class Spare(NamedTuple):
+class StoredBaseline(NamedTuple):
     """A baseline trial from an earlier run."""
 
     origin: Origin | None
@@ -43,12 +44,12 @@ class _Saved(TypedDict):
     subagents: list[str]
 
 
-class Start(NamedTuple):
+class ResumeState(NamedTuple):
     """Where a series begins or resumes."""
 
     key: str
     saved: _Saved
-    stock: Mapping[str, Sequence[Spare]]
+    stock: Mapping[str, Sequence[StoredBaseline]]
     """By test, oldest first."""
     trials: int
     """How many the series has already."""
@@ -56,19 +57,45 @@ class Start(NamedTuple):
     """When it was begun, if it is resumed."""
     max_trials: int
     """How many new ones may be run now."""
-    tokens_a_trial: int | None
-    """The mean of each test's latest stored baseline trial, if there are any."""
     warnings: tuple[Problem, ...]
 
+    @property
+    def reusable(self) -> int:
+        """The trials that the series has, or at its start, the stored ones that it may use."""
+        return self.trials or sum(map(len, self.stock.values()))
 
-def find_start(plan: Plan, question: object, max_trials: int) -> Start:
+    def require_room(self, first_step: str, trials: int) -> None:
+        """Refuse a limit that leaves no room for the first step, which takes this many trials."""
+        if not self.trials and trials > self.max_trials:
+            takes = f"{first_step} takes {plural(trials, 'trial')}"
+            message = f"{takes}, over the limit of {self.max_trials:,}"
+            raise PromptkitError(Problem(message, "Raise --max-trials."))
+
+
+@attrs.frozen(kw_only=True)
+class SeriesSummary:
+    """What an experiment in rounds has already, and what it may cost besides trials."""
+
+    resumed_trials: int
+    resumed_since: str | None
+    """When it was begun, if it is resumed."""
+    stored: StoredTrials | None
+    """The baseline trials of earlier runs that it draws on first."""
+    token_budget: int | None
+    most_tokens: int | None
+    """An estimate from each test's latest stored baseline trial, if there are any."""
+    graded_tests: int
+    """Those with a rubric, for which each trial also calls the grader."""
+
+
+def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeState:
     """Writes nothing. The plan has one repeat, and its first arm is the baseline.
 
     An unfinished series with the same plan and `question` is always resumed, because dropping one
     that looks bad would bias the next. A finished one is read again only with `reuse`.
     """
     key = sha256(json.dumps([_METHOD_VERSION, question, _shape(plan)]))
-    reuse, warnings = plan.options.get("reuse"), list(_dependent_trials(plan))
+    reuse, warnings = plan.options.reuse, list(_dependent_trials(plan))
     with Store.open(plan.root, create=False) as store:
         saved = cast(_Saved | None, store.series(key))
         runs = [run for ids in saved["stages"].values() for run in ids] if saved else []
@@ -81,26 +108,38 @@ def find_start(plan: Plan, question: object, max_trials: int) -> Start:
                 warnings.append(unusable)
             since, trials = None, []
             usable = _stored_baseline(plan, store) if reuse and not unusable else {}
-            ids = {test: list(spares) for test, spares in usable.items()}
+            ids = {test: list(stored) for test, stored in usable.items()}
             saved = _Saved(finished=False, stages={}, stock=ids, subagents=_subagents(plan))
-        tokens = _tokens_a_trial(plan, store)
     stock = {
-        test: [usable[test].get(trial, Spare(None, "")) for trial in ids]
+        test: [usable[test].get(trial, StoredBaseline(None, "")) for trial in ids]
         for test, ids in saved["stock"].items()
     }
-    return Start(key, saved, stock, len(trials), since, max_trials, tokens, tuple(warnings))
+    return ResumeState(key, saved, stock, len(trials), since, max_trials, tuple(warnings))
 
 
-def check_start(start: Start, first: str, trials: int) -> None:
-    """Refuse a limit that leaves no room for the `first` step, which takes that many trials."""
-    if not start.trials and trials > start.max_trials:
-        message = f"{first} takes {plural(trials, 'trial')}, over the limit of {start.max_trials:,}"
-        raise PromptkitError(Problem(message, "Raise --max-trials."))
+def summarise_series(plan: Plan, resume: ResumeState) -> SeriesSummary:
+    with Store.open(plan.root, create=False) as store:
+        tokens = _tokens_a_trial(plan, store)
+    return SeriesSummary(
+        resumed_trials=resume.trials,
+        resumed_since=resume.since,
+        stored=summarise_stored([each for stored in resume.stock.values() for each in stored]),
+        token_budget=plan.options.token_budget,
+        most_tokens=tokens * resume.max_trials if tokens else None,
+        graded_tests=sum(bool(case.rubric) for case in plan.cases),
+    )
 
 
-def summarise_stored(spares: Sequence[Spare]) -> StoredTrials | None:
-    times = [spare.started_at for spare in spares if spare.origin]
+def summarise_stored(stored: Sequence[StoredBaseline]) -> StoredTrials | None:
+    times = [each.started_at for each in stored if each.origin]
     return StoredTrials(trials=len(times), oldest=min(times), newest=max(times)) if times else None
+
+
+def conditions(plan: Plan) -> object:
+    """The tests, and how they are judged. Later trials must share these with earlier ones."""
+    tests = [(case.key, case.fingerprint()) for case in plan.cases]
+    own_files = [planned.job.toolbox.sha256 for planned in plan.trials[:1]]
+    return tests, own_files, plan.workspace.sha256, plan.options.rules, plan.rule_code
 
 
 def _shape(plan: Plan) -> object:
@@ -131,7 +170,7 @@ def _still_fit(saved: _Saved, trials: Sequence[Trial], plan: Plan, store: Store)
 
 
 def _why_no_stock(plan: Plan) -> Problem | None:
-    for job in (planned.job for planned in _baseline(plan)):
+    for job in (planned.job for planned in plan.trials_of(0)):
         if "latest" in job.endpoint.name:
             why, remedy = f"{job.endpoint.id} may have changed", "Name a fixed version."
         elif read_controls(job.agent.settings).seed is not None:
@@ -142,11 +181,7 @@ def _why_no_stock(plan: Plan) -> Problem | None:
     return None
 
 
-def _baseline(plan: Plan) -> list[PlannedTrial]:
-    return [planned for planned in plan.trials if planned.arm == 0]
-
-
-def _stored_baseline(plan: Plan, store: Store) -> dict[str, dict[str, Spare]]:
+def _stored_baseline(plan: Plan, store: Store) -> dict[str, dict[str, StoredBaseline]]:
     """By test and id, every stored trial that fits the baseline, in the order they were planned.
 
     The order in which they finished could depend on their outcomes. A trial of another test with
@@ -155,8 +190,11 @@ def _stored_baseline(plan: Plan, store: Store) -> dict[str, dict[str, Spare]]:
     found: dict[str, list[tuple[Run, Trial, Origin]]] = {case.key: [] for case in plan.cases}
     for repeat in itertools.count(1):
         before = sum(map(len, found.values()))
-        for first in _baseline(plan):
-            planned, test = plan_trial(0, first.job, repeat, plan.harness), first.job.case.key
+        for first in plan.trials_of(0):
+            planned, test = (
+                plan_trial(0, first.job, repeat, plan.options.harness),
+                first.job.case.key,
+            )
             for origin in store.origins(planned.inputs_key, test):
                 fits = origin.test == test and stands_for(origin, planned, store, plan.file_sha256)
                 if fits and (scored := store.first_scored(origin.id)):
@@ -165,7 +203,7 @@ def _stored_baseline(plan: Plan, store: Store) -> dict[str, dict[str, Spare]]:
             break
     return {
         test: {
-            origin.id: Spare(origin, run.started_at)
+            origin.id: StoredBaseline(origin, run.started_at)
             for run, _, origin in sorted(entries, key=lambda entry: (entry[0].id, entry[1].repeat))
         }
         for test, entries in found.items()
@@ -173,7 +211,7 @@ def _stored_baseline(plan: Plan, store: Store) -> dict[str, dict[str, Spare]]:
 
 
 def _tokens_a_trial(plan: Plan, store: Store) -> int | None:
-    latest = (next(store.origins(t.inputs_key, t.job.case.key), None) for t in _baseline(plan))
+    latest = (next(store.origins(t.inputs_key, t.job.case.key), None) for t in plan.trials_of(0))
     scored = [found for origin in latest if origin and (found := store.first_scored(origin.id))]
     return round(fmean(trial.tokens for _, trial in scored)) if scored else None
 

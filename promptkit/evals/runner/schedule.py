@@ -1,0 +1,188 @@
+"""Running trials in batches, and keeping the run of each arm up to date as it grows."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from promptkit.cases.config import NO_MODEL
+from promptkit.compose.prompt import name_without
+from promptkit.errors import PromptkitError
+from promptkit.evals.blocking import run_to_end
+from promptkit.evals.results.runs import Run, Trial, timestamp
+from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.runner.execute import Executor, TrialRequest
+from promptkit.evals.runner.keys import PlannedTrial, stands_for
+from promptkit.evals.runner.observer import Interrupted, Observer
+from promptkit.evals.runner.plan import Plan
+from promptkit.files.git import head_commit
+from promptkit.pins.check import mismatch
+
+
+class Stage:
+    """The arms of a plan, each with one run, to which batches of trials are added."""
+
+    def __init__(self, executor: Executor, plan: Plan) -> None:
+        self.runs: list[Run] = []
+        self.trials: dict[tuple[int, str, int], Trial] = {}
+        """By arm, test and repeat. A trial that was run again has taken the earlier one's place."""
+        self._executor = executor
+        self._plan = plan
+        self._stored_rows = [0] * len(plan.arms)
+
+    def begin(self, purpose: str, stored: Mapping[int, Origin]) -> None:
+        """Add an empty run for each arm to the store. `stored` is as from `find_reusable`."""
+        for arm in range(len(self._plan.arms)):
+            run = describe_run(self._plan, arm, purpose, stored)
+            self.runs.append(self._executor.store.add_run(run))
+
+    def resume(self, run_ids: Sequence[int]) -> None:
+        """Go on with runs from the store."""
+        store = self._executor.store
+        for arm, run_id in enumerate(run_ids):
+            self.runs.append(attrs.evolve(store.run(run_id), model=self._plan.model_of(arm)))
+            for trial in store.trials(run_id):
+                self._keep(arm, attrs.evolve(trial, reused=True))
+                self._executor.remember(trial)
+
+    async def play(self, requests: Sequence[TrialRequest]) -> bool:
+        """Run a batch that the executor was prepared for. False if it halted before the end."""
+        for arm, rows in enumerate(self._stored_rows):
+            more = sum(request.planned.arm == arm for request in requests)
+            self._update(arm, planned=rows + more, stopped="it did not finish")
+        self._executor.observer.started(len(requests))
+        done: dict[int, Trial] = {}
+        began = time.monotonic()
+        try:
+            await self._executor.play(requests, self.runs, done)
+        finally:
+            took = round((time.monotonic() - began) * 1000)
+            self.runs = [attrs.evolve(r, duration_ms=r.duration_ms + took) for r in self.runs]
+            for index in sorted(done):
+                self._keep(requests[index].planned.arm, done[index])
+        return len(done) == len(requests)
+
+    def close(self, stopped: str | None, *, open_ended: bool = False) -> list[Run]:
+        """Store the runs, and return them with their trials. `stopped` is why any is unfinished.
+
+        An `open_ended` stage had no set number of trials, so none of them counts as not run.
+        """
+        closed = []
+        for arm, run in enumerate(self.runs):
+            trials = tuple(trial for key, trial in self.trials.items() if key[0] == arm)
+            rows = self._stored_rows[arm]
+            # A function may never have asked for the model that it was offered.
+            used = {trial.model for trial in trials if trial.outcome != "error"}
+            self._update(
+                arm,
+                model=NO_MODEL if used == {NO_MODEL} else run.model,
+                planned=rows if open_ended else run.planned,
+                stopped=stopped if open_ended or rows < run.planned else None,
+            )
+            closed.append(attrs.evolve(self.runs[arm], trials=trials))
+        if open_ended:
+            return [attrs.evolve(run, planned=len(run.trials), stopped=None) for run in closed]
+        return closed
+
+    def _keep(self, arm: int, trial: Trial) -> None:
+        self.trials[arm, trial.test, trial.repeat] = trial
+        self._stored_rows[arm] += 1
+
+    def _update(self, arm: int, **changes: Any) -> None:
+        self.runs[arm] = attrs.evolve(self.runs[arm], **changes)
+        self._executor.store.update_run(self.runs[arm])
+
+
+def play_plan(
+    plan: Plan, stored: Mapping[int, Origin], observer: Observer, purpose: str
+) -> list[Run]:
+    """Run the plan's set number of rounds as one batch, and return a run for each arm."""
+    requests = [TrialRequest(planned, stored.get(n)) for n, planned in enumerate(plan.trials)]
+    with Store.open(plan.root) as store:
+        executor = Executor(plan, store, observer)
+        stage = Stage(executor, plan)
+
+        async def play() -> None:
+            async with executor:
+                await executor.prepare(requests)
+                stage.begin(purpose, stored)
+                await stage.play(requests)
+
+        try:
+            run_to_end(play())
+        except KeyboardInterrupt:
+            if stage.runs:
+                raise Interrupted(stage.close("interrupted")) from None
+            raise
+        return stage.close(executor.halted)
+
+
+def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, Origin]) -> Run:
+    """An arm's run as it starts. A stored transcript keeps the labels of where it came from."""
+    prompt = plan.arms[arm].prompt
+    own = {index: planned.job for index, planned in enumerate(plan.trials) if planned.arm == arm}
+    sources = {
+        (stored[i].model, stored[i].harness, stored[i].scripted)
+        if purpose == "rescore" and i in stored
+        else (job.endpoint.id, plan.options.harness, job.endpoint.api == "script")
+        for i, job in own.items()
+        if purpose != "rescore" or i in stored or not stored
+    }
+    scripted_grader = plan.grader is not None and plan.grader.api == "script"
+    pinned, family = False, None
+    with suppress(PromptkitError):
+        pinned = mismatch(plan.options.project.tree, prompt) is None
+    with suppress(PromptkitError):
+        family = plan.options.project.variant(prompt.profile, prompt.variant).model_family
+    return Run(
+        started_at=timestamp(),
+        purpose=purpose,
+        prompt=name_without(prompt.name, prompt.omitted),
+        profile=prompt.profile,
+        variant=prompt.variant,
+        without=prompt.omitted,
+        model_family=family,
+        prompt_sha256=prompt.sha256,
+        settings_sha256=prompt.settings_sha256,
+        tools_sha256=prompt.identity.tools_sha256,
+        fingerprint=prompt.fingerprint,
+        pinned=pinned,
+        git_commit=head_commit(plan.root),
+        model=", ".join(sorted({model for model, _, _ in sources})),
+        scripted=scripted_grader or any(scripted for _, _, scripted in sources),
+        harness=", ".join(sorted({harness for _, harness, _ in sources})),
+        suite=plan.suite,
+        whole_suite=plan.whole_suite,
+        planned=len(own),
+        left_out=plan.left_out,
+    )
+
+
+def find_reusable(plan: Plan) -> dict[int, Origin]:
+    """By index in the plan, the latest finished transcript that fits, preferring the test's own.
+
+    To be rescored, a transcript need only be of the same prompt and turns, and of the model and
+    harness if they are named. One of the plan's own model and harness goes first.
+    """
+    options = plan.options
+    if not (options.rescore or options.reuse):
+        return {}
+    harness = options.harness if options.harness_is_given else None
+
+    def fits(origin: Origin, planned: PlannedTrial, store: Store) -> bool:
+        if options.rescore:
+            return options.model in (None, origin.model) and harness in (None, origin.harness)
+        return stands_for(origin, planned, store, plan.file_sha256)
+
+    found = {}
+    with Store.open(plan.root, create=False) as store:
+        for index, planned in enumerate(plan.trials):
+            candidates: Iterable[Origin] = store.origins(planned.inputs_key, planned.job.case.key)
+            if options.rescore:
+                own = planned.job.endpoint.id, options.harness
+                candidates = sorted(candidates, key=lambda o: (o.model, o.harness) != own)
+            if origin := next((o for o in candidates if fits(o, planned, store)), None):
+                found[index] = origin
+    return found
