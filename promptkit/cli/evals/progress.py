@@ -41,9 +41,10 @@ class Progress(Observer):
 
     def __init__(self, *, debug: bool, describe_cost: Callable[[Any], str] | None = None) -> None:
         """`describe_cost` is given the summary of the plan, and says what is about to be spent."""
+        self.warnings: Sequence[Problem] = ()
+        """Those of the plan, which it has shown."""
         self._debug = debug
         self._describe_cost = describe_cost
-        self._reported: Sequence[Problem] = ()
         self._bar: rich.progress.Progress | None = None
         self._total = self._done = self._passed = 0
         self._last_line = time.monotonic()
@@ -58,14 +59,14 @@ class Progress(Observer):
             self._bar.stop()
 
     def planned(self, summary: PlanSummary) -> None:
-        self._reported = summary.warnings
+        self.warnings = summary.warnings
         output.report(summary.warnings)
         if self._describe_cost and (cost := self._describe_cost(summary)):
             output.say(cost)
 
     def report_new(self, found: Sequence[Problem]) -> None:
         """All but the plan's warnings, which were shown before the first trial."""
-        problems = [problem for problem in found if problem not in self._reported]
+        problems = [problem for problem in found if problem not in self.warnings]
         output.report(problems[:_MOST_PROBLEMS])
         if len(problems) > _MOST_PROBLEMS:
             output.say(f"And {len(problems) - _MOST_PROBLEMS:,} more; --json has them all.")

@@ -65,9 +65,9 @@ def run(
     if dry_run:
         _show_plan(evals.run(profile, dry_run=True, **own, **shared), json=json)
         return
-    interrupted = False
+    progress, interrupted = Progress(debug=shared["debug"]), False
     try:
-        with Progress(debug=shared["debug"]) as progress:
+        with progress:
             result = evals.run(profile, observer=progress, **own, **shared)
     except Interrupted as interruption:
         result, interrupted = interruption.runs[0], True
@@ -83,7 +83,7 @@ def run(
     if json:
         output.show_json(results_document(result))
     elif result.planned:
-        show_run(result)
+        show_run(result, progress.warnings)
     if junit:
         write_atomic(junit, junit_xml(result))
     if interrupted:

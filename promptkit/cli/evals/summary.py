@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from promptkit.cli import output
-from promptkit.errors import listing, plural
+from promptkit.errors import Problem, listing, plural
 from promptkit.evals.report.transcript_text import describe_finding
 from promptkit.evals.results.runs import IMPORT, Run, Trial
 
@@ -11,7 +11,8 @@ _MOST_ROWS = 100
 _MOST_DETAILS = 20
 
 
-def show_run(run: Run) -> None:
+def show_run(run: Run, warnings: Sequence[Problem]) -> None:
+    """`warnings` were shown before the run, and are not repeated."""
     output.show(describe_subject(run))
     output.show()
     troubled = [trial for trial in run.trials if trial.outcome != "passed"]
@@ -23,7 +24,7 @@ def show_run(run: Run) -> None:
             (_row(trial, repeated=repeated) for trial in rows),
         )
         output.show()
-    _show_reasons(troubled)
+    _show_reasons(troubled, warnings)
     if len(categories := run.by_category()) > 1:
         counts = (f"{name} {c['passed']}/{c['total']}" for name, c in sorted(categories.items()))
         output.show(f"By category: {listing(counts, most=_MOST_DETAILS)}")
@@ -64,12 +65,14 @@ def _row(trial: Trial, *, repeated: bool) -> tuple[str | int, ...]:
     )
 
 
-def _show_reasons(troubled: Sequence[Trial]) -> None:
+def _show_reasons(troubled: Sequence[Trial], warnings: Sequence[Problem]) -> None:
     """Each error is told once, however many trials it ended."""
     errors: dict[str, list[str]] = {}
+    foretold = set(map(str, warnings))
     for trial in troubled:
         if trial.error:
-            errors.setdefault(trial.error, []).append(trial.test_id)
+            error = "see the warnings above" if trial.error in foretold else trial.error
+            errors.setdefault(error, []).append(trial.test_id)
     for trial in [trial for trial in troubled if not trial.error][:_MOST_DETAILS]:
         output.show(f"{trial.test} failed; see `promptkit eval show {trial.id}`", colour="red")
         for finding in [finding for finding in trial.findings if finding.decisive][:5]:

@@ -165,7 +165,7 @@ async def _search(
         dropped = await search(bench, len(packs.optional), len(plan.cases), margin)
         if not bench.stopped:
             series.finish()
-    problems, slimmer = [*plan.warnings, *bench.problems], None
+    problems, slimmer = list(bench.problems), None
     if dropped:
         slimmer = packs.slimmer(bench.packs(dropped), bench.together[-1].comparison.tokens)
         problems += packs.check_budget(slimmer)
@@ -180,7 +180,7 @@ async def _search(
         undecided=tuple(pack.name for pack in bench.in_question) if bench.stopped else (),
         untested=packs.untested,
         left_out=plan.left_out,
-        problems=tuple(dict.fromkeys(problems)),
+        problems=plan.warnings_and(problems),
     )
 
 

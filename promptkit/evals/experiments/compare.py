@@ -158,7 +158,7 @@ class ComparisonPlan:
             baseline, candidate = play_plan(plan, self._reusable, observer, "compare")
             sides = map(Labelled, labels, (baseline, candidate))
             result = compare_runs(plan, *sides, margin=margin, rounds=plan.options.repeat)
-        result = attrs.evolve(result, problems=(*plan.warnings, *result.problems))
+        result = attrs.evolve(result, problems=plan.warnings_and(result.problems))
         store_comparison(plan, baseline, result)
         return result
 

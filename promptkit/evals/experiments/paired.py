@@ -267,7 +267,7 @@ def _problems(label: str, run: Run) -> Iterator[Problem]:
     yield from trial_errors(label, run, remedy)
     yield from unused_settings(run)
     if run.stopped:
-        yield Problem(f"{label} was stopped: {run.stopped}", "--reuse resumes.")
+        yield Problem(f"the comparison was stopped: {run.stopped}", "--reuse resumes.")
 
 
 def trial_errors(label: str, run: Run, remedy: str) -> Iterator[Problem]:

@@ -1,7 +1,7 @@
 """Planning a run: the trials that it needs, and the mistakes that would waste a paid call."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -72,6 +72,12 @@ class Plan:
 
     def with_warnings(self, *warnings: Problem) -> "Plan":
         return attrs.evolve(self, warnings=(*self.warnings, *warnings))
+
+    def warnings_and(self, problems: Iterable[Problem]) -> tuple[Problem, ...]:
+        """Each once. The error of a trial is left out if it only repeats one of the warnings."""
+        foretold = [str(problem) for problem in self.warnings]
+        new = (p for p in problems if not any(text in p.message for text in foretold))
+        return tuple(dict.fromkeys((*self.warnings, *new)))
 
 
 def make_plan(

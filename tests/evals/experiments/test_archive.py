@@ -1,4 +1,7 @@
 import json
+import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -41,3 +44,16 @@ def test_every_version_opens_whole_with_the_keys_of_a_new_one(folder, server, ve
             assert found_row.keys() == new["rows"][0].keys()
             assert found_row.items() >= row.items()
     assert [row["role"] for row in opened[1]["rows"]] == ["screen"] * screens + ["joint"]
+
+
+def test_a_series_that_an_earlier_release_left_half_way_is_resumed(tmp_path):
+    root = shutil.copytree(FIXTURES.parent / "series-v2", tmp_path / "project")
+    (root / "evals/results").mkdir()
+    with closing(sqlite3.connect(root / "evals/results/trials.sqlite")) as store:
+        store.executescript((root / "store.sql").read_text("utf-8"))
+
+    compared = promptkit.evals.compare("main", "lean", root=root, decide=True, margin=0.5)
+    assert (compared.ok, compared.candidate.run, compared.candidate.reused) == (True, 2, 1)
+    ablated = promptkit.evals.ablate(root=root, decide=True, margin=0.9)
+    (confirmed,) = ablated.together
+    assert (confirmed.verdict, confirmed.comparison.candidate.reused) == ("drop", 1)
