@@ -110,7 +110,7 @@ def resolve_options(given: RunArguments, *, rescore: bool = False) -> Options:
     """Open the project and read eval.yaml. Raises for arguments that cannot be followed."""
     if unknown := given.keys() - RunArguments.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    raise_errors(_mistakes(given))
+    raise_errors(list(_mistakes(given)))
     project = open_project(given.get("root"))
     config = project_config(project.tree)
 
