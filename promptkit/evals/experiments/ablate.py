@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, Unpack, cast, overload
+from typing import Any, Literal, Unpack, overload
 
 import attrs
 
@@ -79,7 +79,7 @@ def ablate(
     dry_run: Literal[False] = False,
     **arguments: Unpack[RunArguments],
 ) -> Ablation: ...
-def ablate(
+def ablate(  # type: ignore[misc]  # The first overload does not spell out its arguments.
     profile: str | None = None,
     *,
     margin: float = MARGIN,
@@ -88,7 +88,7 @@ def ablate(
     tools: bool = False,
     observer: Observer | None = None,
     dry_run: bool = False,
-    **arguments: Any,
+    **arguments: Unpack[RunArguments],
 ) -> Ablation | AblationSummary:
     """Find the packs of a profile or `profile@variant` that these tests can do without.
 
@@ -106,7 +106,7 @@ def ablate(
     if (decide or max_trials is not None) and arguments.get("repeat") is not None:
         message = "an ablation with --decide or --max-trials takes no --repeat"
         raise PromptkitError(Problem(message, "To limit the cost, use --max-trials alone."))
-    options = resolve_options(cast(RunArguments, arguments))
+    options = resolve_options(arguments)
     packs = _find_packs(options, profile, tools=tools)
     plan = make_plan(attrs.evolve(options, repeat=1), [Arm(packs.prompt)])
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from typing import Any, Literal, Unpack, cast, overload
+from typing import Any, Literal, Unpack, overload
 
 import attrs
 
@@ -59,7 +59,7 @@ def compare(
     dry_run: Literal[False] = False,
     **arguments: Unpack[RunArguments],
 ) -> Comparison: ...
-def compare(
+def compare(  # type: ignore[misc]  # The first overload does not spell out its arguments.
     baseline: str,
     candidate: str | None = None,
     *,
@@ -69,7 +69,7 @@ def compare(
     max_trials: int | None = None,
     observer: Observer | None = None,
     dry_run: bool = False,
-    **arguments: Any,
+    **arguments: Unpack[RunArguments],
 ) -> Comparison | ComparisonSummary:
     """Run the same tests on both sides in turns, judge the difference, and store the results.
 
@@ -91,7 +91,7 @@ def compare(
     if not decide and max_trials is not None:
         remedy = "Add --decide. Without it, --repeat sets the number of trials."
         raise PromptkitError(Problem("--max-trials limits the rounds of --decide", remedy))
-    options = resolve_options(cast(RunArguments, arguments))
+    options = resolve_options(arguments)
     if decide:
         options = attrs.evolve(options, repeat=1)
     planned = plan_comparison(options, baseline, candidate, candidate_model, margin)

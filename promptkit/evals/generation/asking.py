@@ -141,7 +141,7 @@ class Generator:
         paths = self.repository.listing(page)
         taken = self.dataset.prompts(seed.category)
         message = _describe_repository(self.context, paths, page)
-        message += _describe_task(seed, count, taken, [*map(str, rejected)])
+        message += "\n\n".join(_task(seed, count, taken, [*map(str, rejected)]))
         return Request(
             self.redactor.text(_system_prompt(seed)),
             [self.redactor.text(message)],
@@ -195,17 +195,13 @@ def _describe_repository(context: Context, paths: Sequence[str], page: Sequence[
     return "".join(f"# {title}\n\n{body}\n\n" for title, body in sections.items() if body)
 
 
-def _describe_task(seed: Seed, count: int, taken: Sequence[str], rejected: Sequence[str]) -> str:
-    """The order for `count` cases, with the prompts to avoid and the last reply's mistakes."""
-    return "\n\n".join(_task(seed, count, taken, rejected))
-
-
 def _shortened(text: str, most: int = _RECALLED_CHARACTERS) -> str:
     """`text` on one line of at most `most` characters."""
     return shortened(" ".join(text.split()), most)
 
 
 def _task(seed: Seed, count: int, taken: Sequence[str], rejected: Sequence[str]) -> Iterator[str]:
+    """The order for `count` cases, with the prompts to avoid and the last reply's mistakes."""
     yield "# Task"
     if taken:
         recent = map(_shortened, taken[-_MOST_RECALLED:])

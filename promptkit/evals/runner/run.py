@@ -1,7 +1,7 @@
 """`evals.run`: testing one prompt."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Unpack, cast, overload
+from typing import Any, Literal, Unpack, overload
 
 import attrs
 
@@ -56,7 +56,7 @@ def run(
     dry_run: Literal[False] = False,
     **arguments: Unpack[RunArguments],
 ) -> Run: ...
-def run(
+def run(  # type: ignore[misc]  # The first overload does not spell out its arguments.
     profile: str | None = None,
     *,
     variant: str | None = None,
@@ -65,7 +65,7 @@ def run(
     record: bool = False,
     observer: Observer | None = None,
     dry_run: bool = False,
-    **arguments: Any,
+    **arguments: Unpack[RunArguments],
 ) -> Run | RunSummary:
     """Run tests against a prompt as it is in the working tree, and store the results.
 
@@ -75,7 +75,7 @@ def run(
 
     A failed test is in the result. What keeps the run from starting raises `PromptkitError`.
     """
-    options = resolve_options(cast(RunArguments, arguments), rescore=rescore)
+    options = resolve_options(arguments, rescore=rescore)
     plan = _plan(options, profile, variant, failed=failed, record=record)
     stored = find_reusable(plan)
     summary, observer = _summarise(plan, stored), observer or Observer()

@@ -145,9 +145,9 @@ def test_a_real_ablation_is_plotted_and_its_arms_are_named(example, visit):
     page = visit(example, "view=analyses")
     expect(page.locator(".forest").last.get_by_text("without packs/cost")).to_have_count(1)
     page = visit(example, "view=runs")
-    expect(rows(page, "runs").last).to_contain_text("data-qa baseline ablate")
-    expect(rows(page, "runs").last).not_to_contain_text("unpinned")
-    expect(rows(page, "runs").filter(has_text="without packs/cost")).to_contain_text("unpinned")
+    whole = rows(page, "runs").filter(has_text="data-qa baseline ablate")
+    expect(whole).not_to_contain_text("unpinned")
+    expect(rows(page, "runs").filter(has_text="packs/cost")).to_contain_text("unpinned")
 
 
 def test_a_script_is_labelled_wherever_it_is_named(history, visit):

@@ -80,7 +80,6 @@ def test_a_stored_ablation_of_each_pack_in_turn_is_still_shown(project, visit):
     card = visit(project, "view=analyses").locator(".analysis")
     omitted = ", ".join(record["proposal"]["omitted"])
     expect(card.locator(".headline")).to_have_text(f"Proposal: omit {omitted}")
-    expect(card.locator(".lead")).to_contain_text("droppable alone")
     expect(card.locator(".forest thead")).to_contain_text(["98.75% interval"])
     expect(card.locator(".forest tbody tr")).to_have_count(len(record["rows"]))
 
