@@ -114,6 +114,7 @@ def test_three_fruitless_requests_end_in_a_shortfall(folder, server, reply, reas
     result = generate(shop(folder, NAVIGATION | {"count": 50}))
     assert (result.code, len(server.requests), stored(folder)) == (1, 3, {})
     assert "navigation is 50 cases short after 3 requests" in result.out
+    assert result.out.endswith("It still lacks 50.\n")
     assert reason in result.out
 
 
