@@ -90,12 +90,17 @@ class Generation:
         return sum(seed.missing for seed in self.seeds)
 
     @property
+    def most_requests(self) -> int:
+        """The most that it can take to ask for those cases."""
+        return sum(_most_requests(seed.missing) for seed in self.seeds)
+
+    @property
     def ok(self) -> bool:
         """False after a shortfall."""
         return self.dry_run or not self.missing
 
 
-def most_requests(missing: int) -> int:
+def _most_requests(missing: int) -> int:
     """The bound on requests for a seed that lacks this many cases."""
     return _ATTEMPTS * math.ceil(missing / _BATCH)
 
@@ -113,7 +118,7 @@ class Generator:
     on_progress: Callable[[], None]
 
     async def fill(self, model: Model, seed: Seed, report: SeedReport) -> SeedReport:
-        allowed, fruitless = most_requests(report.missing), 0
+        allowed, fruitless = _most_requests(report.missing), 0
         rejected: list[Rejection] = []
         while report.missing and report.requests < allowed and fruitless < _ATTEMPTS:
             reply = await model.complete(self._request(seed, report, rejected))
@@ -136,7 +141,7 @@ class Generator:
         paths = self.repository.listing(page)
         taken = self.dataset.prompts(seed.category)
         message = _describe_repository(self.context, paths, page)
-        message += _describe_task(seed, count, taken, [*map(str, rejected)])
+        message += "\n\n".join(_task(seed, count, taken, [*map(str, rejected)]))
         return Request(
             self.redactor.text(_system_prompt(seed)),
             [self.redactor.text(message)],
@@ -190,17 +195,13 @@ def _describe_repository(context: Context, paths: Sequence[str], page: Sequence[
     return "".join(f"# {title}\n\n{body}\n\n" for title, body in sections.items() if body)
 
 
-def _describe_task(seed: Seed, count: int, taken: Sequence[str], rejected: Sequence[str]) -> str:
-    """The order for `count` cases, with the prompts to avoid and the last reply's mistakes."""
-    return "\n\n".join(_task(seed, count, taken, rejected))
-
-
 def _shortened(text: str, most: int = _RECALLED_CHARACTERS) -> str:
     """`text` on one line of at most `most` characters."""
     return shortened(" ".join(text.split()), most)
 
 
 def _task(seed: Seed, count: int, taken: Sequence[str], rejected: Sequence[str]) -> Iterator[str]:
+    """The order for `count` cases, with the prompts to avoid and the last reply's mistakes."""
     yield "# Task"
     if taken:
         recent = map(_shortened, taken[-_MOST_RECALLED:])
