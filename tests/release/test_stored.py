@@ -1,17 +1,20 @@
 """What release 0.1.0 stored still opens whole. It wrote tests/fixtures/released itself."""
 
 import json
+import shutil
 
 import pytest
 
 import promptkit
 
-from release.surface import QUICK, released_project
+from support import CHECKOUT, Folder
+
+QUICK = "--suite quick --model script/evals/script.yaml"
 
 
 @pytest.fixture
 def shop(tmp_path):
-    return released_project(tmp_path / "shop")
+    return Folder(shutil.copytree(CHECKOUT / "tests/fixtures/released", tmp_path / "shop"))
 
 
 def holds(new, old):

@@ -1,7 +1,7 @@
 """Judging two sides round by round, with an interval that stays valid whenever the rounds stop.
 
 A round runs every test once on each side. The verdict is about these tests and no others: the
-change in their mean chance to pass. The manual's page on methods has the proof.
+change in their mean chance to pass. tests/benchmarks/calibration.md has the proof.
 """
 
 import math

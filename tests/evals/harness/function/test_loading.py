@@ -69,6 +69,11 @@ def swallowed(pool, work):
     return lambda _: pool.submit(work).exception()
 
 
+class AfterEachTrial(evals.Observer):
+    def __init__(self, callback):
+        self.finished = callback
+
+
 class Worker:
     """A thread that serves a queue, in the context of whoever first gives it work."""
 
@@ -207,7 +212,7 @@ class TestOutsideAnyTrial:
     def test_a_callback_may_not_load_it_until_the_run_has_ended(self, project):
         add_tests(project, a={})
         with pytest.raises(PromptkitError, match=OUTSIDE):
-            evals.run(harness=after(id), on_trial=lambda _: load())
+            evals.run(harness=after(id), observer=AfterEachTrial(lambda _: load()))
         assert "Count the rows" in load()
 
     def test_a_load_between_trials_spoils_the_later_ones(self, project):
@@ -218,7 +223,7 @@ class TestOutsideAnyTrial:
         add_tests(project, a={}, b={})
         calls = []
         first, second = evals.run(
-            harness=after(calls.append), on_trial=refresh, concurrency=1
+            harness=after(calls.append), observer=AfterEachTrial(refresh), concurrency=1
         ).trials
         assert (first.outcome, OUTSIDE in second.error, len(calls)) == ("passed", True, 1)
 
