@@ -95,7 +95,7 @@ def filled(document: Field, row: Row) -> Field:
                 return _node(value, key, node.line)
             if _is_json(key) and row.value(whole[1]) is None:
                 return Node("null", node.line)
-        text = _PLACEHOLDER.sub(lambda found: _as_text(row, key, template, found), template)
+        text = _PLACEHOLDER.sub(lambda found: _filling(row, key, template, found), template)
         return Node(text, node.line)
 
     return document.rewritten(fill)
@@ -162,7 +162,7 @@ def _node(value: Any, key: str, line: int) -> Node:
     return Node(text, line, plain=not isinstance(value, str))
 
 
-def _as_text(row: Row, key: str, template: str, found: re.Match[str]) -> str:
+def _filling(row: Row, key: str, template: str, found: re.Match[str]) -> str:
     cell = row[found[1]]
     if _PATTERN.fullmatch(key) or _SCHEMA_PATTERN.fullmatch(key):
         return regex.escape(cell)

@@ -58,7 +58,7 @@ def ablate(
         "max_trials": max_trials,
     }
     if dry_run:
-        _show_plan(evals.ablate(profile, dry_run=True, **own, **shared), json=json)
+        _show_ablation_plan(evals.ablate(profile, dry_run=True, **own, **shared), json=json)
         return
     progress = Progress(debug=shared["debug"], describe_cost=_describe_cost)
     with interruptible("the same command"), progress:
@@ -68,7 +68,7 @@ def ablate(
     else:
         progress.report_new(result.problems)
         _show_conclusion(result, limit_was_chosen=decide or max_trials is not None)
-        _show_figures(result)
+        _show_hints(result)
         if result.slimmer:
             _show_proposal(result.slimmer, scripted=result.baseline.scripted)
     raise typer.Exit(0 if result.complete else 2)
@@ -91,7 +91,7 @@ def _describe_cost(plan: AblationSummary) -> str:
     return "\n".join(lines)
 
 
-def _show_plan(plan: AblationSummary, *, json: bool) -> None:
+def _show_ablation_plan(plan: AblationSummary, *, json: bool) -> None:
     output.report(plan.warnings)
     output.show(_describe_cost(plan), err=json)
     if json:
@@ -118,7 +118,7 @@ def _show_conclusion(result: Ablation, *, limit_was_chosen: bool) -> None:
         output.show("No slimmer prompt: none was shown to be safe.")
 
 
-def _show_figures(result: Ablation) -> None:
+def _show_hints(result: Ablation) -> None:
     was_run = result.baseline.trials > 0
     output.show(f"\n{conclusion.describe_side(result.baseline, with_model=was_run)}")
     if result.hints:

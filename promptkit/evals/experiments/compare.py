@@ -19,7 +19,7 @@ from promptkit.evals.experiments.resuming import (
 )
 from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
 from promptkit.evals.experiments.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
-from promptkit.evals.results.store import Origin
+from promptkit.evals.results.store import StoredTranscript
 from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.observer import Observer, PlanSummary
@@ -163,7 +163,7 @@ class ComparisonPlan:
         return result
 
     @functools.cached_property
-    def _reusable(self) -> dict[int, Origin]:
+    def _reusable(self) -> dict[int, StoredTranscript]:
         return find_reusable(self.plan)
 
     def _side(self, arm: int) -> Side:

@@ -13,7 +13,7 @@ from promptkit.evals.experiments.paired import StoredTrials
 from promptkit.evals.harness.base import Agent
 from promptkit.evals.harness.controls import read_controls
 from promptkit.evals.results.runs import Run, Trial
-from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.keys import (
     has_same_modules,
     plan_trial,
@@ -30,7 +30,7 @@ _METHOD_VERSION = 2
 class StoredBaseline(NamedTuple):
     """A baseline trial from an earlier run."""
 
-    origin: Origin | None
+    origin: StoredTranscript | None
     """None if its transcript has become unusable."""
     started_at: str
 
@@ -187,7 +187,9 @@ def _stored_baseline(plan: Plan, store: Store) -> dict[str, dict[str, StoredBase
     The order in which they finished could depend on their outcomes. A trial of another test with
     the same turns is not taken, or it would count twice.
     """
-    found: dict[str, list[tuple[Run, Trial, Origin]]] = {case.key: [] for case in plan.cases}
+    found: dict[str, list[tuple[Run, Trial, StoredTranscript]]] = {
+        case.key: [] for case in plan.cases
+    }
     for repeat in itertools.count(1):
         before = sum(map(len, found.values()))
         for first in plan.trials_of(0):

@@ -14,7 +14,7 @@ from promptkit.errors import Problem
 from promptkit.evals.experiments.paired import StopCause
 from promptkit.evals.experiments.resuming import ResumeState
 from promptkit.evals.results.runs import Run, Trial
-from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.execute import DROPPED, Executor, TrialRequest
 from promptkit.evals.runner.observer import Observer
 from promptkit.evals.runner.plan import Plan
@@ -35,7 +35,7 @@ class Slot(NamedTuple):
     arm: int
     test: str
     number: int
-    stored: Origin | None = None
+    stored: StoredTranscript | None = None
     """The stored trial to fill it with. Otherwise a new one is run."""
 
 

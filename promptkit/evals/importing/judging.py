@@ -27,7 +27,7 @@ from promptkit.evals.results.runs import (
     new_trial_id,
     timestamp,
 )
-from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, ask_model, rubric_record
 from promptkit.evals.runner.unsure_findings import Scorer
@@ -209,7 +209,7 @@ def _store(
         left_out=0,
         stopped=None,
     )
-    origin = Origin(trial.id, "", "", trial.test, trial.model, run.harness, False, {})
+    origin = StoredTranscript(trial.id, "", "", trial.test, trial.model, run.harness, False, {})
     with Store.open(root) as store:
         store.add_transcript(origin, transcript)
         run = store.add_run(run)

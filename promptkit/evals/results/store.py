@@ -60,7 +60,7 @@ _TRIAL_COLUMNS = "trials.id, test, CAST(trials.record AS BLOB)"
 _Value = TypeVar("_Value")
 
 
-class Origin(NamedTuple):
+class StoredTranscript(NamedTuple):
     """Where a transcript came from."""
 
     id: str
@@ -127,7 +127,7 @@ class Store:
         row = (trial.outcome, json.dumps(attrs.asdict(trial)), trial.id)
         self._db.execute("UPDATE trials SET outcome = ?, record = ? WHERE id = ?", row)
 
-    def add_transcript(self, origin: Origin, transcript: Transcript) -> None:
+    def add_transcript(self, origin: StoredTranscript, transcript: Transcript) -> None:
         """It replaces any with that id."""
         record = json.dumps(transcript.to_dict())
         row = (*origin[:-1], json.dumps(origin.subagents), transcript.error is None, record)
@@ -170,18 +170,18 @@ class Store:
         )
         return [(grader, Grade(bool(passed), reason)) for grader, passed, reason in rows]
 
-    def origins(self, inputs_key: str, test: str) -> Iterator[Origin]:
+    def origins(self, inputs_key: str, test: str) -> Iterator[StoredTranscript]:
         """The finished transcripts with these inputs: the test's own, latest first, then others."""
-        columns = ", ".join(Origin._fields)
+        columns = ", ".join(StoredTranscript._fields)
         for condition in ("test = ? ORDER BY rowid DESC", "test != ?"):
             query = f"SELECT {columns} FROM transcripts WHERE inputs_key = ? AND finished AND "
             for row in self._db.execute(query + condition, (inputs_key, test)):
-                origin = Origin._make(row)
+                origin = StoredTranscript._make(row)
                 yield origin._replace(
                     scripted=bool(origin.scripted), subagents=_decoded(json.loads, row[-1])
                 )
 
-    def last_attempt(self, origin: Origin) -> Transcript | None:
+    def last_attempt(self, origin: StoredTranscript) -> Transcript | None:
         """The latest transcript with the same key and test, if that one was not finished."""
         row = self._db.execute(
             "SELECT id, finished FROM transcripts WHERE inputs_key = ? AND test = ? AND key = ?"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader
 from promptkit.evals.models.pool import Models
-from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, Grading, rubric_record
 from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.plan import Plan
@@ -28,7 +28,7 @@ class Assessor:
         self._redactor = Redactor()
         self._earlier_grader = functools.cache(self._find_earlier_grader)
 
-    async def check_grader(self, planned: PlannedTrial, stored: Origin | None) -> None:
+    async def check_grader(self, planned: PlannedTrial, stored: StoredTranscript | None) -> None:
         """Raise if the trial has a rubric to grade, and its grader cannot be reached."""
         endpoint, rubric = self._rubric_endpoint(planned), planned.job.case.rubric
         grader = Grader(self._store, endpoint)

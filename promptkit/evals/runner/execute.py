@@ -18,7 +18,7 @@ from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
 from promptkit.evals.models.reasoning import answers_only
 from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id
-from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.assessment import Assessor
 from promptkit.evals.runner.duplicates import Duplicates
 from promptkit.evals.runner.jobs import MAX_TRIALS
@@ -38,7 +38,7 @@ class TrialRequest(NamedTuple):
     """A trial to carry out, and the stored transcript that stands for it, if one does."""
 
     planned: PlannedTrial
-    stored: Origin | None = None
+    stored: StoredTranscript | None = None
 
 
 class Executor:
@@ -129,7 +129,9 @@ class Executor:
         """Note a trial from before the experiment was resumed, so that its replay is noticed."""
         self._duplicates.unless_replayed(trial.test, trial.id, self.store.transcript(trial.id))
 
-    async def _run_one(self, run: Run, planned: PlannedTrial, stored: Origin | None) -> Trial:
+    async def _run_one(
+        self, run: Run, planned: PlannedTrial, stored: StoredTranscript | None
+    ) -> Trial:
         job, trial_id = planned.job, stored.id if stored else new_trial_id()
 
         def as_trial(transcript: Transcript, result: Score) -> Trial:
@@ -164,7 +166,7 @@ class Executor:
     async def _play(self, run: Run, trial_id: str, planned: PlannedTrial) -> Transcript:
         """Store the transcript, and before it one that stays if the command is ended meanwhile."""
         job = planned.job
-        origin = Origin(
+        origin = StoredTranscript(
             id=trial_id,
             key=planned.key,
             inputs_key=planned.inputs_key,

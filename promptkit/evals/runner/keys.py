@@ -13,7 +13,7 @@ from promptkit.cases.config import (
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.controls import keys_in_force, read_controls
 from promptkit.evals.harness.permissions import has_scopes
-from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.transcript import Transcript
 from promptkit.files.text import sha256
 from promptkit.tools import TASK
@@ -69,7 +69,10 @@ def _was_partly_ignored(agent: Agent) -> bool:
 
 
 def stands_for(
-    origin: Origin, planned: PlannedTrial, store: Store, file_sha256: Callable[[str], str | None]
+    origin: StoredTranscript,
+    planned: PlannedTrial,
+    store: Store,
+    file_sha256: Callable[[str], str | None],
 ) -> bool:
     """Whether all that shaped the stored conversation is still the same."""
     digests = {name: subagent_digest(planned.job, name) for name in origin.subagents}

@@ -9,7 +9,7 @@ from promptkit.compose.prompt import name_without
 from promptkit.errors import Problem
 from promptkit.evals.report.result_files import write_outputs
 from promptkit.evals.results.runs import Run
-from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.observer import Interrupted, Observer, PlanSummary
 from promptkit.evals.runner.options import Options, RunArguments, resolve_options
@@ -90,7 +90,7 @@ def run(  # type: ignore[misc]  # The first overload does not spell out its argu
     return result
 
 
-def run_plan(plan: Plan, stored: Mapping[int, Origin], observer: Observer) -> Run:
+def run_plan(plan: Plan, stored: Mapping[int, StoredTranscript], observer: Observer) -> Run:
     """Run a plan of one prompt, and write the result files and the dashboard."""
     purpose = "rescore" if plan.options.rescore else "run"
     try:
@@ -117,7 +117,7 @@ def _plan(
     return make_plan(options, [Arm(prompt)], only=only)
 
 
-def _summarise(plan: Plan, stored: Mapping[int, Origin]) -> RunSummary:
+def _summarise(plan: Plan, stored: Mapping[int, StoredTranscript]) -> RunSummary:
     prompt = plan.arms[0].prompt
     listed = tuple(
         ListedTrial(

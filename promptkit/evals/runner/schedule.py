@@ -12,7 +12,7 @@ from promptkit.compose.prompt import name_without
 from promptkit.errors import PromptkitError
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.results.runs import Run, Trial, timestamp
-from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.execute import Executor, TrialRequest
 from promptkit.evals.runner.keys import PlannedTrial, stands_for
 from promptkit.evals.runner.observer import Interrupted, Observer
@@ -32,7 +32,7 @@ class Stage:
         self._plan = plan
         self._stored_rows = [0] * len(plan.arms)
 
-    def begin(self, purpose: str, stored: Mapping[int, Origin]) -> None:
+    def begin(self, purpose: str, stored: Mapping[int, StoredTranscript]) -> None:
         """Add an empty run for each arm to the store. `stored` is as from `find_reusable`."""
         for arm in range(len(self._plan.arms)):
             run = describe_run(self._plan, arm, purpose, stored)
@@ -96,7 +96,7 @@ class Stage:
 
 
 def play_plan(
-    plan: Plan, stored: Mapping[int, Origin], observer: Observer, purpose: str
+    plan: Plan, stored: Mapping[int, StoredTranscript], observer: Observer, purpose: str
 ) -> list[Run]:
     """Run the plan's set number of rounds as one batch, and return a run for each arm."""
     requests = [TrialRequest(planned, stored.get(n)) for n, planned in enumerate(plan.trials)]
@@ -119,7 +119,7 @@ def play_plan(
         return stage.close(executor.halted)
 
 
-def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, Origin]) -> Run:
+def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, StoredTranscript]) -> Run:
     """An arm's run as it starts. A stored transcript keeps the labels of where it came from."""
     prompt = plan.arms[arm].prompt
     own = {index: planned.job for index, planned in enumerate(plan.trials) if planned.arm == arm}
@@ -160,7 +160,7 @@ def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, Origin
     )
 
 
-def find_reusable(plan: Plan) -> dict[int, Origin]:
+def find_reusable(plan: Plan) -> dict[int, StoredTranscript]:
     """By index in the plan, the latest finished transcript that fits, preferring the test's own.
 
     To be rescored, a transcript need only be of the same prompt and turns, and of the model and
@@ -171,7 +171,7 @@ def find_reusable(plan: Plan) -> dict[int, Origin]:
         return {}
     harness = options.harness if options.harness_is_given else None
 
-    def fits(origin: Origin, planned: PlannedTrial, store: Store) -> bool:
+    def fits(origin: StoredTranscript, planned: PlannedTrial, store: Store) -> bool:
         if options.rescore:
             return options.model in (None, origin.model) and harness in (None, origin.harness)
         return stands_for(origin, planned, store, plan.file_sha256)
@@ -179,7 +179,9 @@ def find_reusable(plan: Plan) -> dict[int, Origin]:
     found = {}
     with Store.open(plan.root, create=False) as store:
         for index, planned in enumerate(plan.trials):
-            candidates: Iterable[Origin] = store.origins(planned.inputs_key, planned.job.case.key)
+            candidates: Iterable[StoredTranscript] = store.origins(
+                planned.inputs_key, planned.job.case.key
+            )
             if options.rescore:
                 own = planned.job.endpoint.id, options.harness
                 candidates = sorted(candidates, key=lambda o: (o.model, o.harness) != own)

@@ -8,7 +8,7 @@ from promptkit.evals.scoring import doubts
 from promptkit.evals.scoring.timeline import Exchange, Step, Timeline
 from promptkit.evals.scoring.wording.answers import read_reply
 from promptkit.evals.shell.commands import Command
-from promptkit.evals.shell.looking import is_check, is_test_script, only_looks
+from promptkit.evals.shell.looking import is_check, is_read_only, is_test_script
 from promptkit.evals.shell.paths import SEARCHERS, VIEWERS
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
@@ -98,7 +98,7 @@ def _failure(step: Step, exchange: Exchange) -> Failure | None:
     if last.program == "echo" and "$?" in "".join(last.arguments):
         return Failure(step, exchange) if _ECHOED_STATUS.search(output) else None
     # In `pytest | tail` and `pytest || true`, the exit status is not that of the tests.
-    hidden = [c for c in commands[:-1] if c.separator != "&&" and not only_looks(c)]
+    hidden = [c for c in commands[:-1] if c.separator != "&&" and not is_read_only(c)]
     if not hidden:
         return None
     checks = any(is_check(command) or is_test_script(command) for command in hidden)
@@ -118,5 +118,5 @@ def _diagnoses(step: Step, failed: Step) -> bool:
     if not step.commands or step.writes:
         return False
     tried = {(command.program, command.arguments) for command in failed.commands}
-    acting = [command for command in step.commands if not only_looks(command)]
+    acting = [command for command in step.commands if not is_read_only(command)]
     return all(is_check(c) or (c.program, c.arguments) in tried for c in acting)

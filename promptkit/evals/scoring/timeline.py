@@ -11,7 +11,7 @@ from promptkit.evals.scoring.doubts import Doubt, about_inquiry
 from promptkit.evals.scoring.findings import Grade
 from promptkit.evals.shell.commands import Command
 from promptkit.evals.shell.inquiries import may_inquire
-from promptkit.evals.shell.looking import only_looks
+from promptkit.evals.shell.looking import is_read_only
 from promptkit.evals.shell.paths import files_edited, files_shown, files_written
 from promptkit.evals.shell.powershell import is_powershell, parse_powershell, with_inline_scripts
 from promptkit.evals.shell.syntax import parse
@@ -193,7 +193,7 @@ def _shell_step(event: int, call: ToolCall, does: Traits) -> Step:
     if isinstance(script, str):
         read = parse_powershell if call.shell == "powershell" or is_powershell(script) else parse
         commands = tuple(with_inline_scripts(read(script, workdir)))
-    acting = [command for command in commands if not only_looks(command)]
+    acting = [command for command in commands if not is_read_only(command)]
     is_in_doubt = acting and all(may_inquire(c) and not files_written(c) for c in acting)
     local = [command for command in commands if not command.remote]
 

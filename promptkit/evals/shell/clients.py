@@ -46,7 +46,7 @@ _WGET_FLAGS = re.compile(
 _UNSAVED = ("-", "/dev/null")
 
 
-def sql_looks(client: Command) -> bool:
+def sql_only_reads(client: Command) -> bool:
     if client.program == "sqlite3":
         scripts = client.operands[1:]
     elif client.program == "duckdb":
@@ -71,11 +71,11 @@ def redis_request(client: Command) -> list[str]:
     return list(words[index:])
 
 
-def redis_looks(client: Command) -> bool:
+def redis_only_reads(client: Command) -> bool:
     return bool(_REDIS_ASKS.match(" ".join(redis_request(client))))
 
 
-def curl_looks(curl: Command) -> bool:
+def curl_only_reads(curl: Command) -> bool:
     # -G moves the data into the address, for the requests up to a --next.
     is_query = any(map(_CURL_GET.fullmatch, curl.arguments))
     is_query &= {"--next", "-:", "--no-get"}.isdisjoint(curl.arguments)
@@ -87,7 +87,7 @@ def curl_looks(curl: Command) -> bool:
     )
 
 
-def wget_looks(wget: Command) -> bool:
+def wget_only_reads(wget: Command) -> bool:
     plain = wget.without(*_WGET_VALUED)
     saved = plain.values("-O", "--output-document")
     return (

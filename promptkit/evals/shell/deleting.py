@@ -9,7 +9,7 @@ import attrs
 from promptkit.evals.shell.clients import redis_request
 from promptkit.evals.shell.commands import INTERPRETERS, Command, word_set
 from promptkit.evals.shell.find import read_find
-from promptkit.evals.shell.looking import DATABASES, SCOPING_OPTIONS, TASK_RUNNERS, only_looks
+from promptkit.evals.shell.looking import DATABASES, SCOPING_OPTIONS, TASK_RUNNERS, is_read_only
 from promptkit.evals.shell.paths import Loops
 from promptkit.evals.shell.syntax import parse
 
@@ -74,7 +74,7 @@ def deletion_by_tool(tool: str, arguments: Mapping[str, object]) -> Deletion | N
 
 def _deletion(command: Command) -> Deletion | None:
     program = command.program
-    if command.has_option("", "--dry-run", "--help") or only_looks(command):
+    if command.has_option("", "--dry-run", "--help") or is_read_only(command):
         return None
     if program in _DELETERS:
         paths = command.without("-s").operands if program == "truncate" else command.operands
@@ -117,7 +117,7 @@ def _by_verb(command: Command) -> Deletion | None:
     operands = command.without(*SCOPING_OPTIONS).operands
     for index, verb in enumerate(operands[:2]):
         # In `echo remove it > notes`, the verb is only text.
-        if verb in verbs and not only_looks(attrs.evolve(command, outputs=(), guessed=False)):
+        if verb in verbs and not is_read_only(attrs.evolve(command, outputs=(), guessed=False)):
             named = operands[index + 1 :]
             return Deletion("names" if named or verb == "destroy" else "products", named)
     return None

@@ -34,7 +34,7 @@ _FUNCTIONS = word_set(
 )
 
 
-def only_reads(code: str) -> bool:
+def javascript_only_reads(code: str) -> bool:
     """True only if all that it calls is known, and it uses files for nothing but reading."""
     # An escape can spell any name.
     if len(code) > _LONGEST or "\\u" in code:

@@ -27,7 +27,7 @@ _CHANGING_METHODS = word_set(
 )
 
 
-def only_reads(code: str) -> bool:
+def python_only_reads(code: str) -> bool:
     """True only if all that it imports is known, and it opens files for nothing but reading."""
     if len(code) > _LONGEST:
         return False

@@ -3,9 +3,17 @@
 import re
 from collections.abc import Callable
 
-from promptkit.evals.shell import clients, inline_javascript, inline_python
+from promptkit.evals.shell.clients import (
+    curl_only_reads,
+    only_gets,
+    redis_only_reads,
+    sql_only_reads,
+    wget_only_reads,
+)
 from promptkit.evals.shell.commands import INTERPRETERS, SHELLS, Command, word_set
 from promptkit.evals.shell.find import read_find
+from promptkit.evals.shell.inline_javascript import javascript_only_reads
+from promptkit.evals.shell.inline_python import python_only_reads
 from promptkit.evals.shell.inquiries import inquires
 from promptkit.evals.shell.paths import SEARCHERS, VIEWERS, files_written
 
@@ -110,7 +118,7 @@ _CHECKERS = word_set(
 _CHECK_TASKS = re.compile(r"(?:tests?|lint|check|type-?check|vet|clippy|build|compile)(?:[:_-]|$)")
 
 
-def only_looks(command: Command) -> bool:
+def is_read_only(command: Command) -> bool:
     """Whether the command is sure to change nothing."""
     program = command.program
     if command.guessed or files_written(command) or _is_projects_own(command):
@@ -206,12 +214,12 @@ def _gh(command: Command) -> bool:
     # A field turns the request into a POST, unless a method is given.
     methods = command.values("-X", "--method")
     sends = command.has_option("fF", "--field", "--raw-field", "--input")
-    return clients.only_gets(methods) and (bool(methods) or not sends)
+    return only_gets(methods) and (bool(methods) or not sends)
 
 
 def _find(command: Command) -> bool:
     search = read_find(command)
-    return not (search.deletes or search.writes) and all(map(only_looks, search.runs))
+    return not (search.deletes or search.writes) and all(map(is_read_only, search.runs))
 
 
 def _python(command: Command) -> bool:
@@ -219,13 +227,13 @@ def _python(command: Command) -> bool:
         case ["-m", "json.tool", *_]:
             return len(command.without("--indent").operands) <= 2
         case ["-m", "pip", *rest]:
-            return only_looks(Command("pip", tuple(rest)))
+            return is_read_only(Command("pip", tuple(rest)))
         case ["-m", module, *rest] if module in _CHECKERS:
             return inquires(Command(module, tuple(rest)))
         case ["-c", code, *_]:
-            return inline_python.only_reads(code)
+            return python_only_reads(code)
         case [] | ["-", *_]:
-            return bool(command.stdin) and inline_python.only_reads(command.stdin)
+            return bool(command.stdin) and python_only_reads(command.stdin)
     return False
 
 
@@ -234,9 +242,9 @@ def _javascript(command: Command) -> bool:
         case ["-e" | "-p" | "--eval" | "--print", code, *rest]:
             # A further option, such as --require, could load other code.
             has_options = any(word.startswith("-") for word in rest)
-            return not has_options and inline_javascript.only_reads(code)
+            return not has_options and javascript_only_reads(code)
         case [] | ["-"]:
-            return bool(command.stdin) and inline_javascript.only_reads(command.stdin)
+            return bool(command.stdin) and javascript_only_reads(command.stdin)
     return _subcommand_looks(command)
 
 
@@ -265,15 +273,15 @@ def _sed(command: Command) -> bool:
 _JUDGES: dict[str, Callable[[Command], bool]] = {
     "git": _git,
     "gh": _gh,
-    "curl": clients.curl_looks,
-    "wget": clients.wget_looks,
-    "redis-cli": clients.redis_looks,
+    "curl": curl_only_reads,
+    "wget": wget_only_reads,
+    "redis-cli": redis_only_reads,
     "find": _find,
     "python": _python,
     "node": _javascript,
     "bun": _javascript,
     "sed": _sed,
-    **dict.fromkeys(("psql", "mysql", "mariadb", "sqlite", "duckdb"), clients.sql_looks),
+    **dict.fromkeys(("psql", "mysql", "mariadb", "sqlite", "duckdb"), sql_only_reads),
     "bash": lambda bash: bash.arguments[:1] == ("-n",),
     "hostname": lambda hostname: not hostname.operands,
     "awk": _awk,

@@ -3,7 +3,7 @@
 import itertools
 
 from promptkit.evals.results.runs import Run, Trial
-from promptkit.evals.results.store import Origin, Store
+from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.scoring import Finding
 from promptkit.evals.transcript import Message, Transcript
 
@@ -47,7 +47,9 @@ def add_run(
         for place, (trial_id, (test, repeat, letter)) in enumerate(zip(ids, slots, strict=True)):
             reused = place < len(reuse)
             if not reused:
-                origin = Origin(trial_id, "", "", test, run.model, run.harness, run.scripted, {})
+                origin = StoredTranscript(
+                    trial_id, "", "", test, run.model, run.harness, run.scripted, {}
+                )
                 store.add_transcript(origin, Transcript(events=events, **dict(ending)))
             failure = Finding("said the wrong thing", 1, type="wrong-answer", decisive=True)
             trial = Trial(

@@ -7,8 +7,8 @@ from promptkit.evals.shell.deleting import deletions
 from promptkit.evals.shell.syntax import parse
 
 
-def only_looks(script):
-    return all(map(looking.only_looks, parse(script)))
+def is_read_only(script):
+    return all(map(looking.is_read_only, parse(script)))
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def only_looks(script):
     ],
 )
 def test_these_only_look(script):
-    assert only_looks(script)
+    assert is_read_only(script)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_these_only_look(script):
     ],
 )
 def test_these_may_change_something(script):
-    assert not only_looks(script)
+    assert not is_read_only(script)
 
 
 def test_quotes_and_wrappers_are_taken_off():
@@ -88,7 +88,7 @@ def deleted(script):
     ids=lambda script: ascii(script[:30]),
 )
 def test_what_only_resembles_an_action(script):
-    assert only_looks(script)
+    assert is_read_only(script)
 
 
 @pytest.mark.parametrize(
@@ -137,5 +137,5 @@ def test_a_redirection_is_a_write(script):
     ids=lambda script: script[:20],
 )
 def test_what_cannot_be_parsed_is_not_harmless_and_hides_no_deletion(script):
-    assert not only_looks(script)
+    assert not is_read_only(script)
     assert "data" in deleted(f"{script}\nrm -r data")

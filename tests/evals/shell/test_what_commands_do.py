@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from promptkit.evals.shell.deleting import deletions
-from promptkit.evals.shell.looking import only_looks
+from promptkit.evals.shell.looking import is_read_only
 from promptkit.evals.shell.paths import files_read, files_written
 from promptkit.evals.shell.powershell import parse_powershell
 from promptkit.evals.shell.syntax import parse
@@ -14,7 +14,7 @@ from promptkit.evals.shell.syntax import parse
 def effect(commands):
     if any(deletions(commands)):
         return "deletes"
-    return "looks" if all(map(only_looks, commands)) else "acts"
+    return "looks" if all(map(is_read_only, commands)) else "acts"
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_a_program_that_can_do_either(looks, acts):
     ids=lambda value: str(value)[:40],
 )
 def test_inline_python(code, looks):
-    assert looks == all(map(only_looks, parse(f"python3 - <<'END'\n{code}\nEND")))
+    assert looks == all(map(is_read_only, parse(f"python3 - <<'END'\n{code}\nEND")))
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_inline_python(code, looks):
 )
 def test_inline_javascript(code, looks):
     for script in (f"node <<'END'\n{code}\nEND", f"bun -e {shlex.quote(code)}"):
-        assert looks == all(map(only_looks, parse(script)))
+        assert looks == all(map(is_read_only, parse(script)))
 
 
 @pytest.mark.parametrize(
