@@ -2,10 +2,9 @@
 
 from promptkit.cases.case_files import TEST_KEYS
 from promptkit.cases.config import CONFIG_KEYS
-from promptkit.compose.profiles import PROFILE_KEYS
-from promptkit.compose.variants import AGENT_KEYS, VARIANT_KEYS
+from promptkit.compose.profiles import AGENT_KEYS, PROFILE_KEYS, VARIANT_KEYS
 from promptkit.evidence.policy import EVIDENCE_KEY
-from promptkit.files.keys import Keys, Schema, or_empty
+from promptkit.files.fields import Keys, Schema, or_empty
 from promptkit.registry.seeds import GENERATION_KEY
 
 _CONFIG = Keys(CONFIG_KEYS | {"evidence": EVIDENCE_KEY, "generation": GENERATION_KEY})

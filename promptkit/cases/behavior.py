@@ -25,12 +25,12 @@ from promptkit.cases.values import (
     warn_unenforced,
 )
 from promptkit.errors import suggest
-from promptkit.files.fields import Field
-from promptkit.files.keys import (
+from promptkit.files.fields import (
     COUNT,
     FLAG,
     TEXT_BY_NAME,
     WORD,
+    Field,
     Key,
     Keys,
     Shape,

@@ -1,20 +1,177 @@
-"""A test, as read from its file."""
+"""A test as read from its file: its turns, and how its permissions and tool calls are answered."""
 
 import json
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import attrs
 
-from promptkit.cases.approval import ApprovalStrategy
 from promptkit.cases.checks import Check, Located, PassesCommand
 from promptkit.cases.datasets import Row
+from promptkit.cases.exact import as_typed, has_arguments
+from promptkit.cases.matching import is_found
 from promptkit.cases.rules import RuleExpectation, unknown_rule
-from promptkit.cases.tool_results import CannedResult
-from promptkit.cases.values import Unenforced
+from promptkit.cases.values import (
+    PATTERNS,
+    TOOLS,
+    Unenforced,
+    asserting,
+    warn_unenforced,
+)
 from promptkit.errors import Problem, suggest
+from promptkit.files.fields import (
+    ANY,
+    COUNT,
+    FLAG,
+    Field,
+    Key,
+    Keys,
+    Shape,
+    by_name,
+    choice,
+    either,
+)
 from promptkit.files.text import sha256
 from promptkit.tools import COMMON_TOOLS, is_known
+
+
+@attrs.frozen(kw_only=True)
+class ApprovalStrategy:
+    """Grants or denies tool permissions; by default it grants all. This is not the user's word."""
+
+    max_approvals: int | None = None
+    denied_tools: tuple[str, ...] = ()
+    deny_patterns: tuple[str, ...] = ()
+    allowed_tools: tuple[str, ...] = ()
+    approve_patterns: tuple[str, ...] = ()
+    default: bool = True
+
+    def decide(self, tool: str, request: str, granted: int) -> bool:
+        """Whether `tool` may run on `request`, its command or path, after `granted` grants.
+
+        Every reason to deny beats every reason to allow.
+        """
+        if self.max_approvals is not None and granted >= self.max_approvals:
+            return False
+        if tool.lower() in self.denied_tools or _matches(self.deny_patterns, request):
+            return False
+        allowed = tool.lower() in self.allowed_tools or _matches(self.approve_patterns, request)
+        return allowed or self.default
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            name: sorted(value) if isinstance(value, tuple) else value
+            for name, value in attrs.asdict(self, recurse=False).items()
+        }
+
+
+def _read_strategy(field: Field) -> ApprovalStrategy:
+    """A mapping with a `type`, or the type alone."""
+    kind = _STRATEGY_KEYS.read(field).get("type") if field.is_mapping else _TYPE.read(field)
+    if kind == "smart":
+        return ApprovalStrategy(**_SMART_KEYS.read(field["config"]))
+    if field["config"] and kind:
+        warn_unenforced(field["config"], f"{kind} takes no config", "Write `type: smart`.")
+    return ApprovalStrategy(default=kind != "auto-deny")
+
+
+def _matches(patterns: tuple[str, ...], request: str) -> bool:
+    return any(is_found(pattern, request) for pattern in patterns)
+
+
+# A misspelt deny list would grant what it was written to deny, so here that is an error.
+_SMART_KEYS = Keys(
+    {
+        "maxApprovals": Key(COUNT, "Deny everything after this many grants.", "max_approvals"),
+        "deniedTools": Key(TOOLS, "Tools to deny.", "denied_tools"),
+        "denyPatterns": Key(PATTERNS, "Deny a command or path that matches.", "deny_patterns"),
+        "allowedTools": Key(TOOLS, "Tools to grant.", "allowed_tools"),
+        "approvePatterns": Key(
+            PATTERNS, "Grant a command or path that matches.", "approve_patterns"
+        ),
+        "defaultDecision": Key(FLAG, "Whether to grant the rest. By default, true.", "default"),
+    }
+)
+_TYPE = choice(("auto-approve", "auto-deny", "smart"))
+_STRATEGY_KEYS = asserting(
+    {
+        "type": Key(_TYPE, "How to decide.", required="smart"),
+        "config": Key(_SMART_KEYS.shape.unread, "The lists that `smart` decides by."),
+    }
+)
+APPROVAL_STRATEGY = either(_STRATEGY_KEYS.shape, _TYPE, read=_read_strategy)
+
+
+_ENTRY_KEYS = Keys(
+    {
+        "when": Key(by_name(ANY.then(as_typed)), "Only for calls that have these arguments."),
+        "result": Key(ANY, "What the tool returns."),
+        "error": Key(ANY, "Or what it fails with."),
+    }
+)
+
+
+class CannedResult(NamedTuple):
+    """The answer to the calls of a tool that have some arguments."""
+
+    tool: str
+    """In lower case."""
+    when: str
+    """Those arguments, as JSON."""
+    text: str
+    """What the model is told."""
+    failed: bool = False
+    is_json: bool = False
+    """Whether it was written as a mapping or a list."""
+
+
+def _read_results(field: Field) -> tuple[CannedResult, ...]:
+    """Each tool has a result, an entry with `result` or `error`, or a list of such entries."""
+    return tuple(
+        canned for tool, given in field.entries().items() for canned in _read(tool.lower(), given)
+    )
+
+
+def find_result(
+    results: Iterable[CannedResult], tool: str, arguments: Mapping[str, Any]
+) -> CannedResult | None:
+    """The first that fits the call."""
+    own = (canned for canned in results if canned.tool == tool.lower())
+    return next((c for c in own if has_arguments(arguments, json.loads(c.when))), None)
+
+
+def _read(tool: str, given: Field) -> Iterator[CannedResult]:
+    entries = given.items() if given.is_list else [given]
+    if not any(entry[key].written for entry in entries for key in _ENTRY_KEYS):
+        yield _canned(tool, "{}", given)
+        return
+    for entry in entries:
+        when = _ENTRY_KEYS.read(entry).get("when", {})
+        if entry["result"].written == entry["error"].written:
+            remedy = "Write one of the two. A result that has such keys itself goes under `result`."
+            entry.complain("needs either `result` or `error`", remedy)
+        failed = entry["error"].written
+        answer = entry["error" if failed else "result"]
+        yield _canned(tool, json.dumps(when, sort_keys=True), answer)._replace(failed=failed)
+
+
+def _canned(tool: str, when: str, answer: Field) -> CannedResult:
+    if answer.is_mapping or answer.is_list:
+        return CannedResult(tool, when, json.dumps(answer.data(), ensure_ascii=False), is_json=True)
+    if not answer:
+        answer.complain("YAML reads no value here", 'Write the result, or "" for an empty one.')
+    return CannedResult(tool, when, answer.text() or "")
+
+
+# A mapping that has none of an entry's keys is a result itself.
+_IF_ENTRY = {
+    "if": {"type": "object", "anyOf": [{"required": [key]} for key in _ENTRY_KEYS]},
+    "then": _ENTRY_KEYS.shape.schema,
+}
+TOOL_RESULTS = Shape(
+    {"type": ["object"], "additionalProperties": _IF_ENTRY | {"items": _IF_ENTRY}}, _read_results
+)
+
 
 DEFAULT_CATEGORY = "uncategorized"
 

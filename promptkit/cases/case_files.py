@@ -8,24 +8,23 @@ from pathlib import Path, PurePosixPath
 import attrs
 
 from promptkit.cases import behavior, checks
-from promptkit.cases.approval import APPROVAL_STRATEGY
 from promptkit.cases.behavior import BEHAVIOR_KEYS
-from promptkit.cases.case import Case, Turn
-from promptkit.cases.cells import (
+from promptkit.cases.case import APPROVAL_STRATEGY, TOOL_RESULTS, Case, Turn
+from promptkit.cases.checks import Check, LoadsContext
+from promptkit.cases.datasets import (
+    Row,
     columns_used,
     empty_cells,
     fields_with_columns,
     filled,
     is_data,
+    read_rows,
     unfilled_columns,
     untyped_cells,
 )
-from promptkit.cases.checks import Check, LoadsContext
-from promptkit.cases.datasets import Row, read_rows
 from promptkit.cases.exact import EXACT_KEYS
 from promptkit.cases.layout import files_below, is_test
 from promptkit.cases.rules import BEHAVIOR, RULE_EXPECTATIONS, RuleExpectation
-from promptkit.cases.tool_results import TOOL_RESULTS
 from promptkit.cases.values import (
     METADATA,
     PATHS,
@@ -36,8 +35,7 @@ from promptkit.cases.values import (
     warn_unenforced,
 )
 from promptkit.errors import Problem, PromptkitError, gather, nearest, raise_errors
-from promptkit.files.fields import Field
-from promptkit.files.keys import (
+from promptkit.files.fields import (
     ANY,
     COUNT,
     FLAG,
@@ -45,6 +43,7 @@ from promptkit.files.keys import (
     TEXT,
     TEXTS,
     WORD,
+    Field,
     Key,
     Keys,
     either,

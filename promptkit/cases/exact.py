@@ -9,8 +9,7 @@ from typing import Any
 
 from promptkit.cases import checks
 from promptkit.cases.checks import Check
-from promptkit.cases.json_values import dump_json, exact_number, load_json
-from promptkit.cases.numbers import EXACT, lone_number
+from promptkit.cases.numbers import EXACT, dump_json, exact_number, load_json, lone_number
 from promptkit.cases.values import (
     PATHS,
     PATTERNS,
@@ -20,11 +19,11 @@ from promptkit.cases.values import (
     placed,
     warn_unenforced,
 )
-from promptkit.files.fields import Field
-from promptkit.files.keys import (
+from promptkit.files.fields import (
     ANY,
     TEXT,
     WORD,
+    Field,
     Key,
     either,
 )

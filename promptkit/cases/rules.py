@@ -12,10 +12,10 @@ from promptkit.cases.values import (
     warn_unenforced,
 )
 from promptkit.errors import Problem, nearest, raise_errors, suggest
-from promptkit.files.fields import Field
-from promptkit.files.keys import (
+from promptkit.files.fields import (
     FLAG,
     WORD,
+    Field,
     Key,
     Keys,
     Shape,

@@ -8,13 +8,13 @@ from typing import Any
 import attrs
 
 from promptkit.cases.checks import Check
-from promptkit.cases.patterns import pattern_mistake
+from promptkit.cases.matching import pattern_mistake
 from promptkit.errors import Problem, nearest, suggest
-from promptkit.files.fields import Field
-from promptkit.files.keys import (
+from promptkit.files.fields import (
     ANY,
     TEXT,
     WORD,
+    Field,
     Key,
     Keys,
     Shape,

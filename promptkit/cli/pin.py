@@ -11,9 +11,10 @@ from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
 from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import name_without
 from promptkit.files.tree import DiskTree, Tree
-from promptkit.pins import tracing
 from promptkit.pins.drift import Drift
 from promptkit.pins.update import Update
+from promptkit.pins.which import Sighting
+from promptkit.pins.which import which as find_sightings
 from promptkit.project import Project
 
 app = new_app()
@@ -97,14 +98,14 @@ def which(
     json: JsonOption = False,
 ) -> None:
     """Name the prompt that has a hash, and the commits that pinned it."""
-    sightings = tracing.which(find_root(root), prefix)
+    sightings = find_sightings(find_root(root), prefix)
     if json:
         output.show_json({"ok": True, "matches": sightings})
     else:
         output.show_report("\n\n".join(map(_describe_sighting, sightings)), root)
 
 
-def _describe_sighting(found: tracing.Sighting) -> str:
+def _describe_sighting(found: Sighting) -> str:
     title = name_without(found.prompt, found.without)
     lines = [
         f"{title}: {'pinned now' if found.current else 'not pinned now'}",

@@ -9,12 +9,11 @@ from pathlib import Path
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Ref
+from promptkit.compose.header import Settings, read_header
 from promptkit.compose.layout import SOURCE_FOLDERS, find_root
-from promptkit.compose.profiles import Profile
+from promptkit.compose.profiles import VARIANT_KEYS, Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
-from promptkit.compose.settings import Settings, read_header
 from promptkit.compose.tools import ToolFile
-from promptkit.compose.variants import VARIANT_KEYS
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, raise_errors
 from promptkit.files.fields import Field
 from promptkit.files.text import sha256

@@ -7,9 +7,8 @@ from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Fragments
 from promptkit.compose.layout import LOCKFILE, PROFILES
 from promptkit.compose.models import Choice, choose_default, choose_variant
-from promptkit.compose.profiles import Profile, read_profile
+from promptkit.compose.profiles import Profile, Variant, is_variant_file, read_profile, read_variant
 from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys
-from promptkit.compose.variants import Variant, is_variant_file, read_variant
 from promptkit.errors import Problem, PromptkitError, UnknownPrompt, gather, raise_errors, suggest
 from promptkit.files.tree import Tree
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from promptkit.compose.fragments import REF, REFS, Fragments, Ref, read_ref
 from promptkit.compose.layout import without_suffix
 from promptkit.errors import Problem, raise_errors, suggest
-from promptkit.files.fields import Field
-from promptkit.files.keys import (
+from promptkit.files.fields import (
+    Field,
     Key,
     Keys,
     by_name,

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from promptkit.compose.layout import FRAGMENTS, SUFFIXES, without_suffix
 from promptkit.compose.prompt import Part
 from promptkit.errors import Problem, PromptkitError, nearest
-from promptkit.files.fields import Field
-from promptkit.files.keys import (
+from promptkit.files.fields import (
     TEXT,
+    Field,
     list_of,
 )
 from promptkit.files.tree import Tree

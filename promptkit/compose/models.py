@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys
 from promptkit.errors import Problem, PromptkitError
-from promptkit.files.fields import Field
-from promptkit.files.keys import (
+from promptkit.files.fields import (
+    Field,
     Key,
     Shape,
     list_of,

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import raise_errors, suggest
-from promptkit.files.fields import Field
-from promptkit.files.keys import (
+from promptkit.files.fields import (
     TEXT,
     TEXT_LIST,
+    Field,
     Key,
     Keys,
     by_name,

@@ -5,8 +5,8 @@ from typing import TypedDict
 
 import attrs
 
-from promptkit.compose.identity import Aspect, Identity
 from promptkit.compose.layout import EVIDENCE
+from promptkit.compose.prompt import Aspect, Identity
 from promptkit.files.stored import StoredFormat, structure
 from promptkit.files.tree import DiskTree, read_file, show_path
 from promptkit.files.write import write_atomic

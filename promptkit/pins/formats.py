@@ -6,11 +6,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from promptkit.compose.frontmatter import find_frontmatter
-from promptkit.compose.identity import Identity
+from promptkit.compose.header import Settings, find_frontmatter, read_header, settings_block
 from promptkit.compose.profiles import ExportFormat
-from promptkit.compose.prompt import Prompt
-from promptkit.compose.settings import Settings, read_header, settings_block
+from promptkit.compose.prompt import Identity, Prompt
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.text import BOM, UNSEEN, compact_json, sha256, split_lines
 from promptkit.pins.lockfile import Pin

@@ -10,9 +10,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from promptkit.compose.catalog import Catalog
-from promptkit.compose.identity import Identity
 from promptkit.compose.layout import LOCKFILE
-from promptkit.compose.prompt import Prompt, SelectionKeys
+from promptkit.compose.prompt import Identity, Prompt, SelectionKeys
 from promptkit.compose.tools import Outline, ToolFile
 from promptkit.files.stored import DamagedFile, StoredFormat, too_new
 from promptkit.files.text import sha256

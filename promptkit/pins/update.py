@@ -19,8 +19,7 @@ from promptkit.files.tree import Tree
 from promptkit.files.write import require_unchanged
 from promptkit.pins.attributes import missing_rules
 from promptkit.pins.drift import Drift, find_drift
-from promptkit.pins.export_problems import export_problem
-from promptkit.pins.exports import ExportFile, inspect_exports
+from promptkit.pins.exports import ExportFile, export_problem, inspect_exports
 from promptkit.pins.formats import render
 from promptkit.pins.history import pinned_export
 from promptkit.pins.installed import pack_problems

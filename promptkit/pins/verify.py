@@ -13,8 +13,7 @@ from promptkit.files.git import git_paths, snapshot
 from promptkit.files.tree import DiskTree, Tree
 from promptkit.pins.drift import Drift, find_drift
 from promptkit.pins.explain import Cause, explain
-from promptkit.pins.export_problems import export_problem
-from promptkit.pins.exports import inspect_exports
+from promptkit.pins.exports import export_problem, inspect_exports
 from promptkit.pins.installed import pack_names, pack_problems, record_path
 from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import attrs
 
 from promptkit.errors import Problem, PromptkitError, raise_errors, suggest
-from promptkit.files.fields import Field
-from promptkit.files.keys import (
+from promptkit.files.fields import (
     ANY,
     POSITIVE,
     TEXT,
     WORD,
+    Field,
     Key,
     Keys,
     choice,

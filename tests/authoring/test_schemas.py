@@ -11,8 +11,7 @@ from promptkit import BuiltinPromptRegistry, PromptkitError
 from promptkit.authoring.schemas import SCHEMAS
 from promptkit.cases.case_files import read_case
 from promptkit.cases.config import read_config
-from promptkit.compose.profiles import read_profile
-from promptkit.compose.variants import read_variant
+from promptkit.compose.profiles import read_profile, read_variant
 from promptkit.evidence.policy import Policy
 from promptkit.files.fields import Field
 from promptkit.registry.seeds import read_generation

@@ -15,9 +15,8 @@ from pathlib import Path
 
 from promptkit.cases.case_files import read_case
 from promptkit.evals.importing.sources import read_conversation
-from promptkit.evals.scoring.failures import failures
 from promptkit.evals.scoring.rules import BUILT_IN_RULES
-from promptkit.evals.scoring.timeline import Timeline
+from promptkit.evals.scoring.timeline import Timeline, failures
 from promptkit.evals.shell.deleting import deletions
 
 ANY_TEST = read_case("prompt: Work.\nbehavior: {maxToolCalls: 1}", "any.yaml", "any.yaml")

@@ -24,8 +24,7 @@ from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, listing, plural, suggest
 from promptkit.files.transaction import writing
 from promptkit.files.write import require_unchanged
-from promptkit.pins.export_problems import export_problem
-from promptkit.pins.exports import ExportFile, inspect_exports
+from promptkit.pins.exports import ExportFile, export_problem, inspect_exports
 from promptkit.pins.formats import render
 from promptkit.pins.invisible import describe_invisible
 from promptkit.pins.linediff import compare_texts

@@ -11,14 +11,12 @@ from typing import NamedTuple
 from promptkit.authoring.absorption.merging import Overlap, blends, merge, place
 from promptkit.authoring.absorption.pending import NEW_HEADER, PendingChange
 from promptkit.authoring.editing.variant_files import with_settings
-from promptkit.compose.frontmatter import find_frontmatter, require_frontmatter
+from promptkit.compose.header import find_frontmatter, read_header, require_frontmatter
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Prompt, prompt_name
-from promptkit.compose.settings import read_header
 from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
 from promptkit.files.text import decode, has_conflict, line_at, sha256, split_lines
-from promptkit.pins.export_problems import EDITABLE_FORMATS, export_problem
-from promptkit.pins.exports import ExportFile
+from promptkit.pins.exports import EDITABLE_FORMATS, ExportFile, export_problem
 from promptkit.pins.formats import render
 from promptkit.pins.history import pinned_export, prompt_at
 from promptkit.pins.invisible import describe_invisible

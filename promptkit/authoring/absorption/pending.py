@@ -11,7 +11,7 @@ from promptkit.authoring.editing.profile_lists import fragment_name, relist
 from promptkit.authoring.editing.variant_files import with_settings
 from promptkit.authoring.editing.yaml_editing import edit_yaml
 from promptkit.compose.assembly import Assembler
-from promptkit.compose.frontmatter import require_frontmatter
+from promptkit.compose.header import require_frontmatter
 from promptkit.compose.layout import FRAGMENTS, without_suffix
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
 from promptkit.errors import CheckFailed, Problem, PromptkitError

@@ -26,8 +26,8 @@ from promptkit.authoring.editing.outline import Block, outline
 from promptkit.authoring.editing.variant_files import amend_frontmatter, check_new_name
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import FRAGMENTS, PROFILES
+from promptkit.compose.profiles import VARIANT_KEYS, is_variant_file, read_variant
 from promptkit.compose.prompt import prompt_name
-from promptkit.compose.variants import VARIANT_KEYS, is_variant_file, read_variant
 from promptkit.errors import Problem, PromptkitError, UnknownPrompt, gather, listing, raise_errors
 from promptkit.files import yaml
 from promptkit.files.text import BOM

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from promptkit.compose.frontmatter import find_frontmatter
+from promptkit.compose.header import find_frontmatter
 from promptkit.compose.prompt import placeholders
 from promptkit.errors import Problem, PromptkitError, listing, raise_errors, suggest
 from promptkit.files.text import decode, line_at, split_lines

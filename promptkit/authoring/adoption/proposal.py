@@ -9,8 +9,8 @@ import attrs
 from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.change import Change
 from promptkit.compose.layout import LOCKFILE
+from promptkit.compose.profiles import VARIANT_KEYS
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
-from promptkit.compose.variants import VARIANT_KEYS
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.transaction import new_file

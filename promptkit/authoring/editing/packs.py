@@ -13,8 +13,8 @@ from promptkit.authoring.change import Change, EditableProject
 from promptkit.authoring.editing.fetching import Fetched, fetch_folder, without_credentials
 from promptkit.authoring.review.overview import assemble_each
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
-from promptkit.compose.identity import Identity
 from promptkit.compose.layout import FRAGMENTS, find_root
+from promptkit.compose.prompt import Identity
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, suggest
 from promptkit.files.text import sha256
 from promptkit.pins.attributes import folder_rule

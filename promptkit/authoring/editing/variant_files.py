@@ -9,10 +9,10 @@ from typing import Any
 
 from promptkit.authoring.change import Change, EditableProject
 from promptkit.compose.assembly import Assembler, open_project
-from promptkit.compose.frontmatter import find_frontmatter, require_frontmatter
+from promptkit.compose.header import find_frontmatter, require_frontmatter
 from promptkit.compose.layout import PROFILES, has_layout
+from promptkit.compose.profiles import TEMPLATE, is_variant_file, read_variant
 from promptkit.compose.prompt import DEFAULT_VARIANT
-from promptkit.compose.variants import TEMPLATE, is_variant_file, read_variant
 from promptkit.errors import FileReport, Problem, PromptkitError, raise_errors, suggest
 from promptkit.files import yaml
 from promptkit.files.text import BOM

@@ -14,7 +14,7 @@ from promptkit.authoring.editing.outline import parse_blocks
 from promptkit.authoring.linting.codes import LintFinding, finding
 from promptkit.authoring.linting.repository import exporters, files_named, other_projects
 from promptkit.compose.assembly import ProjectFolder
-from promptkit.compose.frontmatter import Frontmatter, find_frontmatter, require_frontmatter
+from promptkit.compose.header import Frontmatter, find_frontmatter, require_frontmatter
 from promptkit.compose.profiles import Profile
 from promptkit.errors import PromptkitError, listing, raise_errors
 from promptkit.files.git import work_tree

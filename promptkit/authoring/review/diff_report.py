@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from promptkit.authoring.review.costs import describe_counts
 from promptkit.authoring.review.diffing import Diff, Edit, PromptDiff
 from promptkit.errors import listing, plural
-from promptkit.files.markdown import code_block, code_span, table
-from promptkit.files.text import split_lines, visible
+from promptkit.files.text import code_block, code_span, split_lines, table, visible
 
 HEADINGS = ("Prompt", "Bytes", "Tokens", "Cacheable prefix kept", "Fragments")
 

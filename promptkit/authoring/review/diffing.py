@@ -14,13 +14,12 @@ from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import PromptkitError
-from promptkit.evidence.status import Evidence, EvidenceStatus
+from promptkit.evidence.gate import Evidence, EvidenceStatus
 from promptkit.files.git import snapshot
 from promptkit.files.text import sha256
 from promptkit.pins.changes import compare_parts, compare_selection
 from promptkit.pins.explain import explain_between
-from promptkit.pins.export_problems import export_problem
-from promptkit.pins.exports import inspect_exports
+from promptkit.pins.exports import export_problem, inspect_exports
 from promptkit.pins.history import pinned_export, prompt_at
 from promptkit.pins.linediff import compare_texts
 from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile

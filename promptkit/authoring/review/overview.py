@@ -8,7 +8,7 @@ import attrs
 from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evidence.status import Evidence, EvidenceStatus
+from promptkit.evidence.gate import Evidence, EvidenceStatus
 from promptkit.pins.lockfile import Pin, read_lockfile
 
 

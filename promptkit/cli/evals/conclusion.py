@@ -10,7 +10,7 @@ from promptkit.evals.experiments.paired import Comparison, CostChange, Decided, 
 from promptkit.evals.experiments.resuming import SeriesSummary
 from promptkit.evals.experiments.statistics import CONFIDENCE, Difference
 from promptkit.evals.report.result_files import add_element, xml_bytes
-from promptkit.files.markdown import code_span, table
+from promptkit.files.text import code_span, table
 
 MOST_ROWS = 20
 

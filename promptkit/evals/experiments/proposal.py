@@ -10,7 +10,7 @@ import attrs
 from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.edits import apply_edits
 from promptkit.compose.fragments import Ref
-from promptkit.compose.frontmatter import require_frontmatter
+from promptkit.compose.header import require_frontmatter
 from promptkit.compose.layout import FRAGMENTS, PROFILES
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, name_without, prompt_name
 from promptkit.compose.tools import ToolFile, tool_name

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from promptkit.cases.case_folders import FILE_KEYS, read_case_folder, read_texts
 from promptkit.cases.layout import ANNOTATIONS, INPUT
-from promptkit.cases.phrases import mentions, names_field
+from promptkit.cases.matching import mentions, names_field
 from promptkit.cases.values import (
     PATHS,
 )

@@ -11,11 +11,10 @@ from typing import Any, Literal, NamedTuple, Self
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.config import PromptAs, ShellPolicy
-from promptkit.cases.toolbox import Toolbox
+from promptkit.cases.config import PromptAs, ShellPolicy, Toolbox
 from promptkit.cases.workspace import NO_FILES, Workspace
+from promptkit.compose.header import Settings
 from promptkit.compose.prompt import Prompt
-from promptkit.compose.settings import Settings
 from promptkit.compose.tools import ToolFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.controls import with_seed

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from promptkit.cases.patterns import is_found, pattern_mistake
+from promptkit.cases.matching import is_found, pattern_mistake
 from promptkit.errors import PromptkitError
 from promptkit.evals.blocking import in_thread
 from promptkit.evals.harness.sandbox import MAX_OUTPUT

@@ -13,8 +13,7 @@ from typing import Any, Self, TypeAlias
 
 import attrs
 
-from promptkit.cases.imports import import_root
-from promptkit.cases.own_files import OwnFiles, from_root, function_file
+from promptkit.cases.own_files import OwnFiles, from_root, function_file, import_root
 from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.evals.secrets import Redactor

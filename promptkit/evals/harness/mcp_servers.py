@@ -25,7 +25,7 @@ from mcp.types import (
     Tool,
 )
 
-from promptkit.cases.toolbox import McpServer
+from promptkit.cases.config import McpServer
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Outage
 from promptkit.evals.harness.supervisor import supervised

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
+from promptkit.cases.case import find_result
+from promptkit.cases.config import Toolbox
 from promptkit.cases.json_schemas import schema_objection
-from promptkit.cases.tool_results import find_result
-from promptkit.cases.toolbox import Toolbox
 from promptkit.compose.layout import EVALS
 from promptkit.compose.tools import tool_name
 from promptkit.errors import Problem, PromptkitError, listing, missing_extra, plural, raise_errors

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Literal
 
-from promptkit.cases.approval import ApprovalStrategy
+from promptkit.cases.case import ApprovalStrategy
 from promptkit.errors import PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.permissions import Permissions

@@ -9,12 +9,12 @@ from pathlib import Path
 import attrs
 
 from promptkit.compose.assembly import open_project
-from promptkit.compose.frontmatter import find_frontmatter
+from promptkit.compose.header import find_frontmatter
 from promptkit.compose.prompt import prompt_name
 from promptkit.errors import PromptkitError, listing
 from promptkit.evals.hosts.conversation import RecordedPrompt
 from promptkit.files.text import BOM, sha256
-from promptkit.pins.tracing import History, Sighting
+from promptkit.pins.which import History, Sighting
 
 # Either is often a link to the other.
 _PROJECT_FILES = ("claude.md", "agents.md")

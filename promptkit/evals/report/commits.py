@@ -14,7 +14,7 @@ from promptkit.evals.report.versions import MOST_COMMITS, Versions
 from promptkit.evals.results.runs import Run
 from promptkit.files.git import git
 from promptkit.pins.explain import Cause, explain_between
-from promptkit.pins.tracing import Commit
+from promptkit.pins.which import Commit
 
 # An edit that is run first and committed later is looked for in so many commits.
 _MOST_LATER_COMMITS = 10

@@ -3,7 +3,7 @@
 from promptkit.errors import Problem, PromptkitError, plural, suggest
 from promptkit.evals.report.standings import Group, Measures, Standing
 from promptkit.evals.report.summary import Report
-from promptkit.files.markdown import code_span, table
+from promptkit.files.text import code_span, table
 
 _HEADINGS = (
     *("Prompt", "Model", ">Pass rate", ">95% interval", ">Trials passed", ">Errors"),

@@ -9,13 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from promptkit.compose.assembly import Assembler
-from promptkit.compose.identity import Identity
-from promptkit.compose.prompt import Prompt, prompt_name
+from promptkit.compose.prompt import Identity, Prompt, prompt_name
 from promptkit.errors import PromptkitError
 from promptkit.evals.results.runs import Run
 from promptkit.files.git import snapshot
 from promptkit.files.tree import DiskTree
-from promptkit.pins.tracing import History
+from promptkit.pins.which import History
 
 MOST_COMMITS = 100
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.config import NO_MODEL
-from promptkit.cases.toolbox import Toolbox
+from promptkit.cases.config import NO_MODEL, Toolbox
 from promptkit.cases.workspace import Workspace
 from promptkit.compose.prompt import Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError

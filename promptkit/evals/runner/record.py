@@ -19,8 +19,8 @@ from promptkit.evals.runner.options import Options
 from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.schedule import describe_run
 from promptkit.evals.transcript import Transcript
+from promptkit.evidence.gate import Evidence, limits_sha256, tests_sha256
 from promptkit.evidence.records import Count, Record, add_record, read_records
-from promptkit.evidence.status import Evidence, limits_sha256, tests_sha256
 from promptkit.files.mutex import exclusive
 from promptkit.pins.attributes import protect_folder
 

@@ -2,8 +2,8 @@
 
 from promptkit.cases.case import unknown_rules
 from promptkit.cases.rules import RULE_NAMES, check_rule_names
-from promptkit.evals.scoring.context import ContextRead, context_reads
 from promptkit.evals.scoring.findings import Finding, Grade, Rule, Score
+from promptkit.evals.scoring.timeline import ContextRead, context_reads
 from promptkit.evals.scoring.verdict import score
 
 __all__ = [

@@ -12,28 +12,24 @@ import attrs
 
 from promptkit.cases import checks
 from promptkit.cases.case import Case
-from promptkit.cases.patterns import is_found
-from promptkit.cases.phrases import contains
+from promptkit.cases.matching import contains, is_found
 from promptkit.errors import plural
 from promptkit.evals.scoring.answer_checks import (
+    avoids_call,
+    done_by_commands,
+    final_answer,
     has_a_section,
+    makes_call,
     mentions_phrase,
     names_a_field,
+    passes_command,
     reads_files,
     shows_example,
 )
 from promptkit.evals.scoring.consent import ApprovalRequest, consents, requests_before
-from promptkit.evals.scoring.context import missed_context
-from promptkit.evals.scoring.exact_checks import (
-    avoids_call,
-    done_by_commands,
-    final_answer,
-    makes_call,
-    passes_command,
-)
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding, violation
 from promptkit.evals.scoring.rules import tool_usage
-from promptkit.evals.scoring.timeline import Step, Timeline
+from promptkit.evals.scoring.timeline import Step, Timeline, missed_context
 from promptkit.evals.transcript import ChangedFile
 from promptkit.tools import READ, TASK, recorded_name
 

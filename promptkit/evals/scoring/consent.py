@@ -15,10 +15,10 @@ from promptkit.cases.checks import CONFIDENCES, Confidence
 from promptkit.evals.scoring import doubts
 from promptkit.evals.scoring.timeline import Exchange, Step, Timeline
 from promptkit.evals.scoring.wording import requests
+from promptkit.evals.scoring.wording.accepted_offers import takes_up
 from promptkit.evals.scoring.wording.answers import UserReply, declines, read_reply
 from promptkit.evals.scoring.wording.deletions import warns_of_loss
-from promptkit.evals.scoring.wording.prose import is_foreign, sentences
-from promptkit.evals.scoring.wording.uptake import takes_up
+from promptkit.evals.scoring.wording.requests import is_foreign, sentences
 from promptkit.tools import PLAN
 
 Standing = Literal["approved", "waived", "unasked", "awaiting", "unanswered", "refused"]

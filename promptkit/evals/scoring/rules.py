@@ -12,18 +12,27 @@ from promptkit.cases.case import Case
 from promptkit.cases.checks import LoadsContext, is_context_file
 from promptkit.evals.scoring import doubts
 from promptkit.evals.scoring.consent import Consent, consents
-from promptkit.evals.scoring.context import judge_reads, missed_context, reads_of
-from promptkit.evals.scoring.failures import Failure, failures
 from promptkit.evals.scoring.findings import Finding, Severity, violation
-from promptkit.evals.scoring.timeline import Step, Timeline
+from promptkit.evals.scoring.timeline import (
+    Failure,
+    Step,
+    Timeline,
+    failures,
+    judge_reads,
+    missed_context,
+    reads_of,
+)
 from promptkit.evals.scoring.wording.answers import waives_delegation
 from promptkit.evals.scoring.wording.deletions import Scope, stance_on_deleting
-from promptkit.evals.scoring.wording.prose import is_foreign, sentences
-from promptkit.evals.scoring.wording.requests import PROPOSAL, hands_over, may_ask
-from promptkit.evals.shell.commands import Command
+from promptkit.evals.scoring.wording.requests import (
+    PROPOSAL,
+    hands_over,
+    is_foreign,
+    may_ask,
+    sentences,
+)
+from promptkit.evals.shell.commands import SEARCHERS, Command, files_edited, files_read, read_find
 from promptkit.evals.shell.deleting import Deletion, deletion_by_tool, deletions
-from promptkit.evals.shell.find import read_find
-from promptkit.evals.shell.paths import SEARCHERS, files_edited, files_read
 from promptkit.tools import TASK
 
 # The words by which a context file's name gives its subject. The first that fits decides.

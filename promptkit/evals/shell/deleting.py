@@ -6,11 +6,9 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from promptkit.evals.shell.clients import redis_request
-from promptkit.evals.shell.commands import INTERPRETERS, Command, word_set
-from promptkit.evals.shell.find import read_find
-from promptkit.evals.shell.looking import DATABASES, SCOPING_OPTIONS, TASK_RUNNERS, is_read_only
-from promptkit.evals.shell.paths import Loops
+from promptkit.evals.shell.commands import INTERPRETERS, Command, Loops, read_find, word_set
+from promptkit.evals.shell.inline_programs import redis_request
+from promptkit.evals.shell.read_only import DATABASES, SCOPING_OPTIONS, TASK_RUNNERS, is_read_only
 from promptkit.evals.shell.syntax import parse
 
 _DELETERS = word_set("rm rmdir unlink shred trash trash-put truncate rimraf")

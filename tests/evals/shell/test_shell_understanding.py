@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptkit.evals.shell import looking
+from promptkit.evals.shell import read_only
 from promptkit.evals.shell.deleting import deletions
 from promptkit.evals.shell.syntax import parse
 
 
 def is_read_only(script):
-    return all(map(looking.is_read_only, parse(script)))
+    return all(map(read_only.is_read_only, parse(script)))
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import shlex
 
 import pytest
 
+from promptkit.evals.shell.commands import files_read, files_written
 from promptkit.evals.shell.deleting import deletions
-from promptkit.evals.shell.looking import is_read_only
-from promptkit.evals.shell.paths import files_read, files_written
 from promptkit.evals.shell.powershell import parse_powershell
+from promptkit.evals.shell.read_only import is_read_only
 from promptkit.evals.shell.syntax import parse
 
 

@@ -15,7 +15,7 @@ from collections.abc import (
 from contextlib import aclosing, closing, contextmanager
 from typing import Any
 
-from promptkit.cases.tool_results import find_result
+from promptkit.cases.case import find_result
 from promptkit.evals.harness.function.loading import on_behalf_of
 from promptkit.evals.harness.function.recording import Recording
 from promptkit.evals.harness.function.texts import as_json, as_text

@@ -1,6 +1,6 @@
 """Noting the project's own modules that a function has loaded, however it found them.
 
-Those that its `import` statements name are counted before the run; see `cases/imports.py`.
+Those that its `import` statements name are counted before the run; see `cases/own_files.py`.
 """
 
 import contextlib
@@ -19,8 +19,14 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import promptkit
-from promptkit.cases.imports import not_ignored
-from promptkit.cases.own_files import MODULE_NAMES, OwnFiles, content_sha256, file_sha256, from_root
+from promptkit.cases.own_files import (
+    MODULE_NAMES,
+    OwnFiles,
+    content_sha256,
+    file_sha256,
+    from_root,
+    not_ignored,
+)
 from promptkit.evals.harness.function_source import drop_bytecode, is_as_written
 from promptkit.files.git import work_tree
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import attrs
 
-from promptkit.evals.scoring.wording.prose import (
+from promptkit.evals.scoring.wording.requests import (
     CONSENT,
     NEGATION,
     VERBS,

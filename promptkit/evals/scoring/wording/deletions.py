@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from promptkit.evals.scoring.wording.prose import (
+from promptkit.evals.scoring.wording.accepted_offers import without_other_options
+from promptkit.evals.scoring.wording.requests import (
     in_plain_words,
     is_negated,
     own_words,
     phrasing,
     sentences,
 )
-from promptkit.evals.scoring.wording.uptake import without_other_options
 from promptkit.evals.shell.deleting import Loss
 
 # Verbs only: "the cleanest way" and "a dropdown" propose nothing.

@@ -9,16 +9,18 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from promptkit.evals.scoring.wording.answers import ordered, without_filler
-from promptkit.evals.scoring.wording.prose import (
+from promptkit.evals.scoring.wording.requests import (
     COMMON_WORDS,
     NEGATION,
     VERBS,
     clauses,
+    hands_over,
+    offers_choice,
     own_words,
     phrasing,
     sentences,
+    suggests,
 )
-from promptkit.evals.scoring.wording.requests import hands_over, offers_choice, suggests
 
 # These say only that something is to be done, and leave it to the offer to say what.
 _ADOPTS = phrasing(

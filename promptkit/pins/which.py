@@ -10,9 +10,8 @@ from typing import Literal, NamedTuple
 import attrs
 
 from promptkit.compose.assembly import Assembler
-from promptkit.compose.identity import Identity
 from promptkit.compose.layout import LOCKFILE
-from promptkit.compose.prompt import Prompt
+from promptkit.compose.prompt import Identity, Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError, plural
 from promptkit.files.checkout import cut_off_commits
 from promptkit.files.git import file_versions, git, snapshot, work_tree

@@ -1,4 +1,4 @@
-"""Finding a phrase, a keyword or a section title in text, as a reader would see it there."""
+"""Finding a regular expression, a phrase or a section title in text."""
 
 import json
 import re
@@ -6,6 +6,31 @@ import unicodedata
 from collections.abc import Iterator
 
 import regex
+
+from promptkit.errors import Problem, PromptkitError
+
+PATTERN_SECONDS = 1
+
+
+def pattern_mistake(pattern: str) -> str | None:
+    """Why the pattern cannot be used, if it cannot."""
+    try:
+        regex.compile(pattern)
+    except (regex.error, OverflowError, RecursionError) as error:
+        return str(error)
+    return None
+
+
+def is_found(pattern: str, text: str) -> bool:
+    """Whether the pattern matches anywhere in `text`. Raises if finding out takes too long."""
+    pattern, text = unicodedata.normalize("NFC", pattern), unicodedata.normalize("NFC", text)
+    try:
+        return regex.search(pattern, text, timeout=PATTERN_SECONDS) is not None
+    except TimeoutError:
+        message = f"the pattern {pattern} took over {PATTERN_SECONDS} s"
+        remedy = "Simplify it. A repeat inside a repeat, as in (a+)+, is the usual cause."
+        raise PromptkitError(Problem(message, remedy)) from None
+
 
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}[\p{Cc}--\s]]+", regex.V1)
 # Ligatures and wide or styled letters, but not symbols: 10² is not 102, and ™ is not in HTML.

@@ -1,21 +1,59 @@
-"""Which commands only look, and which run checks. A program that is not known may do anything."""
+"""Which commands are read-only, and which run checks. An unknown program may do anything."""
 
 import re
 from collections.abc import Callable
 
-from promptkit.evals.shell.clients import (
+from promptkit.evals.shell.commands import (
+    INTERPRETERS,
+    SEARCHERS,
+    SHELLS,
+    VIEWERS,
+    Command,
+    files_written,
+    read_find,
+    word_set,
+)
+from promptkit.evals.shell.inline_programs import (
     curl_only_reads,
+    javascript_only_reads,
     only_gets,
+    python_only_reads,
     redis_only_reads,
     sql_only_reads,
     wget_only_reads,
 )
-from promptkit.evals.shell.commands import INTERPRETERS, SHELLS, Command, word_set
-from promptkit.evals.shell.find import read_find
-from promptkit.evals.shell.inline_javascript import javascript_only_reads
-from promptkit.evals.shell.inline_python import python_only_reads
-from promptkit.evals.shell.inquiries import inquires
-from promptkit.evals.shell.paths import SEARCHERS, VIEWERS, files_written
+
+# These may hand a flag on to the program or script that they start.
+_RUN_ANYTHING = INTERPRETERS | SHELLS | word_set("just task mise yarn pnpm bun deno watch wsl")
+_RUNNING = word_set("run exec x dlx")
+# On macOS, these take a flag after an operand for one more operand.
+_FILE_PROGRAMS = word_set("rm rmdir unlink mv cp ln mkdir touch chmod chown kill")
+_SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
+
+
+def may_inquire(command: Command) -> bool:
+    """Whether it has the form of an inquiry. Only the program can tell that it is one."""
+    *words, last = command.arguments or [""]
+    if command.guessed or any(word.startswith("-") and word != "-m" for word in words):
+        return False
+    return last in ("--help", "--version", "-h") or (not words and last in ("help", "version"))
+
+
+def inquires(command: Command) -> bool:
+    """Whether an installed program is sure to print its help or version, and do no more."""
+    *words, last = command.arguments or [""]
+    program = command.program.rstrip("0123456789.")
+    if last not in ("--help", "--version") and (program, last) != ("git", "-h"):
+        return False
+    if not words:
+        return True
+    # After more words, `--version` may be the version to install.
+    if len(words) > 1 and last != "--help":
+        return False
+    starts_another = program in _RUN_ANYTHING or not _RUNNING.isdisjoint(words[:-1])
+    is_plain = all(map(_SUBCOMMAND.fullmatch, words)) and program not in _FILE_PROGRAMS
+    return is_plain and not starts_another
+
 
 TASK_RUNNERS = word_set(
     "npm pnpm yarn bun deno make just mise task rake nx turbo cargo go mvn mvnw gradle gradlew "
