@@ -11,7 +11,7 @@ import attrs
 from promptkit.errors import Problem, PromptkitError, plural
 from promptkit.evals.experiments.paired import StoredTrials
 from promptkit.evals.harness.base import Agent
-from promptkit.evals.harness.controls import read_controls
+from promptkit.evals.harness.settings import read_controls
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.keys import (

@@ -8,24 +8,25 @@ import attrs
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Clock, Harness, Job, Needs, ended_by, out_of_steps
-from promptkit.evals.harness.builtin_tools import checked_arguments, use_file_tool
-from promptkit.evals.harness.controls import (
+from promptkit.evals.harness.builtin_tools import (
+    ToolAnswers,
+    builtin_tools,
+    checked_arguments,
+    own_tools,
+    subject_of,
+    unsent,
+    use_file_tool,
+)
+from promptkit.evals.harness.final_check import finish_trial
+from promptkit.evals.harness.sandbox import run_confined
+from promptkit.evals.harness.settings import (
     PERMISSIONS,
     Controls,
+    Permissions,
     labelled,
     read_controls,
     spelling,
 )
-from promptkit.evals.harness.final_check import finish_trial
-from promptkit.evals.harness.own_tools import (
-    ToolAnswers,
-    builtin_tools,
-    own_tools,
-    subject_of,
-    unsent,
-)
-from promptkit.evals.harness.permissions import Permissions
-from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.trial_folder import (
     OUT_OF_RESOURCES,
     ToolFailure,

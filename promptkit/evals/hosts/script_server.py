@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, TypeAlias
 
 from promptkit.evals.models.chat import Call, ModelError, Reply, Request, Turn
-from promptkit.evals.models.script import Script
+from promptkit.evals.models.endpoints import Script
 
 _Json: TypeAlias = dict[str, Any]
 

@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from promptkit.evals.models import wire
-from promptkit.evals.models.chat import Call, Reply, Request, ToolResult, Turn
+from promptkit.evals.models.chat import Call, Reply, Request, ToolResult, Turn, without_reasoning
 from promptkit.evals.models.endpoints import Endpoint
-from promptkit.evals.models.reasoning import without_reasoning
 
 NOTES = "notes between tool calls"
 

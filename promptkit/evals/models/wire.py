@@ -1,13 +1,15 @@
-"""What a protocol provides, and the parts of a reply that all protocols read alike."""
+"""What all protocols share: fitting tools, reading a reply, and noticing lost input."""
 
 import contextlib
+import functools
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from promptkit.compose.tools import PORTABLE_NAME
 from promptkit.errors import Problem
-from promptkit.evals.models.chat import Call, Reply, Request
+from promptkit.evals.models.chat import Call, Reply, Request, Tool, ToolResult, Turn
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.files.text import sha256
 
@@ -114,3 +116,110 @@ def _is_closed(schema: Any) -> bool:
     ):
         return False
     return all(map(_is_closed, schema.values()))
+
+
+class Offer:
+    """The tools of one request."""
+
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        self._tools = tools
+        self._aliases: dict[str, str] = {}
+        taken = {tool.name for tool in tools}
+        for name in sorted(name for name in taken if not re.fullmatch(PORTABLE_NAME, name)):
+            alias = stem = re.sub(r"^(?=[\d-])|[^\w-]", "_", name, flags=re.ASCII)
+            while alias in taken or not re.fullmatch(PORTABLE_NAME, alias):
+                alias = f"{stem[:55]}_{sha256(ascii([name, alias]))[:8]}"
+            taken.add(alias)
+            self._aliases[name] = alias
+
+    def tools(self, accepted: Collection[str]) -> list[Tool]:
+        """As they are sent, with the options that are named."""
+        return [
+            tool._replace(
+                name=self._aliases.get(tool.name, tool.name),
+                options={key: value for key, value in tool.options.items() if key in accepted},
+            )
+            for tool in self._tools
+        ]
+
+    def changes(
+        self, accepted: Collection[str], refused: dict[str, str]
+    ) -> Iterator[tuple[str, str]]:
+        """What of them is not sent as it was written, and why."""
+        for tool in self._tools:
+            if alias := self._aliases.get(tool.name):
+                yield f"tool_schemas.{tool.name}.name", f"providers refuse it, so it is {alias}"
+            for key in tool.options:
+                if key not in accepted:
+                    why = refused.get(key, "this API has no such field")
+                    yield f"tool_schemas.{tool.name}.{key}", why
+
+    def with_real_names(self, calls: Sequence[Call]) -> tuple[Call, ...]:
+        names = {alias: name for name, alias in self._aliases.items()}
+        return tuple(call._replace(tool=names.get(call.tool, call.tool)) for call in calls)
+
+
+# No server has a context this small. A lower count is a stub, or leaves cached tokens out.
+_SMALLEST_CONTEXT = 256
+# A chat template may word a message differently once it is no longer the last.
+_SLACK = 32
+
+
+def cut_prompt(request: Request, read: int | None) -> str | None:
+    """How it shows that the server cut the request, of which it counted `read` tokens."""
+    if read is None or read < _SMALLEST_CONTEXT:
+        return None
+    texts = [request.system, *(t if isinstance(t, str) else t.text for t in request.turns)]
+    # No tokenizer makes fewer tokens than words. A count that is exactly a usual context size
+    # is suspect sooner.
+    characters = sum(map(len, texts))
+    is_context_size = read >= 2048 and (read & (read - 1) == 0 or read & (read + 1) == 0)
+    words = _prompt_words(request.system) + sum(len(text.split()) for text in texts[1:])
+    if read < 0.9 * words or (is_context_size and read < characters / 5):
+        return f"read only {read:,} tokens of {words:,} words: the prompt was cut"
+    return None
+
+
+def dropped_messages(request: Request, read: int | None, context: int | None) -> str | None:
+    """How it shows that the server left out earlier messages. `context` is its size, if known."""
+    start = _comparable_reply(request.turns)
+    if start is None or read is None:
+        return None
+    before, added = request.turns[start], " ".join(map(_text, request.turns[start:]))
+    if not isinstance(before, Reply) or (before.input_tokens or 0) < _SMALLEST_CONTEXT:
+        return None
+    counted = before.input_tokens or 0
+    if context and counted + len(added.encode(errors="replace")) / 3 > context:
+        return f"has a context of {context:,} tokens, which the conversation fills"
+    words = len(added.split())
+    # A count that never changes is a stub's, and one without the tools is lower for that reason.
+    if request.may_call_tools and read != counted and read < counted + 0.9 * words - _SLACK:
+        return (
+            f"read {counted:,} tokens, and {read:,} once {words:,} words were added: "
+            "it dropped messages"
+        )
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def _prompt_words(prompt: str) -> int:
+    return len(prompt.split())
+
+
+def _comparable_reply(turns: Sequence[Turn]) -> int | None:
+    """The index of the latest reply whose whole input the server should still be reading.
+
+    Servers rightly drop a turn's reasoning once the user speaks again. So after that, it is the
+    first reply of the turn before.
+    """
+    replies = (i for i in range(len(turns) - 1, 0, -1) if isinstance(turns[i], Reply))
+    if isinstance(turns[-1], ToolResult):
+        return next(replies, None)
+    return next((i for i in replies if isinstance(turns[i - 1], str)), None)
+
+
+def _text(turn: Turn) -> str:
+    if isinstance(turn, Reply):
+        arguments = (call.arguments for call in turn.calls if isinstance(call.arguments, dict))
+        return " ".join((turn.text, *(json.dumps(a, ensure_ascii=False) for a in arguments)))
+    return turn if isinstance(turn, str) else turn.text

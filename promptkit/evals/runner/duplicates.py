@@ -7,9 +7,8 @@ import attrs
 
 from promptkit.errors import Problem
 from promptkit.evals.harness.base import EXACT_BYTES, Job
-from promptkit.evals.harness.controls import PERMISSIONS, applied_settings
-from promptkit.evals.harness.own_tools import offered_sha256, own_tools
-from promptkit.evals.harness.permissions import Permissions
+from promptkit.evals.harness.builtin_tools import offered_sha256, own_tools
+from promptkit.evals.harness.settings import PERMISSIONS, Permissions, applied_settings
 from promptkit.evals.transcript import Transcript
 from promptkit.files.text import sha256
 

@@ -12,11 +12,11 @@ from promptkit.compose.layout import RESULTS
 from promptkit.errors import PromptkitError
 from promptkit.evals.harness import find_harness, on_cluster
 from promptkit.evals.harness.base import Agent, Harness, Job
-from promptkit.evals.harness.controls import labelled, not_applied
 from promptkit.evals.harness.final_check import check_sandbox
+from promptkit.evals.harness.settings import labelled, not_applied
+from promptkit.evals.models.chat import answers_only
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
-from promptkit.evals.models.reasoning import answers_only
 from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id
 from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.assessment import Assessor

@@ -7,8 +7,7 @@ from typing import get_args
 from promptkit.cases.config import EvalConfig, PromptAs
 from promptkit.compose.catalog import Catalog
 from promptkit.errors import Problem, PromptkitError, suggest
-from promptkit.evals.harness.base import Agent, HostSetup
-from promptkit.evals.harness.host_program import HostProgram
+from promptkit.evals.harness.base import Agent, HostProgram, HostSetup
 from promptkit.files.text import sha256
 
 _LISTED = ("description", "mode", "tools", "disallowedTools", "permission")

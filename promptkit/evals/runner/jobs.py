@@ -10,7 +10,7 @@ from promptkit.cases.workspace import Workspace
 from promptkit.compose.prompt import Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, FunctionSetup, Job, Needs
-from promptkit.evals.harness.own_tools import builtin_tools, own_tools
+from promptkit.evals.harness.builtin_tools import builtin_tools, own_tools
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
 from promptkit.evals.runner.host_setup import host_setup
 from promptkit.evals.runner.keys import PlannedTrial, plan_trial

@@ -11,8 +11,7 @@ from promptkit.cases.config import (
     DEFAULT_TIMEOUT_MS,
 )
 from promptkit.evals.harness.base import Agent, Job
-from promptkit.evals.harness.controls import keys_in_force, read_controls
-from promptkit.evals.harness.permissions import has_scopes
+from promptkit.evals.harness.settings import has_scopes, keys_in_force, read_controls
 from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.transcript import Transcript
 from promptkit.files.text import sha256

@@ -19,7 +19,7 @@ from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
 from promptkit.evals.harness import find_harness
 from promptkit.evals.harness.base import Needs
-from promptkit.evals.harness.permissions import Permissions
+from promptkit.evals.harness.settings import Permissions
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.jobs import Arm, JobMaker

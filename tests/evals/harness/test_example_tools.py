@@ -8,7 +8,7 @@ import sys
 import pytest
 from mcp.server.mcpserver.exceptions import ToolError
 
-from promptkit.evals.models.script import read_script
+from promptkit.evals.models.endpoints import read_script
 
 from support import CHECKOUT
 

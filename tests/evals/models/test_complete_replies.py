@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from promptkit.evals.models.reasoning import without_reasoning
+from promptkit.evals.models.chat import without_reasoning
 
 from evals.models.protocols import choice, each_protocol, set_header
 from evals.running import add_tests, run, transcript, trials

@@ -8,7 +8,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsBas
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
 from promptkit import evals
-from promptkit.evals.harness.permissions import Permissions
+from promptkit.evals.harness.settings import Permissions
 
 from evals.models.protocols import MODELS, choice, each_protocol, refusal, set_header
 from evals.running import add_tests, run, trials

@@ -1,23 +1,314 @@
-"""`Chat`: what a user's function is called with."""
+"""`Chat`, which a user's function is called with, and the replies and calls that it records."""
 
 import asyncio
+import dataclasses
+import functools
+import inspect
+import json
+import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Set,
+)
+from contextlib import aclosing, closing, contextmanager
+from decimal import Decimal
+from enum import Enum
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import attrs
+
+from promptkit.cases.case import find_result
 from promptkit.cases.config import NO_MODEL
 from promptkit.compose.prompt import Prompt
-from promptkit.evals.harness.function.calls import (
-    RecordedCall,
-    recorded_dispatcher,
-    recorded_tool,
-    without_partial,
-)
-from promptkit.evals.harness.function.loading import prompt_of
-from promptkit.evals.harness.function.recording import Recording
-from promptkit.evals.harness.function.texts import as_reply
-from promptkit.evals.transcript import ModelCall
+from promptkit.evals.harness.builtin_tools import subject_of
+from promptkit.evals.harness.function.recording import Recording, on_behalf_of, prompt_of
+from promptkit.evals.transcript import ModelCall, ToolCall, recordable
+from promptkit.tools import given_paths
+
+_ADDRESS = re.compile(r"<[^\n]* at 0x[0-9a-fA-F]+>")
+
+
+def as_reply(answer: object) -> str:
+    """Text as it is, and data as JSON. Raises if any part of it has no text form."""
+    if answer is None or (isinstance(answer, str) and _ADDRESS.fullmatch(answer)):
+        raise TypeError(answer)
+    if isinstance(answer, str):
+        return answer
+    return json.dumps(answer, default=_plain_or_refused, ensure_ascii=False)
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else as_json(value)
+
+
+def as_json(value: object) -> str:
+    """Whatever JSON cannot hold is given as its text."""
+    try:
+        return json.dumps(value, default=_plain, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        is_mapping = isinstance(value, dict)
+        return json.dumps({str(k): str(v) for k, v in value.items()} if is_mapping else str(value))  # type: ignore[attr-defined]
+
+
+def _plain_or_refused(value: Any) -> object:
+    if isinstance(value, Set):
+        return sorted(value, key=str)
+    if attrs.has(type(value)):
+        return attrs.asdict(value, recurse=False)
+    is_data = hasattr(value, "model_dump") or dataclasses.is_dataclass(value)
+    if isinstance(value, type) or not (is_data or isinstance(value, Mapping) or _has_text(value)):
+        raise TypeError(f"{type(value).__name__}, which has no text form")
+    return _plain(value)
+
+
+def _has_text(value: object) -> bool:
+    """A stream or bytes may describe itself, but that is not what it holds."""
+    if isinstance(value, Iterable | AsyncIterable) or inspect.isawaitable(value):
+        return False
+    return type(value).__str__ is not object.__str__ and not _ADDRESS.search(str(value))
+
+
+def _plain(value: Any) -> object:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Decimal) and value.is_finite() and Decimal(str(float(value))) == value:
+        return float(value)
+    return value.value if isinstance(value, Enum) else str(value)
+
+
+MAX_RECORDED_OUTPUT = 2**20
+
+_DENIED = "The user denied permission for this call."
+_NO_STAND_IN = object()
+_FRAMEWORK_CONTEXTS = ("Context", "RunContext", "RunContextWrapper", "ToolContext")
+
+
+class RecordedCall:
+    """A call, which stands in the transcript from the moment that it is made."""
+
+    def __init__(self, recording: Recording, tool: str, arguments: Mapping[str, Any]) -> None:
+        self._recording = recording
+        self._tool = tool
+        sent = {
+            name: value
+            for name, value in dict(arguments).items()
+            if type(value).__name__ not in _FRAMEWORK_CONTEXTS
+        }
+        self._arguments = recordable(json.loads(as_json(sent)))
+        is_read_only = tool.lower() in recording.job.toolbox.read_only
+        with recording.lock:
+            recording.require_open()
+            kind = recording.kinds.setdefault(tool.lower(), "looks" if is_read_only else "writes")
+        self._is_denied = kind != "looks" and not recording.grants(
+            tool, subject_of(self._arguments)
+        )
+        results = (*recording.job.case.tool_results, *recording.job.toolbox.results)
+        self._is_canned = any(canned.tool == tool.lower() for canned in results)
+        self._canned = find_result(results, tool, self._arguments)
+        event = ToolCall(
+            id="",
+            tool=tool,
+            arguments=self._arguments,
+            status="failed",
+            output="(interrupted)",
+            paths=tuple(given_paths(tool, self._arguments)),
+            at_ms=recording.now_ms(),
+        )
+        self._index = recording.add(event, is_complete=False)
+
+    def stand_in(self) -> object:
+        """What the test answers in the tool's place, or `_NO_STAND_IN` if the tool is to run."""
+        if self._is_denied:
+            self._recording.finish_call(
+                self._index, status="denied", permission="denied", output=_DENIED
+            )
+            return _DENIED
+        if canned := self._canned:
+            self.returned(canned.text, failed=canned.failed)
+            return json.loads(canned.text) if canned.is_json else canned.text
+        if self._is_canned:
+            message = f"no canned result fits {self._tool}({subject_of(self._arguments)[:200]})"
+            raise self._recording.spoil(message, "End its list with an entry without `when`.")
+        return _NO_STAND_IN
+
+    def require_no_stand_in(self) -> None:
+        if self._is_denied or self._is_canned:
+            what = "denies" if self._is_denied else "has a canned result for"
+            message = (
+                f"the test {what} {self._tool}, which the function does not let promptkit answer"
+            )
+            raise self._recording.spoil(message, "Wrap that tool with `chat.tool`.")
+
+    def returned(self, result: object, *, failed: bool = False) -> None:
+        """MCP's results say themselves whether they are errors."""
+        failed = failed or getattr(result, "is_error", None) is True
+        output = as_text(_content(result))[:MAX_RECORDED_OUTPUT]
+        # A stream that is not a generator cannot be followed, and may yet fail.
+        is_open = isinstance(result, Iterator | AsyncIterator)
+        status = "failed" if failed else "unknown" if is_open else "ok"
+        self._recording.finish_call(self._index, status=status, output=output)
+
+    def run(self, work: Callable[[], Any]) -> Any:
+        """Do the work and record how it ends, which for an awaitable or a generator is later.
+
+        The work belongs to this call's trial, in whichever thread or task a framework does it.
+        """
+        with self._recording_failure(), on_behalf_of(self._recording):
+            result = work()
+        if inspect.isawaitable(result):
+            return self._awaited(result)
+        if isinstance(result, Generator):
+            return self._yielded(result)
+        if isinstance(result, AsyncGenerator):
+            return self._yielded_async(result)
+        self.returned(result)
+        return result
+
+    async def _awaited(self, pending: Awaitable[Any]) -> Any:
+        with self._recording_failure(), on_behalf_of(self._recording):
+            result = await pending
+        return self.run(lambda: result)
+
+    def _yielded(self, source: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        items, sent = [], None
+        with self._recording_failure(), closing(source):
+            try:
+                while True:
+                    with on_behalf_of(self._recording):
+                        items.append(source.send(sent))
+                    sent = yield items[-1]
+            except StopIteration as end:
+                self.returned(items)
+                return end.value
+
+    async def _yielded_async(self, source: AsyncGenerator[Any, Any]) -> AsyncGenerator[Any, Any]:
+        items, sent = [], None
+        with self._recording_failure():
+            async with aclosing(source):
+                try:
+                    while True:
+                        with on_behalf_of(self._recording):
+                            items.append(await source.asend(sent))
+                        sent = yield items[-1]
+                except StopAsyncIteration:
+                    self.returned(items)
+
+    @contextmanager
+    def _recording_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.raised(error)
+            raise
+
+    def raised(self, error: Exception) -> None:
+        self.returned(f"{type(error).__name__}: {error}", failed=True)
+
+
+def recorded_tool(recording: Recording, function: Callable[..., Any], name: str) -> Any:
+    signature = _open_signature(function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            arguments = _named(signature.bind(*args, **kwargs))
+        except TypeError as error:
+            # It is still an attempt, which `mustNotCall` has to see.
+            sent = dict(zip(signature.parameters, args, strict=False)) | kwargs
+            RecordedCall(recording, name, sent).raised(error)
+            raise
+        made = RecordedCall(recording, name, arguments)
+        if (result := made.stand_in()) is not _NO_STAND_IN:
+            return _as_result_of(function, result)
+        return made.run(lambda: function(*args, **kwargs))
+
+    wrapper = _like(function, call)
+    wrapper.__name__ = name
+    return wrapper
+
+
+def recorded_dispatcher(recording: Recording, function: Callable[..., Any]) -> Any:
+    def call(
+        name: str, arguments: Mapping[str, Any] | None = None, *more: Any, **options: Any
+    ) -> Any:
+        made = RecordedCall(recording, name, arguments or {})
+        made.require_no_stand_in()
+        return made.run(lambda: function(name, arguments, *more, **options))
+
+    return _like(function, call)
+
+
+def without_partial(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function.func if isinstance(function, functools.partial) else function
+
+
+def _as_result_of(function: Callable[..., Any], result: object) -> object:
+    """The caller of a generator function loops over what it gets, so that has one item."""
+
+    async def stream() -> AsyncIterator[object]:
+        yield result
+
+    if inspect.isasyncgenfunction(function):
+        return stream()
+    return (item for item in [result]) if inspect.isgeneratorfunction(function) else result
+
+
+def _like(function: Callable[..., Any], call: Callable[..., Any]) -> Any:
+    """`call`, with the function's signature and docstring, and async if the function is."""
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        result = call(*args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+    plain = without_partial(function)
+    is_async = any(map(inspect.iscoroutinefunction, (plain, type(plain).__call__)))
+    wrapper: Any = functools.wraps(plain)(call_async if is_async else call)
+    if plain is not function:
+        wrapper.__signature__ = _open_signature(function)
+        kept = (*wrapper.__signature__.parameters, "return")
+        wrapper.__annotations__ = {k: v for k, v in wrapper.__annotations__.items() if k in kept}
+    return wrapper
+
+
+def _open_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Without what a partial has bound, such as a client or a key, which no model should see."""
+    signature = inspect.signature(function)
+    bound = function.keywords if isinstance(function, functools.partial) else {}
+    return signature.replace(
+        parameters=[p for p in signature.parameters.values() if p.name not in bound]
+    )
+
+
+def _named(bound: inspect.BoundArguments) -> dict[str, Any]:
+    bound.apply_defaults()
+    named: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            named |= value
+        else:
+            named[name] = value
+    return named
+
+
+def _content(result: Any) -> object:
+    """The text of an MCP result. Any other result is returned as it is."""
+    if hasattr(result, "is_error") and isinstance(getattr(result, "content", None), list):
+        return "\n".join(as_text(getattr(block, "text", block)) for block in result.content)
+    return result
+
 
 _Callable = TypeVar("_Callable", bound=Callable[..., Any])
 

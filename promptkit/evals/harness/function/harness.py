@@ -22,13 +22,17 @@ from promptkit.evals.harness.base import (
     Needs,
     ended_by,
 )
-from promptkit.evals.harness.controls import not_applied
 from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.function.chat import Chat
-from promptkit.evals.harness.function.loading import RunLoads, check_helpers_ended, on_behalf_of
 from promptkit.evals.harness.function.modules import LoadedModules
-from promptkit.evals.harness.function.recording import Recording
+from promptkit.evals.harness.function.recording import (
+    Recording,
+    RunLoads,
+    check_helpers_ended,
+    on_behalf_of,
+)
 from promptkit.evals.harness.function_source import Function, imported, raised
+from promptkit.evals.harness.settings import not_applied
 from promptkit.evals.harness.trial_folder import TrialFolder
 from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Event, Message, Transcript

@@ -1,20 +1,35 @@
-"""One trial of a function: what it took of the prompt, and what it reported."""
+"""One trial of a function: what it reported, and which prompts `promptkit.load` gave it.
+
+A trial is known by a context variable. Tasks inherit it, and threads do if they are given a copy
+of the context. Each mistake is noted as well as raised, since the user's code may swallow it.
+"""
 
 import asyncio
+import contextlib
+import contextvars
+import functools
+import gc
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
 
 from promptkit.cases.case import Turn
+from promptkit.compose.assembly import Assembler
+from promptkit.compose.layout import NoProject
+from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Job
 from promptkit.evals.harness.trial_folder import TrialFolder
 from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Event, Message, ToolCall
 from promptkit.files.text import sha256
+from promptkit.files.tree import DiskTree
+from promptkit.pins.check import mismatch
+from promptkit.project import CURRENT_TRIAL, OPEN_RUNS, LoadRequest
 from promptkit.tools import Kind
 
 
@@ -165,3 +180,225 @@ class Recording:
                 f'Read `chat.prompt.text` or `promptkit.load("{name}").text` in every call. '
                 f"What was loaded at import, or cached, is not this trial's.{others}",
             )
+
+
+_REMEDY = (
+    "Pass `chat.prompt` to that code, or run each piece of work in its own trial's context, "
+    "as in `pool.submit(contextvars.copy_context().run, work)`."
+)
+_POLL_SECONDS = 0.02
+_ASPECTS = {
+    "text": "text",
+    "parts": "text",
+    "settings": "settings",
+    "header": "settings",
+    "tools": "tools",
+}
+
+
+class RunLoads:
+    """A run's answer to the loads that belong to none of its trials."""
+
+    def __init__(self, root: Path | None) -> None:
+        """`root` is None on a machine where the project may be anywhere, as on a dask worker."""
+        self.tested: set[str] = set()
+        """The profile of each side."""
+        self.others: set[str] = set()
+        """The other prompts that were loaded. Any trial may have used them."""
+        self.mistake: PromptkitError | None = None
+        """The first refusal. What the code fell back on may serve any trial from then on."""
+        self._root = root and root.resolve()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        OPEN_RUNS.append(self._outside_trials)
+        try:
+            yield
+        finally:
+            OPEN_RUNS.remove(self._outside_trials)
+
+    @contextlib.contextmanager
+    def importing(self) -> Iterator[None]:
+        """The function's file may load any prompt, pinned or not, while it is imported."""
+        is_over = False
+
+        def answer(request: LoadRequest) -> Prompt | None:
+            if is_over:  # A worker that the file started has kept this context.
+                return None
+            prompt = request.find()
+            if prompt.profile not in self.tested:
+                self.others.add(prompt.name)
+            return prompt
+
+        try:
+            with _answered_by(answer):
+                yield
+        finally:
+            is_over = True
+
+    def _outside_trials(self, request: LoadRequest) -> PromptkitError | None:
+        # A worker has no project, and a trial there gets the prompt under test all the same.
+        with contextlib.suppress(NoProject):
+            if not self._may_be_ours(request.project()):
+                return None
+        # What cannot be assembled here raises again in the load itself.
+        with contextlib.suppress(PromptkitError):
+            if (profile := request.profile()) in self.tested:
+                message = f"{profile} is under test, and was loaded outside any trial"
+                refusal = PromptkitError(Problem(message, _REMEDY))
+                self.mistake = self.mistake or refusal
+                return refusal
+            self._note_other(request)
+        return None
+
+    def _note_other(self, request: LoadRequest) -> None:
+        prompt = request.find()
+        self.others.add(prompt.name)
+        if request.needs_pin and mismatch(request.project().tree, prompt):
+            message = f"{prompt.name} is not pinned as it is, and was loaded outside any trial"
+            remedy = "Pin it, or load it in the trial's context, with `contextvars.copy_context`."
+            self.mistake = self.mistake or PromptkitError(Problem(message, remedy))
+
+    def _may_be_ours(self, project: Assembler) -> bool:
+        """An installed package may hold a copy of the project under test."""
+        if self._root is None or not isinstance(project.tree, DiskTree):
+            return True
+        root = project.tree.root
+        return root == self._root or not {"site-packages", "dist-packages"}.isdisjoint(root.parts)
+
+
+def on_behalf_of(recording: Recording) -> contextlib.AbstractContextManager[None]:
+    """What runs inside belongs to this trial."""
+    return _answered_by(_TrialLoads(recording, _task_or_thread()))
+
+
+def prompt_of(recording: Recording) -> Prompt:
+    """The trial's prompt under test."""
+    recording.require_open()
+    return _WatchedPrompt.of(recording.setup.prompt, recording)
+
+
+async def check_helpers_ended(recording: Recording) -> None:
+    """Raise if a worker may have handed one side's prompt to a trial of another side.
+
+    A helper that ends with its trial was that trial's own. One that goes on serves others too.
+    """
+    for helper in recording.helpers:
+        while helper.is_running() and not helper.trial.is_closed:
+            await asyncio.sleep(_POLL_SECONDS)
+        if helper.is_running():
+            message = (
+                "a thread or task loaded one side's prompt and outlived its trial, "
+                "so it may have served another side"
+            )
+            raise recording.spoil(message, _REMEDY)
+
+
+@attrs.frozen
+class _TrialLoads:
+    """A trial's answer to the loads in its context."""
+
+    recording: Recording
+    entered_by: object
+    """The task or thread that surely works for this trial. Any other has inherited the context."""
+
+    def is_sure(self) -> bool:
+        return _task_or_thread() is self.entered_by
+
+    def __call__(self, request: LoadRequest) -> Prompt | None:
+        recording = self.recording
+        if recording.is_closed and not self.is_sure():
+            return None
+        if request.profile() == recording.setup.prompt.profile:
+            if not self.is_sure():
+                recording.note_helper(Helper(recording, _still_running()))
+            return prompt_of(recording)
+        # An edit is tested before it is pinned, so no pin is checked here.
+        other = request.find()
+        with recording.lock:
+            recording.require_open()
+            recording.loaded.add(other.name)
+        return other
+
+
+class _WatchedPrompt(Prompt):
+    """A prompt that notes which of its aspects are read."""
+
+    _plain: Prompt
+    _recording: Recording
+
+    @classmethod
+    def of(cls, prompt: Prompt, recording: Recording) -> Prompt:
+        watched = object.__new__(cls)
+        for field in attrs.fields(Prompt):
+            object.__setattr__(watched, field.name, getattr(prompt, field.name))
+        vars(watched).update(_plain=prompt, _recording=recording)
+        return watched
+
+    def __getattribute__(self, name: str) -> Any:
+        if aspect := _ASPECTS.get(name):
+            identity = self._plain.identity
+            values = {
+                "text": json.dumps([identity.sha256, identity.variables]),
+                "settings": identity.settings_sha256,
+                "tools": identity.tools_sha256,
+            }
+            self._recording.take(aspect, values[aspect])
+            _spoil_reader_of_other_side(self._recording)
+        return super().__getattribute__(name)
+
+    def without(self, *packs: str) -> Prompt:
+        return self.of(self._plain.without(*packs), self._recording)
+
+    def __eq__(self, other: object) -> bool:
+        return self._plain == getattr(other, "_plain", other)
+
+    def __hash__(self) -> int:
+        return hash(self._plain)
+
+    def __reduce__(self) -> Any:
+        return Prompt.without, (self._plain,)
+
+
+def _spoil_reader_of_other_side(owner: Recording) -> None:
+    reader = CURRENT_TRIAL.get()
+    if isinstance(reader, _TrialLoads) and reader.is_sure() and reader.recording.opposes(owner):
+        message = "the function read the prompt of another side's trial"
+        reader.recording.spoil(message, "Do not cache it. Take it anew in every call.")
+
+
+@contextlib.contextmanager
+def _answered_by(answer: Callable[[LoadRequest], Prompt | None]) -> Iterator[None]:
+    token = CURRENT_TRIAL.set(answer)
+    try:
+        yield
+    finally:
+        # A coroutine that was never finished is closed by the collector, in any context.
+        with contextlib.suppress(ValueError):
+            CURRENT_TRIAL.reset(token)
+
+
+def _task_or_thread() -> object:
+    with contextlib.suppress(RuntimeError):
+        if task := asyncio.current_task():
+            return task
+    return threading.current_thread()
+
+
+def _still_running() -> Callable[[], bool]:
+    """A test, for later, of whether the caller's task or `Context.run` has yet to end."""
+    if isinstance(task := _task_or_thread(), asyncio.Task):
+        return lambda: not (task.done() or task.cancelling())
+    # A pool's thread lives on after each piece of work, so only the context can tell. Python has
+    # no function that returns the current one, but a token refers to it.
+    referents = gc.get_referents(CURRENT_TRIAL.set(CURRENT_TRIAL.get()))
+    (context,) = (found for found in referents if isinstance(found, contextvars.Context))
+    return functools.partial(_is_entered, context)
+
+
+def _is_entered(context: contextvars.Context) -> bool:
+    try:
+        context.run(int)
+    except RuntimeError:
+        return True
+    return False

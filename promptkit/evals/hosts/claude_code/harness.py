@@ -1,4 +1,7 @@
-"""Playing a trial in the installed Claude Code, through the Claude Agent SDK."""
+"""Playing a trial in the installed Claude Code, through the Claude Agent SDK.
+
+The login, and the settings that say where to use it, are all that is taken from the user's own.
+"""
 
 import contextlib
 import json
@@ -8,23 +11,17 @@ import shlex
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import claude_agent_sdk as sdk
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Needs
-from promptkit.evals.harness.controls import PERMISSIONS, read_controls, spelling
-from promptkit.evals.harness.host_program import HostProgram
+from promptkit.evals.harness.base import HostProgram, Needs
 from promptkit.evals.harness.sandbox import write_shell
+from promptkit.evals.harness.settings import PERMISSIONS, read_controls, spelling
 from promptkit.evals.harness.supervisor import supervised
 from promptkit.evals.harness.trial_folder import ToolFailure
-from promptkit.evals.hosts.claude_code.access import (
-    ClaudeAccess,
-    access_to,
-    is_claudes_own,
-)
-from promptkit.evals.hosts.claude_code.calls import (
+from promptkit.evals.hosts.claude_code.gate import (
     EFFORTS,
     TOOLS,
     Caller,
@@ -34,11 +31,76 @@ from promptkit.evals.hosts.claude_code.calls import (
 from promptkit.evals.hosts.claude_code.reader import read_claude_code
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.json_lines import read_lines
-from promptkit.evals.hosts.process_trial import ProcessTrial
-from promptkit.evals.hosts.stage import host_variables, is_project_file
-from promptkit.evals.hosts.trial import HostHarness, empty_reply
+from promptkit.evals.hosts.stage import host_variables, is_project_file, read_settings, secrets_in
+from promptkit.evals.hosts.trial import HostHarness, ProcessTrial, empty_reply
+from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.wire import stop_problem
 from promptkit.tools import kinds_of, recorded_name
+
+# Any other variable with such a name would change how Claude Code behaves, or switch telemetry on.
+_CLAUDES = re.compile(r"CLAUDE|ANTHROPIC_|OTEL_|BASH_|MCP_|MAX_|DISABLE_|ENABLE_")
+_LOGIN = re.compile(
+    r"ANTHROPIC_(?!(?:SMALL_FAST_)?MODEL$)|CLAUDE_CODE_(?:OAUTH_TOKEN|CLIENT_(?:CERT|KEY)|CERT_STORE"
+    r"|USE_(?:BEDROCK|VERTEX|FOUNDRY|MANTLE)|SKIP_\w+_AUTH|API_KEY_HELPER)"
+)
+_NETWORK = re.compile(r"(?i)AWS_|GOOGLE_|CLOUD_ML_|VERTEX_|AZURE_|HTTPS?_PROXY|NODE_EXTRA_CA_CERTS")
+_ACCOUNT = ("primaryApiKey", "oauthAccount")
+_LOGIN_COMMANDS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh")
+
+
+class ClaudeAccess(NamedTuple):
+    """What a process of Claude Code is given, to call one model."""
+
+    model: str
+    variables: dict[str, str]
+    settings: dict[str, Any]
+    account: dict[str, Any]
+    """For its `.claude.json`."""
+    login: Path | None = None
+    """The user's `.credentials.json`."""
+
+    def secrets(self) -> list[str]:
+        held = (self.variables, self.account, read_settings(self.login) if self.login else {})
+        return [secret for value in held for secret in secrets_in(value)]
+
+
+def is_claudes_own(variable: str) -> bool:
+    """Whether a variable of the user's is kept from Claude Code, unless an access names it."""
+    return bool(_CLAUDES.match(variable))
+
+
+def access_to(endpoint: Endpoint) -> ClaudeAccess:
+    if endpoint.provider == "anthropic":
+        return _with_login(endpoint.name)
+    if endpoint.provider in (None, "ollama"):
+        return _direct_access(endpoint.base_url, endpoint.name, endpoint.key())
+    remedy = "Name it anthropic/MODEL, or give a server of the Messages API with --base-url."
+    raise PromptkitError(Problem(f"Claude Code cannot run {endpoint.id}", remedy))
+
+
+def _direct_access(base_url: str, model: str, key: str | None) -> ClaudeAccess:
+    """To a server of the Messages API, which gets no login of the user's."""
+    variables = {
+        "ANTHROPIC_BASE_URL": base_url.removesuffix("/v1"),
+        "ANTHROPIC_API_KEY": key or "no-key",
+    }
+    return ClaudeAccess(model, variables, {}, {})
+
+
+def _with_login(model: str) -> ClaudeAccess:
+    moved = os.environ.get("CLAUDE_CONFIG_DIR", "")
+    folder = Path(moved or Path.home() / ".claude")
+    settings = read_settings(folder / "settings.json")
+    state = read_settings(Path(moved or Path.home()) / ".claude.json")
+    written = env if isinstance(env := settings.get("env"), dict) else {}
+    variables = {name: value for name, value in os.environ.items() if _LOGIN.match(name)}
+    variables |= {k: str(v) for k, v in written.items() if _LOGIN.match(k) or _NETWORK.match(k)}
+    account = {key: value for key, value in state.items() if key in _ACCOUNT}
+    # The login stays where it is: a token that was renewed in a copy would log the user out.
+    variables["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = moved and str(folder.absolute())
+    commands = {key: settings[key] for key in _LOGIN_COMMANDS if key in settings}
+    return ClaudeAccess(model, variables, commands, account, folder / ".credentials.json")
+
 
 _SWITCHES = {
     **dict.fromkeys(("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER"), "1"),

@@ -1,20 +1,94 @@
-"""The files in the home that Codex is given for one trial."""
+"""What Codex is given for a trial: its model or script, its login, and the files in its home.
 
+The login and the definitions of providers are all that is taken from the user's own Codex.
+"""
+
+import os
+import re
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import tomli_w
 
+from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
-from promptkit.evals.harness.controls import read_controls
 from promptkit.evals.harness.sandbox import write_shell
-from promptkit.evals.harness.trial_folder import TrialFolder
-from promptkit.evals.hosts.calls import Roles
-from promptkit.evals.hosts.codex.access import CodexAccess
-from promptkit.evals.hosts.stage import is_project_file
-from promptkit.tools import TASK
+from promptkit.evals.harness.settings import read_controls
+from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
+from promptkit.evals.hosts.stage import Roles, is_project_file, read_settings, secrets_in
+from promptkit.evals.models.chat import Call, model_error
+from promptkit.evals.models.endpoints import Endpoint
+from promptkit.tools import COMMON_TOOLS, TASK
+
+_OUR_PROVIDER = "promptkit"
+_ADDRESSES = ("openai_base_url", "chatgpt_base_url")
+_KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
+_KEPT_VARIABLES = (
+    *("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_CA_CERTIFICATE"),
+    "CODEX_REFRESH_TOKEN_URL_OVERRIDE",
+)
+
+
+class CodexAccess(NamedTuple):
+    """What a process of Codex is given, to call one model."""
+
+    config: dict[str, Any]
+    login: Path | None = None
+    """The user's `auth.json`."""
+
+    def secrets(self) -> list[str]:
+        held = (self.config, read_settings(self.login) if self.login else {})
+        named = {p.get("env_key") for p in self.config.get("model_providers", {}).values()}
+        keys = [os.environ.get(name, "") for name in named if name]
+        return [*keys, *(s for value in held for s in secrets_in(value) if s not in named)]
+
+
+def is_codexs_own(variable: str) -> bool:
+    """Whether a variable of the user's would configure Codex or its telemetry."""
+    return variable.startswith(("CODEX_", "OTEL_")) and variable not in _KEPT_VARIABLES
+
+
+def access_to(endpoint: Endpoint) -> CodexAccess:
+    if endpoint.provider is None:
+        return _direct_access(endpoint.base_url, endpoint.name, endpoint.key_variables)
+    folder = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+    own, login = read_settings(folder / "config.toml"), folder / "auth.json"
+    stored = login.resolve() if login.is_file() else None
+    config = {"model": endpoint.name} | {key: own[key] for key in _ADDRESSES if key in own}
+    if definition := own.get("model_providers", {}).get(endpoint.provider):
+        config |= {"model_provider": endpoint.provider}
+        return CodexAccess(config | {"model_providers": {endpoint.provider: definition}}, stored)
+    if endpoint.provider == "ollama":
+        return _direct_access(endpoint.base_url, endpoint.name)
+    if endpoint.provider != "openai":
+        remedy = (
+            "Name it openai/MODEL, define its provider under `model_providers` in "
+            f"{folder / 'config.toml'}, or give a server of the Responses API with --base-url."
+        )
+        raise PromptkitError(Problem(f"Codex cannot run {endpoint.id}", remedy))
+    if endpoint.is_own_server:
+        config["openai_base_url"] = endpoint.base_url
+    if not stored and any(map(os.environ.get, _KEY_VARIABLES)):
+        address = config.get("openai_base_url", endpoint.base_url)
+        return _direct_access(address, endpoint.name, _KEY_VARIABLES)
+    return CodexAccess(config, stored)
+
+
+def _direct_access(base_url: str, model: str, key_variables: tuple[str, ...] = ()) -> CodexAccess:
+    """To a server of the Responses API, which gets no login. A key stays in the environment."""
+    provider = {"name": _OUR_PROVIDER, "base_url": base_url, "wire_api": "responses"}
+    if variable := next(filter(os.environ.get, key_variables), None):
+        provider["env_key"] = variable
+    return CodexAccess(
+        {
+            "model": model,
+            "model_provider": _OUR_PROVIDER,
+            "model_providers": {_OUR_PROVIDER: provider},
+        }
+    )
+
 
 SANDBOX = "trial"
 """The name of the only environment in which Codex can work."""
@@ -107,3 +181,62 @@ def _effort_of(agent: Agent) -> dict[str, str]:
 
 def _write(file: Path, settings: dict[str, Any]) -> None:
     file.write_text(tomli_w.dumps(settings), "utf-8")
+
+
+def as_codexs_call(call: Call, folder: TrialFolder) -> Call:
+    """A call that has Codex's names already is left as it is."""
+    if call.tool not in COMMON_TOOLS:
+        return call
+    if call.tool == TASK:
+        remedy = "Codex delegates in several steps. Run this script under another harness."
+        raise model_error("a script cannot call `task` in Codex", remedy)
+    try:
+        return Call(call.id, "exec_command", {"cmd": _command(call.tool, call.arguments, folder)})
+    except (KeyError, TypeError, AttributeError):
+        message = f"the script's call of {call.tool} lacks an argument, or has one that is not text"
+        raise model_error(message, "Correct it.") from None
+
+
+def _command(tool: str, given: dict[str, Any], folder: TrialFolder) -> str:
+    place = given.get("path") or "."
+    match tool:
+        case "read":
+            return shlex.join(["cat", given["filePath"]])
+        case "list":
+            return shlex.join(["ls", place])
+        case "glob":
+            pattern = f"{place.rstrip('/')}/{given['pattern']}".replace("**/", "*")
+            return shlex.join(["find", place, "-type", "f", "-path", pattern])
+        case "grep":
+            only = ["--glob", given["include"]] if "include" in given else []
+            # Finding nothing is no failure of the tool that the script names.
+            search = ["rg", "-n", *only, "-e", given["pattern"], place]
+            return f"{shlex.join(search)} || test $? = 1"
+        case "write":
+            lines = (f"+{line}" for line in given["content"].splitlines())
+            return _patch(f"*** Add File: {given['filePath']}", *lines)
+        case "edit":
+            return _patch(f"*** Update File: {given['filePath']}", *_hunks(given, folder))
+        case _:
+            return str(given["command"])
+
+
+def _hunks(given: dict[str, Any], folder: TrialFolder) -> list[str]:
+    """A patch replaces whole lines, so the rest of each is taken from the file."""
+    old, new = given["oldString"], given["newString"]
+    try:
+        path: Path | None = folder.resolve(given["filePath"])
+    except ToolFailure:
+        path = None
+    text = path.read_text("utf-8", "replace") if path and path.is_file() else ""
+    found = re.findall(rf"(?m)^.*{re.escape(old)}.*$", text) or [old]
+    hunks = []
+    for lines in found if given.get("replaceAll") else found[:1]:
+        hunks += ["@@", *(f"-{line}" for line in lines.splitlines())]
+        hunks += (f"+{line}" for line in lines.replace(old, new).splitlines())
+    return hunks
+
+
+def _patch(*lines: str) -> str:
+    """Codex applies a patch that is given as a command, for any model."""
+    return "\n".join(["apply_patch <<'PATCH'", "*** Begin Patch", *lines, "*** End Patch", "PATCH"])

@@ -1,44 +1,133 @@
-"""Playing a trial in the installed Codex.
+"""Playing a trial in the installed Codex, over the JSON-RPC of `codex app-server`.
 
 Codex can leave all commands and file changes to a second process, its `exec-server`. That one
 runs in our sandbox, and the process that holds the login runs nothing of the agent's.
+Codex's own Python SDK cannot do this job: its public clients take no handler for approval
+requests, and can only deny them all or leave them to another model.
 """
 
+import asyncio
 import contextlib
 import functools
+import itertools
+import json
 import os
 import shlex
-from collections.abc import Iterator
+import subprocess
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Needs
-from promptkit.evals.harness.controls import PERMISSIONS
-from promptkit.evals.harness.host_program import HostProgram
-from promptkit.evals.harness.permissions import Permissions
+from promptkit.evals.harness.base import HostProgram, Needs
 from promptkit.evals.harness.sandbox import run_confined
+from promptkit.evals.harness.settings import PERMISSIONS, Permissions
 from promptkit.evals.harness.supervisor import supervised
 from promptkit.evals.harness.trial_folder import ToolFailure, never_started
-from promptkit.evals.hosts.calls import Roles, name_in_trial
-from promptkit.evals.hosts.codex.access import access_to, is_codexs_own
-from promptkit.evals.hosts.codex.app_server import start_app_server
 from promptkit.evals.hosts.codex.config import (
     SANDBOX,
+    access_to,
+    as_codexs_call,
+    is_codexs_own,
     native_program,
     write_config,
     write_sandbox,
 )
 from promptkit.evals.hosts.codex.reader import read_codex
 from promptkit.evals.hosts.codex.recorded_calls import SCRIPT, TOOLS
-from promptkit.evals.hosts.codex.scripted import as_codexs_call
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.json_lines import read_lines
-from promptkit.evals.hosts.process_trial import ProcessTrial
-from promptkit.evals.hosts.stage import host_variables, is_online, is_project_file
-from promptkit.evals.hosts.trial import HostHarness, empty_reply
+from promptkit.evals.hosts.stage import (
+    Roles,
+    host_variables,
+    is_online,
+    is_project_file,
+    name_in_trial,
+)
+from promptkit.evals.hosts.trial import HostHarness, ProcessTrial, empty_reply
 from promptkit.evals.models.wire import stop_problem
 from promptkit.tools import BASH, EDIT, WRITE
+
+_LONGEST_LINE = 2**28
+
+
+class AppServer:
+    """Requests, and the stream of all that Codex sends unasked."""
+
+    def __init__(
+        self, process: asyncio.subprocess.Process, stopped: Callable[[str], PromptkitError]
+    ) -> None:
+        assert process.stdin
+        assert process.stdout
+        self._input, self._output = process.stdin, process.stdout
+        self._stopped = stopped
+        self._ids = itertools.count(1)
+        self._unread = deque[dict[str, Any]]()
+
+    async def request(self, method: str, **params: Any) -> Any:
+        """The result. Raises if Codex answers with an error."""
+        self.send(id=(number := next(self._ids)), method=method, params=params)
+        while "method" in (message := await self._read()) or message.get("id") != number:
+            self._unread.append(message)
+        if "error" in message:
+            raise self._stopped(f"it answered {method} with: {message['error'].get('message')}")
+        return message["result"]
+
+    async def receive(self) -> dict[str, Any]:
+        """The next notification or request of Codex's."""
+        return self._unread.popleft() if self._unread else await self._read()
+
+    def send(self, **message: Any) -> None:
+        self._input.write(json.dumps(message).encode() + b"\n")
+
+    async def _read(self) -> dict[str, Any]:
+        while line := await self._output.readline():
+            # A launcher in front of Codex may print something of its own.
+            with contextlib.suppress(ValueError):
+                if isinstance(message := json.loads(line), dict):
+                    return message
+        raise self._stopped("")
+
+
+@contextlib.asynccontextmanager
+async def start_app_server(
+    command: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    log: Path,
+    stopped: Callable[[str], PromptkitError],
+) -> AsyncIterator[AppServer]:
+    """`command` must end when its input does. `stopped` makes the error from what Codex said."""
+    with log.open("wb") as stderr:
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            cwd=folder,
+            env=environment,
+            limit=_LONGEST_LINE,
+            start_new_session=True,
+        )
+    assert process.stdin
+
+    def explain(said: str) -> PromptkitError:
+        lines = log.read_text("utf-8", "replace").splitlines()
+        return stopped(said or " ".join(line for line in lines if "PATH aliases" not in line))
+
+    try:
+        server = AppServer(process, explain)
+        client = {"name": "promptkit", "version": "1"}
+        await server.request(
+            "initialize", clientInfo=client, capabilities={"experimentalApi": True}
+        )
+        server.send(method="initialized")
+        yield server
+    finally:
+        process.stdin.close()
+        await process.communicate()
+
 
 _FINAL = {
     **dict.fromkeys(("usageLimitExceeded", "apiKeySpendLimitExceeded"), 402),

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 from promptkit.evals.hosts.codex import recorded_calls as calls
 from promptkit.evals.hosts.conversation import (
     Conversation,
+    EventLog,
     Facts,
     Gap,
+    Permissions,
     RecordedPrompt,
     as_conversation,
 )
-from promptkit.evals.hosts.events import EventLog, Permissions
 from promptkit.evals.hosts.json_lines import Lines, read_lines
 from promptkit.evals.hosts.json_objects import JsonObject, span
 from promptkit.evals.transcript import ToolCall

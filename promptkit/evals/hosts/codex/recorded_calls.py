@@ -14,7 +14,7 @@ from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from promptkit.evals.hosts.events import read_answer
+from promptkit.evals.hosts.conversation import read_answer
 from promptkit.evals.hosts.json_objects import JsonObject
 from promptkit.evals.transcript import recordable
 from promptkit.tools import (

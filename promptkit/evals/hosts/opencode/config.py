@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
-from promptkit.evals.harness.controls import PERMISSIONS, Controls, read_controls
-from promptkit.evals.harness.permissions import Permissions
-from promptkit.evals.hosts.opencode.providers import Route
-from promptkit.evals.hosts.opencode.server import OPENCODE, Instance
+from promptkit.evals.harness.settings import PERMISSIONS, Controls, Permissions, read_controls
+from promptkit.evals.hosts.opencode.server import OPENCODE, Instance, Route
 from promptkit.evals.hosts.stage import WEB_TOOLS, is_online, is_project_file, require_text
 from promptkit.files.text import sha256
 from promptkit.tools import kinds_of, permission_of

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.sandbox import Shell
 from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
-from promptkit.evals.hosts.calls import (
+from promptkit.evals.hosts.opencode.config import TOOLS, Agents
+from promptkit.evals.hosts.stage import (
     Referee,
     check_instructions,
     check_mentions,
     name_in_trial,
 )
-from promptkit.evals.hosts.opencode.config import TOOLS, Agents
 from promptkit.tools import traits
 
 MessagePart: TypeAlias = dict[str, Any]

@@ -8,8 +8,8 @@ from typing import Any
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Job, Needs
-from promptkit.evals.harness.controls import read_controls, spelling
 from promptkit.evals.harness.sandbox import write_shell
+from promptkit.evals.harness.settings import read_controls, spelling
 from promptkit.evals.harness.trial_folder import TrialFolder
 from promptkit.evals.hosts.opencode.config import (
     APPLIED,
@@ -20,17 +20,22 @@ from promptkit.evals.hosts.opencode.config import (
     config_text,
 )
 from promptkit.evals.hosts.opencode.gate import Gate, PermissionReply, Sessions, is_finished
-from promptkit.evals.hosts.opencode.providers import Route, route_to, stored_logins
 from promptkit.evals.hosts.opencode.reader import read_messages
-from promptkit.evals.hosts.opencode.server import OPENCODE, Gone, Servers, stopped
+from promptkit.evals.hosts.opencode.server import (
+    OPENCODE,
+    Gone,
+    Route,
+    Servers,
+    route_to,
+    stopped,
+    stored_logins,
+)
 from promptkit.evals.hosts.stage import is_project_file, secrets_in
 from promptkit.evals.hosts.trial import HostHarness, HostTrial, empty_reply
-from promptkit.evals.models.chat import Request
+from promptkit.evals.models.chat import Request, without_reasoning
 from promptkit.evals.models.pool import Models
-from promptkit.evals.models.reasoning import without_reasoning
 from promptkit.evals.models.rejections import Rejected
-from promptkit.evals.models.truncation import cut_prompt
-from promptkit.evals.models.wire import stop_problem
+from promptkit.evals.models.wire import cut_prompt, stop_problem
 from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Event, ModelCall
 

@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 from promptkit.errors import plural
 from promptkit.evals.hosts.conversation import (
     Conversation,
+    EventLog,
     Facts,
     Gap,
+    Permissions,
     as_conversation,
+    read_answer,
 )
-from promptkit.evals.hosts.events import EventLog, Permissions, read_answer
 from promptkit.evals.hosts.json_objects import JsonObject, span
-from promptkit.evals.models.reasoning import without_reasoning
+from promptkit.evals.models.chat import without_reasoning
 from promptkit.evals.transcript import Answer, Event, recordable
 from promptkit.tools import BASH, PLAN, QUESTION, TASK, WRITE, given_paths, recorded_name
 

@@ -10,11 +10,10 @@ from claude_agent_sdk import AgentDefinition
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Job
-from promptkit.evals.harness.controls import read_controls
-from promptkit.evals.harness.permissions import Permissions
 from promptkit.evals.harness.sandbox import Shell
+from promptkit.evals.harness.settings import Permissions, read_controls
 from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
-from promptkit.evals.hosts.calls import (
+from promptkit.evals.hosts.stage import (
     Referee,
     Roles,
     check_instructions,
