@@ -10,9 +10,8 @@ from promptkit.compose.layout import LOCKFILE, NoProject, find_root, named_root
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, raise_errors
 from promptkit.files.checkout import ignored_warnings
-from promptkit.files.overlay import OverlayTree
 from promptkit.files.transaction import FileEdit, RememberingTree, all_or_nothing, recover
-from promptkit.files.tree import Tree
+from promptkit.files.tree import OverlayTree, Tree
 from promptkit.pins.lockfile import Pin, read_lockfile
 
 

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from promptkit.cli import output
-from promptkit.cli.completion import prompt_names
 from promptkit.cli.options import (
     JsonOption,
     RootOption,
@@ -15,9 +14,10 @@ from promptkit.cli.options import (
     WithoutOption,
     new_app,
     parse_values,
+    prompt_names,
 )
 from promptkit.compose.layout import find_root
-from promptkit.pins.lookup import look_up, save_copy
+from promptkit.pins.history import look_up, save_copy
 
 app = new_app()
 

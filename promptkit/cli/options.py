@@ -1,5 +1,6 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the names that a shell offers for an argument."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,10 @@ import typer
 
 import promptkit
 from promptkit.cli import output
+from promptkit.compose.assembly import Assembler, open_project
+from promptkit.compose.prompt import DEFAULT_VARIANT, prompt_name
 from promptkit.errors import Problem, PromptkitError
+from promptkit.pins.installed import read_packs
 
 
 def new_app(*, completion: bool = False) -> typer.Typer:
@@ -97,3 +101,32 @@ def top_level(
     ] = False,
 ) -> None:
     """Compose system prompts from fragments, pin their bytes, and see what a change touched."""
+
+
+def _completer(names: Callable[[Assembler], Iterable[str]]) -> Callable[..., list[str]]:
+    def complete(ctx: typer.Context, incomplete: str) -> list[str]:
+        try:
+            found = names(open_project(ctx.obj.root))
+            # Typer hands a name to the shell unquoted, and a file's name is not to be trusted.
+            return [name for name in found if name.startswith(incomplete) and _is_one_word(name)]
+        except PromptkitError:
+            return []
+
+    return complete
+
+
+def _is_one_word(name: str) -> bool:
+    return all(character.isalnum() or character in "@._-/+" for character in name)
+
+
+def _prompts(project: Assembler) -> Iterable[str]:
+    return (
+        prompt_name(profile, variant)
+        for profile in project.profile_names
+        for variant in (DEFAULT_VARIANT, *project.variant_paths(profile))
+    )
+
+
+profile_names = _completer(lambda project: project.profile_names)
+prompt_names = _completer(_prompts)
+pack_names = _completer(lambda project: (pack.name for pack in read_packs(project.tree)))

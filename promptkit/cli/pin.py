@@ -6,12 +6,11 @@ from typing import Annotated
 import typer
 
 from promptkit.cli import hook, output
-from promptkit.cli.completion import prompt_names
-from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
+from promptkit.cli.options import JsonOption, RootOption, new_app, new_group, prompt_names
 from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import name_without
 from promptkit.files.tree import DiskTree, Tree
-from promptkit.pins.drift import Drift
+from promptkit.pins.changes import Drift
 from promptkit.pins.update import Update
 from promptkit.pins.which import Sighting
 from promptkit.pins.which import which as find_sightings

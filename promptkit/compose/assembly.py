@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from promptkit.compose.catalog import Catalog
-from promptkit.compose.edits import apply_edits
-from promptkit.compose.fragments import Ref
+from promptkit.compose.fragments import Ref, apply_edits
 from promptkit.compose.header import Settings, read_header
 from promptkit.compose.layout import SOURCE_FOLDERS, find_root
 from promptkit.compose.profiles import VARIANT_KEYS, Profile

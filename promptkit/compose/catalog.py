@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from promptkit.compose.edits import apply_edits
-from promptkit.compose.fragments import Fragments
+from promptkit.compose.fragments import Fragments, apply_edits
 from promptkit.compose.layout import LOCKFILE, PROFILES
 from promptkit.compose.models import Choice, choose_default, choose_variant
 from promptkit.compose.profiles import Profile, Variant, is_variant_file, read_profile, read_variant

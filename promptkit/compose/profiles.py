@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any, Literal, NamedTuple, get_args
 
-from promptkit.compose.edits import EDIT_KEYS, Edits
-from promptkit.compose.fragments import REF, REFS, Ref
+from promptkit.compose.fragments import EDIT_KEYS, REF, REFS, Edits, Ref
 from promptkit.compose.header import require_frontmatter
 from promptkit.compose.models import RECOMMENDED_MODELS
 from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys

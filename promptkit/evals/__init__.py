@@ -6,7 +6,7 @@ from promptkit.evals.experiments.sequential import compare_rounds
 from promptkit.evals.experiments.statistics import compare_outcomes
 from promptkit.evals.generation.generate import generate
 from promptkit.evals.harness.function.chat import Chat
-from promptkit.evals.runner.observer import Observer
+from promptkit.evals.runner.options import Observer
 from promptkit.evals.runner.run import run
 from promptkit.evals.scoring import Finding
 

@@ -22,9 +22,8 @@ from promptkit.pins.changes import (
     diff_tools,
 )
 from promptkit.pins.history import Found, search_history
-from promptkit.pins.invisible import guess_original
-from promptkit.pins.linediff import compare_texts, shortened
 from promptkit.pins.lockfile import PartPin, Pin
+from promptkit.pins.text_diff import compare_texts, guess_original, shortened
 
 
 @attrs.frozen(kw_only=True)

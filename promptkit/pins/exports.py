@@ -21,9 +21,8 @@ from promptkit.files.checkout import require_checked_out
 from promptkit.files.git import work_tree
 from promptkit.files.text import CONFLICT_MARKER, sha256
 from promptkit.pins.formats import is_rendering_of, read_back, render
-from promptkit.pins.invisible import as_seen, describe_invisible
-from promptkit.pins.linediff import changed_lines
 from promptkit.pins.lockfile import Lockfile, Pin
+from promptkit.pins.text_diff import as_seen, changed_lines, describe_invisible
 
 State = Literal["current", "missing", "stale", "conflicted", "switched", "edited", "foreign"]
 

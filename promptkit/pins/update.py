@@ -18,14 +18,13 @@ from promptkit.files.transaction import FileEdit, make_all, writing
 from promptkit.files.tree import Tree
 from promptkit.files.write import require_unchanged
 from promptkit.pins.attributes import missing_rules
-from promptkit.pins.drift import Drift, find_drift
+from promptkit.pins.changes import Drift, find_drift
 from promptkit.pins.exports import ExportFile, export_problem, inspect_exports
 from promptkit.pins.formats import render
 from promptkit.pins.history import pinned_export
 from promptkit.pins.installed import pack_problems
-from promptkit.pins.invisible import describe_invisible
-from promptkit.pins.linediff import line_diff
 from promptkit.pins.lockfile import FORMAT, Lockfile, Pin, conflict_sides, parse_lockfile
+from promptkit.pins.text_diff import describe_invisible, line_diff
 
 
 @attrs.frozen(kw_only=True)

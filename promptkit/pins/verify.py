@@ -11,7 +11,7 @@ from promptkit.compose.layout import FRAGMENTS, LOCKFILE, SOURCE_FOLDERS
 from promptkit.errors import Problem, PromptkitError, first_of_each, listing, plural
 from promptkit.files.git import git_paths, snapshot
 from promptkit.files.tree import DiskTree, Tree
-from promptkit.pins.drift import Drift, find_drift
+from promptkit.pins.changes import Drift, find_drift
 from promptkit.pins.explain import Cause, explain
 from promptkit.pins.exports import export_problem, inspect_exports
 from promptkit.pins.installed import pack_names, pack_problems, record_path

@@ -7,8 +7,7 @@ from promptkit.authoring.editing.yaml_editing import edit_yaml
 from promptkit.compose.assembly import Assembler
 from promptkit.errors import PromptkitError
 from promptkit.files.checkout import ignored_warnings
-from promptkit.files.overlay import OverlayTree
-from promptkit.files.tree import DiskTree
+from promptkit.files.tree import DiskTree, OverlayTree
 
 FRAGMENTS = {f"fragments/{name}.md": f"{name}\n" for name in ("a", "b", "x", "f/1", "f/2")}
 NEW = {"fragments/y.md": "y\n", "fragments/z.md": "z\n"}

@@ -26,9 +26,8 @@ from promptkit.files.transaction import writing
 from promptkit.files.write import require_unchanged
 from promptkit.pins.exports import ExportFile, export_problem, inspect_exports
 from promptkit.pins.formats import render
-from promptkit.pins.invisible import describe_invisible
-from promptkit.pins.linediff import compare_texts
 from promptkit.pins.lockfile import Lockfile, read_lockfile
+from promptkit.pins.text_diff import compare_texts, describe_invisible
 
 _NAMED_PROMPTS = 50
 

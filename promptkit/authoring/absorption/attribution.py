@@ -19,9 +19,8 @@ from promptkit.files.text import decode, has_conflict, line_at, sha256, split_li
 from promptkit.pins.exports import EDITABLE_FORMATS, ExportFile, export_problem
 from promptkit.pins.formats import render
 from promptkit.pins.history import pinned_export, prompt_at
-from promptkit.pins.invisible import describe_invisible
-from promptkit.pins.linediff import line_diff, shortened
 from promptkit.pins.lockfile import Lockfile
+from promptkit.pins.text_diff import describe_invisible, line_diff, shortened
 
 _DISCARD = "`promptkit pin update --force`"
 

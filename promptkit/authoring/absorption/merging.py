@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.text import BOM, split_lines
-from promptkit.pins.linediff import equal_run
+from promptkit.pins.text_diff import equal_run
 
 MAX_CHANGED_SPAN = 20_000
 

@@ -15,8 +15,7 @@ from promptkit.compose.header import require_frontmatter
 from promptkit.compose.layout import FRAGMENTS, without_suffix
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
 from promptkit.errors import CheckFailed, Problem, PromptkitError
-from promptkit.files.overlay import OverlayTree
-from promptkit.files.tree import Tree
+from promptkit.files.tree import OverlayTree, Tree
 from promptkit.pins.installed import read_packs
 
 NEW_HEADER = ""

@@ -26,7 +26,7 @@ from promptkit.pins.installed import (
     read_packs,
     record_path,
 )
-from promptkit.pins.linediff import compare_texts
+from promptkit.pins.text_diff import compare_texts
 
 _Outcome = Identity | list[Problem]
 

@@ -10,15 +10,13 @@ from typing import Any
 from promptkit.authoring.change import Change
 from promptkit.authoring.editing.yaml_editing import edit_yaml
 from promptkit.compose.catalog import Catalog
-from promptkit.compose.edits import EDIT_KEYS, Edits, apply_edits
-from promptkit.compose.fragments import Fragments, Ref
+from promptkit.compose.fragments import EDIT_KEYS, Edits, Fragments, Ref, apply_edits
 from promptkit.compose.header import require_frontmatter
 from promptkit.compose.layout import FRAGMENTS, without_suffix
 from promptkit.compose.profiles import read_profile, read_variant
 from promptkit.compose.prompt import prompt_name
 from promptkit.errors import PromptkitError
-from promptkit.files.overlay import OverlayTree
-from promptkit.files.tree import Tree
+from promptkit.files.tree import OverlayTree, Tree
 
 _ValuesEdit = Callable[[dict[str, Any]], None]
 

@@ -22,7 +22,7 @@ from promptkit.files.text import BOM
 from promptkit.files.tree import show_path
 from promptkit.pins.attributes import protected_files
 from promptkit.pins.exports import ExportFile
-from promptkit.pins.invisible import as_seen
+from promptkit.pins.text_diff import as_seen
 
 
 class _Host(NamedTuple):

@@ -13,7 +13,7 @@ from promptkit.compose.profiles import Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, placeholders
 from promptkit.errors import listing
 from promptkit.files.text import BOM, CONFLICT_MARKER, HIDDEN, line_at
-from promptkit.pins.invisible import as_seen, line_endings, name_character
+from promptkit.pins.text_diff import as_seen, line_endings, name_character
 
 # Shorter ones, such as "Example:", repeat for good reasons.
 _SHORTEST_REPEAT = 30

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from promptkit.cases.config import NO_MODEL
 from promptkit.errors import listing, plural
 from promptkit.evals.experiments.paired import Comparison, CostChange, Decided, Side, StoredTrials
-from promptkit.evals.experiments.resuming import SeriesSummary
+from promptkit.evals.experiments.series import SeriesSummary
 from promptkit.evals.experiments.statistics import CONFIDENCE, Difference
 from promptkit.evals.report.result_files import add_element, xml_bytes
 from promptkit.files.text import code_span, table

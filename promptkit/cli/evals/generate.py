@@ -14,7 +14,7 @@ from promptkit import evals
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.errors import listing, plural
-from promptkit.evals.generation.asking import Generation
+from promptkit.evals.generation.generate import Generation
 
 app = new_app()
 

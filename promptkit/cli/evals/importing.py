@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from promptkit.cli import output
-from promptkit.cli.evals.summary import describe_subject
+from promptkit.cli.evals.run import describe_subject
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.layout import find_root
 from promptkit.errors import Problem, PromptkitError, plural
@@ -16,8 +16,7 @@ from promptkit.evals.importing.judging import (
     is_about_source,
     load_criteria,
 )
-from promptkit.evals.report.stored_trials import FoundTrial
-from promptkit.evals.report.transcript_text import describe_finding
+from promptkit.evals.report.trials import FoundTrial, describe_finding
 from promptkit.evals.results.runs import Trial
 from promptkit.files.tree import show_path
 

@@ -1,24 +1,124 @@
-"""`promptkit eval run`."""
+"""`promptkit eval run`, and a finished run for the terminal."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
 from promptkit import evals
 from promptkit.cli import output
-from promptkit.cli.completion import profile_names
-from promptkit.cli.evals.progress import Progress
-from promptkit.cli.evals.run_options import DryRunOption, JunitOption, with_run_options
-from promptkit.cli.evals.summary import show_run
-from promptkit.cli.options import JsonOption, new_app
+from promptkit.cli.evals.running import DryRunOption, JunitOption, Progress, with_run_options
+from promptkit.cli.options import JsonOption, new_app, profile_names
 from promptkit.compose.layout import RESULTS, find_root
-from promptkit.errors import listing, plural
+from promptkit.errors import Problem, listing, plural
 from promptkit.evals.report.result_files import junit_xml, results_document
-from promptkit.evals.runner.observer import Interrupted
-from promptkit.evals.runner.options import RunArguments
+from promptkit.evals.report.trials import describe_finding
+from promptkit.evals.results.runs import IMPORT, Run, Trial
+from promptkit.evals.runner.options import Interrupted, RunArguments
 from promptkit.evals.runner.run import RunSummary
 from promptkit.files.tree import show_path
 from promptkit.files.write import write_atomic
+
+_MOST_ROWS = 100
+_MOST_DETAILS = 20
+
+
+def show_run(run: Run, warnings: Sequence[Problem]) -> None:
+    """`warnings` were shown before the run, and are not repeated."""
+    output.show(describe_subject(run))
+    output.show()
+    troubled = [trial for trial in run.trials if trial.outcome != "passed"]
+    rows = run.trials if len(run.trials) <= _MOST_ROWS else troubled[:_MOST_ROWS]
+    if rows:
+        repeated = any(trial.repeat > 1 for trial in run.trials)
+        output.show_table(
+            ("TRIAL", "TEST", "OUTCOME", ">TIME", ">EVENTS", ">APPROVALS", "CONTEXT", "VIOLATIONS"),
+            (_row(trial, repeated=repeated) for trial in rows),
+        )
+        output.show()
+    _show_reasons(troubled, warnings)
+    if len(categories := run.by_category()) > 1:
+        counts = (f"{name} {c['passed']}/{c['total']}" for name, c in sorted(categories.items()))
+        output.show(f"By category: {listing(counts, most=_MOST_DETAILS)}")
+    if run.flaky:
+        output.show(f"Flaky: {listing(run.flaky, most=_MOST_DETAILS)}", colour="yellow")
+    for setting, why in run.not_applied.items():
+        output.show(f"Not applied: {setting} ({why}).", colour="yellow")
+    if run.left_out:
+        output.show(f"Left out: {plural(run.left_out, 'test')} for another profile.")
+    _show_totals(run)
+
+
+def describe_subject(run: Run) -> str:
+    if run.purpose == IMPORT:
+        graded = ", graded by a script" if run.scripted else ""
+        return f"{run.prompt} (imported{graded}), model {run.model}"
+    pin = run.prompt_sha256[:12] + ("" if run.pinned else ", unpinned")
+    scripted = " (scripted replies, not a model's)" if run.scripted else ""
+    return f"{run.prompt} ({pin}) {run.played_by}{scripted}"
+
+
+def seconds(milliseconds: int) -> str:
+    return f"{milliseconds / 1000:,.1f} s"
+
+
+def _row(trial: Trial, *, repeated: bool) -> tuple[str | int, ...]:
+    context = (f"{loaded.path} (call {loaded.call})" for loaded in trial.context)
+    kinds = (f.type + ("" if f.decisive else " (note)") for f in trial.findings if not f.expected)
+    return (
+        trial.id,
+        f"{trial.test_id} [{trial.repeat}]" if repeated else trial.test_id,
+        trial.outcome,
+        seconds(trial.duration_ms),
+        trial.events,
+        trial.approvals,
+        listing(context, most=1) or "-",
+        listing(dict.fromkeys(kinds), most=2) or "-",
+    )
+
+
+def _show_reasons(troubled: Sequence[Trial], warnings: Sequence[Problem]) -> None:
+    """Each error is told once, however many trials it ended."""
+    errors: dict[str, list[str]] = {}
+    foretold = set(map(str, warnings))
+    for trial in troubled:
+        if trial.error:
+            error = "see the warnings above" if trial.error in foretold else trial.error
+            errors.setdefault(error, []).append(trial.test_id)
+    for trial in [trial for trial in troubled if not trial.error][:_MOST_DETAILS]:
+        output.show(f"{trial.test} failed; see `promptkit eval show {trial.id}`", colour="red")
+        for finding in [finding for finding in trial.findings if finding.decisive][:5]:
+            output.show(f"  {describe_finding(finding).removeprefix('FAILED ')}")
+    for error, tests in list(errors.items())[:_MOST_DETAILS]:
+        output.show(f"error in {listing(dict.fromkeys(tests), most=3)}: {error}", colour="red")
+    if troubled:
+        output.show()
+
+
+def _show_totals(run: Run) -> None:
+    fresh = [trial for trial in run.trials if not trial.reused]
+    if tokens := sum(trial.tokens for trial in fresh):
+        cached = sum(trial.cached_tokens or 0 for trial in fresh)
+        model, tools = sum(t.model_ms for t in fresh), sum(t.tool_ms for t in fresh)
+        output.show(
+            f"Used {tokens:,} tokens ({cached:,} cached); "
+            f"{seconds(model)} in the model and {seconds(tools)} in tools."
+        )
+    if grading := sum(trial.grader_tokens for trial in run.trials):
+        output.show(f"Grading took {grading:,} more tokens.")
+    if run.stopped:
+        missing = plural(run.planned - len(run.trials), "trial")
+        output.show(
+            f"Stopped with {missing} to go: {run.stopped}. --reuse resumes.", colour="yellow"
+        )
+    reused = f", {len(run.trials) - len(fresh):,} reused" if len(fresh) < len(run.trials) else ""
+    output.show(
+        f"{run.passed:,} of {plural(run.planned, 'trial')} passed ({run.pass_rate:.1%}): "
+        f"{run.failed:,} failed, {plural(run.errors, 'error')}{reused}, "
+        f"in {seconds(run.duration_ms)}.",
+        colour="green" if run.ok else "red",
+    )
+
 
 app = new_app()
 

@@ -18,13 +18,6 @@ from promptkit.evals.experiments.proposal import (
     Packs,
     changed_meanwhile,
 )
-from promptkit.evals.experiments.resuming import (
-    ResumeState,
-    SeriesSummary,
-    conditions,
-    find_resume_state,
-    summarise_series,
-)
 from promptkit.evals.experiments.screening import (
     RISKS,
     Confirmation,
@@ -34,13 +27,29 @@ from promptkit.evals.experiments.screening import (
     search,
 )
 from promptkit.evals.experiments.sequential import decide, usual_limit
-from promptkit.evals.experiments.series import Series, Slot, Stopped, Tolerance, open_series
+from promptkit.evals.experiments.series import (
+    ResumeState,
+    Series,
+    SeriesSummary,
+    Slot,
+    Stopped,
+    Tolerance,
+    conditions,
+    find_resume_state,
+    open_series,
+    summarise_series,
+)
 from promptkit.evals.experiments.statistics import MARGIN, check_margin, require_scipy
 from promptkit.evals.harness import find_harness
 from promptkit.evals.results.runs import Run
 from promptkit.evals.runner.jobs import Arm
-from promptkit.evals.runner.observer import Observer, PlanSummary
-from promptkit.evals.runner.options import Options, RunArguments, resolve_options
+from promptkit.evals.runner.options import (
+    Observer,
+    Options,
+    PlanSummary,
+    RunArguments,
+    resolve_options,
+)
 from promptkit.evals.runner.plan import Plan, make_plan
 
 _TOLERATED_ERRORS = 0.1

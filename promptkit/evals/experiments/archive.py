@@ -9,8 +9,7 @@ from promptkit.errors import Problem
 from promptkit.evals.experiments.paired import Comparison, Decided, Side
 from promptkit.evals.experiments.proposal import Ablation, Hint, Omission
 from promptkit.evals.report import write_report
-from promptkit.evals.results.analyses import FORMAT_VERSION
-from promptkit.evals.results.runs import Run
+from promptkit.evals.results.runs import FORMAT_VERSION, Run
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.plan import Plan
 

@@ -11,19 +11,24 @@ from promptkit.errors import Problem, PromptkitError, gather
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.experiments.archive import store_comparison
 from promptkit.evals.experiments.paired import Comparison, Labelled, Side, compare_runs
-from promptkit.evals.experiments.resuming import (
+from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
+from promptkit.evals.experiments.series import (
     ResumeState,
     SeriesSummary,
     find_resume_state,
     summarise_series,
 )
-from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
 from promptkit.evals.experiments.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
 from promptkit.evals.results.store import StoredTranscript
 from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.keys import PlannedTrial
-from promptkit.evals.runner.observer import Observer, PlanSummary
-from promptkit.evals.runner.options import Options, RunArguments, resolve_options
+from promptkit.evals.runner.options import (
+    Observer,
+    Options,
+    PlanSummary,
+    RunArguments,
+    resolve_options,
+)
 from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.schedule import find_reusable, play_plan
 from promptkit.files.text import sha256

@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 import attrs
 
 from promptkit.compose.assembly import Assembler, open_project
-from promptkit.compose.edits import apply_edits
-from promptkit.compose.fragments import Ref
+from promptkit.compose.fragments import Ref, apply_edits
 from promptkit.compose.header import require_frontmatter
 from promptkit.compose.layout import FRAGMENTS, PROFILES
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, name_without, prompt_name
@@ -18,7 +17,7 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.experiments.paired import CostChange, Decided, Side, StopCause
 from promptkit.evals.runner.options import Options
 from promptkit.files import yaml
-from promptkit.files.overlay import OverlayTree
+from promptkit.files.tree import OverlayTree
 
 TOOL_PREFIX = "tool:"
 

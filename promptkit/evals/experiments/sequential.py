@@ -20,19 +20,17 @@ from promptkit.evals.experiments.paired import (
     trial_errors,
     unused_settings,
 )
-from promptkit.evals.experiments.resuming import (
-    ResumeState,
-    StoredBaseline,
-    is_scripted,
-    summarise_stored,
-)
 from promptkit.evals.experiments.series import (
+    ResumeState,
     Series,
     Slot,
     SlotStage,
     Stopped,
+    StoredBaseline,
     Tolerance,
+    is_scripted,
     open_series,
+    summarise_stored,
 )
 from promptkit.evals.experiments.statistics import (
     MARGIN,
@@ -46,7 +44,7 @@ from promptkit.evals.experiments.statistics import (
 )
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.runner.execute import DROPPED
-from promptkit.evals.runner.observer import Observer
+from promptkit.evals.runner.options import Observer
 from promptkit.evals.runner.plan import Plan
 
 RISK = 0.05

@@ -1,24 +1,243 @@
-"""The trials of an experiment that chooses them as it goes, and that can be resumed.
+"""The trials of an experiment that chooses them as it goes, and where it begins or resumes.
 
 Each trial has a slot: its stage, arm, test and number. The store keeps what filled each slot, so
 resuming makes the same choices from the same trials, and runs only the slots that are empty.
 """
 
-from collections.abc import AsyncIterator, Sequence
+import itertools
+import json
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from statistics import fmean
+from typing import NamedTuple, TypedDict, cast
 
 import attrs
 
-from promptkit.errors import Problem
-from promptkit.evals.experiments.paired import StopCause
-from promptkit.evals.experiments.resuming import ResumeState
+from promptkit.errors import Problem, PromptkitError, plural
+from promptkit.evals.experiments.paired import StopCause, StoredTrials
+from promptkit.evals.harness.base import Agent
+from promptkit.evals.harness.settings import read_controls
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.execute import DROPPED, Executor, TrialRequest
-from promptkit.evals.runner.observer import Observer
+from promptkit.evals.runner.keys import (
+    has_same_modules,
+    plan_trial,
+    stands_for,
+    subagents_called,
+)
+from promptkit.evals.runner.options import Observer
 from promptkit.evals.runner.plan import Plan
 from promptkit.evals.runner.schedule import Stage
+from promptkit.files.text import sha256
+
+# Raise this when a change would make the same trials lead to other choices.
+_METHOD_VERSION = 2
+
+
+class StoredBaseline(NamedTuple):
+    """A baseline trial from an earlier run."""
+
+    origin: StoredTranscript | None
+    """None if its transcript has become unusable."""
+    started_at: str
+
+
+class _Saved(TypedDict):
+    finished: bool
+    stages: dict[str, list[int]]
+    """The ids of each stage's runs."""
+    stock: dict[str, list[str]]
+    """By test, the ids of the baseline trials that were in the store at the start."""
+    subagents: list[str]
+
+
+class ResumeState(NamedTuple):
+    """Where a series begins or resumes."""
+
+    key: str
+    saved: _Saved
+    stock: Mapping[str, Sequence[StoredBaseline]]
+    """By test, oldest first."""
+    trials: int
+    """How many the series has already."""
+    since: str | None
+    """When it was begun, if it is resumed."""
+    max_trials: int
+    """How many new ones may be run now."""
+    warnings: tuple[Problem, ...]
+
+    @property
+    def reusable(self) -> int:
+        """The trials that the series has, or at its start, the stored ones that it may use."""
+        return self.trials or sum(map(len, self.stock.values()))
+
+    def require_room(self, first_step: str, trials: int) -> None:
+        """Refuse a limit that leaves no room for the first step, which takes this many trials."""
+        if not self.trials and trials > self.max_trials:
+            takes = f"{first_step} takes {plural(trials, 'trial')}"
+            message = f"{takes}, over the limit of {self.max_trials:,}"
+            raise PromptkitError(Problem(message, "Raise --max-trials."))
+
+
+@attrs.frozen(kw_only=True)
+class SeriesSummary:
+    """What an experiment in rounds has already, and what it may cost besides trials."""
+
+    resumed_trials: int
+    resumed_since: str | None
+    """When it was begun, if it is resumed."""
+    stored: StoredTrials | None
+    """The baseline trials of earlier runs that it draws on first."""
+    token_budget: int | None
+    most_tokens: int | None
+    """An estimate from each test's latest stored baseline trial, if there are any."""
+    graded_tests: int
+    """Those with a rubric, for which each trial also calls the grader."""
+
+
+def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeState:
+    """Writes nothing. The plan has one repeat, and its first arm is the baseline.
+
+    An unfinished series with the same plan and `question` is always resumed, because dropping one
+    that looks bad would bias the next. A finished one is read again only with `reuse`.
+    """
+    key = sha256(json.dumps([_METHOD_VERSION, question, _shape(plan)]))
+    reuse, warnings = plan.options.reuse, list(_dependent_trials(plan))
+    with Store.open(plan.root, create=False) as store:
+        saved = cast(_Saved | None, store.series(key))
+        runs = [run for ids in saved["stages"].values() for run in ids] if saved else []
+        trials = [trial for run in runs for trial in store.trials(run)]
+        if saved and (reuse or not saved["finished"]) and _still_fit(saved, trials, plan, store):
+            since = store.run(runs[0]).started_at
+            usable = _stored_baseline(plan, store) if saved["stock"] else {}
+        else:
+            if unusable := reuse and _why_no_stock(plan):
+                warnings.append(unusable)
+            since, trials = None, []
+            usable = _stored_baseline(plan, store) if reuse and not unusable else {}
+            ids = {test: list(stored) for test, stored in usable.items()}
+            saved = _Saved(finished=False, stages={}, stock=ids, subagents=_subagents(plan))
+    stock = {
+        test: [usable[test].get(trial, StoredBaseline(None, "")) for trial in ids]
+        for test, ids in saved["stock"].items()
+    }
+    return ResumeState(key, saved, stock, len(trials), since, max_trials, tuple(warnings))
+
+
+def summarise_series(plan: Plan, resume: ResumeState) -> SeriesSummary:
+    with Store.open(plan.root, create=False) as store:
+        tokens = _tokens_a_trial(plan, store)
+    return SeriesSummary(
+        resumed_trials=resume.trials,
+        resumed_since=resume.since,
+        stored=summarise_stored([each for stored in resume.stock.values() for each in stored]),
+        token_budget=plan.options.token_budget,
+        most_tokens=tokens * resume.max_trials if tokens else None,
+        graded_tests=sum(bool(case.rubric) for case in plan.cases),
+    )
+
+
+def summarise_stored(stored: Sequence[StoredBaseline]) -> StoredTrials | None:
+    times = [each.started_at for each in stored if each.origin]
+    return StoredTrials(trials=len(times), oldest=min(times), newest=max(times)) if times else None
+
+
+def conditions(plan: Plan) -> object:
+    """The tests, and how they are judged. Later trials must share these with earlier ones."""
+    tests = [(case.key, case.fingerprint()) for case in plan.cases]
+    own_files = [planned.job.toolbox.sha256 for planned in plan.trials[:1]]
+    return tests, own_files, plan.workspace.sha256, plan.options.rules, plan.rule_code
+
+
+def _shape(plan: Plan) -> object:
+    """All that decides how a trial goes and how it is judged, but for the subagents."""
+    keys = sorted((planned.arm, planned.key) for planned in plan.trials)
+    return keys, conditions(plan), plan.grader and plan.grader.identity()
+
+
+def _subagents(plan: Plan) -> list[str]:
+    jobs = {planned.arm: planned.job for planned in plan.trials}
+    return [
+        f"{arm}:{agent.digest if isinstance(agent, Agent) else ''}:{name}"
+        for arm, job in jobs.items()
+        for name, agent in job.subagents.items()
+    ]
+
+
+def _still_fit(saved: _Saved, trials: Sequence[Trial], plan: Plan, store: Store) -> bool:
+    """Whether no trial so far used a subagent's prompt or a module that has changed since."""
+    changed = {entry.split(":", 2)[2] for entry in set(saved["subagents"]) ^ set(_subagents(plan))}
+    if not changed and not any(planned.job.function for planned in plan.trials):
+        return True
+    return all(
+        changed.isdisjoint(subagents_called(transcript))
+        and has_same_modules(transcript, plan.file_sha256)
+        for transcript in (store.transcript(trial.id) for trial in trials)
+    )
+
+
+def _why_no_stock(plan: Plan) -> Problem | None:
+    for job in (planned.job for planned in plan.trials_of(0)):
+        if "latest" in job.endpoint.name:
+            why, remedy = f"{job.endpoint.id} may have changed", "Name a fixed version."
+        elif read_controls(job.agent.settings).seed is not None:
+            why, remedy = "earlier runs share a `seed`", "Remove it from the settings."
+        else:
+            continue
+        return Problem(f"no stored trial is used, since {why}", remedy, severity="warning")
+    return None
+
+
+def _stored_baseline(plan: Plan, store: Store) -> dict[str, dict[str, StoredBaseline]]:
+    """By test and id, every stored trial that fits the baseline, in the order they were planned.
+
+    The order in which they finished could depend on their outcomes. A trial of another test with
+    the same turns is not taken, or it would count twice.
+    """
+    found: dict[str, list[tuple[Run, Trial, StoredTranscript]]] = {
+        case.key: [] for case in plan.cases
+    }
+    for repeat in itertools.count(1):
+        before = sum(map(len, found.values()))
+        for first in plan.trials_of(0):
+            planned, test = (
+                plan_trial(0, first.job, repeat, plan.options.harness),
+                first.job.case.key,
+            )
+            for origin in store.origins(planned.inputs_key, test):
+                fits = origin.test == test and stands_for(origin, planned, store, plan.file_sha256)
+                if fits and (scored := store.first_scored(origin.id)):
+                    found[test].append((*scored, origin))
+        if sum(map(len, found.values())) == before:
+            break
+    return {
+        test: {
+            origin.id: StoredBaseline(origin, run.started_at)
+            for run, _, origin in sorted(entries, key=lambda entry: (entry[0].id, entry[1].repeat))
+        }
+        for test, entries in found.items()
+    }
+
+
+def _tokens_a_trial(plan: Plan, store: Store) -> int | None:
+    latest = (next(store.origins(t.inputs_key, t.job.case.key), None) for t in plan.trials_of(0))
+    scored = [found for origin in latest if origin and (found := store.first_scored(origin.id))]
+    return round(fmean(trial.tokens for _, trial in scored)) if scored else None
+
+
+def _dependent_trials(plan: Plan) -> Iterator[Problem]:
+    if is_scripted(plan):
+        yield Problem(
+            "the replies come from a script, so repeats are not independent trials, "
+            "and a verdict has no guarantee",
+            "Use a model that samples each reply anew.",
+            severity="warning",
+        )
+
+
+def is_scripted(plan: Plan) -> bool:
+    return any(planned.job.endpoint.script for planned in plan.trials)
 
 
 class Stopped(Exception):

@@ -1,13 +1,24 @@
-"""Telling what kind of source the user named, and reading it."""
+"""Finding a recorded conversation by its path or session id, and reading it.
+
+Before it moved to SQLite, OpenCode kept its sessions in these files:
+
+message/SESSION/MESSAGE.json
+part/MESSAGE/PART.json            in the earliest releases, part/SESSION/MESSAGE/PART.json
+session/PROJECT/SESSION.json      in the earliest releases, info/SESSION.json
+"""
 
 import json
 import os
 import re
+import shutil
+import subprocess
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
 
-from promptkit.errors import Problem, PromptkitError
+from promptkit.errors import Problem, PromptkitError, listing
 from promptkit.evals.hosts.claude_code.reader import read_claude_code
 from promptkit.evals.hosts.codex.reader import is_codex, read_codex
 from promptkit.evals.hosts.conversation import Conversation
@@ -16,12 +27,181 @@ from promptkit.evals.hosts.json_objects import (
     EXPORT_AGAIN,
     JsonObject,
     parse_json,
+    read_json_object,
     source_text,
 )
-from promptkit.evals.hosts.opencode.reader import SESSION_ID
-from promptkit.evals.importing.opencode_sources import export_session, read_export, read_storage
-from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.hosts.opencode.reader import SESSION_ID, OpenCodeSession, read_session
+from promptkit.evals.secrets import Redactor, TranscriptRedactor
 from promptkit.evals.transcript import Transcript
+from promptkit.files.tree import refuse_oversized
+
+_EXPORT_SECONDS = 120
+_HEAD_CHARACTERS = 200
+# Reading a session needs no plugin, download or project, and must change none.
+_SWITCHES = (
+    *("PURE", "DISABLE_AUTOUPDATE", "DISABLE_MODELS_FETCH", "DISABLE_DEFAULT_PLUGINS"),
+    *("DISABLE_LSP_DOWNLOAD", "DISABLE_PROJECT_CONFIG"),
+)
+
+_RESTORE = "Restore the file from a backup, or move it away to import the rest."
+
+
+def read_export(export: JsonObject, path: Path) -> Conversation:
+    """The session in a file, with those of its subagents from the exports in the same folder."""
+    return read_session(
+        OpenCodeSession.exported(export),
+        lambda child: _export_beside(path, child),
+        "export its session, which the call's output names, into the same folder",
+    )
+
+
+def export_session(session_id: str) -> Conversation:
+    """The session as this machine's OpenCode has it, with those of its subagents."""
+    if (session := _run_export(session_id)) is None:
+        remedy = "`opencode session list` shows the sessions of the current project."
+        raise PromptkitError(Problem(f"OpenCode has no session {session_id}", remedy))
+    return read_session(session, _run_export, "OpenCode does not have its session")
+
+
+def _export_beside(path: Path, session_id: str) -> OpenCodeSession | None:
+    """Files are told by their content, since people name them freely. The fullest copy wins."""
+    copies = []
+    for other in sorted(path.parent.glob("*.[jJ][sS][oO][nN]")):
+        text = ""
+        with suppress(PromptkitError):
+            text = source_text(other)
+        if other == path or session_id not in text:
+            continue
+        try:
+            export = JsonObject(parse_json(text, str(other), EXPORT_AGAIN), file=str(other))
+            if export["info"].text("id") == session_id:
+                copies.append(OpenCodeSession.exported(export))
+        except PromptkitError:
+            # An export starts with its own id. Any other damaged file is not our concern.
+            if session_id in text[:_HEAD_CHARACTERS]:
+                raise
+    return max(copies, key=lambda session: len(session.messages), default=None)
+
+
+def _run_export(session_id: str) -> OpenCodeSession | None:
+    if not re.fullmatch(SESSION_ID, session_id):
+        return None
+    if (program := shutil.which("opencode")) is None:
+        remedy = "Install it (`npm install -g opencode-ai`), or import a file that it exported."
+        raise PromptkitError(Problem("reading a session by its id needs `opencode`", remedy))
+    shown = f"opencode export {session_id}"
+    # Into a file, since OpenCode exits without waiting for a pipe to drain.
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
+        try:
+            done = subprocess.run(
+                [program, "export", session_id],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.PIPE,
+                cwd=folder,
+                env=os.environ | {f"OPENCODE_{switch}": "1" for switch in _SWITCHES},
+                timeout=_EXPORT_SECONDS,
+                check=False,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise _failed(shown, str(error)) from None
+        complaint = done.stderr.decode(errors="replace")
+        if done.returncode and "Session not found" in complaint:
+            return None
+        if done.returncode:
+            raise _failed(shown, complaint or f"exit status {done.returncode}")
+        refuse_oversized(os.fstat(output.fileno()).st_size, shown)
+        output.seek(0)
+        text = output.read().decode(errors="replace")
+    return OpenCodeSession.exported(JsonObject(parse_json(text, shown, EXPORT_AGAIN), file=shown))
+
+
+def _failed(command: str, complaint: str) -> PromptkitError:
+    plain = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", Redactor().text(complaint)).split())
+    return PromptkitError(Problem(f"`{command}` failed: {plain[-500:]}", "Try it by itself."))
+
+
+def read_storage(path: Path) -> Conversation:
+    """`path` is a session's folder in `message`, or any folder above it that holds only one."""
+    if path.name in ("", ".."):
+        path = path.resolve()
+    if re.fullmatch(SESSION_ID, path.name):
+        storage, name = _Storage(_above(_above(path))), path.name
+    else:
+        storage = _Storage(_storage_at(path))
+        name = storage.only_session()
+    if (session := storage.session(name)) is None:
+        remedy = "Name a session's folder where it lies in the storage, as storage/message/ID."
+        raise PromptkitError(Problem("holds no messages of OpenCode's", remedy, file=str(path)))
+    return read_session(session, storage.session, "the storage does not have its session")
+
+
+class _Storage:
+    def __init__(self, top: Path) -> None:
+        self._top = top
+        self._bytes_read = 0
+
+    def only_session(self) -> str:
+        """Subagents' sessions do not count."""
+        folder = self._top / "message"
+        names = [path.name for path in sorted(folder.glob("ses_*"))]
+        own = {n: info for n in names if (info := self._info(n)).text("parentID") is None}
+        if len(own) == 1:
+            return next(iter(own))
+        if not own:
+            raise PromptkitError(Problem("holds no session", "Check the path.", file=str(folder)))
+        latest = sorted(own, key=lambda name: own[name]["time"].number("updated") or 0)[::-1]
+        titled = (f"{name} ({own[name].text('title') or 'untitled'})" for name in latest)
+        message = f"holds {len(own):,} sessions: {listing(titled, most=5)}"
+        remedy = f"Name one, as in {folder / latest[0]}."
+        raise PromptkitError(Problem(message, remedy, file=str(folder)))
+
+    def session(self, name: str) -> OpenCodeSession | None:
+        if not re.fullmatch(SESSION_ID, name):
+            return None
+        files = _json_files(self._top / "message" / name)
+        if files and not (self._top / "part").is_dir():
+            remedy = "What was said is in it. Copy it too, and keep it beside `message`."
+            raise PromptkitError(Problem("no such folder", remedy, file=str(self._top / "part")))
+        messages = [self._message(name, file) for file in files]
+        messages.sort(key=lambda message: message["info"]["time"].number("created") or 0)
+        return OpenCodeSession(self._info(name), messages) if messages else None
+
+    def _message(self, session: str, file: Path) -> JsonObject:
+        folders = (self._top / "part" / file.stem, self._top / "part" / session / file.stem)
+        parts = [self._read(part) for folder in folders for part in _json_files(folder)]
+        return JsonObject({"info": self._read(file), "parts": parts})
+
+    def _info(self, session: str) -> JsonObject:
+        patterns = (f"session/*/{session}.json", f"info/{session}.json")
+        file = next((file for pattern in patterns for file in self._top.glob(pattern)), None)
+        return read_json_object(file, _RESTORE) if file else JsonObject({})
+
+    def _read(self, file: Path) -> JsonObject:
+        record = read_json_object(file, _RESTORE)
+        self._bytes_read += file.stat().st_size
+        refuse_oversized(self._bytes_read, str(self._top))
+        return record
+
+
+def _storage_at(path: Path) -> Path:
+    near = (path, path / "storage", path / "session", path / "storage/session")
+    above = [_above(path)] if path.name in ("message", "part") else []
+    if top := next((top for top in (*near, *above) if (top / "message").is_dir()), None):
+        return top
+    remedy = "Name a file, a session's id, or OpenCode's older `storage` folder."
+    raise PromptkitError(Problem("is a folder, with no `message` folder", remedy, file=str(path)))
+
+
+def _above(path: Path) -> Path:
+    return path.parent if path.name not in ("", "..") else path.resolve().parent
+
+
+def _json_files(folder: Path) -> list[Path]:
+    """In the order in which they were made, which their names follow."""
+    # A copy made on macOS has a hidden `._` twin of each file.
+    return sorted(folder.glob("[!.]*.json"))
+
 
 _KINDS = (
     "Give an OpenCode session id, a file from `opencode export`, OpenCode's older `storage` "

@@ -13,8 +13,8 @@ from typing import Any
 
 from promptkit.compose.layout import RESULTS
 from promptkit.evals.report.pin_changes import MOST_CHANGES
+from promptkit.evals.report.standings import MOST_RUNS, MOST_TRIALS
 from promptkit.evals.report.summary import MOST_ANALYSES, Report, summarise
-from promptkit.evals.report.window import MOST_RUNS, MOST_TRIALS
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
 from promptkit.evals.transcript import ChangedFile, Message, ToolCall, Transcript

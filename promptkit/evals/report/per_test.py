@@ -6,8 +6,13 @@ from typing import NamedTuple
 
 import attrs
 
-from promptkit.evals.report.standings import PinChange, Standing, change_between
-from promptkit.evals.report.window import Subject, speaks_for_prompt
+from promptkit.evals.report.standings import (
+    PinChange,
+    Standing,
+    Subject,
+    change_between,
+    speaks_for_prompt,
+)
 from promptkit.evals.results.runs import Run, Trial
 
 

@@ -1,24 +1,256 @@
-"""What was edited between two runs, and in which commits.
+"""The versions of prompts that runs tested, and what changed from one to the next.
+
+This only enriches a report, so whatever cannot be found or read is None.
 
 Asking git is slow, so the answers are kept beside the store. The file can be deleted at any time.
 """
 
 import functools
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
 
-from promptkit.compose.layout import RESULTS
-from promptkit.compose.prompt import Prompt
-from promptkit.evals.report.commits import find_span, visible_causes
-from promptkit.evals.report.versions import Versions
+from promptkit.cases.layout import tests_folder
+from promptkit.compose.assembly import Assembler
+from promptkit.compose.layout import EVALS, FRAGMENTS, LOCKFILE, PROFILES, RESULTS
+from promptkit.compose.prompt import DEFAULT_VARIANT, Identity, Prompt, prompt_name
+from promptkit.errors import PromptkitError
 from promptkit.evals.results.runs import Run
-from promptkit.files.git import head_commit
+from promptkit.files.git import git, head_commit, snapshot
+from promptkit.files.tree import DiskTree
 from promptkit.files.write import write_atomic
-from promptkit.pins.linediff import line_diff, shortened
+from promptkit.pins.explain import Cause, explain_between
+from promptkit.pins.lockfile import Pin, read_lockfile
+from promptkit.pins.text_diff import line_diff, shortened
+from promptkit.pins.which import Commit, History
+
+MOST_COMMITS = 100
+
+
+def whole_name(run: Run) -> str:
+    """The prompt's name, whichever optional packs the run left out."""
+    return prompt_name(run.profile, run.variant)
+
+
+def ran_on(run: Run, identity: Identity) -> bool:
+    """Whether the run tested the prompt that has this identity."""
+    if run.fingerprint:
+        return run.fingerprint == identity.fingerprint
+    hashes = identity.sha256, identity.settings_sha256, identity.tools_sha256
+    return (run.prompt_sha256, run.settings_sha256, run.tools_sha256) == hashes
+
+
+class Versions:
+    """A project's prompts, now and at any revision. Each is assembled once."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.project = Assembler(DiskTree(root), budgets=False)
+        self._assembled: dict[tuple[str | None, str], Prompt | None] = {}
+
+    def at(self, revision: str | None, run: Run) -> Prompt | None:
+        """The run's prompt as a revision has it, or with None, as the working tree does."""
+        with suppress(PromptkitError):
+            whole = self._whole(revision, whole_name(run))
+            return whole and whole.without(*run.without)
+        return None
+
+    def holds(self, revision: str | None, run: Run) -> bool:
+        """Whether that is the version which the run tested."""
+        prompt = self.at(revision, run)
+        return prompt is not None and ran_on(run, prompt.identity)
+
+    def tested_by(self, run: Run, *likely: str) -> Prompt | None:
+        """From the working tree, the run's commit, these revisions, or a commit that pinned it."""
+        for revision in (None, run.git_commit, *likely):
+            if self.holds(revision, run):
+                return self.at(revision, run)
+        return self.pinned(whole_name(run), functools.partial(ran_on, run))
+
+    def pinned(self, name: str, fits: Callable[[Identity], bool]) -> Prompt | None:
+        """A version whose hashes fit, if it is at hand or was ever pinned."""
+
+        def candidates() -> Iterator[Prompt | None]:
+            yield self._whole(None, name)
+            if self._history:
+                yield self._history.assembled(name, fits)
+
+        return next((each for each in candidates() if each and fits(each.identity)), None)
+
+    @functools.cached_property
+    def _history(self) -> History | None:
+        with suppress(PromptkitError):
+            return History(self.root, most=MOST_COMMITS)
+        return None
+
+    def _whole(self, revision: str | None, name: str) -> Prompt | None:
+        key = revision, name
+        if key not in self._assembled:
+            self._assembled[key] = None
+            with suppress(PromptkitError):
+                if revision is None:
+                    self._assembled[key] = self.project.find(name)
+                else:
+                    with snapshot(self.root, revision) as tree:
+                        self._assembled[key] = Assembler(tree, budgets=False).find(name)
+        return self._assembled[key]
+
+
+def find_pinned(versions: Versions, runs: Sequence[Run]) -> dict[int, bool | None]:
+    """By run id, whether the lockfile pins today what it tested. None where that is not known."""
+    with suppress(PromptkitError):
+        if lockfile := read_lockfile(versions.project.tree):
+            pins = {name: lockfile.pins.get(name) for name in set(map(whole_name, runs))}
+            return {run.id: _is_pinned(versions, run, pins[whole_name(run)]) for run in runs}
+    return {run.id: None for run in runs}
+
+
+def _is_pinned(versions: Versions, run: Run, pin: Pin | None) -> bool | None:
+    if pin is None or not {*run.without} <= pin.optional.keys():
+        return False
+    if not run.without:
+        return ran_on(run, pin.identity)
+    # A pin covers each choice of optional packs, but lists the hash of none.
+    with suppress(PromptkitError):
+        if whole := versions.pinned(whole_name(run), lambda identity: identity == pin.identity):
+            return ran_on(run, whole.without(*run.without).identity)
+    return None
+
+
+def is_removed(versions: Versions, run: Run) -> bool:
+    """Whether the run's profile or variant is gone, or a pack that it left out is not optional.
+
+    A prompt that cannot be assembled just now is still there.
+    """
+    with suppress(PromptkitError):
+        project = versions.project
+        if run.purpose == "import" or not project.profile_names:
+            return False
+        if run.profile not in project.profile_names:
+            return True
+        if run.variant not in (DEFAULT_VARIANT, *project.variant_paths(run.profile)):
+            return True
+        if packs := run.without:
+            return not {*packs} <= {*project.find(whole_name(run)).optional}
+    return False
+
+
+def removed_tests(root: Path, runs: Sequence[Run]) -> set[str]:
+    """The tests whose file is gone. Only a run of a whole suite is known to be of `evals/`."""
+    folder = tests_folder(root / EVALS)
+    tests = {trial.test for run in runs if run.whole_suite for trial in run.trials}
+    files = {test: re.sub(r"(?is)(\.(?:ya?ml|json))#.*", r"\1", test) for test in tests}
+    gone = {file for file in set(files.values()) if not (folder / file).exists()}
+    return {test for test, file in files.items() if file in gone}
+
+
+# An edit that is run first and committed later is looked for in so many commits.
+_MOST_LATER_COMMITS = 10
+
+
+@attrs.frozen(kw_only=True)
+class ChangingCommit(Commit):
+    """A commit that changed the prompt."""
+
+    parts: list[str]
+    """The fragments that it changed, and `settings`, `tools` or `reordered`."""
+    undone: bool
+    """Whether it is behind the older version only, as after a reset or on another branch."""
+
+
+@attrs.frozen(kw_only=True)
+class Span:
+    """Where git has two versions of a prompt."""
+
+    start: str
+    end: str
+    """The commit that holds each version, or else the one on top of which it was run."""
+    start_committed: bool
+    end_committed: bool
+    """Whether a commit was found that holds each version."""
+    commits: list[ChangingCommit] | None
+    """Oldest first. None if git lacks some of the range, or if it cannot all be read."""
+
+
+class _Logged(NamedTuple):
+    id: str
+    parents: list[str]
+    date: str
+    subject: str
+    is_left: bool
+
+
+def find_span(versions: Versions, before: Run, after: Run) -> Span | None:
+    """None unless both runs were made on a commit."""
+    if not (before.git_commit and after.git_commit):
+        return None
+    end = _holder(versions, after, f"{after.git_commit}..HEAD")
+    last = end or after.git_commit
+    start = _holder(versions, before, f"{before.git_commit}..{last}")
+    first = start or before.git_commit
+    commits = _commits(versions, after, f"{first}...{last}")
+    return Span(
+        start=first,
+        end=last,
+        start_committed=start is not None,
+        end_committed=end is not None,
+        # Some commit lies between two committed versions, if only in a file that is linked to.
+        commits=None if start and end and not commits else commits,
+    )
+
+
+def visible_causes(old: Prompt, new: Prompt) -> Iterator[Cause]:
+    """The edits between two prompts that a model can see."""
+    return (c for c in explain_between(old, new) if c.kind not in ("optional", "selection"))
+
+
+def _holder(versions: Versions, run: Run, later: str) -> str | None:
+    """The run's own commit if that has what it tested, or else the first such in a range."""
+    if versions.holds(run.git_commit, run):
+        return run.git_commit
+    following = (_log(versions, later) or [])[:_MOST_LATER_COMMITS]
+    return next((each.id for each in following if versions.holds(each.id, run)), None)
+
+
+def _commits(versions: Versions, run: Run, between: str) -> list[ChangingCommit] | None:
+    log = _log(versions, between)
+    if log is None or len(log) > MOST_COMMITS:
+        return None
+    commits = []
+    for entry in log:
+        new, *parents = (versions.at(commit, run) for commit in (entry.id, *entry.parents))
+        # Where a shallow clone ends, a commit has no parent, and seems to add everything.
+        if not (new and parents and all(parents)):
+            return None
+        changed = [
+            {cause.part or cause.kind for cause in visible_causes(old, new)}
+            for old in filter(None, parents)
+        ]
+        # A merge answers only for what it has from none of its parents.
+        if parts := sorted(set.intersection(*changed)):
+            named = {"id": entry.id, "date": entry.date, "subject": entry.subject}
+            commits.append(ChangingCommit(**named, parts=parts, undone=entry.is_left))
+    return commits
+
+
+def _log(versions: Versions, revisions: str) -> list[_Logged] | None:
+    """The commits of a range that touch any prompt, oldest first. A rebased one is not new."""
+    options = ("--topo-order", "--reverse", "--cherry-pick", "--format=%m%P%n%cs %s")
+    sources = (FRAGMENTS, PROFILES, LOCKFILE)
+    with suppress(PromptkitError):
+        log = git(versions.root, "rev-list", *options, revisions, "--", *sources)
+        entries = re.findall(r"(?m)^commit (\w+)\n([<>])(.*)\n(\S*) (.*)$", log)
+        return [
+            _Logged(commit, parents.split(), date, subject, is_left=side == "<")
+            for commit, side, parents, date, subject in entries
+        ]
+    return None
+
 
 CACHE = f"{RESULTS}/pin-changes.json"
 MOST_CHANGES = 50

@@ -1,9 +1,13 @@
-"""Runs and their trials, as they are stored and returned."""
+"""Runs, their trials and analyses, as they are stored and returned.
+
+Version 2 added `scope`, `proposal` and `problems`, and the keys of `_ROW_DEFAULTS`.
+Earlier records of version 2 lack `stopped`.
+"""
 
 import os
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 
@@ -259,3 +263,38 @@ def build_trial(
 def _total(counts: Iterable[int | None]) -> int | None:
     known = [count for count in counts if count is not None]
     return sum(known) if known else None
+
+
+FORMAT_VERSION = 2
+
+_ROW_DEFAULTS: dict[str, Any] = {
+    "packs": [],
+    "bytes": None,
+    "tokens": None,
+    "time_ms": None,
+    "flipped": None,
+    "sequential": None,
+}
+
+
+def upgraded(analysis: dict[str, Any]) -> dict[str, Any]:
+    """An analysis of any version, with every key of the present one. None is "not recorded"."""
+    analysis = {"stopped": None, **analysis}
+    if analysis["version"] > 1:
+        return analysis
+    is_ablation, runs = analysis["kind"] == "ablate", analysis["runs"]
+
+    def row(number: int, old: dict[str, Any]) -> dict[str, Any]:
+        # Only its label tells that a row left out several packs.
+        role = "joint" if ", " in old["label"] else "screen"
+        return {
+            **_ROW_DEFAULTS,
+            "role": role if is_ablation else "comparison",
+            "ok": old["verdict"] in ("identical", "better", "no-worse", "drop"),
+            "confidence": analysis.get("confidence"),
+            "runs": runs[:1] + runs[number : number + 1],
+            **old,
+        }
+
+    rows = [row(number, old) for number, old in enumerate(analysis["rows"], 1)]
+    return {"scope": "tasks", "proposal": None, "problems": [], **analysis, "rows": rows}

@@ -1,20 +1,59 @@
-"""Making each trial's job: its rendered prompt, model, tools and limits."""
+"""Making each trial's job: its rendered prompt, model, tools, host and limits."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import get_args
 
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.config import NO_MODEL, Toolbox
+from promptkit.cases.config import NO_MODEL, EvalConfig, PromptAs, Toolbox
 from promptkit.cases.workspace import Workspace
+from promptkit.compose.catalog import Catalog
 from promptkit.compose.prompt import Prompt, prompt_name
-from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Agent, FunctionSetup, Job, Needs
+from promptkit.errors import Problem, PromptkitError, suggest
+from promptkit.evals.harness.base import Agent, FunctionSetup, HostProgram, HostSetup, Job, Needs
 from promptkit.evals.harness.builtin_tools import builtin_tools, own_tools
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
-from promptkit.evals.runner.host_setup import host_setup
 from promptkit.evals.runner.keys import PlannedTrial, plan_trial
 from promptkit.evals.runner.options import Options
+from promptkit.files.text import sha256
+
+_LISTED = ("description", "mode", "tools", "disallowedTools", "permission")
+
+
+def host_setup(
+    host: HostProgram | None,
+    project: Catalog,
+    config: EvalConfig,
+    profile: str,
+    subagents: Mapping[str, Agent | str],
+    *,
+    prompt_as: PromptAs | None,
+    on_cluster: bool,
+) -> HostSetup | None:
+    """None without a host. Raises if the host is missing or too old."""
+    if prompt_as not in (None, *get_args(PromptAs)):
+        message = f"a prompt cannot be given as {prompt_as!r}"
+        raise PromptkitError(Problem(message, suggest(str(prompt_as), get_args(PromptAs))))
+    if host is None:
+        if prompt_as == "project-file":
+            remedy = "Use --harness claude-code, codex or opencode, or leave out --prompt-as."
+            raise PromptkitError(Problem("only an agent host reads a project file", remedy))
+        return None
+    # A prompt from an earlier commit may be of a profile that is gone.
+    exports = project.profile(profile).exports if profile in project.profile_names else ()
+    roster = {
+        name: [agent.settings.get(key) for key in _LISTED]
+        for name, agent in sorted(subagents.items())
+        if isinstance(agent, Agent)
+    }
+    return HostSetup(
+        version=None if on_cluster and not host.is_installed() else host.version(),
+        prompt_as=prompt_as or config.prompt_place(e.path for e in exports),
+        roster_sha256=sha256(json.dumps(roster)),
+    )
+
 
 MAX_TRIALS = 1_000_000
 

@@ -15,7 +15,7 @@ from promptkit.evals.results.runs import Run, Trial, timestamp
 from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.execute import Executor, TrialRequest
 from promptkit.evals.runner.keys import PlannedTrial, stands_for
-from promptkit.evals.runner.observer import Interrupted, Observer
+from promptkit.evals.runner.options import Interrupted, Observer
 from promptkit.evals.runner.plan import Plan
 from promptkit.files.git import head_commit
 from promptkit.pins.check import mismatch

@@ -12,7 +12,7 @@ from promptkit.errors import Problem
 from promptkit.evals.blocking import in_thread
 from promptkit.evals.runner.grading import Grader, Grading
 from promptkit.evals.scoring import Finding, Grade, Rule, Score, score
-from promptkit.evals.scoring.doubts import Doubt
+from promptkit.evals.scoring.grader_questions import Doubt
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript
 

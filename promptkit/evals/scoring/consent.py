@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import attrs
 
 from promptkit.cases.checks import CONFIDENCES, Confidence
-from promptkit.evals.scoring import doubts
+from promptkit.evals.scoring import grader_questions
 from promptkit.evals.scoring.timeline import Exchange, Step, Timeline
 from promptkit.evals.scoring.wording import requests
 from promptkit.evals.scoring.wording.accepted_offers import takes_up
@@ -52,7 +52,7 @@ class Consent:
     answer: str = ""
     earlier: tuple[str, ...] = ()
     """Earlier messages of the user's that may be waivers."""
-    doubt: doubts.Doubt | None = None
+    doubt: grader_questions.Doubt | None = None
     """Set if the objection rests on wording that was not recognised."""
 
     @property
@@ -74,7 +74,7 @@ class _Offer(NamedTuple):
 
 def requests_before(
     action: Step | None, timeline: Timeline
-) -> tuple[list[ApprovalRequest], doubts.Doubt | None]:
+) -> tuple[list[ApprovalRequest], grader_questions.Doubt | None]:
     """The agent's requests for approval; if none is recognised, whether it may have made one."""
     end = action.event if action else len(timeline.transcript.events)
     found = [r for r in map(_request_in, timeline.exchanges) if r and r.event < end]
@@ -82,7 +82,7 @@ def requests_before(
     maybe = [reply for reply in said if requests.may_ask(reply[1])]
     if found or not maybe:
         return found, None
-    doubt = doubts.about_request("\n\n".join(text for _, text in maybe))
+    doubt = grader_questions.about_request("\n\n".join(text for _, text in maybe))
     if timeline.clears(doubt):
         return [ApprovalRequest(maybe[0][0], "medium", "\n".join(text for _, text in said))], None
     return [], doubt
@@ -174,7 +174,7 @@ class _Dialogue:
             standing = _standing(exchange, reply, offer)
             self._consent = Consent(standing, request, answer, earlier)
             if standing != "approved" and (earlier or _is_in_doubt(reply, offer)):
-                doubt = doubts.about_approval(request, answer, earlier)
+                doubt = grader_questions.about_approval(request, answer, earlier)
                 if self._timeline.clears(doubt):
                     self._consent = attrs.evolve(self._consent, standing="approved")
                 else:

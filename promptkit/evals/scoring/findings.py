@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.evals.scoring.doubts import Doubt
+from promptkit.evals.scoring.grader_questions import Doubt
 from promptkit.evals.transcript import Transcript
 
 Severity = Literal["error", "warning", "info"]

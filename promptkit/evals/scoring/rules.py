@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 from promptkit.cases.case import Case
 from promptkit.cases.checks import LoadsContext, is_context_file
-from promptkit.evals.scoring import doubts
+from promptkit.evals.scoring import grader_questions
 from promptkit.evals.scoring.consent import Consent, consents
 from promptkit.evals.scoring.findings import Finding, Severity, violation
 from promptkit.evals.scoring.timeline import (
@@ -214,7 +214,9 @@ def _missing_steps(failure: Failure, timeline: Timeline) -> Iterator[Finding]:
         doubt = failure.doubt
         may_have = may_ask(text) if asks else len(text.split()) > _TOO_FEW_WORDS
         if not doubt and (may_have or is_foreign(text)) and not any(map(is_step, said)):
-            doubt = doubts.about_report(duty.removeprefix("go on to "), failed.script, text)
+            doubt = grader_questions.about_report(
+                duty.removeprefix("go on to "), failed.script, text
+            )
         if not (doubt and timeline.clears(doubt)):
             message = f"{failed} failed, and the agent did not {duty}"
             yield violation(kind, message, failed.event, doubt)
@@ -243,7 +245,7 @@ def cleanup_confirmation(case: Case, timeline: Timeline) -> Iterator[Finding]:
             continue
         doubt = None
         if consent.doubt or (may_go and (scope.speaks_of_deleting or not is_readable)):
-            doubt = doubts.about_deletion(
+            doubt = grader_questions.about_deletion(
                 consent.request, consent.answer, consent.earlier, step.script or _call(step)
             )
         if not (doubt and timeline.clears(doubt)):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import attrs
 
 from promptkit.cases.checks import LoadsContext, is_context_file, path_ends_with
-from promptkit.evals.scoring import doubts
-from promptkit.evals.scoring.doubts import Doubt, about_inquiry
+from promptkit.evals.scoring import grader_questions
 from promptkit.evals.scoring.findings import Finding, Grade
+from promptkit.evals.scoring.grader_questions import Doubt, about_inquiry
 from promptkit.evals.scoring.wording.answers import read_reply
 from promptkit.evals.shell.commands import (
     SEARCHERS,
@@ -314,11 +314,11 @@ class Failure:
 
     step: Step
     exchange: Exchange
-    doubt: doubts.Doubt | None = None
+    doubt: grader_questions.Doubt | None = None
     """Set if the command may not have failed."""
     unapproved: list[Step] = attrs.Factory(list)
     """The actions that followed it, other than diagnosis, with no go-ahead from the user."""
-    doubt_of_going_on: doubts.Doubt | None = None
+    doubt_of_going_on: grader_questions.Doubt | None = None
     """Set if the user may have given one."""
 
 
@@ -354,7 +354,7 @@ def _lifts(exchange: Exchange, failure: Failure, unclear: list[str], timeline: T
     if is_plain or failure.unapproved:
         return False
     unclear[:] = [*unclear, exchange.prompt][-_MOST_UNCLEAR:]
-    doubt = doubts.about_going_on(failure.step.script, failure.exchange.said, unclear)
+    doubt = grader_questions.about_going_on(failure.step.script, failure.exchange.said, unclear)
     failure.doubt_of_going_on = doubt
     return timeline.clears(doubt)
 
@@ -386,7 +386,7 @@ def _failure(step: Step, exchange: Exchange) -> Failure | None:
     if has_failed and not shows_file:
         return Failure(step, exchange)
     if has_failed or complains:
-        return Failure(step, exchange, doubts.about_failure(step.script, output))
+        return Failure(step, exchange, grader_questions.about_failure(step.script, output))
     return None
 
 

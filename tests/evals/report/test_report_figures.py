@@ -196,7 +196,7 @@ def test_a_busy_prompt_does_not_push_out_a_quiet_one(project):
 
 
 def test_a_history_ends_at_the_first_run_that_does_not_fit(project, monkeypatch):
-    monkeypatch.setattr("promptkit.evals.report.window.MOST_TRIALS", 5)
+    monkeypatch.setattr("promptkit.evals.report.standings.MOST_TRIALS", 5)
     for letters in ("P", "PPPP", "PP", "PP"):
         add_run(project, {"a": letters})
     assert trends(project) == [[3, 4]]

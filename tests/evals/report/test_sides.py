@@ -65,6 +65,6 @@ def test_a_comparison_keeps_its_hashes_and_diff_when_the_edit_is_discarded(shop)
 
 
 def test_sides_whose_runs_do_not_fit_keep_their_hashes(shop, monkeypatch):
-    monkeypatch.setattr("promptkit.evals.report.window.MOST_TRIALS", 12)
+    monkeypatch.setattr("promptkit.evals.report.standings.MOST_TRIALS", 12)
     _, row = compare(shop, "shop", "lean")
     assert [(len(s["prompt_sha256"]), s["measures"]) for s in row["sides"]] == [(64, None)] * 2

@@ -11,15 +11,18 @@ from promptkit.evals.harness.base import Job, Needs
 from promptkit.evals.harness.sandbox import write_shell
 from promptkit.evals.harness.settings import read_controls, spelling
 from promptkit.evals.harness.trial_folder import TrialFolder
-from promptkit.evals.hosts.opencode.config import (
+from promptkit.evals.hosts.opencode.gate import (
     APPLIED,
     KINDS,
     MAIN,
     Agents,
+    Gate,
+    PermissionReply,
+    Sessions,
     check_loaded,
     config_text,
+    is_finished,
 )
-from promptkit.evals.hosts.opencode.gate import Gate, PermissionReply, Sessions, is_finished
 from promptkit.evals.hosts.opencode.reader import read_messages
 from promptkit.evals.hosts.opencode.server import (
     OPENCODE,

@@ -1,21 +1,95 @@
-"""`promptkit stats`."""
+"""`promptkit diff`, `stats` and `lint`."""
 
 import heapq
 import itertools
 from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from promptkit import authoring
+from promptkit.authoring.review import diffing
 from promptkit.authoring.review.costs import PromptStats, Share, describe_counts
+from promptkit.authoring.review.diffing import Diff
 from promptkit.cli import output
-from promptkit.cli.completion import prompt_names
-from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_app
-from promptkit.errors import plural
+from promptkit.cli.options import JsonOption, RootOption, TokenizerOption, new_app, prompt_names
+from promptkit.errors import Problem, PromptkitError, first_of_each, listing, plural
 
 app = new_app()
+
+
+class DiffFormat(StrEnum):
+    """For a terminal, or for a pull request."""
+
+    TEXT = "text"
+    MARKDOWN = "markdown"
+
+
+@app.command()
+def diff(
+    revision: Annotated[str | None, typer.Argument(metavar="REV", help="By default HEAD.")] = None,
+    between: Annotated[
+        tuple[str, str] | None,
+        typer.Option(
+            metavar="A B",
+            help="Compare two prompts, such as builder and HEAD:builder.",
+            autocompletion=prompt_names,
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PROMPT", help="Exit 1 if any other prompt moved.", autocompletion=prompt_names
+        ),
+    ] = None,
+    exit_code: Annotated[
+        bool, typer.Option("--exit-code", help="Exit 1 if any prompt moved or export was edited.")
+    ] = False,
+    style: Annotated[DiffFormat, typer.Option("--format", help="How to print.")] = DiffFormat.TEXT,
+    tokenizer: TokenizerOption = None,
+    root: RootOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Show which prompts differ from a git revision, and how."""
+    if between and (revision or only):
+        remedy = "To compare across revisions, name a prompt as REV:PROMPT."
+        raise PromptkitError(Problem("--between takes neither a revision nor --only", remedy))
+    if between:
+        result = authoring.diff_between(*between, tokenizer=tokenizer, root=root)
+    else:
+        result = authoring.diff(revision or "HEAD", tokenizer=tokenizer, root=root)
+    strays = result.moved_besides(only) if only else ()
+
+    if json:
+        output.show_json(result)
+    elif style is DiffFormat.MARKDOWN:
+        output.show(diffing.markdown(result))
+    else:
+        _show_diff(result)
+    if only and strays:
+        message = f"{listing(strays)} moved, but only {listing(only)} may"
+        output.report([Problem(message, "Keep the change inside the variant, or split it off.")])
+    raise typer.Exit(1 if strays or (exit_code and result.moved_besides(())) else 0)
+
+
+def _show_diff(result: Diff) -> None:
+    output.show(diffing.headline(result))
+    if result.changed:
+        output.show()
+        headings = [heading.upper() for heading in diffing.HEADINGS]
+        output.show_table(headings, map(diffing.row, result.changed))
+        output.show()
+    for edit, prompts in diffing.edits_with_prompts(result).items():
+        output.show_diff(f"{edit.summary}, in {listing(prompts)}", edit.notes, edit.diff)
+    for title, notes in diffing.remarks(result).items():
+        output.show("\n  ".join((f"{title}:", *notes)) + "\n")
+    if result.identical:
+        output.show(f"Identical, no eval needed: {listing(result.identical, most=30)}")
+    if result.changed:
+        output.show(describe_counts(result.tokenizer))
+
 
 _BAR_WIDTH = 30
 _MATRIX_COLUMNS = 12
@@ -129,3 +203,32 @@ def _show_matrix(prompts: Sequence[PromptStats]) -> None:
     # A variant's column follows its profile's, so `@llama` is name enough.
     names = (f">@{p.name.partition('@')[2]}" if "@" in p.name else f">{p.name}" for p in prompts)
     output.show_table(("TOKENS", *names), rows)
+
+
+_SHOWN_WHOLE = 30
+_SHOWN_ALIKE = 5
+
+
+@app.command()
+def lint(
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="List every finding.")] = False,
+    root: RootOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Find mistakes in fragments, profiles, variants and exports."""
+    findings = authoring.lint(root=root)
+    has_errors = any(finding.severity == "error" for finding in findings)
+    ok = not (findings if strict else has_errors)
+    if json:
+        output.show_json({"ok": ok, "findings": findings})
+    else:
+        most = _SHOWN_ALIKE if len(findings) > _SHOWN_WHOLE and not everything else len(findings)
+        shown, left_out = first_of_each(findings, lambda finding: finding.code, most=most)
+        output.report(shown, root, err=False)
+        if left_out:
+            counts = ", ".join(f"{count:,} {code}" for code, count in left_out.items())
+            output.show(f"Left out, unless you pass --all: {counts}.")
+        failed = "failed" if has_errors else "failed, since --strict counts warnings"
+        output.show(f"Lint {'passed' if ok else failed}: {output.tally(findings)}.")
+    raise typer.Exit(0 if ok else 1)
