@@ -65,7 +65,8 @@ def select_cases(
     require_checked_out(folder)
     folder = Path(show_path(folder))
     if not folder.is_dir():
-        raise _error(folder, "no such folder", "Name the folder that holds the tests.")
+        remedy = f"Write a test as {folder / 'tests'}/NAME.yaml, or name their folder with --tests."
+        raise _error(folder, "no such folder", remedy)
     tests = tests_folder(folder)
     keys: Sequence[str]
     if suite is None:
