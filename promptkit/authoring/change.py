@@ -25,6 +25,7 @@ class EditableProject(ProjectFolder):
 
     def __init__(self, root: Path, *, dry_run: bool) -> None:
         """Unless it is a dry run, first undo what a killed command left half done."""
+        self.dry_run = dry_run
         if not dry_run:
             recover(root)
         super().__init__(RememberingTree(root), budgets=False)
@@ -127,9 +128,10 @@ class Change:
                     os.removedirs((self.project.root / path).parent)
 
     def write(self, command: str, first: Sequence[FileEdit] = ()) -> None:
-        """As `writing`, with nothing else to do."""
-        with self.writing(command, first):
-            pass
+        """As `writing`, with nothing else to do. In a dry run, this writes nothing."""
+        if not self.project.dry_run:
+            with self.writing(command, first):
+                pass
 
     def _refuse_links(self) -> None:
         """Through a link, a change to one name would reach another, which the proof cannot see."""

@@ -89,7 +89,7 @@ def absorb(
         if not everywhere and not here:
             plan.refuse_shared(traces, shlex.join(["absorb", *map(str, named)]))
         plan.carry(traces, here=here)
-        return plan.finish(traces, dry_run=dry_run)
+        return plan.finish(traces)
 
 
 class _Plan:
@@ -212,8 +212,8 @@ class _Plan:
             self._pending.copy_fragments(self._project.prompts()[name], texts)
         self._pending.remove_emptied()
 
-    def finish(self, traces: Sequence[Trace], *, dry_run: bool) -> Absorption:
-        change, after = self._pending, self._project.prompts()
+    def finish(self, traces: Sequence[Trace]) -> Absorption:
+        change, after, dry_run = self._pending, self._project.prompts(), self._project.dry_run
         if change.files:
             project = change.assembler()
             after = project.prompts()

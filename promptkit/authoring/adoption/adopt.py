@@ -42,9 +42,7 @@ def adopt(
             remedy = "Leave out --name: each profile is named from its file's path."
             raise PromptkitError(Problem(f"--name does not go with {cause}", remedy))
         project = EditableProject(root_or_new(root), dry_run=dry_run)
-        return adopt_family(
-            project, paths, name, at=at, format_string=format_string, dry_run=dry_run
-        )
+        return adopt_family(project, paths, name, at, format_string=format_string)
     raise_errors(
         Problem("no such file or folder", "Check the path.", file=str(path))
         for path in paths
@@ -58,4 +56,4 @@ def adopt(
     if not (each or folder):
         remedy = "Add --name NAME for one prompt and its variants, or --each for separate prompts."
         raise PromptkitError(Problem("files need --name or --each", remedy))
-    return adopt_each(EditableProject(root_or_new(root), dry_run=dry_run), paths, dry_run=dry_run)
+    return adopt_each(EditableProject(root_or_new(root), dry_run=dry_run), paths)

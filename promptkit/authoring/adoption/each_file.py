@@ -42,13 +42,13 @@ from promptkit.pins.exports import export_targets
 _CAUSED_BY_CUTS = ("trailing-blank-lines", "empty-fragment")
 
 
-def adopt_each(project: EditableProject, paths: Sequence[Path], *, dry_run: bool) -> Adoption:
+def adopt_each(project: EditableProject, paths: Sequence[Path]) -> Adoption:
     found = find_files(paths, project.root, export_targets(project, project.root))
     if not found.new and not found.already_adopted:
         nothing = Problem("found no Markdown file to adopt", "Name a folder of .md or .mdc files.")
         raise PromptkitError(*found.skipped[: MAX_PROBLEMS - 2], nothing)
     layout = _Layout(project, found.new)
-    result = layout.proposal().carry_out(dry_run=dry_run)
+    result = layout.proposal().carry_out()
     return attrs.evolve(
         result,
         fragments=tuple(sorted(result.fragments, key=lambda f: (-len(f.prompts), -f.size))),

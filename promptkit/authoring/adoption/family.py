@@ -70,10 +70,9 @@ def adopt_family(
     project: EditableProject,
     paths: Sequence[Path],
     name: str,
-    *,
     at: Sequence[int],
+    *,
     format_string: bool,
-    dry_run: bool,
 ) -> Adoption:
     check_new_name(name, "profile")
     sources, notes = _members(paths)
@@ -107,7 +106,7 @@ def adopt_family(
 
     exports = [original.export] if original.export else []
     proposal = Proposal(Change(project, files), dict(zip(names, sources, strict=True)), exports)
-    result = proposal.carry_out(dry_run=dry_run)
+    result = proposal.carry_out()
     return attrs.evolve(
         result,
         partial_sections=_partial_sections(names, outlines),

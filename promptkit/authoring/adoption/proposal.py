@@ -105,7 +105,7 @@ class Proposal(NamedTuple):
     """By the name of the prompt that each becomes."""
     exports: Sequence[str]
 
-    def carry_out(self, *, dry_run: bool) -> Adoption:
+    def carry_out(self) -> Adoption:
         """Assemble the project as it would be, and write it if every prompt is its original."""
         change, root = self.change, self.change.project.root
         after = change.assembler(budgets=True)
@@ -129,7 +129,7 @@ class Proposal(NamedTuple):
             *missing_rules(root, self.exports, start_prettierignore=True),
         ]
         # Given no name, the update would force every pin and export.
-        if self.sources and not dry_run:
+        if self.sources and not change.project.dry_run:
             seen = {source.path: source.data for source in self.sources.values()}
             with change.writing("adopt", first=rules):
                 # Conflict markers in an original are part of what was asked to be kept.

@@ -99,7 +99,7 @@ def add_pack(
     _check_name(project, name)
     fetched = fetch_folder(url, ref, path, base=project.root)
     plan = _plan(project, PackRecord(name, public, ref, path, "", {}), ref, fetched)
-    (result,) = _carry_out("pack add", project, [plan], dry_run=dry_run)
+    (result,) = _carry_out("pack add", project, [plan])
     if public == url:
         return result
     remedy = "`promptkit pack update` will need a git credential helper or an SSH key."
@@ -132,7 +132,7 @@ def update_packs(
         fetched = fetch_folder(pack.url, wanted, pack.path, base=project.root)
         return _plan(project, pack, wanted, fetched)
 
-    return _carry_out("pack update", project, gather(plan, chosen), dry_run=dry_run)
+    return _carry_out("pack update", project, gather(plan, chosen))
 
 
 def list_packs(*, root: str | os.PathLike[str] | None = None) -> tuple[InstalledPack, ...]:
@@ -209,12 +209,12 @@ def _plan(
 
 
 def _carry_out(
-    command: str, project: EditableProject, plans: list[_PackPlan], *, dry_run: bool
+    command: str, project: EditableProject, plans: list[_PackPlan]
 ) -> tuple[PackUpdate, ...]:
     before = _outcomes(Assembler(project.tree))
     results = tuple(_report(plan, before) for plan in plans)
     files = {path: text for plan in plans for path, text in plan.change.files.items()}
-    if files and not dry_run:
+    if files:
         Change(project, files).write(command, first=folder_rule(project.root / FRAGMENTS))
     return results
 

@@ -74,7 +74,7 @@ def split(
     others = paths_not_ignored(project.root, files.keys() - swaps.keys())
     files = {others.get(path, path): text for path, text in files.items()}
     swaps = {old: [others.get(path, path) for path in new] for old, new in swaps.items()}
-    return _rearrange("split", Change(project, files), swaps, warnings, dry_run=dry_run)
+    return _rearrange("split", Change(project, files), swaps, warnings)
 
 
 def mv(
@@ -108,7 +108,7 @@ def mv(
             message = f"comes from {pack.url}, so nothing is moved into it or out of it"
             remedy = "Use `replace` in a profile, or add the pack again under another --name."
             raise project.tree.error(pack.folder, message, remedy)
-    return _rearrange("mv", Change(project, files), swaps, [], dry_run=dry_run)
+    return _rearrange("mv", Change(project, files), swaps, [])
 
 
 def _sections(prompt: Prompt) -> dict[Part, list[tuple[str, str | None]]]:
@@ -172,12 +172,7 @@ def _refuse_occupied(project: EditableProject, target: str, moves: Mapping[str, 
 
 
 def _rearrange(
-    command: str,
-    change: Change,
-    swaps: Mapping[str, Sequence[str]],
-    warnings: list[Problem],
-    *,
-    dry_run: bool,
+    command: str, change: Change, swaps: Mapping[str, Sequence[str]], warnings: list[Problem]
 ) -> Rearrangement:
     """`change` adds the new fragments, and `swaps` says whose place they take."""
     project, before = change.project, change.project.prompts()
@@ -190,8 +185,9 @@ def _rearrange(
         message = "an optional pack has a new name, and the pin holds that name"
         remedy = "Change it in calls of `without`, then run `promptkit pin update`."
         warnings.append(Problem(message, remedy, severity="warning"))
+    change.write(command)
     users = (name for name, p in before.items() if swaps.keys() & project.fragment_paths(p))
-    result = Rearrangement(
+    return Rearrangement(
         fragments={
             fragment_name(old): tuple(map(fragment_name, new)) for old, new in swaps.items()
         },
@@ -200,6 +196,3 @@ def _rearrange(
         removed=tuple(change.removed),
         warnings=tuple(warnings),
     )
-    if not dry_run:
-        change.write(command)
-    return result
