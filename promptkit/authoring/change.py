@@ -99,7 +99,7 @@ class Change:
         )
         self._refuse_links()
         before, lockfile = self.project.prompts(), read_lockfile(self.project.tree)
-        if lockfile and lockfile.version > 1:
+        if lockfile.version > 1:
             renamed = {
                 name: pin._replace(parts=Pin.of(after[name]).parts)
                 for name, pin in lockfile.pins.items()

@@ -1,7 +1,5 @@
 """Checking one prompt, and the way it was chosen, against the lockfile: what `load` does."""
 
-from typing import NamedTuple
-
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import LOCKFILE, PROFILES
 from promptkit.compose.models import choose_default, choose_variant
@@ -13,18 +11,6 @@ from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
 _APPROVE = "See the change with `promptkit pin verify`; approve it with `promptkit pin update`."
 
 
-class Checked(NamedTuple):
-    """A prompt, and why it is not the approved answer to the request, if it is not."""
-
-    prompt: Prompt
-    problem: Problem | None
-
-
-def mismatch(tree: Tree, prompt: Prompt) -> Problem | None:
-    """Why `prompt` is not the approved one, or None if it is."""
-    return _mismatch(tree, read_lockfile(tree), prompt)
-
-
 def find_checked(
     project: Assembler,
     name: str | None = None,
@@ -33,8 +19,8 @@ def find_checked(
     model: str | None = None,
     gated: bool = False,
     thorough: bool = False,
-) -> Checked:
-    """As `Assembler.find`, checked against the pin of the prompt and of whatever chose it.
+) -> tuple[Prompt, Problem | None]:
+    """As `Assembler.find`, with any problem with the pin of the prompt or of whatever chose it.
 
     `gated` says that the profile's `opt_in` decided whether it is offered. Unless `thorough`,
     a pinned default that is still marked as such is taken without reading the other profiles.
@@ -44,23 +30,25 @@ def find_checked(
     if not name and lockfile:
         name, wrong_choice = _default(project, lockfile, thorough)
     prompt = project.find(name, variant=variant, model=model)
-    if lockfile and gated:
+    if gated:
         wrong_choice = wrong_choice or _moved_gate(project, lockfile, prompt.profile)
-    if lockfile and model is not None:
+    if model is not None and lockfile:
         wrong_choice = wrong_choice or _other_variant(project, lockfile, prompt, model)
     if wrong_choice:
-        return Checked(prompt, Problem(wrong_choice, _APPROVE, file=project.tree.show(LOCKFILE)))
-    return Checked(prompt, _mismatch(project.tree, lockfile, prompt))
+        return prompt, Problem(wrong_choice, _APPROVE, file=project.tree.show(LOCKFILE))
+    return prompt, mismatch(project.tree, prompt, lockfile)
 
 
-def _mismatch(tree: Tree, lockfile: Lockfile | None, prompt: Prompt) -> Problem | None:
+def mismatch(tree: Tree, prompt: Prompt, lockfile: Lockfile | None = None) -> Problem | None:
+    """Why `prompt` is not the approved one, or None if it is."""
+    lockfile = read_lockfile(tree) if lockfile is None else lockfile
     if prompt._whole and prompt._whole.without(*prompt.omitted) == prompt:
         prompt = prompt._whole
-    pin = lockfile.pins.get(prompt.name) if lockfile else None
+    pin = lockfile.pins.get(prompt.name)
     if pin and pin.matches(prompt):
         return None
     file = tree.show(LOCKFILE)
-    if lockfile is None:
+    if not lockfile:
         remedy = "Run `promptkit pin update`, and ship the lockfile with the prompts."
         return Problem(f"{prompt.name} is unpinned: there is no lockfile", remedy, file=file)
     if pin is None:
@@ -78,21 +66,14 @@ def _default(project: Assembler, lockfile: Lockfile, thorough: bool) -> tuple[st
     if lockfile.version == 1:
         # It does not say which was the default, so any profile that is gone may have been.
         name = project.default_profile()
-        gone = (
-            []
-            if project.marked_default()
-            else [p for p in lockfile.pins if "@" not in p and p not in present]
-        )
-        return name, _missing(gone) if gone else None
+        gone = [pin for pin in lockfile.pins if "@" not in pin and pin not in present]
+        return name, _missing(gone) if gone and not project.marked_default() else None
 
     selections = {name: _selection(pin) for name, pin in lockfile.pins.items() if "@" not in name}
     pinned = choose_default(selections)
     if pinned in present and not thorough and present <= lockfile.pins.keys():
-        now = project.as_written(pinned).selection
-        if (
-            now._replace(recommended_models=selections[pinned].recommended_models)
-            == selections[pinned]
-        ):
+        was, now = selections[pinned], project.as_written(pinned).selection
+        if now._replace(recommended_models=was.recommended_models) == was:
             return pinned, None
     try:
         name = project.default_profile()

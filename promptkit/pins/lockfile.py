@@ -132,6 +132,10 @@ class Lockfile(NamedTuple):
     version: int = FORMAT.version
     """The version that it was read from."""
 
+    def __bool__(self) -> bool:
+        """Whether the project has one."""
+        return self is not NO_LOCKFILE
+
     def dumps(self) -> str:
         # An export is an object, not a string, so that unchanged lines stand between any two
         # hashes: git takes changes on adjacent lines for a conflict. Tools are listed under their
@@ -162,11 +166,14 @@ def _entry(pin: Pin) -> dict[str, object]:
     return {key: value for key, value in entry.items() if value or key in ("size", "variables")}
 
 
-def read_lockfile(source: Tree | Catalog) -> Lockfile | None:
-    """The project's lockfile, or None if it has none. A catalog may have read the file already."""
+NO_LOCKFILE = Lockfile({}, {})
+
+
+def read_lockfile(source: Tree | Catalog) -> Lockfile:
+    """The project's lockfile, or else `NO_LOCKFILE`. A catalog may have read the file already."""
     project = source if isinstance(source, Catalog) else Catalog(source)
     data = project.lockfile_bytes
-    return None if data is None else parse_lockfile(data, project.tree.show(LOCKFILE))
+    return NO_LOCKFILE if data is None else parse_lockfile(data, project.tree.show(LOCKFILE))
 
 
 # A service may call `load` for every request, and the file seldom changes in between.
@@ -178,14 +185,12 @@ def parse_lockfile(data: bytes, file: str) -> Lockfile:
         tools = _value(document, "tools", dict, "the top level", {})
         if version > 1 and (unknown := min(_unknown_keys(document), default=None)):
             raise too_new("pins something unknown", FORMAT.version, file, unknown)
-        return Lockfile(
-            {
-                name: _pin(entry, f"prompts.{name}", tools, version)
-                for name, entry in entries.items()
-            },
-            {path: _digest(entry, "sha256", f"exports.{path}") for path, entry in exports.items()},
-            version,
-        )
+        pins = {name: _pin(pin, f"prompts.{name}", tools, version) for name, pin in entries.items()}
+        digests = {
+            path: _value(entry, "sha256", _SHA256, f"exports.{path}")
+            for path, entry in exports.items()
+        }
+        return Lockfile(pins, digests, version)
 
 
 def conflict_sides(data: bytes, file: str) -> list[Lockfile]:
@@ -218,14 +223,14 @@ def _pin(entry: Any, where: str, tools: dict[str, Any], version: int) -> Pin:
     if version == 1 and (newer := entry.keys() & _SINCE_VERSION_2):
         raise ValueError(f"it says version 1, but {where} has {min(newer)!r} of version 2")
     identity = Identity(
-        _digest(entry, "sha256", where),
-        _digest(entry, "settings_sha256", where),
+        _value(entry, "sha256", _SHA256, where),
+        _value(entry, "settings_sha256", _SHA256, where),
         tuple(sorted(map(str, _value(entry, "variables", list, where)))),
-        _optional_digest(entry, "tools_sha256", where),
+        _value(entry, "tools_sha256", _SHA256, where, None),
     )
     optional = _value(entry, "optional", dict, where, {})
     file = _value(entry, "tool_schemas", str, where, "")
-    definitions = _optional_digest(entry, "definitions_sha256", where)
+    definitions = _value(entry, "definitions_sha256", _SHA256, where, None)
     listed_under = definitions or identity.tools_sha256
     return Pin(
         identity=identity,
@@ -242,7 +247,7 @@ def _pin(entry: Any, where: str, tools: dict[str, Any], version: int) -> Pin:
 def _part(part: object, where: str) -> PartPin:
     return PartPin(
         _value(part, "name", str, where),
-        _digest(part, "sha256", where),
+        _value(part, "sha256", _SHA256, where),
         _value(part, "size", int, where),
     )
 
@@ -271,27 +276,20 @@ def _spans(optional: dict[str, Any], pack: str, where: str) -> tuple[Span, ...]:
         Span(
             _value(span, "offset", int, where),
             _value(span, "size", int, where),
-            _digest(span, "sha256", where),
+            _value(span, "sha256", _SHA256, where),
         )
         for span in _value(optional, pack, list, where)
     )
 
 
-def _value(holder: object, key: str, kind: type, where: str, absent: object = ...) -> Any:
+def _value(holder: object, key: str, kind: object, where: str, absent: object = ...) -> Any:
+    """`kind` is the value's exact type, or `_SHA256`. Without `absent`, the key must be there."""
     if isinstance(holder, dict):
+        value = holder.get(key)
+        if type(value) is kind or (
+            kind is _SHA256 and type(value) is str and _SHA256.fullmatch(value)
+        ):
+            return value
         if key not in holder and absent is not ...:
             return absent
-        if type(holder.get(key)) is kind:
-            return holder[key]
     raise ValueError(f"{where} has no valid {key!r}")
-
-
-def _digest(holder: object, key: str, where: str) -> str:
-    digest: str = _value(holder, key, str, where)
-    if not _SHA256.fullmatch(digest):
-        raise ValueError(f"{where} has no valid {key!r}")
-    return digest
-
-
-def _optional_digest(entry: dict[str, Any], key: str, where: str) -> str | None:
-    return _digest(entry, key, where) if key in entry else None

@@ -23,7 +23,14 @@ from promptkit.pins.exports import ExportFile, export_problem, inspect_exports
 from promptkit.pins.formats import render
 from promptkit.pins.history import pinned_export
 from promptkit.pins.installed import pack_problems
-from promptkit.pins.lockfile import FORMAT, Lockfile, Pin, conflict_sides, parse_lockfile
+from promptkit.pins.lockfile import (
+    FORMAT,
+    NO_LOCKFILE,
+    Lockfile,
+    Pin,
+    conflict_sides,
+    parse_lockfile,
+)
 from promptkit.pins.text_diff import describe_invisible, line_diff
 
 
@@ -70,7 +77,7 @@ def update_pins(
         prompts = project.prompts()
         stored = project.tree.read(LOCKFILE)
         known = _readable_lockfiles(project.tree, stored, partial=bool(names), force=force)
-        old = known[0] if known else Lockfile({}, {})
+        old = known[0] if known else NO_LOCKFILE
         current = {name: Pin.of(prompt) for name, prompt in prompts.items()}
         chosen = known_prompts(names, old.pins | current) or {*old.pins, *current}
         moved = tuple(drift for drift in find_drift(old.pins, current) if drift.prompt in chosen)

@@ -15,7 +15,7 @@ from promptkit.pins.changes import Drift, find_drift
 from promptkit.pins.explain import Cause, explain
 from promptkit.pins.exports import export_problem, inspect_exports
 from promptkit.pins.installed import pack_names, pack_problems, record_path
-from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
+from promptkit.pins.lockfile import Pin, read_lockfile
 
 _SHOWN = 30
 _SHOWN_ALIKE = 10
@@ -89,8 +89,7 @@ def verify(tree: Tree, root: Path | None) -> Verification:
     """Check the project in `tree`. Without a `root` on disk it has no exports and no history."""
     project = ProjectFolder(tree) if isinstance(tree, DiskTree) else Assembler(tree)
     prompts = project.prompts()
-    found = read_lockfile(project)
-    lockfile = found or Lockfile({}, {})
+    lockfile = read_lockfile(project)
     exports = inspect_exports(project, root, [lockfile], prompts) if root else []
     drift = tuple(find_drift(lockfile.pins, {name: Pin.of(p) for name, p in prompts.items()}))
     moved = [prompts[entry.prompt] for entry in drift if entry.state == "changed"]
@@ -99,7 +98,7 @@ def verify(tree: Tree, root: Path | None) -> Verification:
     problems += project.orphaned_variants()
     edited_packs = pack_problems(tree)
     problems += (problem for found in edited_packs.values() for problem in found)
-    if found is None and prompts:
+    if not lockfile and prompts:
         remedy = "Restore it, if the project had one."
         problems.insert(0, Problem("there is no lockfile", remedy, file=tree.show(LOCKFILE)))
     return Verification(

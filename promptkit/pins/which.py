@@ -176,7 +176,7 @@ class History:
                 for version in sorted(due, key=lambda version: version.prompt):
                     with suppress(PromptkitError):
                         prompt = project.find(version.prompt)
-                        pin = lockfile.pins.get(version.prompt) if lockfile else None
+                        pin = lockfile.pins.get(version.prompt)
                         if pin and pin.matches(prompt):
                             wanted.remove(version)
                             yield version, prompt

@@ -26,7 +26,7 @@ from promptkit.files.transaction import writing
 from promptkit.files.write import require_unchanged
 from promptkit.pins.exports import ExportFile, export_problem, inspect_exports
 from promptkit.pins.formats import render
-from promptkit.pins.lockfile import Lockfile, read_lockfile
+from promptkit.pins.lockfile import read_lockfile
 from promptkit.pins.text_diff import compare_texts, describe_invisible
 
 _NAMED_PROMPTS = 50
@@ -96,7 +96,7 @@ class _Plan:
     def __init__(self, project: EditableProject) -> None:
         self._project, self._tree = project, project.tree
         self._pending = PendingChange(project)
-        self._lockfile = read_lockfile(project.tree) or Lockfile({}, {})
+        self._lockfile = read_lockfile(project.tree)
         self.tracer = Tracer(self._pending, self._lockfile)
         self._authors: dict[str, set[str]] = {}
         """For each prompt that is meant to change, the exports whose edits reach it."""

@@ -110,8 +110,7 @@ class Proposal(NamedTuple):
         change, root = self.change, self.change.project.root
         after = change.assembler(budgets=True)
         everything = after.prompts()
-        lockfile = read_lockfile(change.project.tree)
-        inspect_exports(after, root, [lockfile] if lockfile else [], everything)
+        inspect_exports(after, root, [read_lockfile(change.project)], everything)
         prompts = [everything[name] for name in self.sources]
         raise_errors(
             Problem(

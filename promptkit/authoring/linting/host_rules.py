@@ -5,6 +5,7 @@ import os
 import re
 import reprlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from promptkit.files.text import BOM
 from promptkit.files.tree import show_path
 from promptkit.pins.attributes import protected_files
 from promptkit.pins.exports import ExportFile
+from promptkit.pins.lockfile import read_lockfile
 from promptkit.pins.text_diff import as_seen
 
 
@@ -97,11 +99,12 @@ class HostRules:
             if self._matches(path, _IMPORTING):
                 yield from self._imports(real)
 
-    def left_behind(self, recorded: Sequence[str]) -> Iterator[LintFinding]:
-        """Former exports: those that the lockfile has `recorded`, or a .gitattributes names."""
+    def left_behind(self) -> Iterator[LintFinding]:
+        """Former exports: those that the lockfile or a .gitattributes names."""
         root = self._project.root
-        marked = (protected_files(file) for file in files_named(".gitattributes", root))
-        former = {Path(self._tree.real_path(path)) for path in recorded}.union(*marked)
+        former = {path for f in files_named(".gitattributes", root) for path in protected_files(f)}
+        with suppress(PromptkitError):  # A damaged lockfile is for `pin verify` to report.
+            former |= {Path(self._tree.real_path(p)) for p in read_lockfile(self._tree).exports}
         # The exports of a neighbouring project are marked in the same way.
         current = {*self._by_path, *map(Path, exporters(other_projects(root)))}
         for path in sorted(former - current):

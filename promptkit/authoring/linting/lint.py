@@ -22,7 +22,6 @@ from promptkit.files.git import git_paths, work_tree
 from promptkit.files.tree import DiskTree
 from promptkit.pins.exports import ExportFile, inspect_exports
 from promptkit.pins.installed import read_packs
-from promptkit.pins.lockfile import Lockfile, read_lockfile
 
 _IGNORABLE = [code for code in SEVERITIES if code != "invalid"]
 
@@ -63,7 +62,7 @@ def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[LintFinding, ..
         used = (path for name, ps in families.items() for path in _files(project, name, ps))
         findings += _unused_fragments(project, tree, used)
     if not invalid and "export-left-behind" not in anywhere:
-        findings += hosts.left_behind(list(_lockfile(tree).exports))
+        findings += hosts.left_behind()
     return tuple(sorted(_each_once(findings), key=lambda f: (f.file or "", f.line or 0)))
 
 
@@ -92,13 +91,6 @@ def _assemble(
         return families, exports, problems
     except PromptkitError as error:
         return families, [], [*problems, *error.problems]
-
-
-def _lockfile(tree: DiskTree) -> Lockfile:
-    try:
-        return read_lockfile(tree) or Lockfile({}, {})
-    except PromptkitError:
-        return Lockfile({}, {})  # A damaged lockfile is for `pin verify` to report.
 
 
 def _files(project: Assembler, profile: str, prompts: list[Prompt]) -> Iterator[str]:

@@ -21,7 +21,7 @@ from promptkit.pins.changes import compare_parts, compare_selection
 from promptkit.pins.explain import explain_between
 from promptkit.pins.exports import export_problem, inspect_exports
 from promptkit.pins.history import pinned_export, prompt_at
-from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
+from promptkit.pins.lockfile import Pin, read_lockfile
 from promptkit.pins.text_diff import compare_texts
 
 
@@ -185,7 +185,7 @@ def diff_between(
 def _edited_exports(project: ProjectFolder, prompts: dict[str, Prompt]) -> Iterator[EditedExport]:
     if not any(project.as_written(name).exports for name in project.profile_names):
         return
-    lockfile = read_lockfile(project.tree) or Lockfile({}, {})
+    lockfile = read_lockfile(project.tree)
     for file in inspect_exports(project, project.root, [lockfile], prompts):
         if file.found is not None and file.state not in ("current", "stale"):
             # Against what was written, since the fragments may have moved on too.
@@ -240,7 +240,7 @@ def _repairs(prompt: Prompt, base: Assembler, project: Assembler) -> tuple[Edit,
     """With no old text to compare, the prompt is told by its files and its old pin."""
     profile, edits = project.profile(prompt.profile), []
     with suppress(PromptkitError):
-        if (lockfile := read_lockfile(base.tree)) and (pin := lockfile.pins.get(prompt.name)):
+        if pin := read_lockfile(base).pins.get(prompt.name):
             same = "The same as" if pin.matches(prompt) else "Different from"
             edits.append(Edit(f"{same} what the old revision had pinned"))
     parts = [part for part in (project.header_part(profile), *prompt.parts) if part]

@@ -39,8 +39,7 @@ def overview(
     if profile:
         project.as_written(profile)  # Raises if there is none of that name.
     prompts = [p for p in project.prompts().values() if profile in (None, p.profile)]
-    lockfile = read_lockfile(project.tree)
-    pins = lockfile.pins if lockfile else {}
+    pins = read_lockfile(project).pins
     evidence = Evidence(project.root)
     return [_entry(project, p, pins.get(p.name), evidence.standing(p)) for p in prompts]
 
