@@ -3,7 +3,7 @@
 import os
 import posixpath
 import subprocess
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple, cast
@@ -241,15 +241,6 @@ def snapshot(root: Path, revision: str | None = None) -> Iterator[Tree]:
     commit = None if revision is None else _commit(root, revision)
     with Git(root).blobs() as read_blob:
         yield _GitTree(root, revision, commit, read_blob)
-
-
-def file_versions(
-    root: Path, path: str, commits: Iterable[str]
-) -> Iterator[tuple[str, bytes | None]]:
-    """Each commit, with the bytes that it has at `path`, or None if it has no such file."""
-    with Git(root).blobs() as read_blob:
-        for commit in commits:
-            yield commit, read_blob(f"{commit}:./{path}")
 
 
 def _commit(root: Path, revision: str) -> str:

@@ -13,6 +13,7 @@ from promptkit.errors import PromptkitError, listing, plural
 from promptkit.files.text import split_lines
 from promptkit.pins.changes import (
     PartChange,
+    PartChangeKind,
     compare_optional,
     compare_parts,
     compare_pinned_tools,
@@ -21,7 +22,7 @@ from promptkit.pins.changes import (
     compare_variables,
     diff_tools,
 )
-from promptkit.pins.history import Found, search_history
+from promptkit.pins.history import Found, digests, search_history
 from promptkit.pins.lockfile import PartPin, Pin
 from promptkit.pins.text_diff import compare_texts, guess_original, shortened
 
@@ -30,18 +31,7 @@ from promptkit.pins.text_diff import compare_texts, guess_original, shortened
 class Cause:
     """One edit, told once for all the prompts that it reaches."""
 
-    kind: Literal[
-        "changed",
-        "added",
-        "removed",
-        "renamed",
-        "replaced",
-        "reordered",
-        "settings",
-        "tools",
-        "optional",
-        "selection",
-    ]
+    kind: PartChangeKind | Literal["replaced", "settings", "tools", "optional", "selection"]
     part: str | None = None
     """The part's name, or that of the first new one; None for any other cause."""
     summary: str
@@ -63,17 +53,17 @@ def explain(
 ) -> tuple[Cause, ...]:
     """Each edit behind these prompts' drift, once, with what git can add to it."""
     parts: dict[str, str] = {}
-    settings, tools = {}, {}
+    holders = {}
     for prompt in moved:
         old, new = pins[prompt.name], Pin.of(prompt)
         kept = {part.sha256 for part in new.parts}
         if old.identity.sha256 != prompt.sha256:
             parts |= {part.sha256: part.name for part in old.parts if part.sha256 not in kept}
         if old.identity.settings_sha256 != prompt.settings_sha256:
-            settings[old.identity.settings_sha256] = prompt.name
+            holders[old.identity.settings_sha256] = prompt.name
         if old.tools_digest and "tools" in old.differences(new):
-            tools[old.tools_digest] = prompt.name
-    past = search_history(root, parts, settings, tools)
+            holders[old.tools_digest] = prompt.name
+    past = search_history(root, parts, holders)
 
     reach: dict[Cause, list[str]] = {}
     for prompt in moved:
@@ -85,11 +75,7 @@ def explain(
 
 def explain_between(old: Prompt, new: Prompt) -> tuple[Cause, ...]:
     """Each edit that leads from one version of a prompt to another."""
-    past = Found(
-        texts={part.sha256: part.text for part in old.parts},
-        settings={old.settings_sha256: old},
-        tools={digest: old._tools} if (digest := old._tools.definitions_sha256) else {},
-    )
+    past = Found({part.sha256: part.text for part in old.parts}, dict.fromkeys(digests(old), old))
     causes = _causes(Pin.of(old), new, past)
     return tuple(attrs.evolve(cause, prompts=(new.name,)) for cause in causes)
 
@@ -103,8 +89,8 @@ def _causes(old: Pin, prompt: Prompt, past: Found) -> Iterator[Cause]:
     if notes := tuple(_settings_notes(old, prompt, past)):
         yield Cause(kind="settings", summary="Settings changed", notes=notes)
     if notes := tuple(compare_pinned_tools(old, prompt)):
-        tools = past.tools.get(old.tools_digest or "")
-        diff = diff_tools(tools, prompt._tools) if tools else ""
+        pinned = past.prompts.get(old.tools_digest or "")
+        diff = diff_tools(pinned._tools, prompt._tools) if pinned else ""
         yield Cause(kind="tools", summary="Tools changed", notes=notes, diff=diff)
     if notes := tuple(compare_optional(old, new)):
         yield Cause(kind="optional", summary="Optional packs changed", notes=notes)
@@ -118,8 +104,8 @@ def _settings_notes(old: Pin, prompt: Prompt, past: Found) -> Iterator[str]:
         return
     notes: list[str] = []
     try:
-        if digest in past.settings:
-            notes += compare_settings(past.settings[digest].settings, prompt.settings)
+        if digest in past.prompts:
+            notes += compare_settings(past.prompts[digest].settings, prompt.settings)
     except PromptkitError:
         notes = ["the header is not valid YAML, so only its bytes can be compared"]
     yield from notes or ["look at the header, and at a variant's frontmatter"]

@@ -11,7 +11,6 @@ import attrs
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.layout import LOCKFILE, SOURCE_FOLDERS
 from promptkit.compose.prompt import Prompt
-from promptkit.compose.tools import ToolFile
 from promptkit.errors import PinMismatch, Problem, PromptkitError
 from promptkit.files.git import git, snapshot, work_tree
 from promptkit.files.text import sha256
@@ -23,12 +22,12 @@ _LOCKFILE_COMMITS = 10
 
 
 class Found(NamedTuple):
-    """Part texts, settings and tools, each by its pinned hash."""
+    """What stands behind pinned hashes."""
 
     texts: dict[str, str]
-    settings: dict[str, Prompt]
-    """A prompt that has those settings."""
-    tools: dict[str, ToolFile]
+    """The text of a part."""
+    prompts: dict[str, Prompt]
+    """A prompt that has those settings or tools."""
 
 
 @contextmanager
@@ -56,18 +55,16 @@ def prompt_at(root: Path, reference: str) -> Prompt:
         return project.find(name)
 
 
-def search_history(
-    root: Path | None, parts: dict[str, str], settings: dict[str, str], tools: dict[str, str]
-) -> Found:
+def search_history(root: Path | None, parts: dict[str, str], prompts: dict[str, str]) -> Found:
     """Look for parts (hash to part name) and for settings and tools (hash to prompt name).
 
     This only enriches a report, so whatever cannot be found or read is left out.
     """
-    found = Found({}, {}, {})
+    found = Found({}, {})
     if root is None:
         return found
     for revision in _likely_revisions(root):
-        if {*parts, *settings, *tools} <= {*found.texts, *found.settings, *found.tools}:
+        if {*parts, *prompts} <= {*found.texts, *found.prompts}:
             break
         with suppress(PromptkitError), snapshot(root, revision) as tree:
             past = Assembler(tree, budgets=False)
@@ -75,16 +72,17 @@ def search_history(
                 with suppress(PromptkitError):
                     if sha256(text := _part_text(past, parts[digest])) == digest:
                         found.texts[digest] = text
-            for digest in settings.keys() - found.settings:
+            for digest in prompts.keys() - found.prompts:
                 with suppress(PromptkitError):
-                    if (prompt := past.find(settings[digest])).settings_sha256 == digest:
-                        found.settings[digest] = prompt
-            for digest in tools.keys() - found.tools:
-                with suppress(PromptkitError):
-                    file = past.find(tools[digest])._tools
-                    if digest in (file.sha256, file.definitions_sha256):
-                        found.tools[digest] = file
+                    if digest in digests(prompt := past.find(prompts[digest])):
+                        found.prompts[digest] = prompt
     return found
+
+
+def digests(prompt: Prompt) -> list[str]:
+    """The hashes by which a pin of any version may name a prompt's settings and tools."""
+    tools = prompt._tools
+    return [*filter(None, (prompt.settings_sha256, tools.sha256, tools.definitions_sha256))]
 
 
 def pinned_export(root: Path, path: str, digest: str) -> str | None:
@@ -112,21 +110,12 @@ def _part_text(project: Assembler, name: str) -> str:
     return project.variant(profile, variant).body
 
 
-class Lookup(NamedTuple):
-    """A prompt, and how it stands with the lockfile."""
-
-    prompt: Prompt
-    drift: Problem | None
-    """A warning, if it is not the approved prompt."""
-    reason: str | None
-    """Why the model gets this variant, if a model chose it."""
-
-
 def look_up(
     root: Path, reference: str, *, variant: str | None, model: str | None, locked: bool
-) -> Lookup:
+) -> tuple[Prompt, Problem | None, str | None]:
     """The prompt that `builder@llama` or `HEAD~2:builder` names, or for "", the default.
 
+    With it come a warning if it has drifted, and the reason why a `model` gets this variant.
     If `locked`, drift is an error. Otherwise even a broken lockfile only counts as drift.
     """
     with project_at(root, reference, budgets=True) as (project, name):
@@ -141,7 +130,7 @@ def look_up(
         if drift and locked:
             raise PinMismatch(drift)
         reason = None if model is None else project.choose(prompt.profile, model).reason
-    return Lookup(prompt, drift and attrs.evolve(drift, severity="warning"), reason)
+    return prompt, drift and attrs.evolve(drift, severity="warning"), reason
 
 
 def save_copy(root: Path, file: Path, data: bytes) -> None:

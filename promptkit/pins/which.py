@@ -14,7 +14,7 @@ from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Identity, Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError, plural
 from promptkit.files.checkout import cut_off_commits
-from promptkit.files.git import file_versions, git, snapshot, work_tree
+from promptkit.files.git import Git, git, snapshot, work_tree
 from promptkit.files.text import sha256
 from promptkit.files.tree import DiskTree
 from promptkit.pins.lockfile import parse_lockfile, read_lockfile
@@ -104,12 +104,14 @@ class History:
         self._pinned: dict[str | None, set[_Version]] = {}
         self._versions: dict[_Version, _Version] = {}
         self._unreadable = 0
-        self._cut_off = cut_off_commits(root) if work_tree(root) else set()
+        self._cut_off: set[str] = set()
         self._note(None, DiskTree(root).read(LOCKFILE))
         if work_tree(root):
+            self._cut_off = cut_off_commits(root)
             self._read_log(most)
-            for commit, data in file_versions(root, LOCKFILE, self._commits):
-                self._note(commit, data)
+            with Git(root).blobs() as read_blob:
+                for commit in self._commits:
+                    self._note(commit, read_blob(f"{commit}:./{LOCKFILE}"))
 
     def with_hash(self, prefix: str) -> tuple[Sighting, ...]:
         """The prompts whose fingerprint or sha256 starts with `prefix`, by name."""
@@ -136,10 +138,8 @@ class History:
 
     def assembled(self, prompt: str, fits: Callable[[Identity], bool]) -> Prompt | None:
         """That version, if a commit or the working tree has its sources."""
-        return next((found for _, found in self._assembled(self._fitting(prompt, fits))), None)
-
-    def _fitting(self, prompt: str, fits: Callable[[Identity], bool]) -> Iterator[_Version]:
-        return (v for v in self._versions if v.prompt == prompt and fits(v.identity))
+        versions = (v for v in self._versions if v.prompt == prompt and fits(v.identity))
+        return next((found for _, found in self._assembled(versions)), None)
 
     def _read_log(self, most: int) -> None:
         head = git(self._root, "rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1)).split()
