@@ -33,6 +33,7 @@ class ExportFile(NamedTuple):
     export: Export
     path: str
     """Normalised, from the project's root."""
+    shown: str
     prompt: Prompt
     wanted: str
     found: bytes | None
@@ -40,6 +41,11 @@ class ExportFile(NamedTuple):
     switched_to: str | None = None
     pin: Pin | None = None
     """For an edited export, the pin that it was written with."""
+
+    @property
+    def text(self) -> str:
+        """What it holds, as far as that is UTF-8."""
+        return (self.found or b"").decode(errors="replace")
 
 
 def inspect_exports(
@@ -49,15 +55,18 @@ def inspect_exports(
     taken: dict[str, Export] = {}
 
     def inspect(export: Export) -> ExportFile:
-        path = export_path(export, root)
+        if refusal := refuse_export_path(export.path, root):
+            raise PromptkitError(export.problem(f"{export.path!r} {refusal[0]}", refusal[1]))
+        path = posixpath.normpath(export.path)
         first = taken.setdefault(os.path.realpath(root / path).casefold(), export)
         if first is not export:
             message = f"{first.source.file}:{first.source.line} exports to {path} too"
             raise PromptkitError(export.problem(message, "Give each export its own file."))
         prompt = _exported_prompt(project, export, prompts)
         found = project.tree.read(path, confined=False)
-        file = ExportFile(export, path, prompt, render(prompt, export.format), found, "current")
-        return file if found == file.wanted.encode() else _judge(file, project, lockfiles, prompts)
+        wanted = render(prompt, export.format)
+        file = ExportFile(export, path, project.tree.show(path), prompt, wanted, found, "current")
+        return file if found == wanted.encode() else _judge(file, project, lockfiles, prompts)
 
     profiles = map(project.as_written, project.profile_names)
     files = gather(inspect, [export for profile in profiles for export in profile.exports])
@@ -76,13 +85,6 @@ def export_targets(project: Catalog, root: Path) -> set[str]:
     return targets
 
 
-def export_path(export: Export, root: Path) -> str:
-    """The export's normalised path. Raises if promptkit must not write there."""
-    if refusal := refuse_export_path(export.path, root):
-        raise PromptkitError(export.problem(f"{export.path!r} {refusal[0]}", refusal[1]))
-    return posixpath.normpath(export.path)
-
-
 def refuse_export_path(path: str, root: Path) -> tuple[str, str] | None:
     """Why no export may have this path, and the remedy; None if one may."""
     if re.search(r"^[/~]|^\w:|[\\\x00-\x1f]|/$", path):
@@ -92,9 +94,8 @@ def refuse_export_path(path: str, root: Path) -> tuple[str, str] | None:
     if not target.is_relative_to(top or root):
         where = "the git work tree" if top else "the project"
         return f"leads out of {where}", f"Choose a path inside {where}."
-    if {".git", ".gitattributes"} & {
-        part.casefold() for part in target.relative_to(top or root).parts
-    }:
+    names = target.relative_to(top or root).parts
+    if any(name.casefold() in (".git", ".gitattributes") for name in names):
         return "is one of git's own files", "Choose another path."
     if target.is_relative_to(root) and target != root:
         folder = target.relative_to(root).parts[0].casefold()
@@ -112,12 +113,11 @@ def _exported_prompt(project: Assembler, export: Export, prompts: Mapping[str, P
         message = f"{export.profile} has no variant {export.variant!r}"
         raise PromptkitError(export.source["variant"].problem(message, remedy))
     if prompt.variables and export.format in ("text", "agent"):
-        raise PromptkitError(
-            export.problem(
-                f"{prompt.name} has variables, which a {export.format} export would leave unfilled",
-                "Use the format python, json or typescript, or render() the loaded prompt.",
-            )
+        message = (
+            f"{prompt.name} has variables, which a {export.format} export would leave unfilled"
         )
+        remedy = "Use the format python, json or typescript, or render() the loaded prompt."
+        raise PromptkitError(export.problem(message, remedy))
     return prompt
 
 
@@ -133,8 +133,7 @@ def _judge(
     recorded = {lock.exports[file.path] for lock in lockfiles if file.path in lock.exports}
     if sha256(file.found) in recorded:
         return file._replace(state="stale")
-    content = file.found.decode(errors="replace")
-    export = file.export
+    export, content = file.export, file.text
     for variant in (DEFAULT_VARIANT, *project.variant_paths(export.profile)):
         name = prompt_name(export.profile, variant)
         pins = [lock.pins[name] for lock in lockfiles if name in lock.pins]
@@ -175,8 +174,7 @@ _UPDATE = "Run `promptkit pin update`."
 
 def export_problem(file: ExportFile, project: Assembler, *, command: str = "pin update") -> Problem:
     """Why an export is not current. `command` is the one that takes `--force` to overwrite it."""
-    name, overwrite = file.prompt.name, f"`promptkit {command} --force`"
-    shown = project.tree.show(file.path)
+    name, shown, overwrite = file.prompt.name, file.shown, f"`promptkit {command} --force`"
     match file.state:
         case "missing":
             message = f"this export of {name} is missing"
@@ -197,11 +195,10 @@ def export_problem(file: ExportFile, project: Assembler, *, command: str = "pin 
             if file.export.format in EDITABLE_FORMATS:
                 remedy = f"To take its text, run `promptkit absorb {shlex.quote(shown)}`. {remedy}"
         case "edited":
-            content = (file.found or b"").decode(errors="replace")
-            notes = describe_invisible(file.wanted, content)
+            notes = describe_invisible(file.wanted, file.text)
             message = "; ".join((f"this export of {name} was edited by hand", *notes))
             remedy = f"To discard the change, run {overwrite}."
-            homes = listing(_homes_of_edit(file, content, project))
+            homes = listing(_homes_of_edit(file, project))
             if file.export.format in EDITABLE_FORMATS:
                 remedy = (
                     f"To carry it into {homes or 'the sources'}, run `promptkit absorb`. {remedy}"
@@ -214,10 +211,10 @@ def export_problem(file: ExportFile, project: Assembler, *, command: str = "pin 
     return Problem(message, remedy, file=shown)
 
 
-def _homes_of_edit(file: ExportFile, content: str, project: Assembler) -> list[str]:
+def _homes_of_edit(file: ExportFile, project: Assembler) -> list[str]:
     """The source files that hold the lines which the export changes."""
     prompt, homes = file.prompt, []
-    header, text = read_back(content, file.export.format)
+    header, text = read_back(file.text, file.export.format)
     wanted_header, wanted_text = read_back(file.wanted, file.export.format)
     if as_seen(header) != as_seen(wanted_header):
         if prompt.variant != DEFAULT_VARIANT:

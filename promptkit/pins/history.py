@@ -16,7 +16,8 @@ from promptkit.files.git import git, snapshot, work_tree
 from promptkit.files.text import sha256
 from promptkit.files.write import write_atomic
 from promptkit.pins.check import find_checked
-from promptkit.pins.exports import export_targets
+from promptkit.pins.exports import ExportFile, export_targets
+from promptkit.pins.lockfile import Lockfile
 
 _LOCKFILE_COMMITS = 10
 
@@ -85,13 +86,16 @@ def digests(prompt: Prompt) -> list[str]:
     return [*filter(None, (prompt.settings_sha256, tools.sha256, tools.definitions_sha256))]
 
 
-def pinned_export(root: Path, path: str, digest: str) -> str | None:
-    """The content of an export that has this hash, if git has it."""
+def written_text(root: Path, file: ExportFile, lockfile: Lockfile) -> str:
+    """What was last written to an export, if git has that, and else what it should hold now."""
+    digest = lockfile.exports.get(file.path)
+    if digest is None or digest == sha256(file.wanted):
+        return file.wanted
     for revision in _likely_revisions(root):
         with suppress(PromptkitError), snapshot(root, revision) as tree:
-            if (data := tree.read(path, confined=False)) and sha256(data) == digest:
+            if (data := tree.read(file.path, confined=False)) and sha256(data) == digest:
                 return data.decode()
-    return None
+    return file.wanted
 
 
 def _likely_revisions(root: Path) -> Iterator[str | None]:

@@ -7,7 +7,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+
+import attrs
 
 from promptkit.errors import listing, plural
 from promptkit.files.text import (
@@ -28,19 +29,21 @@ _CONTEXT = 2
 _SHOWN_LINES = 60
 
 
-class TextDiff(NamedTuple):
-    """How one text became another."""
+@attrs.frozen(kw_only=True)
+class FileDiff:
+    """What a command does to the text of one file."""
 
+    path: str
     notes: tuple[str, ...]
-    """Invisible changes, in words."""
+    """What the diff does not show, in words."""
     diff: str
 
 
 # An edit to a shared fragment is asked about once for each prompt that has it.
 @functools.lru_cache(maxsize=256)
-def compare_texts(old: str, new: str) -> TextDiff:
-    """An empty text stands for a file that is new or gone, of which nothing is invisible."""
-    return TextDiff(describe_invisible(old, new) if old and new else (), line_diff(old, new))
+def compare_texts(old: str, new: str) -> tuple[tuple[str, ...], str]:
+    """The invisible changes and the line diff. Of a file that is new or gone, nothing is hidden."""
+    return describe_invisible(old, new) if old and new else (), line_diff(old, new)
 
 
 def line_diff(old: str, new: str) -> str:

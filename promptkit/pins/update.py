@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import attrs
@@ -21,7 +21,7 @@ from promptkit.pins.attributes import missing_rules
 from promptkit.pins.changes import Drift, find_drift
 from promptkit.pins.exports import ExportFile, export_problem, inspect_exports
 from promptkit.pins.formats import render
-from promptkit.pins.history import pinned_export
+from promptkit.pins.history import written_text
 from promptkit.pins.installed import pack_problems
 from promptkit.pins.lockfile import (
     FORMAT,
@@ -31,18 +31,7 @@ from promptkit.pins.lockfile import (
     conflict_sides,
     parse_lockfile,
 )
-from promptkit.pins.text_diff import describe_invisible, line_diff
-
-
-@attrs.frozen(kw_only=True)
-class Discarded:
-    """Text that promptkit did not write, and overwrote because it was forced to."""
-
-    path: str
-    notes: tuple[str, ...]
-    """Invisible differences, in words."""
-    diff: str
-    """From what the file held to what it holds now."""
+from promptkit.pins.text_diff import FileDiff, describe_invisible, line_diff
 
 
 @attrs.frozen(kw_only=True)
@@ -53,7 +42,8 @@ class Update:
     """The drift that was approved."""
     written: tuple[str, ...]
     """The files that changed, from the project's root."""
-    discarded: tuple[Discarded, ...] = ()
+    discarded: tuple[FileDiff, ...] = ()
+    """Text that promptkit did not write, and overwrote because it was forced to."""
     left_behind: tuple[str, ...] = ()
     """Files that were exports until now. They stay, and are no longer kept current."""
     warnings: tuple[Problem, ...] = ()
@@ -77,7 +67,7 @@ def update_pins(
         prompts = project.prompts()
         stored = project.tree.read(LOCKFILE)
         known = _readable_lockfiles(project.tree, stored, partial=bool(names), force=force)
-        old = known[0] if known else NO_LOCKFILE
+        old = known[0]
         current = {name: Pin.of(prompt) for name, prompt in prompts.items()}
         chosen = known_prompts(names, old.pins | current) or {*old.pins, *current}
         moved = tuple(drift for drift in find_drift(old.pins, current) if drift.prompt in chosen)
@@ -96,37 +86,32 @@ def update_pins(
         due = [file for file in exports if file.prompt.name in chosen]
         if not force:
             moving = (prompts[name] for name in sorted(chosen & prompts.keys()))
-            if conflicts := [
-                p for m in moving for p in _conflicts(m, old.pins.get(m.name), project)
-            ]:
+            if conflicts := [*_conflicts(project, moving, old)]:
                 raise CheckFailed(*conflicts)
             profiles = {name.partition("@")[0] for name in chosen}
             switched = [
                 f for f in exports if f.state == "switched" and f.export.profile in profiles
             ]
-            _refuse(switched + _hand_written(due), project, shlex.join(["pin", "update", *names]))
+            _refuse(switched + _hand_written(due), project, "pin", "update", *names)
 
         edits = [problem for found in pack_problems(project.tree).values() for problem in found]
-        new = Lockfile(
-            pins={name: pin for name, pin in old.pins.items() if name not in chosen}
-            | {name: pin for name, pin in current.items() if name in chosen},
-            exports={f.path: old.exports[f.path] for f in exports if f.path in old.exports}
-            | {file.path: sha256(file.wanted) for file in due},
-        )
-        contents = {file.path: file.wanted for file in due}
-        writes = _export_edits(root, contents, exports)
-        content = _with_selections(new, current).dumps().encode()
-        writes[LOCKFILE] = FileEdit(root / LOCKFILE, stored, content)
-        written = _write(root, writes, "pin update")
-        notices = _notices(project.tree, old, reordered)
-        return Update(
+        pins = {name: pin for name, pin in old.pins.items() if name not in chosen}
+        for name in pins.keys() & current.keys():
+            # A pin from version 1 has no selection. It gets the one that is in force.
+            selection = pins[name].selection or current[name].selection
+            pins[name] = pins[name]._replace(selection=selection)
+        pins |= {name: pin for name, pin in current.items() if name in chosen}
+        digests = {f.path: old.exports[f.path] for f in exports if f.path in old.exports}
+        digests |= {file.path: sha256(file.wanted) for file in due}
+        lockfile = FileEdit(root / LOCKFILE, stored, Lockfile(pins, digests).dumps().encode())
+        result = _write("pin update", root, due, {LOCKFILE: lockfile})
+        left_behind = (p for p in old.exports if p not in digests and (root / p).is_file())
+        warnings = (*_notices(project.tree, old, reordered), *edits)
+        return attrs.evolve(
+            result,
             moved=moved,
-            written=written,
-            discarded=tuple(_discarded(due, contents)),
-            left_behind=tuple(
-                path for path in old.exports if path not in new.exports and (root / path).is_file()
-            ),
-            warnings=tuple(attrs.evolve(p, severity="warning") for p in (*notices, *edits)),
+            left_behind=tuple(left_behind),
+            warnings=tuple(attrs.evolve(p, severity="warning") for p in warnings),
         )
 
 
@@ -139,24 +124,16 @@ def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) 
         exports = inspect_exports(project, root, known, project.prompts())
         exports = [file for file in exports if file.export.profile == profile]
         if not exports:
-            raise PromptkitError(
-                project.as_written(profile).source.problem(
-                    f"{profile} has no exports to switch",
-                    f"Add `exports: [{{path: .opencode/agent/{profile}.md, format: agent}}]`.",
-                )
-            )
+            message = f"{profile} has no exports to switch"
+            remedy = f"Add `exports: [{{path: .opencode/agent/{profile}.md, format: agent}}]`."
+            raise PromptkitError(project.as_written(profile).source.problem(message, remedy))
         if not force:
-            _refuse(
-                _hand_written(exports), project, shlex.join(["variant", "use", profile, variant])
-            )
-        contents = {
-            file.path: _before_switch(root, file, known)
-            if variant == DEFAULT_VARIANT
-            else render(prompt, file.export.format)
-            for file in exports
-        }
-        written = _write(root, _export_edits(root, contents, exports), "variant use")
-        return Update(moved=(), written=written, discarded=tuple(_discarded(exports, contents)))
+            _refuse(_hand_written(exports), project, "variant", "use", profile, variant)
+        if variant == DEFAULT_VARIANT:
+            due = [f._replace(wanted=written_text(root, f, known[0])) for f in exports]
+        else:
+            due = [f._replace(wanted=render(prompt, f.export.format)) for f in exports]
+        return _write("variant use", root, due, {})
 
 
 def _notices(tree: Tree, old: Lockfile, reordered: Collection[str]) -> Iterator[Problem]:
@@ -170,83 +147,56 @@ def _notices(tree: Tree, old: Lockfile, reordered: Collection[str]) -> Iterator[
         yield Problem(message, "They were sorted before, so record any evidence again.", file=file)
 
 
-def _with_selections(lockfile: Lockfile, current: Mapping[str, Pin]) -> Lockfile:
-    """A pin from version 1 has no selection. It gets the one that is in force."""
-    filled = {
-        name: pin._replace(selection=current[name].selection)
-        for name, pin in lockfile.pins.items()
-        if pin.selection is None and name in current
-    }
-    return lockfile._replace(pins=lockfile.pins | filled)
-
-
-def _before_switch(root: Path, file: ExportFile, lockfiles: list[Lockfile]) -> str:
-    """Where the sources have unpinned edits, only git still has what was pinned."""
-    digest = lockfiles[0].exports.get(file.path) if lockfiles else None
-    if digest is None or digest == sha256(file.wanted):
-        return file.wanted
-    return pinned_export(root, file.path, digest) or file.wanted
-
-
 def _readable_lockfiles(
     tree: Tree, stored: bytes | None, *, partial: bool, force: bool = False
 ) -> list[Lockfile]:
     """What can be trusted of the stored lockfile. Only a full update may rebuild a broken one."""
     if stored is None:
-        return []
+        return [NO_LOCKFILE]
     try:
         return [parse_lockfile(stored, tree.show(LOCKFILE))]
     except ConflictedFile:
         if partial:
             raise
-        return conflict_sides(stored, tree.show(LOCKFILE))
+        return conflict_sides(stored, tree.show(LOCKFILE)) or [NO_LOCKFILE]
     except DamagedFile:
         if partial or not force:
             raise
-        return []
+        return [NO_LOCKFILE]
 
 
-def _conflicts(prompt: Prompt, pin: Pin | None, project: Assembler) -> Iterator[Problem]:
+def _conflicts(project: Assembler, prompts: Iterable[Prompt], old: Lockfile) -> Iterator[Problem]:
     """Unresolved merges in what would be approved. Updating is what one does after a merge."""
-    header = project.header_part(project.profile(prompt.profile))
-    approved = {part.sha256 for part in pin.parts} if pin else set()
-    for part in (*prompt.parts, *filter(None, [header])):
-        if part.sha256 not in approved and has_conflict(part.text):
-            remedy = "Resolve it. If the markers are meant for the model, pass --force."
-            yield Problem("has a merge conflict", remedy, file=project.tree.show(part.path))
+    for prompt in prompts:
+        header = project.header_part(project.profile(prompt.profile))
+        pin = old.pins.get(prompt.name)
+        approved = {part.sha256 for part in pin.parts} if pin else set()
+        for part in (*prompt.parts, *filter(None, [header])):
+            if part.sha256 not in approved and has_conflict(part.text):
+                remedy = "Resolve it. If the markers are meant for the model, pass --force."
+                yield Problem("has a merge conflict", remedy, file=project.tree.show(part.path))
 
 
 def _hand_written(exports: list[ExportFile]) -> list[ExportFile]:
     return [file for file in exports if file.state in ("edited", "foreign")]
 
 
-def _discarded(exports: list[ExportFile], contents: Mapping[str, str]) -> Iterator[Discarded]:
-    for file in _hand_written(exports):
-        old, new = (file.found or b"").decode(errors="replace"), contents[file.path]
-        yield Discarded(
-            path=file.path, notes=describe_invisible(old, new), diff=line_diff(old, new)
-        )
-
-
-def _refuse(exports: list[ExportFile], project: Assembler, command: str) -> None:
+def _refuse(exports: list[ExportFile], project: Assembler, *words: str) -> None:
     if exports:
-        raise CheckFailed(*(export_problem(file, project, command=command) for file in exports))
+        raise CheckFailed(*(export_problem(f, project, command=shlex.join(words)) for f in exports))
 
 
-def _export_edits(
-    root: Path, contents: Mapping[str, str], exports: list[ExportFile]
-) -> dict[str, FileEdit]:
-    """By path from the root, the exports, and the rules that keep their bytes."""
-    found = {file.path: file.found for file in exports}
-    edits = {
-        path: FileEdit(root / path, found[path], content.encode())
-        for path, content in contents.items()
-    }
-    rules = missing_rules(root, contents)
-    return edits | {Path(os.path.relpath(edit.path, root)).as_posix(): edit for edit in rules}
-
-
-def _write(root: Path, edits: Mapping[str, FileEdit], command: str) -> tuple[str, ...]:
-    """Make the edits as one. Returns the paths of those that changed a file."""
+def _write(command: str, root: Path, due: list[ExportFile], last: Mapping[str, FileEdit]) -> Update:
+    """Write the exports, the rules that keep their bytes, and then `last`, all as one."""
+    edits = {f.path: FileEdit(root / f.path, f.found, f.wanted.encode()) for f in due}
+    for rule in missing_rules(root, list(edits)):
+        edits[Path(os.path.relpath(rule.path, root)).as_posix()] = rule
+    edits |= last
     make_all(root, [*edits.values()], command)
-    return tuple(path for path, edit in edits.items() if edit.wanted != edit.found)
+    written = tuple(path for path, edit in edits.items() if edit.wanted != edit.found)
+    return Update(moved=(), written=written, discarded=tuple(map(_discarded, _hand_written(due))))
+
+
+def _discarded(file: ExportFile) -> FileDiff:
+    old, new = file.text, file.wanted
+    return FileDiff(path=file.path, notes=describe_invisible(old, new), diff=line_diff(old, new))

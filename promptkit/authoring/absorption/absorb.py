@@ -27,22 +27,17 @@ from promptkit.files.write import require_unchanged
 from promptkit.pins.exports import ExportFile, export_problem, inspect_exports
 from promptkit.pins.formats import render
 from promptkit.pins.lockfile import read_lockfile
-from promptkit.pins.text_diff import compare_texts, describe_invisible
+from promptkit.pins.text_diff import FileDiff, compare_texts, describe_invisible
 
 _NAMED_PROMPTS = 50
 
 
 @attrs.frozen(kw_only=True)
-class Rewrite:
+class Rewrite(FileDiff):
     """A fragment, header, variant or profile that `absorb` changes, creates or deletes."""
 
-    path: str
-    """From the project's root."""
     copy_of: str | None
     """For a prompt's own copy, the shared fragment. `diff` is then against that."""
-    notes: tuple[str, ...]
-    """What the diff does not show, in words."""
-    diff: str
 
 
 @attrs.frozen(kw_only=True)

@@ -18,7 +18,7 @@ from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
 from promptkit.files.text import decode, has_conflict, line_at, sha256, split_lines
 from promptkit.pins.exports import EDITABLE_FORMATS, ExportFile, export_problem
 from promptkit.pins.formats import render
-from promptkit.pins.history import pinned_export, prompt_at
+from promptkit.pins.history import prompt_at, written_text
 from promptkit.pins.lockfile import Lockfile
 from promptkit.pins.text_diff import describe_invisible, line_diff, shortened
 
@@ -117,8 +117,7 @@ class Tracer:
             return
 
         def candidates() -> Iterator[str]:
-            yield current
-            yield pinned_export(self._root, file.path, digest) or ""
+            yield written_text(self._root, file, self._lockfile)
             with suppress(PromptkitError):  # Git may have the fragments without the export.
                 yield render(prompt_at(self._root, f"HEAD:{prompt.name}"), file.export.format)
             yield from blends(current, found)

@@ -26,7 +26,7 @@ from promptkit.pins.installed import (
     read_packs,
     record_path,
 )
-from promptkit.pins.text_diff import compare_texts
+from promptkit.pins.text_diff import FileDiff, compare_texts
 
 _Outcome = Identity | list[Problem]
 
@@ -47,15 +47,11 @@ class InstalledPack:
     """The files that were changed, added or deleted here."""
 
 
-@attrs.frozen
-class PackFileDiff:
+@attrs.frozen(kw_only=True)
+class PackFileDiff(FileDiff):
     """What an update does to one file of a pack."""
 
-    path: str
     state: Literal["added", "changed", "removed"]
-    notes: tuple[str, ...] = ()
-    """Invisible changes, in words."""
-    diff: str = ""
 
 
 @attrs.frozen(kw_only=True)
@@ -238,10 +234,12 @@ def _report(plan: _PackPlan, before: dict[str, _Outcome]) -> PackUpdate:
 def _file_diffs(plan: _PackPlan) -> Iterator[PackFileDiff]:
     for path in sorted(plan.change.files.keys() - {record_path(plan.new.name)}):
         old, new = plan.change.project.tree.found(path), plan.change.files[path]
+        notes, diff = compare_texts((old or b"").decode(errors="replace"), new or "")
         yield PackFileDiff(
-            path.removeprefix(f"{plan.new.folder}/"),
-            "removed" if new is None else "added" if old is None else "changed",
-            *compare_texts((old or b"").decode(errors="replace"), new or ""),
+            path=path.removeprefix(f"{plan.new.folder}/"),
+            state="removed" if new is None else "added" if old is None else "changed",
+            notes=notes,
+            diff=diff,
         )
 
 

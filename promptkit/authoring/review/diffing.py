@@ -16,11 +16,11 @@ from promptkit.compose.prompt import Prompt
 from promptkit.errors import PromptkitError, listing, plural
 from promptkit.evidence.gate import Evidence, EvidenceStatus
 from promptkit.files.git import snapshot
-from promptkit.files.text import code_block, code_span, sha256, split_lines, table, visible
+from promptkit.files.text import code_block, code_span, split_lines, table, visible
 from promptkit.pins.changes import compare_parts, compare_selection
 from promptkit.pins.explain import explain_between
 from promptkit.pins.exports import export_problem, inspect_exports
-from promptkit.pins.history import pinned_export, prompt_at
+from promptkit.pins.history import prompt_at, written_text
 from promptkit.pins.lockfile import Pin, read_lockfile
 from promptkit.pins.text_diff import compare_texts
 
@@ -189,11 +189,9 @@ def _edited_exports(project: ProjectFolder, prompts: dict[str, Prompt]) -> Itera
     for file in inspect_exports(project, project.root, [lockfile], prompts):
         if file.found is not None and file.state not in ("current", "stale"):
             # Against what was written, since the fragments may have moved on too.
-            written, digest = file.wanted, lockfile.exports.get(file.path)
-            if digest and digest != sha256(written):
-                written = pinned_export(project.root, file.path, digest) or written
+            written = written_text(project.root, file, lockfile)
             problem = export_problem(file, project)
-            notes, lines = compare_texts(written, file.found.decode(errors="replace"))
+            notes, lines = compare_texts(written, file.text)
             unsaid = tuple(note for note in notes if note not in problem.message)
             yield EditedExport(
                 path=file.path,
