@@ -47,6 +47,9 @@ class ExportFile(NamedTuple):
         """What it holds, as far as that is UTF-8."""
         return (self.found or b"").decode(errors="replace")
 
+    def problem(self, message: str, remedy: str) -> Problem:
+        return Problem(message, remedy, file=self.shown)
+
 
 def inspect_exports(
     project: Assembler, root: Path, lockfiles: Collection[Lockfile], prompts: Mapping[str, Prompt]
@@ -174,7 +177,7 @@ _UPDATE = "Run `promptkit pin update`."
 
 def export_problem(file: ExportFile, project: Assembler, *, command: str = "pin update") -> Problem:
     """Why an export is not current. `command` is the one that takes `--force` to overwrite it."""
-    name, shown, overwrite = file.prompt.name, file.shown, f"`promptkit {command} --force`"
+    name, overwrite = file.prompt.name, f"`promptkit {command} --force`"
     match file.state:
         case "missing":
             message = f"this export of {name} is missing"
@@ -186,14 +189,14 @@ def export_problem(file: ExportFile, project: Assembler, *, command: str = "pin 
             message, remedy = f"this export of {name} has merge-conflict markers", _UPDATE
         case "switched":
             message = f"the variant {file.switched_to} is switched in for {name}"
-            remedy = (
-                f"Run `promptkit variant use {shlex.quote(file.export.profile)} default` first."
-            )
+            back = f"promptkit variant use {shlex.quote(file.export.profile)} default"
+            remedy = f"Run `{back}` first."
         case "foreign":
             message = f"promptkit did not write this file, and it differs from {name}"
             remedy = f"Move it away or export elsewhere. To overwrite it, run {overwrite}."
             if file.export.format in EDITABLE_FORMATS:
-                remedy = f"To take its text, run `promptkit absorb {shlex.quote(shown)}`. {remedy}"
+                absorb = f"promptkit absorb {shlex.quote(file.shown)}"
+                remedy = f"To take its text, run `{absorb}`. {remedy}"
         case "edited":
             notes = describe_invisible(file.wanted, file.text)
             message = "; ".join((f"this export of {name} was edited by hand", *notes))
@@ -208,7 +211,7 @@ def export_problem(file: ExportFile, project: Assembler, *, command: str = "pin 
                 remedy = f"Make the edit in {homes}, then run {overwrite}."
         case _:
             message, remedy = f"this export of {name} is out of date", _UPDATE
-    return Problem(message, remedy, file=shown)
+    return file.problem(message, remedy)
 
 
 def _homes_of_edit(file: ExportFile, project: Assembler) -> list[str]:

@@ -9,12 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from promptkit.authoring.absorption.attribution import (
-    Trace,
-    Tracer,
-    conflict,
-    unreproducible,
-)
+from promptkit.authoring.absorption.attribution import Trace, Tracer, conflict
 from promptkit.authoring.absorption.merging import Overlap, merge
 from promptkit.authoring.absorption.pending import NEW_HEADER, PendingChange
 from promptkit.authoring.change import EditableProject
@@ -102,9 +97,8 @@ class _Plan:
 
         One that promptkit never wrote, or that was set back, counts only if it is itself named.
         """
-        exports = inspect_exports(
-            self._project, self._tree.root, [self._lockfile], self._project.prompts()
-        )
+        project = self._project
+        exports = inspect_exports(project, project.root, [self._lockfile], project.prompts())
         by_path = {self._tree.real_path(file.path): file for file in exports}
 
         def find(path: Path) -> list[str]:
@@ -113,7 +107,7 @@ class _Plan:
                 return [real]
             if found := [other for other in by_path if Path(other).is_relative_to(real)]:
                 return found
-            remedy = suggest(str(path), (self._tree.show(file.path) for file in exports))
+            remedy = suggest(str(path), (file.shown for file in exports))
             raise PromptkitError(Problem("no profile exports to this", remedy, file=str(path)))
 
         chosen, singled_out = [], {*map(os.path.realpath, named)}
@@ -124,7 +118,7 @@ class _Plan:
             if file.state == "edited" or (needs_naming and real in singled_out):
                 chosen.append(file)
             elif is_set_back:
-                command = shlex.join(["absorb", self._tree.show(file.path)])
+                command = shlex.join(["absorb", file.shown])
                 message = "lacks an edit that was absorbed, which `pin update` would write again"
                 self._warn(file, message, f"To undo it in the sources, run `promptkit {command}`.")
             elif file.state not in ("current", "stale"):
@@ -137,31 +131,21 @@ class _Plan:
         if NEW_HEADER not in trace.texts and not trace.repeats:
             alone = Assembler(self._pending.with_only(trace.texts), budgets=False)
             prompt = alone.prompt(trace.prompt.profile, trace.prompt.variant)
-            self._require_bytes(trace, render(prompt, trace.file.export.format))
+            trace.require_bytes(render(prompt, trace.file.export.format))
 
     def require_in_place(self, trace: Trace) -> None:
         """Refuse the edits that only a copy can hold."""
         for path in trace.texts:
             if pack := self._pending.pack_of(path):
-                raise CheckFailed(
-                    Problem(
-                        f"the edit lies in {self._tree.show(path)}, of the installed pack {pack}",
-                        f"Make it at the pack's source, or pass --here to give "
-                        f"{trace.prompt.name} its own copy.",
-                        file=self._tree.show(trace.file.path),
-                    )
-                )
-        if trace.repeats:
-            paths = dict.fromkeys(
-                self._tree.show(trace.prompt.parts[n].path) for n in trace.repeats
-            )
-            raise CheckFailed(
-                Problem(
-                    f"has {listing(paths)} several times, and the edit is not the same in each",
-                    "Make it in each, or pass --here to give the edited places their own copies.",
-                    file=self._tree.show(trace.file.path),
-                )
-            )
+                message = f"the edit lies in {self._tree.show(path)}, of the installed pack {pack}"
+                here = f"pass --here to give {trace.prompt.name} its own copy"
+                remedy = f"Make it at the pack's source, or {here}."
+                raise CheckFailed(trace.file.problem(message, remedy))
+        if paths := dict.fromkeys(trace.prompt.parts[at].path for at in trace.repeats):
+            files = listing(map(self._tree.show, paths))
+            message = f"has {files} several times, and the edit is not the same in each"
+            remedy = "Make it in each, or pass --here to give the edited places their own copies."
+            raise CheckFailed(trace.file.problem(message, remedy))
 
     def refuse_shared(self, traces: Sequence[Trace], command: str) -> None:
         problems = []
@@ -177,7 +161,7 @@ class _Plan:
                     f"To change it for all, run `promptkit {command} --everywhere`. "
                     f"To give {trace.prompt.name} its own copy, pass --here instead."
                 )
-                problems.append(Problem(message, remedy, file=self._tree.show(trace.file.path)))
+                problems.append(trace.file.problem(message, remedy))
         if problems:
             raise CheckFailed(*problems)
 
@@ -221,7 +205,7 @@ class _Plan:
         for trace in traces:
             content = render(after[trace.prompt.name], trace.file.export.format)
             if self._authors.get(trace.prompt.name, set()) <= {trace.file.path}:
-                self._require_bytes(trace, content)
+                trace.require_bytes(content)
             if content.encode() != trace.file.found:
                 merged[trace.file.path] = content
             if trace.prompt is not trace.file.prompt:
@@ -276,9 +260,10 @@ class _Plan:
             try:
                 text = merge(base, text, version)
             except Overlap as overlap:
-                others = listing(self._tree.show(t.file.path) for t, _ in versions[:index])
-                shown = self._tree.show(trace.file.path)
-                raise CheckFailed(conflict(overlap, others, shown, trace.content)) from None
+                others = listing(t.file.shown for t, _ in versions[:index])
+                raise CheckFailed(
+                    conflict(overlap, others, trace.file.shown, trace.content)
+                ) from None
         return text
 
     def _rewrite(self, path: str) -> Rewrite:
@@ -292,10 +277,5 @@ class _Plan:
             diff=diff,
         )
 
-    def _require_bytes(self, trace: Trace, rebuilt: str) -> None:
-        if rebuilt != trace.content:
-            raise CheckFailed(unreproducible(trace, rebuilt, self._tree.show(trace.file.path)))
-
     def _warn(self, file: ExportFile, message: str, remedy: str) -> None:
-        shown = self._tree.show(file.path)
-        self._warnings.append(Problem(message, remedy, file=shown, severity="warning"))
+        self._warnings.append(Problem(message, remedy, file=file.shown, severity="warning"))

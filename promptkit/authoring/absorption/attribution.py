@@ -22,7 +22,10 @@ from promptkit.pins.history import prompt_at, written_text
 from promptkit.pins.lockfile import Lockfile
 from promptkit.pins.text_diff import describe_invisible, line_diff, shortened
 
-_DISCARD = "`promptkit pin update --force`"
+_COPY_BY_HAND = (
+    "Copy what you want to keep of the + lines into its fragments, "
+    "then run `promptkit pin update --force`."
+)
 
 
 class Trace(NamedTuple):
@@ -38,6 +41,13 @@ class Trace(NamedTuple):
     repeats: dict[int, str]
     """Where a fragment stands several times and they now differ, the edited ones by position."""
 
+    def require_bytes(self, rebuilt: str) -> None:
+        """Refuse an edit that no source can hold, such as a comment among a variant's settings."""
+        if rebuilt != self.content:
+            message = f"the sources of {self.prompt.name} cannot give these exact bytes"
+            remedy = "Write it as on the + lines, then run `promptkit absorb` again."
+            raise _refusal(self.file, message, remedy, line_diff(self.content, rebuilt))
+
 
 class Tracer:
     """Traces the edited exports of one project. It raises `CheckFailed` for what it cannot."""
@@ -47,7 +57,7 @@ class Tracer:
         self._lockfile = lockfile
 
     def trace(self, file: ExportFile) -> Trace:
-        shown, style = self._project.tree.show(file.path), file.export.format
+        shown, style = file.shown, file.export.format
         if style not in EDITABLE_FORMATS:
             raise CheckFailed(export_problem(file, self._project))
         found = decode(file.found or b"", shown)
@@ -57,7 +67,11 @@ class Tracer:
         current = render(prompt, style)
         base = next(self._bases(file, prompt, current, found), None)
         if base is None:
-            raise CheckFailed(_no_base(prompt, current, found, shown))
+            message = (
+                f"{prompt.name} has changes of its own that are not pinned, and no copy of "
+                "the pinned text tells them from this export's"
+            )
+            raise _refusal(file, message, _COPY_BY_HAND, line_diff(current, found))
         try:
             content = merge(base, current, found)
         except Overlap as overlap:
@@ -192,39 +206,20 @@ def conflict(
         for sign, text in (("-", overlap.first), ("+", overlap.second))
         for line in split_lines(shortened(text))
     ]
-    return Problem(
-        f"{other} (-) and this export (+) change the same lines"
-        + f"; here, {listing(notes)}" * bool(notes),
-        _below("Make both say the same there, then run `promptkit absorb` again.", "".join(lines)),
-        file=shown,
-        line=line_at(found, at)
-        if overlap.second and (at := found.find(overlap.second)) >= 0
-        else None,
-    )
-
-
-def unreproducible(trace: Trace, rebuilt: str, shown: str) -> Problem:
-    """For an edit that no source can hold, such as a comment among a variant's settings."""
-    remedy = "Write it as on the + lines, then run `promptkit absorb` again."
-    return Problem(
-        f"the sources of {trace.prompt.name} cannot give these exact bytes",
-        _below(remedy, shortened(line_diff(trace.content, rebuilt))),
-        file=shown,
-    )
+    message = f"{other} (-) and this export (+) change the same lines"
+    message += f"; here, {listing(notes)}" if notes else ""
+    remedy = "Make both say the same there, then run `promptkit absorb` again."
+    at = found.find(overlap.second) if overlap.second else -1
+    line = line_at(found, at) if at >= 0 else None
+    return Problem(message, _below(remedy, "".join(lines)), file=shown, line=line)
 
 
 def _distance(first: Counter[str], second: Counter[str]) -> int:
     return (first - second).total() + (second - first).total()
 
 
-def _no_base(prompt: Prompt, current: str, found: str, shown: str) -> Problem:
-    remedy = f"Copy what you want to keep of the + lines into its fragments, then run {_DISCARD}."
-    return Problem(
-        f"{prompt.name} has changes of its own that are not pinned, and no copy of "
-        "the pinned text tells them from this export's",
-        _below(remedy, shortened(line_diff(current, found))),
-        file=shown,
-    )
+def _refusal(file: ExportFile, message: str, remedy: str, diff: str) -> CheckFailed:
+    return CheckFailed(file.problem(message, _below(remedy, shortened(diff))))
 
 
 def _below(sentence: str, diff: str) -> str:

@@ -86,7 +86,7 @@ class HostRules:
         if header and not any(file.wanted.startswith(header.text.rstrip()) for _, file in exports):
             yield from _check_frontmatter(header.text, self._tree.show(header.path))
         for real, file in exports:
-            shown = self._tree.show(file.path)
+            shown = file.shown
             # A host goes by the name that it finds, not by where a link leads.
             path = Path(os.path.normpath(self._project.root / file.path))
             has_header = file.export.format == "agent" and file.prompt.header
@@ -158,7 +158,7 @@ class HostRules:
                     "unpinned-import",
                     f"imports {listing(unpinned, most=3)}, which can change while the pin holds",
                     "Adopt what it imports, or put a name that is only mentioned in backticks.",
-                    self._tree.show(file.path),
+                    file.shown,
                     min(unpinned.values()),
                 )
 
