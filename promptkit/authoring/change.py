@@ -90,11 +90,9 @@ class Change:
 
         The lockfile learns the new names of parts, so that it goes on explaining drift.
         """
+        remedy = "This is a fault in promptkit: please report it, with the profile."
         raise_errors(
-            Problem(
-                f"{name} would not keep its bytes, so nothing was written",
-                "This is a fault in promptkit: please report it, with the profile.",
-            )
+            Problem(f"{name} would not keep its bytes, so nothing was written", remedy)
             for name in self.moved(after)
         )
         self._refuse_links()

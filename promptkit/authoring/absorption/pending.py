@@ -1,12 +1,12 @@
 """The change that absorbs edits: new texts for fragments, and copies for single prompts."""
 
-import itertools
 import posixpath
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from promptkit.authoring.change import Change, EditableProject
+from promptkit.authoring.editing.naming import Names
 from promptkit.authoring.editing.profile_lists import fragment_name, relist
 from promptkit.authoring.editing.variant_files import with_settings
 from promptkit.authoring.editing.yaml_editing import edit_yaml
@@ -155,8 +155,7 @@ class PendingChange(Change):
         folder, name = posixpath.split(
             f"{FRAGMENTS}/{prompt.profile}{'-' if is_taken else '/'}{own}"
         )
-        taken = {without_suffix(entry).casefold() for entry in project.tree.entries(folder)}
-        names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
-        path = f"{folder}/{next(n for n in names if n.casefold() not in taken)}{file[len(stem) :]}"
+        free = Names(map(without_suffix, project.tree.entries(folder)))
+        path = f"{folder}/{free.claim(name)}{file[len(stem) :]}"
         self.files[path], self.originals[path] = text, original
         return path

@@ -50,9 +50,8 @@ def adopt(
     )
     if at or format_string:
         option = "--at" if at else "--format-string"
-        raise PromptkitError(
-            Problem(f"{option} is for one prompt", "Name one file, and add --name.")
-        )
+        remedy = "Name one file, and add --name."
+        raise PromptkitError(Problem(f"{option} is for one prompt", remedy))
     if not (each or folder):
         remedy = "Add --name NAME for one prompt and its variants, or --each for separate prompts."
         raise PromptkitError(Problem("files need --name or --each", remedy))

@@ -125,19 +125,13 @@ class _Layout:
             source = sources[place.text - len(self._earlier)]
             return f"{source.label}:{source.line_at(place.offset)}"
 
-        return tuple(
-            NearCopy(
-                wordings=tuple(
-                    Wording(
-                        text=text,
-                        excerpt=excerpt(text, group[text is group[0]]),
-                        places=tuple(map(show, places[text])),
-                    )
-                    for text in group
-                )
-            )
-            for _, group in sorted(found, key=lambda entry: entry[0])
-        )
+        def wording(text: str, group: list[str]) -> Wording:
+            other = group[1] if text is group[0] else group[0]
+            shown = tuple(map(show, places[text]))
+            return Wording(text=text, excerpt=excerpt(text, other), places=shown)
+
+        groups = (group for _, group in sorted(found, key=lambda entry: entry[0]))
+        return tuple(NearCopy(wordings=tuple(wording(text, g) for text in g)) for g in groups)
 
     def _must_stay_apart(self, rows: Sequence[list[Stretch]]) -> set[Part]:
         """A fragment that people arranged can be used whole, and is never cut or merged."""
@@ -195,11 +189,8 @@ class _Layout:
             if found.severity == "error" and found.code not in profile.get("lint_ignore", ()):
                 profile.setdefault("lint_ignore", []).append(found.code)
                 remedy = f"{found.remedy} Then take {found.code} out of {name}'s lint_ignore."
-                self.warnings.append(
-                    Problem(
-                        found.message, remedy, file=found.file, line=found.line, severity="warning"
-                    )
-                )
+                warning = Problem(found.message, remedy, file=found.file, line=found.line)
+                self.warnings.append(attrs.evolve(warning, severity="warning"))
         return yaml.dump(profile)
 
     def _recut_profiles(self, swaps: Mapping[str, list[str]]) -> dict[str, list[list[Stretch]]]:

@@ -10,7 +10,7 @@ import difflib
 import itertools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -137,7 +137,7 @@ def _members(paths: Sequence[Path]) -> tuple[list[PromptSource], list[str]]:
         if (twin := by_stem.setdefault(source.stem.casefold(), source)) is not source:
             message = f"{twin.label} would make a variant of the same name"
             remedy = "Rename one of the two. For unrelated prompts, use --each and no --name."
-            raise PromptkitError(Problem(message, remedy, file=source.label))
+            raise source.error(message, remedy)
     return sources, notes
 
 
@@ -145,11 +145,9 @@ def _unrelated(texts: Sequence[Sequence[Piece]]) -> Iterator[Problem]:
     pieces = [piece for text in texts for piece in text]
     common = sum(piece.size for piece in pieces if len(piece.before) > 1)
     if len(texts) > 1 and common < _RELATED * sum(piece.size for piece in pieces):
-        yield Problem(
-            "these files share almost no text, yet they become model variants of one profile",
-            "If they are separate prompts, adopt them with --each and no --name instead.",
-            severity="warning",
-        )
+        message = "these files share almost no text, yet they become model variants of one profile"
+        remedy = "If they are separate prompts, adopt them with --each and no --name instead."
+        yield Problem(message, remedy, severity="warning")
 
 
 def _partial_sections(
@@ -275,9 +273,9 @@ def _variant_file(
     file, own = source.label, source.frontmatter()
     if "compose" in own:
         remedy = "Copy it into the profile's folder instead of adopting it."
-        raise PromptkitError(Problem("is a promptkit overlay already", remedy, file=file))
+        raise source.error("is a promptkit overlay already", remedy)
     if not source.body.strip(BOM).strip():
-        raise PromptkitError(Problem("the prompt is empty", "Leave this file out.", file=file))
+        raise source.error("the prompt is empty", "Leave this file out.")
     additions: dict[str, Any] = {} if own.get("model_family") else {"model_family": source.stem}
     # A variant inherits the header, so what it did not set before has to be removed.
     inherited = (key for key in profile.frontmatter() if key not in own and key not in VARIANT_KEYS)
@@ -328,7 +326,7 @@ class _Family:
     def join(self, *, within_sections: bool) -> None:
         for member in range(self._size):
             for piece in self.walk(member):
-                while self._inseparable(piece, second := piece.after[member], piece.members):
+                while self._inseparable(piece, second := piece.after[member]):
                     is_short = min(piece.size, second.size) < _SHORT_SECTION
                     if second.starts_section and (within_sections or not is_short):
                         break
@@ -371,25 +369,17 @@ class _Family:
         files_saved += len(groups) > 1 and piece.size < _SCRAP
         return files_saved * _FILE_COST - (len(groups) - 1) * piece.size
 
-    def _inseparable(self, first: Piece, second: Piece, members: list[int]) -> bool:
-        return (
-            second is not self._edge
-            and second.members == members
-            and all(first.after[member] is second for member in members)
-        )
+    def _inseparable(self, first: Piece, second: Piece) -> bool:
+        have_same_members = second is not self._edge and second.members == first.members
+        return have_same_members and all(after is second for after in first.after.values())
 
 
 def _groupings(piece: Piece) -> Iterator[list[list[int]]]:
     """The piece's members, grouped by what stands before it, after it, and on both sides."""
-    contexts: tuple[Callable[[int], object], ...] = (
-        lambda member: piece.before[member],
-        lambda member: piece.after[member],
-        lambda member: (piece.before[member], piece.after[member]),
-    )
-    for context in contexts:
-        groups: dict[object, list[int]] = {}
+    for sides in ([piece.before], [piece.after], [piece.before, piece.after]):
+        groups: dict[tuple[Piece, ...], list[int]] = {}
         for member in piece.members:
-            groups.setdefault(context(member), []).append(member)
+            groups.setdefault(tuple(side[member] for side in sides), []).append(member)
         yield list(groups.values())
 
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from promptkit.compose.header import find_frontmatter
+from promptkit.compose.header import find_frontmatter, read_header
 from promptkit.compose.prompt import placeholders
 from promptkit.errors import Problem, PromptkitError, listing, raise_errors, suggest
 from promptkit.files.text import decode, line_at, split_lines
@@ -74,16 +74,34 @@ class PromptSource(NamedTuple):
         return self.constant.lower() if self.constant else self.path.stem
 
     def as_format_string(self) -> "PromptSource":
-        body, variables = from_format_string(self.body, self.label)
-        return self._replace(body=body, variables=variables)
+        """With the text and variables for which `render` gives what `body.format` does."""
+        try:
+            parsed = list(string.Formatter().parse(self.body))
+        except ValueError as error:
+            message = f"not a format string: {error}"
+            raise self.error(message, "Leave out --format-string.") from None
+        pieces = [""]
+        for literal, field, spec, conversion in parsed:
+            pieces[-1] += literal
+            if field is None:
+                continue
+            is_name = field.isidentifier() and field.replace("_", "a").isalnum()
+            if spec or conversion not in (None, "s") or not is_name:
+                written = field + f"!{conversion}" * bool(conversion) + f":{spec}" * bool(spec)
+                message = f"render() cannot do what str.format does with {{{written}}}"
+                remedy = "Make it a plain {name}, and prepare the value in the code that passes it."
+                raise self.error(message, remedy)
+            pieces += [field, ""]
+        variables = tuple(dict.fromkeys(pieces[1::2]))
+        text = "".join(f"{{{{ {piece} }}}}" if i % 2 else piece for i, piece in enumerate(pieces))
+        if placeholders(variables).split(text) != pieces:
+            message = "a field's name also stands in literal double braces"
+            raise self.error(f"{message}, which render() would fill in", "Rename the field.")
+        return self._replace(body=text, variables=variables)
 
     def frontmatter(self) -> dict[str, Any]:
         """The block's values. Raises if it is not valid YAML."""
-        if (found := find_frontmatter(self.block)) is None:
-            return {}
-        document = found.fields(str(self.path))
-        raise_errors(document.problems)
-        return document.data() or {}
+        return read_header(self.block, str(self.path)).values() if self.block else {}
 
     def line_at(self, offset: int) -> int:
         """The line of the file that holds this character of the body."""
@@ -93,12 +111,10 @@ class PromptSource(NamedTuple):
         """Line numbers of the file as 0-based lines of the body."""
         first = self.line_at(0)
         last = first + len(split_lines(self.body)) - 1
+        span = f"the prompt is lines {first} to {last}"
+        remedy = "Give the lines of the file on which fragments should start."
         raise_errors(
-            Problem(
-                f"cannot cut at line {line}: the prompt is lines {first} to {last}",
-                "Give the lines of the file on which fragments should start.",
-                file=self.label,
-            )
+            Problem(f"cannot cut at line {line}: {span}", remedy, file=self.label)
             for line in file_lines
             if not first <= line <= last
         )
@@ -127,9 +143,15 @@ class PromptSource(NamedTuple):
         return list(dict.fromkeys(_FIELD.findall(self.body))) if self.constant else []
 
     def _python_constants(self) -> list[str] | None:
-        if self.path.suffix.lower() == ".py":
-            return string_constants(self.body) or []
-        return string_constants(self.body) if _ASSIGNS_TEXT.search(self.body) else None
+        """The names that it assigns text to, longest text first. None if it is not Python."""
+        is_named_so = self.path.suffix.lower() == ".py"
+        if is_named_so or _ASSIGNS_TEXT.search(self.body):
+            with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+                return _Constants(self.body.encode(), "").names()
+        return [] if is_named_so else None
+
+    def error(self, message: str, remedy: str) -> PromptkitError:
+        return PromptkitError(Problem(message, remedy, file=self.label))
 
     def _warning(self, message: str, remedy: str, line: int | None = None) -> Problem:
         return Problem(message, remedy, file=self.label, line=line, severity="warning")
@@ -147,52 +169,11 @@ def read_constant(source: bytes, name: str, file: str) -> str:
         raise PromptkitError(Problem(message, _BY_HAND, file=file)) from None
 
 
-def string_constants(source: str) -> list[str] | None:
-    """The names that a module assigns text to, longest text first. None if it is not Python."""
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-        return _Constants(source.encode(), "").names()
-    return None
-
-
-def from_format_string(template: str, file: str) -> tuple[str, tuple[str, ...]]:
-    """The text and variables for which `render` gives what `template.format` does."""
-
-    def refuse(message: str, remedy: str) -> PromptkitError:
-        return PromptkitError(Problem(message, remedy, file=file))
-
-    try:
-        parsed = list(string.Formatter().parse(template))
-    except ValueError as error:
-        raise refuse(f"not a format string: {error}", "Leave out --format-string.") from None
-    pieces = [""]
-    for literal, field, spec, conversion in parsed:
-        pieces[-1] += literal
-        if field is None:
-            continue
-        is_name = field.isidentifier() and field.replace("_", "a").isalnum()
-        if spec or conversion not in (None, "s") or not is_name:
-            written = field + f"!{conversion}" * bool(conversion) + f":{spec}" * bool(spec)
-            raise refuse(
-                f"render() cannot do what str.format does with {{{written}}}",
-                "Make it a plain {name}, and prepare the value in the code that passes it.",
-            )
-        pieces += [field, ""]
-    variables = tuple(dict.fromkeys(pieces[1::2]))
-    text = "".join(f"{{{{ {piece} }}}}" if i % 2 else piece for i, piece in enumerate(pieces))
-    if placeholders(variables).split(text) != pieces:
-        raise refuse(
-            "a field's name also stands in literal double braces, which render() would fill in",
-            "Rename the field.",
-        )
-    return text, variables
-
-
 class _Constants:
     def __init__(self, source: bytes, file: str) -> None:
         self._file = file
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # Such as for "\d", which is not ours to fix.
+        # Such as for "\d", which is not ours to fix.
+        with warnings.catch_warnings(action="ignore"):
             self._module = ast.parse(source)
         self._bindings = functools.cache(_find_bindings)
         self._values: dict[ast.expr, str] = {}
@@ -267,9 +248,8 @@ class _Constants:
                 with suppress(TypeError):
                     arguments = [self._value(scope, argument) for argument in given]
                     return str(getattr(self._value(scope, value), method)(*arguments))
-        raise self._error(
-            node, f"`{ast.unparse(node)[:60]}` is not text that is known without a run"
-        )
+        code = ast.unparse(node)[:60]
+        raise self._error(node, f"`{code}` is not text that is known without a run")
 
     def _imported(self, function: ast.expr) -> str:
         """The full name of a function that the module imports, or ""."""

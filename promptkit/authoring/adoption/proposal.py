@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 
@@ -112,14 +112,11 @@ class Proposal(NamedTuple):
         everything = after.prompts()
         inspect_exports(after, root, [read_lockfile(change.project)], everything)
         prompts = [everything[name] for name in self.sources]
+        remedy = "This is a fault in promptkit: please report it, with the file."
         raise_errors(
-            Problem(
-                "would not reassemble exactly, so nothing was written",
-                "This is a fault in promptkit: please report it, with the file.",
-                file=source.label,
-            )
-            for source, prompt in zip(self.sources.values(), prompts, strict=True)
-            if not _is_exact(source, prompt)
+            Problem("would not reassemble exactly, so nothing was written", remedy, file=s.label)
+            for name, s in self.sources.items()
+            if not _is_exact(s, everything[name])
         )
         result = self._describe(prompts, everything.values())
         change.keep_pins(everything)
@@ -165,7 +162,7 @@ class Proposal(NamedTuple):
             stored_bytes=sum(len(text.encode()) for text in files.values()),
             identical=tuple(tuple(group) for group in by_hash.values() if len(group) > 1),
             notes=(
-                *self._header_notes(prompts),
+                *self._header_notes(),
                 *_fragile_notes({part.name: part.text for part in fragments.values()}),
                 *self._line_ending_notes(),
             ),
@@ -175,26 +172,22 @@ class Proposal(NamedTuple):
             ),
         )
 
-    def _header_notes(self, prompts: Sequence[Prompt]) -> Iterator[str]:
-        unreadable, unclosed = [], []
-        for source, prompt in zip(self.sources.values(), prompts, strict=True):
+    def _header_notes(self) -> Iterator[str]:
+        unreadable, unclosed = {}, []
+        for source in self.sources.values():
             try:
-                _ = prompt.settings
-            except PromptkitError:
+                source.frontmatter()
+            except PromptkitError as error:
                 # Cursor's own way to write `globs` is not YAML. Lint finds other faults there.
                 if source.path.suffix != ".mdc":
-                    unreadable.append(source)
+                    unreadable[source.label] = error.problems[0]
             if not source.block and not source.constant and source.body.startswith("---"):
                 unclosed.append(source.label)
         if unreadable:
-            try:
-                unreadable[0].frontmatter()
-            except PromptkitError as error:
-                labels = listing((source.label for source in unreadable), most=3)
-                yield (
-                    f"The header of {labels} is kept as bytes. Its settings cannot be read until "
-                    f"it is valid YAML.\n  {error.problems[0]}"
-                )
+            yield (
+                f"The header of {listing(unreadable, most=3)} is kept as bytes. Its settings "
+                f"cannot be read until it is valid YAML.\n  {next(iter(unreadable.values()))}"
+            )
         if unclosed:
             yield f"No frontmatter is closed after the `---` of {listing(unclosed)}: all is prompt."
 
@@ -220,13 +213,10 @@ class Proposal(NamedTuple):
 def _is_exact(source: PromptSource, prompt: Prompt) -> bool:
     if prompt.variant == DEFAULT_VARIANT:
         return (prompt.header, prompt.text) == (source.block, source.body)
-    return prompt.text == source.body and _same(prompt.settings, source.frontmatter())
-
-
-def _same(settings: dict[str, Any], frontmatter: dict[str, Any]) -> bool:
-    """Compared by `repr`, for which the order of permissions counts and NaN equals itself."""
-    wanted = {k: v for k, v in frontmatter.items() if v is not None and k not in VARIANT_KEYS}
-    return {k: repr(v) for k, v in settings.items()} == {k: repr(v) for k, v in wanted.items()}
+    # Compared by `repr`, for which the order of permissions counts and NaN equals itself.
+    own = source.frontmatter().items()
+    wanted = {k: repr(v) for k, v in own if v is not None and k not in VARIANT_KEYS}
+    return prompt.text == source.body and {k: repr(v) for k, v in prompt.settings.items()} == wanted
 
 
 def _fragile_notes(fragments: Mapping[str, str]) -> Iterator[str]:

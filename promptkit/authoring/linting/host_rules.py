@@ -15,9 +15,9 @@ from promptkit.authoring.editing.outline import parse_blocks
 from promptkit.authoring.linting.codes import LintFinding, finding
 from promptkit.authoring.linting.repository import exporters, files_named, other_projects
 from promptkit.compose.assembly import ProjectFolder
-from promptkit.compose.header import Frontmatter, find_frontmatter, require_frontmatter
+from promptkit.compose.header import find_frontmatter, read_header, require_frontmatter
 from promptkit.compose.profiles import Profile
-from promptkit.errors import PromptkitError, listing, raise_errors
+from promptkit.errors import PromptkitError, listing
 from promptkit.files.git import work_tree
 from promptkit.files.text import BOM
 from promptkit.files.tree import show_path
@@ -178,7 +178,7 @@ def _mentions(text: str) -> Iterator[tuple[str, int]]:
 def _check_demands(host: _Host, text: str, shown: str) -> Iterator[LintFinding]:
     block = find_frontmatter(text)
     try:
-        settings = _settings(block, shown) if block else {}
+        settings = read_header(block.block, shown).values() if block else {}
     except PromptkitError:
         return  # That is reported as invalid-frontmatter.
     if missing := [f"`{key}`" for key in host.required if not settings.get(key)]:
@@ -207,7 +207,7 @@ def _check_frontmatter(text: str, shown: str) -> Iterator[LintFinding]:
         text = re.sub(r"(?m)^globs:[ \t]*[^\s\[].*", "globs:", text, count=1)
     try:
         block = require_frontmatter(text, shown)
-        ours = _settings(block, shown)
+        ours = read_header(block.block, shown).values()
     except PromptkitError as error:
         problem = error.problems[0]
         message = f"{problem.message}; a host may skip the file, or drop its restrictions"
@@ -229,12 +229,6 @@ def _check_frontmatter(text: str, shown: str) -> Iterator[LintFinding]:
         line = fields[re.split(r"[.\[]", key)[0]].line
         remedy = "Quote it, or write true, false or a plain number."
         yield finding("ambiguous-frontmatter", message, remedy, shown, line)
-
-
-def _settings(block: Frontmatter, shown: str) -> dict[str, Any]:
-    fields = block.fields(shown)
-    raise_errors(fields.problems)
-    return fields.data() or {}
 
 
 def _differences(ours: Any, theirs: Any, key: str) -> Iterator[tuple[str, str, str]]:
