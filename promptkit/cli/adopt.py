@@ -83,18 +83,9 @@ def _verdict(result: Adoption, *, dry_run: bool) -> str:
 
 
 def _show_repository(result: Adoption, *, dry_run: bool) -> None:
-    if result.prompts:
-        rows = ((prompt.name, prompt.source) for prompt in result.prompts[:_MOST_ROWS])
-        output.show_table(("PROFILE", "REASSEMBLES EXACTLY TO"), rows)
-        _show_rest(len(result.prompts) - _MOST_ROWS)
-        output.show()
-    if shared := [fragment for fragment in result.fragments if len(fragment.prompts) > 1]:
-        output.show_table(
-            ("SHARED, AND STORED ONCE", ">BYTES", ">FILES"),
-            ((f.name, f.size, len(f.prompts)) for f in shared[:_MOST_ROWS]),
-        )
-        _show_rest(len(shared) - _MOST_ROWS)
-        output.show()
+    _show_top(("PROFILE", "REASSEMBLES EXACTLY TO"), [(p.name, p.source) for p in result.prompts])
+    shared = [(f.name, f.size, len(f.prompts)) for f in result.fragments if len(f.prompts) > 1]
+    _show_top(("SHARED, AND STORED ONCE", ">BYTES", ">FILES"), shared)
     if result.near_copies:
         _show_near_copies(result.near_copies)
     for problem in result.skipped[:_MOST_PROBLEMS]:
@@ -104,6 +95,13 @@ def _show_repository(result: Adoption, *, dry_run: bool) -> None:
         output.show(f"{plural(len(result.already_adopted), 'file')} had been adopted before.")
     if result.prompts and not dry_run:
         output.show("No original was changed. Go on editing them, then run `promptkit absorb`.")
+
+
+def _show_top(headings: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:
+    if rows:
+        output.show_table(headings, rows[:_MOST_ROWS])
+        _show_rest(len(rows) - _MOST_ROWS)
+        output.show()
 
 
 def _show_near_copies(copies: Sequence[NearCopy]) -> None:
@@ -152,16 +150,11 @@ def _show_profile(result: Adoption, *, dry_run: bool) -> None:
 
 
 def _show_family(result: Adoption) -> None:
-    saved = result.original_bytes - result.stored_bytes
-    output.show(
-        f"{result.original_bytes:,} bytes are now {result.stored_bytes:,}, "
-        f"in {plural(len(result.fragments), 'fragment')}: "
-        + (
-            f"{saved:,} saved ({saved / result.original_bytes:.0%})."
-            if saved > 0
-            else "none saved."
-        )
-    )
+    before, after = result.original_bytes, result.stored_bytes
+    fragments = plural(len(result.fragments), "fragment")
+    saved = before - after
+    gain = f"{saved:,} saved ({saved / before:.0%})" if saved > 0 else "none saved"
+    output.show(f"{before:,} bytes are now {after:,}, in {fragments}: {gain}.")
     for group in result.identical:
         output.show(f"Identical: {', '.join(group)}")
     if result.partial_sections:

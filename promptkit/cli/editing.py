@@ -42,9 +42,8 @@ def split(
     json: JsonOption = False,
 ) -> None:
     """Cut a profile's fragments at their headings, keeping every byte."""
-    _show_rearrangement(
-        authoring.split(profile, root=root, dry_run=dry_run), root, json=json, dry_run=dry_run
-    )
+    result = authoring.split(profile, root=root, dry_run=dry_run)
+    _show_rearrangement(result, root, json=json, dry_run=dry_run)
 
 
 @app.command()
@@ -56,9 +55,8 @@ def mv(
     json: JsonOption = False,
 ) -> None:
     """Rename a fragment in every profile, keeping every byte."""
-    _show_rearrangement(
-        authoring.mv(old, new, root=root, dry_run=dry_run), root, json=json, dry_run=dry_run
-    )
+    result = authoring.mv(old, new, root=root, dry_run=dry_run)
+    _show_rearrangement(result, root, json=json, dry_run=dry_run)
 
 
 @app.command()

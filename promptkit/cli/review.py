@@ -3,9 +3,8 @@
 import heapq
 import itertools
 from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -19,12 +18,7 @@ from promptkit.errors import Problem, PromptkitError, first_of_each, listing, pl
 
 app = new_app()
 
-
-class DiffFormat(StrEnum):
-    """For a terminal, or for a pull request."""
-
-    TEXT = "text"
-    MARKDOWN = "markdown"
+DiffFormat = Literal["text", "markdown"]
 
 
 @app.command()
@@ -47,7 +41,7 @@ def diff(
     exit_code: Annotated[
         bool, typer.Option("--exit-code", help="Exit 1 if any prompt moved or export was edited.")
     ] = False,
-    style: Annotated[DiffFormat, typer.Option("--format", help="How to print.")] = DiffFormat.TEXT,
+    style: Annotated[DiffFormat, typer.Option("--format", help="How to print.")] = "text",
     tokenizer: TokenizerOption = None,
     root: RootOption = None,
     json: JsonOption = False,
@@ -64,7 +58,7 @@ def diff(
 
     if json:
         output.show_json(result)
-    elif style is DiffFormat.MARKDOWN:
+    elif style == "markdown":
         output.show(diffing.markdown(result))
     else:
         _show_diff(result)

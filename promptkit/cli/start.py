@@ -1,6 +1,5 @@
 """`promptkit init`, `list`, `schema` and `builtins`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from promptkit.authoring.editing import scaffold
 from promptkit.authoring.review.overview import Entry, overview
-from promptkit.authoring.schemas import SCHEMAS
+from promptkit.authoring.schemas import SCHEMAS, Kind
 from promptkit.cli import output
 from promptkit.cli.options import JsonOption, RootOption, new_app, new_group
 from promptkit.compose.layout import named_root
@@ -72,15 +71,6 @@ def _describe(entry: Entry) -> str:
         return f"For {entry.model_family} models" + (f" ({entry.status})" if entry.status else "")
     mark = "(default)" if entry.default else f"(opt-in: {entry.opt_in})" if entry.opt_in else ""
     return f"{entry.description} {mark}".strip()
-
-
-class Kind(StrEnum):
-    """The kinds of file that users write."""
-
-    PROFILE = "profile"
-    VARIANT = "variant"
-    TEST = "test"
-    CONFIG = "config"
 
 
 @app.command()
