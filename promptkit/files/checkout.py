@@ -107,11 +107,8 @@ def ignored_warnings(root: Path, paths: Collection[str]) -> list[Problem]:
     hidden: dict[str, list[str]] = {}
     for path, rule in ignoring_rules(root, paths).items():
         hidden.setdefault(rule, []).append(show_path(root / path))
+    remedy = "Add them with `git add -f`, or change the rule: no other checkout would have them."
     return [
-        Problem(
-            f"git ignores {listing(files)}, because of {rule}",
-            "Add them with `git add -f`, or change the rule: no other checkout would have them.",
-            severity="warning",
-        )
+        Problem(f"git ignores {listing(files)}, because of {rule}", remedy, severity="warning")
         for rule, files in hidden.items()
     ]

@@ -28,6 +28,7 @@ class Field:
         self.problems = problems
         self.written = node is not None
         self._node = None if node is None or node.is_null else node
+        self._value = self._node.value if self._node else None
 
     @classmethod
     def parse(cls, text: str, file: str, *, first_line: int = 1) -> "Field":
@@ -45,16 +46,15 @@ class Field:
         return self._node is not None
 
     def __getitem__(self, key: str) -> "Field":
-        value = self._node.value if self._node else None
-        return self._child(value.get(key) if isinstance(value, dict) else None, key)
+        return self._child(self._value.get(key) if isinstance(self._value, dict) else None, key)
 
     @property
     def is_mapping(self) -> bool:
-        return self._node is not None and isinstance(self._node.value, dict)
+        return isinstance(self._value, dict)
 
     @property
     def is_list(self) -> bool:
-        return self._node is not None and isinstance(self._node.value, list)
+        return isinstance(self._value, list)
 
     def data(self, parse_float: Callable[[str], object] = float) -> Any:
         """The value, whatever its type."""
@@ -62,29 +62,21 @@ class Field:
 
     def entries(self, known: Collection[str] | None = None) -> dict[str, "Field"]:
         """A mapping's values by key. With `known`, any other key is a problem."""
-        if self._node is None:
-            return {}
-        if not isinstance(self._node.value, dict):
+        if not isinstance(self._value, dict):
             self._expected("a mapping", "Write `key: value` lines, with a space after the colon.")
             return {}
-        entries = {key: self._child(node, key) for key, node in self._node.value.items()}
+        entries = {key: self._child(node, key) for key, node in self._value.items()}
         for key, field in entries.items():
             if known is not None and key not in known:
                 refuse_key(key, field, known)
         return entries
 
     def items(self) -> list["Field"]:
-        if self._node is None:
-            return []
-        if not isinstance(self._node.value, list):
-            example = self._node.value if isinstance(self._node.value, str) else "a, b"
+        if not isinstance(self._value, list):
+            example = self._value if isinstance(self._value, str) else "a, b"
             self._expected("a list", f"Write it as [{example}], or one `- item` a line.")
             return []
-        return [
-            self._item(index, node)
-            for index, node in enumerate(self._node.value)
-            if not node.is_null
-        ]
+        return [self._item(at, node) for at, node in enumerate(self._value) if not node.is_null]
 
     def one_or_more(self) -> list["Field"]:
         """A list's items. A lone value is a list of one."""
@@ -98,10 +90,9 @@ class Field:
 
     def leaves(self) -> Iterator["Field"]:
         """Each scalar and each empty value, at any depth below this one."""
-        value = self._node.value if self._node else ""
-        below = list(self.entries().values()) if isinstance(value, dict) else []
-        if isinstance(value, list):
-            below = [self._item(index, node) for index, node in enumerate(value)]
+        below = list(self.entries().values()) if self.is_mapping else []
+        if isinstance(self._value, list):
+            below = [self._item(index, node) for index, node in enumerate(self._value)]
         for field in below:
             yield from field.leaves() if field.is_mapping or field.is_list else [field]
 
@@ -188,20 +179,18 @@ class Field:
         return Field(node, self.file, node.line, f"{self.key}[{index}]", self.problems)
 
     def _scalar(self, kind: str, remedy: str) -> str | None:
-        if self._node is None:
-            return None
-        if not isinstance(self._node.value, str):
-            self._expected(kind, remedy)
-            return None
-        return self._node.value
+        if isinstance(self._value, str):
+            return self._value
+        self._expected(kind, remedy)
+        return None
 
     def _expected(self, kind: str, remedy: str) -> None:
-        value = self._node.value if self._node else ""
-        if isinstance(value, str):
-            found = repr(shortened(value, 60))
-        else:
-            found = "a list" if isinstance(value, list) else "a mapping"
-        self.complain(f"expected {kind}, found {found}", remedy)
+        """Complain of the value, unless there is none."""
+        if isinstance(self._value, str):
+            self.complain(f"expected {kind}, found {shortened(self._value, 60)!r}", remedy)
+        elif self:
+            found = "a list" if self.is_list else "a mapping"
+            self.complain(f"expected {kind}, found {found}", remedy)
 
 
 def refuse_key(key: str, field: Field, known: Collection[str]) -> None:

@@ -55,10 +55,8 @@ class StoredFormat(NamedTuple):
         except json.JSONDecodeError as error:
             if not (marker := re.search(CONFLICT_MARKER, text)):
                 raise self._damaged(f"not JSON ({error.msg})", file, error.lineno) from None
-            line = line_at(text, marker.start())
-            problem = Problem(
-                "has merge-conflict markers", self.if_conflicted, file=file, line=line
-            )
+            message, line = "has merge-conflict markers", line_at(text, marker.start())
+            problem = Problem(message, self.if_conflicted, file=file, line=line)
             raise ConflictedFile(problem) from None
         except RecursionError:
             raise self._damaged("nested too deeply", file) from None

@@ -26,14 +26,10 @@ def decode(data: bytes, file: str) -> str:
     try:
         return data.decode("utf-8")
     except UnicodeDecodeError as error:
-        raise PromptkitError(
-            Problem(
-                f"not UTF-8 text: byte 0x{data[error.start]:02x} at offset {error.start:,}",
-                "Save the file as UTF-8.",
-                file=file,
-                line=data.count(b"\n", 0, error.start) + 1,
-            )
-        ) from None
+        message = f"not UTF-8 text: byte 0x{data[error.start]:02x} at offset {error.start:,}"
+        line = data.count(b"\n", 0, error.start) + 1
+        problem = Problem(message, "Save the file as UTF-8.", file=file, line=line)
+        raise PromptkitError(problem) from None
 
 
 def sha256(content: str | bytes) -> str:

@@ -60,9 +60,8 @@ class Tree(ABC):
         return PromptkitError(Problem(message, remedy, file=self.show(path)))
 
     def _escapes(self, path: str) -> PromptkitError:
-        return self.error(
-            path, "a link leads out of the project", "Replace the link with a copy of its target."
-        )
+        remedy = "Replace the link with a copy of its target."
+        return self.error(path, "a link leads out of the project", remedy)
 
 
 class DiskTree(Tree):
@@ -85,13 +84,11 @@ class DiskTree(Tree):
             return
         with exclusive():
             if os.path.lexists(self._inside + JOURNAL):
-                message = f"{self._stopped_command()} was stopped while writing"
+                stopped = f"{self._stopped_command()} was stopped while writing"
                 undo = f"promptkit recover {shlex.quote(self._shown)}"
-                raise self.error(
-                    os.path.dirname(JOURNAL),
-                    f"{message}, so the project is half written",
-                    f"Run that command again. To only undo what it began, run `{undo}`.",
-                )
+                message = f"{stopped}, so the project is half written"
+                remedy = f"Run that command again. To only undo what it began, run `{undo}`."
+                raise self.error(os.path.dirname(JOURNAL), message, remedy)
 
     def _stopped_command(self) -> str:
         """As the journal names it. It may be anyone's file, so only a plain name is repeated."""
@@ -201,9 +198,8 @@ def refuse_oversized(size: int, shown: str) -> None:
 
 
 def unreadable(shown: str, error: OSError) -> PromptkitError:
-    return PromptkitError(
-        Problem(f"cannot read: {error.strerror}", "Check the path and permissions.", file=shown)
-    )
+    remedy = "Check the path and permissions."
+    return PromptkitError(Problem(f"cannot read: {error.strerror}", remedy, file=shown))
 
 
 def show_path(path: Path) -> str:

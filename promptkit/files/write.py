@@ -85,10 +85,5 @@ def require_unchanged(path: Path, was: bytes | None) -> None:
 
 
 def unwritable(path: Path, error: OSError) -> PromptkitError:
-    return PromptkitError(
-        Problem(
-            f"cannot write: {error.strerror}",
-            "Check the path, its permissions and the free space.",
-            file=show_path(path),
-        )
-    )
+    remedy = "Check the path, its permissions and the free space."
+    return PromptkitError(Problem(f"cannot write: {error.strerror}", remedy, file=show_path(path)))

@@ -143,7 +143,5 @@ def _unstaged(root: Path, exports: tuple[str, ...]) -> Iterator[Problem]:
         for path in dict.fromkeys(paths)
         if path in exports or path.lower().endswith(_SOURCE_SUFFIXES)
     ]:
-        yield Problem(
-            f"Not staged, so not checked: {listing(files)}",
-            "`git add` those that belong in this commit (with -f, any that git ignores).",
-        )
+        remedy = "`git add` those that belong in this commit (with -f, any that git ignores)."
+        yield Problem(f"Not staged, so not checked: {listing(files)}", remedy)

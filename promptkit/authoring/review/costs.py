@@ -123,9 +123,8 @@ def token_counter(tokenizer: str | os.PathLike[str] | None) -> Counter:
         elif meant := nearest(name, encodings, cutoff=0.7):
             remedy = f"Did you mean {meant!r}?"
         reason = str(error).strip().partition("\n")[0][:200]
-        raise PromptkitError(
-            Problem(f"cannot load the tokenizer {name}: {reason}", remedy)
-        ) from None
+        problem = Problem(f"cannot load the tokenizer {name}: {reason}", remedy)
+        raise PromptkitError(problem) from None
 
     @functools.cache
     def count(text: str) -> int:
