@@ -3,20 +3,20 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import attrs
 
 from promptkit.authoring.change import Change, EditableProject
-from promptkit.authoring.editing.fetching import Fetched, fetch_folder, without_credentials
+from promptkit.authoring.editing.fetching import fetch_folder, without_credentials
 from promptkit.authoring.review.overview import assemble_each
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.layout import FRAGMENTS, find_root
 from promptkit.compose.prompt import Identity
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, suggest
 from promptkit.files.text import sha256
+from promptkit.files.tree import Tree
 from promptkit.pins.attributes import folder_rule
 from promptkit.pins.installed import (
     PackRecord,
@@ -93,9 +93,9 @@ def add_pack(
     name = name or re.split("[/:]", path or public.rstrip("/"))[-1].removesuffix(".git")
     name = name.rstrip("/")
     _check_name(project, name)
-    fetched = fetch_folder(url, ref, path, base=project.root)
-    plan = _plan(project, PackRecord(name, public, ref, path, "", {}), ref, fetched)
-    (result,) = _carry_out("pack add", project, [plan])
+    change = Change(project, {})
+    result = _plan(change, PackRecord(name, public, ref, path, "", {}), url, ref)
+    _write(change, "pack add")
     if public == url:
         return result
     remedy = "`promptkit pack update` will need a git credential helper or an SSH key."
@@ -122,13 +122,10 @@ def update_packs(
     if ref is not None and len(chosen) != 1:
         remedy = "Name the pack: `promptkit pack update NAME --ref REF`."
         raise PromptkitError(Problem(f"a ref is for one pack, and there are {len(chosen)}", remedy))
-
-    def plan(pack: PackRecord) -> _PackPlan:
-        wanted = pack.ref if ref is None else ref
-        fetched = fetch_folder(pack.url, wanted, pack.path, base=project.root)
-        return _plan(project, pack, wanted, fetched)
-
-    return _carry_out("pack update", project, gather(plan, chosen))
+    change = Change(project, {})
+    results = gather(lambda p: _plan(change, p, p.url, p.ref if ref is None else ref), chosen)
+    _write(change, "pack update")
+    return tuple(results)
 
 
 def list_packs(*, root: str | os.PathLike[str] | None = None) -> tuple[InstalledPack, ...]:
@@ -164,83 +161,69 @@ def _check_name(project: ProjectFolder, name: str) -> None:
         parent += f"/{step}"
 
 
-class _PackPlan(NamedTuple):
-    """What brings one pack up to date."""
-
-    old: PackRecord
-    new: PackRecord
-    skipped: tuple[str, ...]
-    change: Change
-
-
-def _plan(
-    project: EditableProject, old: PackRecord, ref: str | None, fetched: Fetched
-) -> _PackPlan:
-    tree = project.tree
+def _plan(whole: Change, old: PackRecord, url: str, ref: str | None) -> PackUpdate:
+    """Fetch a pack, add to `whole` what brings it up to date, and say what that alone does."""
+    project = whole.project
+    fetched = fetch_folder(url, ref, old.path, base=project.root)
     hashes = {file: sha256(text) for file, text in fetched.files.items()}
     new = attrs.evolve(old, ref=ref, commit=fetched.commit, files=hashes)
+    change = Change(project, _changed_files(project.tree, old, fetched.files))
+    diffs = tuple(_file_diff(change, path, new.folder) for path in sorted(change.files))
+    if new != old:
+        change.files[record_path(new.name)] = new.dumps()
+    whole.files |= change.files
+
+    before, after = _outcomes(Assembler(project.tree)), _outcomes(change.assembler(budgets=True))
+    reached = {name: outcome for name, outcome in after.items() if outcome != before.get(name)}
+    problems = (p for outcome in reached.values() if isinstance(outcome, list) for p in outcome)
+    warnings = [attrs.evolve(problem, severity="warning") for problem in dict.fromkeys(problems)]
+    return PackUpdate(
+        pack=_described(new),
+        old_commit=old.commit or None,
+        changes=diffs,
+        prompts=tuple(reached),
+        skipped=fetched.skipped,
+        warnings=(*warnings, *change.warnings()),
+    )
+
+
+def _changed_files(tree: Tree, old: PackRecord, texts: dict[str, str]) -> dict[str, str | None]:
+    """What gives a pack's folder these texts. Raises if that would lose an edit."""
     found = read_folder(tree, old)
     # A file that already has its new bytes is no edit: nothing of it would be lost.
-    edits = {
-        file: problem
-        for file, problem in local_edits(tree, old, found).items()
-        if file in found and sha256(found[file]) != hashes.get(file)
-    }
+    current = {file for file, text in texts.items() if found.get(file) == text.encode()}
+    lost = found.keys() - current
+    edits = {f: problem for f, problem in local_edits(tree, old, found).items() if f in lost}
     if edits and not old.commit:
         message = f"has files of its own, such as {min(edits)}"
         raise tree.error(old.folder, message, "Choose another --name.")
     if edits:
         raise CheckFailed(*edits.values())
-    change = Change(project, {})
+    files = {}
     # Removals go first: where letter case is ignored, a renamed file takes its own place.
-    for file in (*sorted(found.keys() - hashes.keys()), *hashes):
+    for file in (*sorted(found.keys() - texts.keys()), *texts):
         path = f"{old.folder}/{file}"
         if tree.real_path(path) != os.path.join(tree.real_path(FRAGMENTS), *path.split("/")[1:]):
             raise tree.error(path, "is reached through a link", "Remove the link.")
-        if file not in found or sha256(found[file]) != hashes.get(file):
-            change.files[path] = fetched.files.get(file)
-    if new != old:
-        change.files[record_path(new.name)] = new.dumps()
-    return _PackPlan(old, new, fetched.skipped, change)
+        if file not in current:
+            files[path] = texts.get(file)
+    return files
 
 
-def _carry_out(
-    command: str, project: EditableProject, plans: list[_PackPlan]
-) -> tuple[PackUpdate, ...]:
-    before = _outcomes(Assembler(project.tree))
-    results = tuple(_report(plan, before) for plan in plans)
-    files = {path: text for plan in plans for path, text in plan.change.files.items()}
-    if files:
-        Change(project, files).write(command, first=folder_rule(project.root / FRAGMENTS))
-    return results
-
-
-def _report(plan: _PackPlan, before: dict[str, _Outcome]) -> PackUpdate:
-    after = _outcomes(plan.change.assembler(budgets=True))
-    reached = [name for name in after if after[name] != before.get(name)]
-    outcomes = (after[name] for name in reached)
-    problems = (p for outcome in outcomes if isinstance(outcome, list) for p in outcome)
-    warnings = [attrs.evolve(problem, severity="warning") for problem in dict.fromkeys(problems)]
-    return PackUpdate(
-        pack=_described(plan.new),
-        old_commit=plan.old.commit or None,
-        changes=tuple(_file_diffs(plan)),
-        prompts=tuple(reached),
-        skipped=plan.skipped,
-        warnings=(*warnings, *plan.change.warnings()),
+def _file_diff(change: Change, path: str, folder: str) -> PackFileDiff:
+    old, new = change.project.tree.found(path), change.files[path]
+    notes, diff = compare_texts((old or b"").decode(errors="replace"), new or "")
+    return PackFileDiff(
+        path=path.removeprefix(f"{folder}/"),
+        state="removed" if new is None else "added" if old is None else "changed",
+        notes=notes,
+        diff=diff,
     )
 
 
-def _file_diffs(plan: _PackPlan) -> Iterator[PackFileDiff]:
-    for path in sorted(plan.change.files.keys() - {record_path(plan.new.name)}):
-        old, new = plan.change.project.tree.found(path), plan.change.files[path]
-        notes, diff = compare_texts((old or b"").decode(errors="replace"), new or "")
-        yield PackFileDiff(
-            path=path.removeprefix(f"{plan.new.folder}/"),
-            state="removed" if new is None else "added" if old is None else "changed",
-            notes=notes,
-            diff=diff,
-        )
+def _write(change: Change, command: str) -> None:
+    if change.files:
+        change.write(command, first=folder_rule(change.project.root / FRAGMENTS))
 
 
 def _outcomes(project: Assembler) -> dict[str, _Outcome]:
