@@ -36,10 +36,11 @@ class EditableProject(ProjectFolder):
             self._prompts = super().prompts()
         return self._prompts
 
-    def fragment_paths(self, prompt: Prompt) -> list[str]:
-        """The files that a prompt takes its header and its text from."""
-        header = self.header_part(self.profile(prompt.profile))
-        return [part.path for part in (header, *prompt.parts) if part]
+
+def fragment_paths(project: Assembler, prompt: Prompt) -> list[str]:
+    """The files that a prompt takes its header and its text from."""
+    header = project.header_part(project.profile(prompt.profile))
+    return [part.path for part in (header, *prompt.parts) if part]
 
 
 def root_or_new(root: str | os.PathLike[str] | None) -> Path:
@@ -134,7 +135,7 @@ class Change:
     def _refuse_links(self) -> None:
         """Through a link, a change to one name would reach another, which the proof cannot see."""
         project = self.project
-        used = {path for p in project.prompts().values() for path in project.fragment_paths(p)}
+        used = {path for p in project.prompts().values() for path in fragment_paths(project, p)}
         for path in sorted(used):
             real = Path(os.path.relpath(project.tree.real_path(path), project.root)).as_posix()
             if real != path and (path in self.files or real in self.files):

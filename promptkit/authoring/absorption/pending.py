@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from promptkit.authoring.change import Change, EditableProject
+from promptkit.authoring.change import Change, EditableProject, fragment_paths
 from promptkit.authoring.editing.naming import Names
 from promptkit.authoring.editing.profile_lists import fragment_name, relist
 from promptkit.authoring.editing.variant_files import with_settings
@@ -36,7 +36,7 @@ class PendingChange(Change):
         self._spellings: dict[str, set[str]] = {}
         for prompt in project.prompts().values():
             variant = project.variant_paths(prompt.profile).get(prompt.variant)
-            for path in filter(None, (*project.fragment_paths(prompt), variant)):
+            for path in filter(None, (*fragment_paths(project, prompt), variant)):
                 self._users.setdefault(self.tree.real_path(path), set()).add(prompt.name)
                 self._spellings.setdefault(self.tree.real_path(path), set()).add(path)
 

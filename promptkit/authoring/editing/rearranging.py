@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
-from promptkit.authoring.change import Change, EditableProject
+from promptkit.authoring.change import Change, EditableProject, fragment_paths
 from promptkit.authoring.editing import naming
 from promptkit.authoring.editing.outline import outline
 from promptkit.authoring.editing.profile_lists import fragment_name, swap_fragments
@@ -186,7 +186,7 @@ def _rearrange(
         remedy = "Change it in calls of `without`, then run `promptkit pin update`."
         warnings.append(Problem(message, remedy, severity="warning"))
     change.write(command)
-    users = (name for name, p in before.items() if swaps.keys() & project.fragment_paths(p))
+    users = (name for name, p in before.items() if swaps.keys() & fragment_paths(project, p))
     return Rearrangement(
         fragments={
             fragment_name(old): tuple(map(fragment_name, new)) for old, new in swaps.items()

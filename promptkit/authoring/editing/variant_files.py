@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -123,14 +123,19 @@ def validate_paths(paths: Sequence[Path]) -> list[FileReport]:
             path = project.variant_paths(profile).get(file.stem)
             if path and profile in project.profile_names:
                 return _validate_in(project, profile, file.stem, path)
-        return _validate_alone(file)
+        try:
+            problems = read_variant(file.stem, read_text(file), str(file)).problems
+        except PromptkitError as error:
+            problems = error.problems
+        return FileReport(str(file), problems)
 
     reports = []
     for path in paths:
         if has_layout(path):
             reports += validate_project(open_project(path))
         elif path.is_dir():
-            reports += map(validate, _variant_files(path))
+            files = sorted(path.rglob("*"))
+            reports += (validate(f) for f in files if is_variant_file(f.name) and not f.is_dir())
         elif not path.exists():
             raise PromptkitError(Problem("no such file or folder", "Check it.", file=str(path)))
         elif is_variant_file(f"{path.stem}.md"):
@@ -139,17 +144,6 @@ def validate_paths(paths: Sequence[Path]) -> list[FileReport]:
         remedy = "A variant is a .md file, other than README.md, TEMPLATE.md and navigation.md."
         raise PromptkitError(Problem(f"no variant in {', '.join(map(str, paths))}", remedy))
     return reports
-
-
-def _variant_files(folder: Path) -> Iterator[Path]:
-    return (f for f in sorted(folder.rglob("*")) if is_variant_file(f.name) and not f.is_dir())
-
-
-def _validate_alone(path: Path) -> FileReport:
-    try:
-        return FileReport(str(path), read_variant(path.stem, read_text(path), str(path)).problems)
-    except PromptkitError as error:
-        return FileReport(str(path), error.problems)
 
 
 def _validate_in(project: Assembler, profile: str, name: str, path: str) -> FileReport:

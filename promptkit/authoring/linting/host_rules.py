@@ -182,12 +182,9 @@ def _check_demands(host: _Host, text: str, shown: str) -> Iterator[LintFinding]:
     except PromptkitError:
         return  # That is reported as invalid-frontmatter.
     if missing := [f"`{key}`" for key in host.required if not settings.get(key)]:
-        yield finding(
-            "missing-setting",
-            f"has no {' and no '.join(missing)}, which {host.name} requires to load it",
-            "Set it in the profile's header, and export with `format: agent`.",
-            shown,
-        )
+        message = f"has no {' and no '.join(missing)}, which {host.name} requires to load it"
+        remedy = "Set it in the profile's header, and export with `format: agent`."
+        yield finding("missing-setting", message, remedy, shown)
     if host is _CLAUDE_AGENT and re.search("^-|:", name := str(settings.get("name"))):
         message = f"Claude Code skips an agent named {name!r}"
         yield finding("invalid-frontmatter", message, "Use no colon and no leading -.", shown)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator
 
+from promptkit.authoring.change import fragment_paths
 from promptkit.authoring.editing.variant_files import validate_project
 from promptkit.authoring.linting.codes import (
     SEVERITIES,
@@ -38,6 +39,7 @@ def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[LintFinding, ..
     findings = [*map(from_validation, invalid)]
     ignored_in: dict[str, set[str]] = {}
     watched: dict[str, None] = {}
+    used: set[str] = set()
     compared: list[Prompt] = []
     for name, prompts in families.items():
         profile = project.profile(name)
@@ -48,8 +50,10 @@ def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[LintFinding, ..
         if "copied-paragraph" not in ignored:
             compared += prompts
         ignored_in |= {tree.show(path): ignored for path in project.variant_paths(name).values()}
+        paths = [path for prompt in prompts for path in fragment_paths(project, prompt)]
+        used.update(paths)
         if "git-conversion" not in ignored:
-            watched |= dict.fromkeys(_files(project, name, prompts))
+            watched |= dict.fromkeys(paths)
     for file in validate_project(project):
         found = map(from_validation, file.problems)
         findings += (f for f in found if f.code not in ignored_in.get(file.path, ()))
@@ -59,8 +63,7 @@ def lint(*, root: str | os.PathLike[str] | None = None) -> tuple[LintFinding, ..
     # With a broken profile or variant, there is no telling what it was meant to use.
     anywhere = {code for name in families for code in project.profile(name).lint_ignore}
     if not invalid and "unused-fragment" not in anywhere:
-        used = (path for name, ps in families.items() for path in _files(project, name, ps))
-        findings += _unused_fragments(project, tree, used)
+        findings += _unused_fragments(project, used)
     if not invalid and "export-left-behind" not in anywhere:
         findings += hosts.left_behind()
     return tuple(sorted(_each_once(findings), key=lambda f: (f.file or "", f.line or 0)))
@@ -85,18 +88,10 @@ def _assemble(
         families.setdefault(prompt.profile, []).append(prompt)
     problems = [problem for group in broken.values() for problem in group]
     try:
-        exports = inspect_exports(
-            project, project.root, [], project.prompts() if broken else prompts
-        )
-        return families, exports, problems
+        complete = project.prompts() if broken else prompts
+        return families, inspect_exports(project, project.root, [], complete), problems
     except PromptkitError as error:
         return families, [], [*problems, *error.problems]
-
-
-def _files(project: Assembler, profile: str, prompts: list[Prompt]) -> Iterator[str]:
-    if header := project.header_part(project.profile(profile)):
-        yield header.path
-    yield from (part.path for prompt in prompts for part in prompt.parts)
 
 
 def _unknown_codes(profile: Profile) -> Iterator[LintFinding]:
@@ -106,10 +101,9 @@ def _unknown_codes(profile: Profile) -> Iterator[LintFinding]:
             yield from_validation(problem)
 
 
-def _unused_fragments(
-    project: Assembler, tree: DiskTree, used: Iterable[str]
-) -> Iterator[LintFinding]:
+def _unused_fragments(project: Assembler, used: Iterable[str]) -> Iterator[LintFinding]:
     """A file that a prompt reaches through a link is used. An installed pack is kept whole."""
+    tree = project.tree
     installed = (f"{pack.folder}/{file}" for pack in read_packs(tree) for file in pack.files)
     listed = {*used, *installed, f"{FRAGMENTS}/README.md"}
     reached = set(map(tree.real_path, listed))
@@ -131,9 +125,6 @@ def _git_conversions(tree: DiskTree, paths: Collection[str]) -> Iterator[LintFin
         if text != "unset" and (eol != "lf" or b"\r\n" in (tree.read(path) or b"")):
             exposed.setdefault(path.partition("/")[0], []).append(path.partition("/")[2])
     for folder, files in exposed.items():
-        yield finding(
-            "git-conversion",
-            f"git could change the line endings of {listing(files, most=3)}",
-            f"End {tree.show(folder)}/.gitattributes with the line `* -text`.",
-            tree.show(folder),
-        )
+        message = f"git could change the line endings of {listing(files, most=3)}"
+        remedy = f"End {tree.show(folder)}/.gitattributes with the line `* -text`."
+        yield finding("git-conversion", message, remedy, tree.show(folder))

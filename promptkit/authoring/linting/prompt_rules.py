@@ -40,12 +40,9 @@ def check_text(text: Text) -> Iterator[LintFinding]:
     if not content.removeprefix(BOM).strip():
         yield text.at(0, "empty-fragment", "has no text", "Write it, or take it off the list.")
     elif content[len(content.rstrip()) :].count("\n") > 1:
-        yield text.at(
-            len(content) - 1,
-            "trailing-blank-lines",
-            "ends in blank lines, which editors and end-of-file-fixer remove",
-            "Remove them, or to keep the bytes, move them to the start of the next fragment.",
-        )
+        message = "ends in blank lines, which editors and end-of-file-fixer remove"
+        remedy = "Remove them, or to keep the bytes, move them to the start of the next fragment."
+        yield text.at(len(content) - 1, "trailing-blank-lines", message, remedy)
     if content.startswith(BOM):
         message = "starts with a byte order mark, which is sent to the model"
         yield text.at(0, "bom", message, "Save the file as UTF-8 without a BOM.")
@@ -140,13 +137,10 @@ class PromptRules:
         for file in (file for ref in profile.require for file in fragments.files(ref)):
             part = fragments.read(file)
             if " ".join(as_seen(part.text).split()) not in body:
-                yield finding(
-                    "required-text-missing",
-                    f"lacks the text of {part.name}, which {profile.name} requires",
-                    "Copy it in as it is now, or make this variant an overlay with `compose`.",
-                    variant.source.file,
-                    variant.body_line,
-                )
+                message = f"lacks the text of {part.name}, which {profile.name} requires"
+                remedy = "Copy it in as it is now, or make this variant an overlay with `compose`."
+                place = variant.source.file, variant.body_line
+                yield finding("required-text-missing", message, remedy, *place)
 
     def _ties(self, profile: Profile, prompts: Sequence[Prompt]) -> Iterator[LintFinding]:
         claims: dict[str, str] = {}
@@ -156,9 +150,8 @@ class PromptRules:
             for claim in (f"the family {variant.model_family.casefold()}", *sorted(models)):
                 if claims.setdefault(claim, variant.name) != variant.name:
                     message = f"{claims[claim]} is for {claim} too, so choosing by model can fail"
-                    yield finding(
-                        "ambiguous-model", message, "Leave it to one.", variant.source.file
-                    )
+                    remedy = "Leave it to one."
+                    yield finding("ambiguous-model", message, remedy, variant.source.file)
 
     def _identical_variants(self, prompts: Sequence[Prompt]) -> Iterator[LintFinding]:
         first_with: dict[str, Prompt] = {}

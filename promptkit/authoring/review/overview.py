@@ -61,6 +61,7 @@ def _entry(project: Assembler, prompt: Prompt, pin: Pin | None, evidence: Eviden
     profile = project.profile(prompt.profile)
     is_variant = prompt.variant != DEFAULT_VARIANT
     variant = project.variant(prompt.profile, prompt.variant) if is_variant else None
+    has_changed = pin and pin.differences(Pin.of(prompt))
     return Entry(
         name=prompt.name,
         profile=prompt.profile,
@@ -73,10 +74,6 @@ def _entry(project: Assembler, prompt: Prompt, pin: Pin | None, evidence: Eviden
         recommended_models=prompt.recommended_models,
         size=prompt.size,
         sha256=prompt.sha256,
-        pin="unpinned"
-        if pin is None
-        else "changed"
-        if pin.differences(Pin.of(prompt))
-        else "pinned",
+        pin="changed" if has_changed else "pinned" if pin else "unpinned",
         evidence=evidence,
     )
