@@ -4,7 +4,7 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 from promptkit.cli import hook, output
@@ -13,35 +13,23 @@ from promptkit.errors import CheckFailed, PromptkitError
 if TYPE_CHECKING:
     import typer
 
-# Each names the module of this package that has the command. Only the one that is asked for
-# is imported and built.
+# The modules of this package, with their commands. Only the one that is asked for is imported
+# and built.
 _COMMANDS = {
-    "init": "start",
-    "list": "start",
-    "assemble": "assemble",
-    "adopt": "adopt",
-    "absorb": "adopt",
-    "split": "editing",
-    "mv": "editing",
-    "recover": "editing",
-    "pin": "pin",
-    "variant": "editing",
-    "pack": "editing",
-    "diff": "review",
-    "stats": "review",
-    "lint": "review",
-    "schema": "start",
-    "builtins": "start",
+    "start": ("init", "list", "schema", "builtins"),
+    "assemble": ("assemble",),
+    "adopt": ("adopt", "absorb"),
+    "editing": ("split", "mv", "recover", "variant", "pack"),
+    "pin": ("pin",),
+    "review": ("diff", "stats", "lint"),
 }
 _EVAL_COMMANDS = {
-    "run": "evals.run",
-    "validate": "evals.validate",
-    "show": "evals.results",
-    "import": "evals.importing",
-    "generate": "evals.generate",
-    "compare": "evals.experiments",
-    "ablate": "evals.experiments",
-    "report": "evals.results",
+    "evals.run": ("run",),
+    "evals.validate": ("validate",),
+    "evals.results": ("show", "report"),
+    "evals.importing": ("import",),
+    "evals.generate": ("generate",),
+    "evals.experiments": ("compare", "ablate"),
 }
 
 
@@ -85,13 +73,13 @@ def _build(arguments: list[str]) -> "typer.Typer":
     command, subcommand = next(words, ""), next(words, "")
     if command != "eval":
         _add(app, _COMMANDS, command)
-    if command not in _COMMANDS:
+    if not any(command in commands for commands in _COMMANDS.values()):
         evals = new_group(app, "eval", "Test how a prompt makes an agent behave.")
         if command == "eval":
             _add(evals, _EVAL_COMMANDS, subcommand)
     return app
 
 
-def _add(app: "typer.Typer", modules: dict[str, str], asked: str) -> None:
-    for module in [modules[asked]] if asked in modules else dict.fromkeys(modules.values()):
+def _add(app: "typer.Typer", modules: Mapping[str, Sequence[str]], asked: str) -> None:
+    for module in [name for name, commands in modules.items() if asked in commands] or modules:
         app.add_typer(importlib.import_module(f"promptkit.cli.{module}").app)
