@@ -27,19 +27,25 @@ from promptkit.pins.lockfile import PartPin, Pin
 from promptkit.pins.text_diff import compare_texts, guess_original, shortened
 
 
+@attrs.frozen
+class Edit:
+    """One difference. It is equal in every prompt that the same edit reaches."""
+
+    summary: str
+    notes: tuple[str, ...] = ()
+    """Invisible changes, or changed settings, in words."""
+    diff: str = ""
+    """A unified diff, where the old text could be found."""
+
+
 @attrs.frozen(kw_only=True)
-class Cause:
+class Cause(Edit):
     """One edit, told once for all the prompts that it reaches."""
 
     kind: PartChangeKind | Literal["replaced", "settings", "tools", "optional", "selection"]
     part: str | None = None
     """The part's name, or that of the first new one; None for any other cause."""
-    summary: str
     prompts: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    """Invisible changes, or changed settings, in words."""
-    diff: str = ""
-    """A unified diff, where the pinned text could be found."""
 
     def __str__(self) -> str:
         lines = [f"{self.summary}, in {listing(self.prompts)}\n"]

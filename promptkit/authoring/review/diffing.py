@@ -18,21 +18,11 @@ from promptkit.evidence.gate import Evidence, EvidenceStatus
 from promptkit.files.git import snapshot
 from promptkit.files.text import code_block, code_span, split_lines, table, visible
 from promptkit.pins.changes import compare_parts, compare_selection
-from promptkit.pins.explain import explain_between
+from promptkit.pins.explain import Edit, explain_between
 from promptkit.pins.exports import export_problem, inspect_exports
 from promptkit.pins.history import prompt_at, written_text
 from promptkit.pins.lockfile import Pin, read_lockfile
 from promptkit.pins.text_diff import compare_texts
-
-
-@attrs.frozen
-class Edit:
-    """One difference. It is equal in every prompt that the same edit reaches."""
-
-    summary: str
-    notes: tuple[str, ...] = ()
-    """Invisible changes, or changed settings, in words."""
-    diff: str = ""
 
 
 @attrs.frozen(kw_only=True)
