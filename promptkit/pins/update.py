@@ -19,8 +19,7 @@ from promptkit.files.tree import Tree
 from promptkit.files.write import require_unchanged
 from promptkit.pins.attributes import missing_rules
 from promptkit.pins.changes import Drift, find_drift
-from promptkit.pins.exports import ExportFile, export_problem, inspect_exports
-from promptkit.pins.formats import render
+from promptkit.pins.exports import ExportFile, export_problem, inspect_exports, render
 from promptkit.pins.history import written_text
 from promptkit.pins.installed import pack_problems
 from promptkit.pins.lockfile import (

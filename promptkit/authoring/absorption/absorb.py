@@ -19,8 +19,7 @@ from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, listing, plural, suggest
 from promptkit.files.transaction import writing
 from promptkit.files.write import require_unchanged
-from promptkit.pins.exports import ExportFile, export_problem, inspect_exports
-from promptkit.pins.formats import render
+from promptkit.pins.exports import ExportFile, export_problem, inspect_exports, render
 from promptkit.pins.lockfile import read_lockfile
 from promptkit.pins.text_diff import FileDiff, compare_texts, describe_invisible
 
