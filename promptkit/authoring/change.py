@@ -25,6 +25,7 @@ class EditableProject(ProjectFolder):
 
     def __init__(self, root: Path, *, dry_run: bool) -> None:
         """Unless it is a dry run, first undo what a killed command left half done."""
+        self.dry_run = dry_run
         if not dry_run:
             recover(root)
         super().__init__(RememberingTree(root), budgets=False)
@@ -35,10 +36,11 @@ class EditableProject(ProjectFolder):
             self._prompts = super().prompts()
         return self._prompts
 
-    def fragment_paths(self, prompt: Prompt) -> list[str]:
-        """The files that a prompt takes its header and its text from."""
-        header = self.header_part(self.profile(prompt.profile))
-        return [part.path for part in (header, *prompt.parts) if part]
+
+def fragment_paths(project: Assembler, prompt: Prompt) -> list[str]:
+    """The files that a prompt takes its header and its text from."""
+    header = project.header_part(project.profile(prompt.profile))
+    return [part.path for part in (header, *prompt.parts) if part]
 
 
 def root_or_new(root: str | os.PathLike[str] | None) -> Path:
@@ -89,16 +91,14 @@ class Change:
 
         The lockfile learns the new names of parts, so that it goes on explaining drift.
         """
+        remedy = "This is a fault in promptkit: please report it, with the profile."
         raise_errors(
-            Problem(
-                f"{name} would not keep its bytes, so nothing was written",
-                "This is a fault in promptkit: please report it, with the profile.",
-            )
+            Problem(f"{name} would not keep its bytes, so nothing was written", remedy)
             for name in self.moved(after)
         )
         self._refuse_links()
         before, lockfile = self.project.prompts(), read_lockfile(self.project.tree)
-        if lockfile and lockfile.version > 1:
+        if lockfile.version > 1:
             renamed = {
                 name: pin._replace(parts=Pin.of(after[name]).parts)
                 for name, pin in lockfile.pins.items()
@@ -127,14 +127,15 @@ class Change:
                     os.removedirs((self.project.root / path).parent)
 
     def write(self, command: str, first: Sequence[FileEdit] = ()) -> None:
-        """As `writing`, with nothing else to do."""
-        with self.writing(command, first):
-            pass
+        """As `writing`, with nothing else to do. In a dry run, this writes nothing."""
+        if not self.project.dry_run:
+            with self.writing(command, first):
+                pass
 
     def _refuse_links(self) -> None:
         """Through a link, a change to one name would reach another, which the proof cannot see."""
         project = self.project
-        used = {path for p in project.prompts().values() for path in project.fragment_paths(p)}
+        used = {path for p in project.prompts().values() for path in fragment_paths(project, p)}
         for path in sorted(used):
             real = Path(os.path.relpath(project.tree.real_path(path), project.root)).as_posix()
             if real != path and (path in self.files or real in self.files):

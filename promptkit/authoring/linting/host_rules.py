@@ -5,6 +5,7 @@ import os
 import re
 import reprlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,14 +15,15 @@ from promptkit.authoring.editing.outline import parse_blocks
 from promptkit.authoring.linting.codes import LintFinding, finding
 from promptkit.authoring.linting.repository import exporters, files_named, other_projects
 from promptkit.compose.assembly import ProjectFolder
-from promptkit.compose.header import Frontmatter, find_frontmatter, require_frontmatter
+from promptkit.compose.header import find_frontmatter, read_header, require_frontmatter
 from promptkit.compose.profiles import Profile
-from promptkit.errors import PromptkitError, listing, raise_errors
+from promptkit.errors import PromptkitError, listing
 from promptkit.files.git import work_tree
 from promptkit.files.text import BOM
 from promptkit.files.tree import show_path
 from promptkit.pins.attributes import protected_files
 from promptkit.pins.exports import ExportFile
+from promptkit.pins.lockfile import read_lockfile
 from promptkit.pins.text_diff import as_seen
 
 
@@ -84,7 +86,7 @@ class HostRules:
         if header and not any(file.wanted.startswith(header.text.rstrip()) for _, file in exports):
             yield from _check_frontmatter(header.text, self._tree.show(header.path))
         for real, file in exports:
-            shown = self._tree.show(file.path)
+            shown = file.shown
             # A host goes by the name that it finds, not by where a link leads.
             path = Path(os.path.normpath(self._project.root / file.path))
             has_header = file.export.format == "agent" and file.prompt.header
@@ -97,11 +99,12 @@ class HostRules:
             if self._matches(path, _IMPORTING):
                 yield from self._imports(real)
 
-    def left_behind(self, recorded: Sequence[str]) -> Iterator[LintFinding]:
-        """Former exports: those that the lockfile has `recorded`, or a .gitattributes names."""
+    def left_behind(self) -> Iterator[LintFinding]:
+        """Former exports: those that the lockfile or a .gitattributes names."""
         root = self._project.root
-        marked = (protected_files(file) for file in files_named(".gitattributes", root))
-        former = {Path(self._tree.real_path(path)) for path in recorded}.union(*marked)
+        former = {path for f in files_named(".gitattributes", root) for path in protected_files(f)}
+        with suppress(PromptkitError):  # A damaged lockfile is for `pin verify` to report.
+            former |= {Path(self._tree.real_path(p)) for p in read_lockfile(self._tree).exports}
         # The exports of a neighbouring project are marked in the same way.
         current = {*self._by_path, *map(Path, exporters(other_projects(root)))}
         for path in sorted(former - current):
@@ -155,7 +158,7 @@ class HostRules:
                     "unpinned-import",
                     f"imports {listing(unpinned, most=3)}, which can change while the pin holds",
                     "Adopt what it imports, or put a name that is only mentioned in backticks.",
-                    self._tree.show(file.path),
+                    file.shown,
                     min(unpinned.values()),
                 )
 
@@ -175,16 +178,13 @@ def _mentions(text: str) -> Iterator[tuple[str, int]]:
 def _check_demands(host: _Host, text: str, shown: str) -> Iterator[LintFinding]:
     block = find_frontmatter(text)
     try:
-        settings = _settings(block, shown) if block else {}
+        settings = read_header(block.block, shown).values() if block else {}
     except PromptkitError:
         return  # That is reported as invalid-frontmatter.
     if missing := [f"`{key}`" for key in host.required if not settings.get(key)]:
-        yield finding(
-            "missing-setting",
-            f"has no {' and no '.join(missing)}, which {host.name} requires to load it",
-            "Set it in the profile's header, and export with `format: agent`.",
-            shown,
-        )
+        message = f"has no {' and no '.join(missing)}, which {host.name} requires to load it"
+        remedy = "Set it in the profile's header, and export with `format: agent`."
+        yield finding("missing-setting", message, remedy, shown)
     if host is _CLAUDE_AGENT and re.search("^-|:", name := str(settings.get("name"))):
         message = f"Claude Code skips an agent named {name!r}"
         yield finding("invalid-frontmatter", message, "Use no colon and no leading -.", shown)
@@ -204,7 +204,7 @@ def _check_frontmatter(text: str, shown: str) -> Iterator[LintFinding]:
         text = re.sub(r"(?m)^globs:[ \t]*[^\s\[].*", "globs:", text, count=1)
     try:
         block = require_frontmatter(text, shown)
-        ours = _settings(block, shown)
+        ours = read_header(block.block, shown).values()
     except PromptkitError as error:
         problem = error.problems[0]
         message = f"{problem.message}; a host may skip the file, or drop its restrictions"
@@ -226,12 +226,6 @@ def _check_frontmatter(text: str, shown: str) -> Iterator[LintFinding]:
         line = fields[re.split(r"[.\[]", key)[0]].line
         remedy = "Quote it, or write true, false or a plain number."
         yield finding("ambiguous-frontmatter", message, remedy, shown, line)
-
-
-def _settings(block: Frontmatter, shown: str) -> dict[str, Any]:
-    fields = block.fields(shown)
-    raise_errors(fields.problems)
-    return fields.data() or {}
 
 
 def _differences(ours: Any, theirs: Any, key: str) -> Iterator[tuple[str, str, str]]:

@@ -16,23 +16,13 @@ from promptkit.compose.prompt import Prompt
 from promptkit.errors import PromptkitError, listing, plural
 from promptkit.evidence.gate import Evidence, EvidenceStatus
 from promptkit.files.git import snapshot
-from promptkit.files.text import code_block, code_span, sha256, split_lines, table, visible
+from promptkit.files.text import code_block, code_span, split_lines, table, visible
 from promptkit.pins.changes import compare_parts, compare_selection
-from promptkit.pins.explain import explain_between
+from promptkit.pins.explain import Edit, explain_between
 from promptkit.pins.exports import export_problem, inspect_exports
-from promptkit.pins.history import pinned_export, prompt_at
-from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
+from promptkit.pins.history import prompt_at, written_text
+from promptkit.pins.lockfile import Pin, read_lockfile
 from promptkit.pins.text_diff import compare_texts
-
-
-@attrs.frozen
-class Edit:
-    """One difference. It is equal in every prompt that the same edit reaches."""
-
-    summary: str
-    notes: tuple[str, ...] = ()
-    """Invisible changes, or changed settings, in words."""
-    diff: str = ""
 
 
 @attrs.frozen(kw_only=True)
@@ -185,15 +175,13 @@ def diff_between(
 def _edited_exports(project: ProjectFolder, prompts: dict[str, Prompt]) -> Iterator[EditedExport]:
     if not any(project.as_written(name).exports for name in project.profile_names):
         return
-    lockfile = read_lockfile(project.tree) or Lockfile({}, {})
+    lockfile = read_lockfile(project.tree)
     for file in inspect_exports(project, project.root, [lockfile], prompts):
         if file.found is not None and file.state not in ("current", "stale"):
             # Against what was written, since the fragments may have moved on too.
-            written, digest = file.wanted, lockfile.exports.get(file.path)
-            if digest and digest != sha256(written):
-                written = pinned_export(project.root, file.path, digest) or written
+            written = written_text(project.root, file, lockfile)
             problem = export_problem(file, project)
-            notes, lines = compare_texts(written, file.found.decode(errors="replace"))
+            notes, lines = compare_texts(written, file.text)
             unsaid = tuple(note for note in notes if note not in problem.message)
             yield EditedExport(
                 path=file.path,
@@ -240,7 +228,7 @@ def _repairs(prompt: Prompt, base: Assembler, project: Assembler) -> tuple[Edit,
     """With no old text to compare, the prompt is told by its files and its old pin."""
     profile, edits = project.profile(prompt.profile), []
     with suppress(PromptkitError):
-        if (lockfile := read_lockfile(base.tree)) and (pin := lockfile.pins.get(prompt.name)):
+        if pin := read_lockfile(base).pins.get(prompt.name):
             same = "The same as" if pin.matches(prompt) else "Different from"
             edits.append(Edit(f"{same} what the old revision had pinned"))
     parts = [part for part in (project.header_part(profile), *prompt.parts) if part]

@@ -39,8 +39,7 @@ def overview(
     if profile:
         project.as_written(profile)  # Raises if there is none of that name.
     prompts = [p for p in project.prompts().values() if profile in (None, p.profile)]
-    lockfile = read_lockfile(project.tree)
-    pins = lockfile.pins if lockfile else {}
+    pins = read_lockfile(project).pins
     evidence = Evidence(project.root)
     return [_entry(project, p, pins.get(p.name), evidence.standing(p)) for p in prompts]
 
@@ -62,6 +61,7 @@ def _entry(project: Assembler, prompt: Prompt, pin: Pin | None, evidence: Eviden
     profile = project.profile(prompt.profile)
     is_variant = prompt.variant != DEFAULT_VARIANT
     variant = project.variant(prompt.profile, prompt.variant) if is_variant else None
+    has_changed = pin and pin.differences(Pin.of(prompt))
     return Entry(
         name=prompt.name,
         profile=prompt.profile,
@@ -74,10 +74,6 @@ def _entry(project: Assembler, prompt: Prompt, pin: Pin | None, evidence: Eviden
         recommended_models=prompt.recommended_models,
         size=prompt.size,
         sha256=prompt.sha256,
-        pin="unpinned"
-        if pin is None
-        else "changed"
-        if pin.differences(Pin.of(prompt))
-        else "pinned",
+        pin="changed" if has_changed else "pinned" if pin else "unpinned",
         evidence=evidence,
     )
