@@ -1,6 +1,5 @@
-"""What every harness shares: its job, its interface, the program that it drives, and a clock."""
+"""What every harness shares: its job, its interface, and the program that it drives."""
 
-import asyncio
 import functools
 import json
 import os
@@ -9,14 +8,14 @@ import shutil
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import attrs
 
-from promptkit.cases.case import Case
+from promptkit.cases.case import CannedResult, Case
 from promptkit.cases.config import PromptAs, ShellPolicy, Toolbox
 from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.compose.header import Settings
@@ -25,11 +24,11 @@ from promptkit.compose.tools import ToolFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.function_source import FunctionSource
 from promptkit.evals.harness.settings import with_seed
-from promptkit.evals.models.chat import ModelError, ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
-from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Transcript
 from promptkit.files.text import compact_json, sha256
+
+Emit: TypeAlias = Callable[[Event], None]
 
 _ANSWER_SECONDS = 120
 _VERSION = re.compile(r"\b\d+\.\d+\.\d+\S*")
@@ -171,6 +170,11 @@ class Job:
     draw: str = ""
     """What sets this trial apart from the test's others. Empty keeps a `seed` as it is written."""
 
+    @property
+    def canned(self) -> tuple[CannedResult, ...]:
+        """The test's results for tools, and then those of eval.yaml."""
+        return (*self.case.tool_results, *self.toolbox.results)
+
     def reseeded(self) -> "Job":
         """With its own `seed` wherever a prompt sets one, since a fixed one repeats a trial."""
         if not self.draw:
@@ -229,80 +233,9 @@ class Harness(ABC):
     async def prepare(self, jobs: Sequence[Job]) -> None:
         """Raise if these jobs cannot be run at all, before any of them is."""
 
-    async def play(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
-        """`run` one of the jobs that were prepared, with its own `draw`."""
-        return await self.run(job.reseeded(), emit)
-
     @abstractmethod
-    async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
-        """Play the job, calling `emit` as each event completes.
+    async def play(self, job: Job, emit: Emit) -> Transcript:
+        """Play one of the jobs that were prepared, calling `emit` as each event completes.
 
         A trial that cannot be finished is a transcript with an `error`, not an exception.
         """
-
-
-class AgentFault(PromptkitError):
-    """The agent itself is why the trial cannot be finished. That is a `failure`, not an `error`."""
-
-
-class Outage(PromptkitError):
-    """Something that the trial depends on was not there, whatever the agent did."""
-
-
-def out_of_steps(job: Job) -> AgentFault:
-    message = f"the agent was still at work after {job.max_steps} model calls in a turn"
-    return AgentFault(Problem(message, "If it needs more, raise `max_steps`."))
-
-
-def ended_by(
-    cause: PromptkitError | None, transcript: Transcript, redactor: Redactor
-) -> Transcript:
-    """The transcript of a trial that `cause` cut short, if anything did."""
-    if cause is None:
-        return transcript
-    reason = redactor.text(str(cause))
-    if isinstance(cause, AgentFault):
-        return attrs.evolve(transcript, failure=reason)
-    return attrs.evolve(
-        transcript,
-        error=reason,
-        ends_run=isinstance(cause, ModelUnavailable),
-        outage=isinstance(cause, Outage | ModelError),
-    )
-
-
-class Clock:
-    """Ends a turn after `timeout_ms` without activity, or after twice that in all."""
-
-    def __init__(self, timeout_ms: int) -> None:
-        self._silence = timeout_ms / 1000
-        self._loop = asyncio.get_running_loop()
-        self._start = self._loop.time()
-        self._end_of_turn = 0.0
-        self._timer: asyncio.Timeout | None = None
-
-    def now_ms(self) -> int:
-        return round((self._loop.time() - self._start) * 1000)
-
-    def touch(self, excused_seconds: float = 0) -> None:
-        """Note activity. A wait that the server asks for is excused: it is not the agent's."""
-        if self._timer and not self._timer.expired():
-            self._end_of_turn += excused_seconds
-            deadline = self._loop.time() + self._silence + excused_seconds
-            self._timer.reschedule(min(deadline, self._end_of_turn))
-
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        self._end_of_turn = self._loop.time() + 2 * self._silence
-        try:
-            async with asyncio.timeout(self._silence) as self._timer:
-                yield
-        except TimeoutError:
-            if self._timer and self._timer.when() == self._end_of_turn:
-                message = f"timed out: the turn took over {2 * self._silence:g} s"
-            else:
-                message = f"timed out: nothing happened for {self._silence:g} s"
-            remedy = "If that is normal here, raise the test's `timeout`, or --timeout."
-            raise PromptkitError(Problem(message, remedy)) from None
-        finally:
-            self._timer = None

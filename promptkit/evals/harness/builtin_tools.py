@@ -330,8 +330,7 @@ class ToolAnswers:
         with suppress(PromptkitError):
             if objection := schema_objection(json.dumps(tool.parameters), call.arguments):
                 raise ToolFailure(f"The input {objection}")
-        results = (*job.case.tool_results, *job.toolbox.results)
-        if canned := find_result(results, tool.name, call.arguments):
+        if canned := find_result(job.canned, tool.name, call.arguments):
             text, failed = canned.text, canned.failed
         elif servers := self._servers.get(tool.name):
             text, failed = await servers[0].call(tool.name, call.arguments)
@@ -374,8 +373,7 @@ class ToolAnswers:
         files = {
             job.case.file
             for job in jobs
-            if not servers
-            and not any(c.tool == tool.lower() for c in job.case.tool_results + job.toolbox.results)
+            if not servers and not any(c.tool == tool.lower() for c in job.canned)
         }
         if files:
             others = f", here and in {plural(len(files) - 1, 'other test')}" * (len(files) > 1)

@@ -26,10 +26,10 @@ from distributed import (
 
 import promptkit
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
-from promptkit.evals.harness.base import Harness, Job
+from promptkit.evals.harness.base import Emit, Harness, Job
 from promptkit.evals.harness.final_check import check_sandbox
 from promptkit.evals.secrets import Redactor
-from promptkit.evals.transcript import Event, Transcript
+from promptkit.evals.transcript import Transcript
 
 # Dask logs a traceback at the level INFO if a write finds the connection lost. We report that loss.
 logging.getLogger("distributed.batched").setLevel(logging.WARNING)
@@ -97,11 +97,7 @@ class ClusterHarness(Harness):
         self._deserted = asyncio.create_task(self._watch_workers())
         self._resources.callback(self._deserted.cancel)
 
-    async def play(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
-        """The worker gives it its seed."""
-        return await self.run(job, emit)
-
-    async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
+    async def play(self, job: Job, emit: Emit) -> Transcript:
         """Raises if the cluster is lost, since no further trial could be run either."""
         with self._while_connected():
             try:

@@ -16,8 +16,8 @@ from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Job
 from promptkit.evals.harness.sandbox import run_confined
+from promptkit.evals.harness.trial import Trial
 from promptkit.evals.harness.trial_folder import WORKSPACE, TrialFolder, machine_fault
-from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.shell.syntax import parse
 from promptkit.evals.transcript import CommandResult, Transcript
 
@@ -42,12 +42,13 @@ for name in sys.argv[2:]:
 
 
 async def shadowing_files(
-    job: Job, folder: TrialFolder, added: Collection[str], entry_points: Iterable[str], code: str
+    trial: Trial, added: Collection[str], entry_points: Iterable[str], code: str
 ) -> set[str]:
     """Those of `added` that take the name of a standard, installed or existing module.
 
     `entry_points` are the files that the check starts from, and `code` is all that it runs.
     """
+    job, folder = trial.job, trial.folder
     roots = {"", *_import_roots(entry_points, code, job.workspace.files)}
 
     def name_of(path: str) -> str | None:
@@ -139,16 +140,15 @@ async def check_sandbox(jobs: Iterable[Job]) -> None:
         folder.remove()
 
 
-async def finish_trial(
-    job: Job, folder: TrialFolder, transcript: Transcript, redactor: TranscriptRedactor
-) -> Transcript:
+async def finish_trial(trial: Trial, transcript: Transcript) -> Transcript:
     """The transcript with its changed files, and with the result of `verify` if it has one."""
+    job, folder, redactor = trial.job, trial.folder, trial.redactor
     transcript = folder.add_changes(transcript, redactor)
     check = job.case.verify
     if check is None or transcript.error or transcript.failure:
         return transcript
     try:
-        restored = await _restore(check, job, folder)
+        restored = await _restore(check, trial)
         seconds = 2 * job.timeout_ms / 1000
         # Else only the last line of a script would count.
         script = "set -e; " * ("\n" in check.command) + check.command
@@ -167,10 +167,10 @@ async def finish_trial(
     return attrs.evolve(transcript, verification=result)
 
 
-async def _restore(check: PassesCommand, job: Job, folder: TrialFolder) -> list[str]:
+async def _restore(check: PassesCommand, trial: Trial) -> list[str]:
     """Undo what the agent did to the files that check it, and name them."""
     scripts = set(_scripts(check.command))
-    hooks, code = _hooks(check.command, scripts, job.workspace)
+    hooks, code = _hooks(check.command, scripts, trial.job.workspace)
     added: list[str] = []
 
     def is_protected(path: str, existed: bool) -> bool:
@@ -186,32 +186,27 @@ async def _restore(check: PassesCommand, job: Job, folder: TrialFolder) -> list[
         return steers or (existed and (path in scripts or bool(_NAMED_LIKE_A_CHECK.search(path))))
 
     try:
-        restored = folder.restore(is_protected)
+        restored = trial.folder.restore(is_protected)
         if check.protected != ():
-            shadows = await _shadows(check, job, folder, {*added} - {*restored}, scripts, code)
-            restored += folder.restore(lambda path, _: path in shadows) if shadows else []
+            shadows = await _shadows(check, trial, {*added} - {*restored}, scripts, code)
+            restored += trial.folder.restore(lambda path, _: path in shadows) if shadows else []
     except OSError as failure:
         raise machine_fault("restore the files that check the trial", failure) from None
     return [path for path in restored if not path.endswith(".pyc")]
 
 
 async def _shadows(
-    check: PassesCommand,
-    job: Job,
-    folder: TrialFolder,
-    added: set[str],
-    scripts: set[str],
-    code: str,
+    check: PassesCommand, trial: Trial, added: set[str], scripts: set[str], code: str
 ) -> set[str]:
     """The new files that would hide a module. One that the command names is meant to be there."""
-    files = job.workspace.files
+    files = trial.job.workspace.files
     named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+\.py\b", check.command)}
     tests = [path for path in files if path.endswith(".py") and _NAMED_LIKE_A_CHECK.search(path)]
     settings = files.keys() & {*_PYTEST, "pyproject.toml"}
     texts = (files[path].data.decode(errors="replace") for path in (*tests, *settings))
     programs = (path for path in scripts.intersection(files) if _SHEBANG.match(files[path].data))
     starts = [*tests, *programs]
-    return await shadowing_files(job, folder, added - named, starts, "\n".join([code, *texts]))
+    return await shadowing_files(trial, added - named, starts, "\n".join([code, *texts]))
 
 
 def _scripts(command_line: str) -> Iterator[str]:

@@ -17,18 +17,12 @@ import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp.types import (
-    INVALID_PARAMS,
-    PARSE_ERROR,
-    CallToolResult,
-    TextContent,
-    Tool,
-)
+from mcp.types import INVALID_PARAMS, PARSE_ERROR, CallToolResult, TextContent, Tool
 
 from promptkit.cases.config import McpServer
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Outage
 from promptkit.evals.harness.supervisor import supervised
+from promptkit.evals.harness.trial import Outage
 from promptkit.evals.models.chat import ModelUnavailable
 from promptkit.evals.secrets import Redactor
 

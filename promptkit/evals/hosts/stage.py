@@ -4,20 +4,14 @@ A host's file tools may run outside any sandbox, so every path is checked to lea
 own files.
 """
 
-import contextlib
 import json
 import os
 import re
-import shutil
 import tomllib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import attrs
-
-from promptkit.cases.case import ApprovalStrategy
-from promptkit.cases.workspace import Workspace, WorkspaceFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.settings import Permissions
@@ -45,31 +39,6 @@ def require_text(agent: Agent, host: str) -> None:
     if not agent.text:
         message = f"the prompt of {agent.profile} is empty, so {host} would use its own"
         raise PromptkitError(Problem(message, "Give it some text, or use --harness builtin."))
-
-
-def starting_files(job: Job, project_file: str, *, instead_of: Collection[str] = ()) -> Workspace:
-    """The job's workspace, with the prompt as the project file if that is where it goes.
-
-    The host would read the files in `instead_of` before it or with it, so they are left out.
-    """
-    if not is_project_file(job):
-        return job.workspace
-    files = {name: file for name, file in job.workspace.files.items() if name not in instead_of}
-    files[project_file] = WorkspaceFile(job.agent.text.encode())
-    return attrs.evolve(job.workspace, files=files)
-
-
-@contextlib.contextmanager
-def temporary_trial(workspace: Workspace, keep_in: Path | None = None) -> Iterator[TrialFolder]:
-    """Always a temporary folder, since `keep_in` is in the user's project. That gets a copy."""
-    folder = TrialFolder(workspace, None)
-    try:
-        yield folder
-    finally:
-        if keep_in:
-            with contextlib.suppress(shutil.Error):  # All was copied but pipes and the like.
-                shutil.copytree(folder.make(), keep_in, symlinks=True)
-        folder.remove()
 
 
 def host_variables(home: Path) -> dict[str, str]:
@@ -132,27 +101,6 @@ class Roles:
     def of_subagent(self, name: str) -> Permissions:
         """A subagent of the host's own has those of the prompt under test. None can delegate."""
         return self._own.get(name, self._native)
-
-
-class Referee:
-    """Decides one trial's calls: first by the prompt's settings, then by the test's strategy."""
-
-    def __init__(self, strategy: ApprovalStrategy) -> None:
-        self.decisions: dict[str, Literal["none", "granted", "denied"]] = {}
-        """The strategy's, by the host's id of the call. `none` if it was not asked."""
-        self._strategy = strategy
-
-    def allows(self, call: str, permissions: Permissions, uses: Iterable[tuple[str, str]]) -> bool:
-        """`uses` has each tool and subject that the call amounts to."""
-        actions = {use: permissions.action(*use) for use in uses}
-        self.decisions.setdefault(call, "none")
-        if "deny" in actions.values():
-            return False
-        if asked := [use for use, action in actions.items() if action == "ask"]:
-            so_far = sum(d == "granted" for other, d in self.decisions.items() if other != call)
-            granted = all(self._strategy.decide(*use, so_far) for use in asked)
-            self.decisions[call] = "granted" if granted else "denied"
-        return self.decisions[call] != "denied"
 
 
 def name_in_trial(given: str, folder: TrialFolder) -> str:

@@ -3,37 +3,25 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import tempfile
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import urlsplit
 
 import attrs
 
-from promptkit.cases.workspace import NO_FILES
+from promptkit.cases.workspace import NO_FILES, WorkspaceFile
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import (
-    EXACT_BYTES,
-    Clock,
-    Harness,
-    HostProgram,
-    Job,
-    ended_by,
-    out_of_steps,
-)
+from promptkit.evals.harness.base import EXACT_BYTES, Emit, Harness, HostProgram, Job
 from promptkit.evals.harness.final_check import finish_trial
+from promptkit.evals.harness.trial import RefereedTrial, ended_by
 from promptkit.evals.harness.trial_folder import TrialFolder
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.script_server import ScriptServer
-from promptkit.evals.hosts.stage import (
-    Referee,
-    is_project_file,
-    require_text,
-    starting_files,
-    temporary_trial,
-)
+from promptkit.evals.hosts.stage import is_project_file, require_text
 from promptkit.evals.models.chat import Call, ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.rejections import Rejected
@@ -43,34 +31,29 @@ from promptkit.files.text import sha256
 from promptkit.tools import Kind
 
 
-class HostTrial(ABC):
+class HostTrial(RefereedTrial):
     """One trial in one host. A subclass drives the host, and `play` does the rest."""
 
     program: ClassVar[HostProgram]
     tools: ClassVar[dict[str, Kind]]
     other_project_files: ClassVar[tuple[str, ...]] = ()
-    """Those that the host would read before its project file, or with it."""
+    """The host would read these before the prompt's file or with it, so they are left out."""
 
-    def __init__(self, job: Job, folder: TrialFolder, redactor: TranscriptRedactor) -> None:
-        self.job = job
-        self.folder = folder
-        self.redactor = redactor
-        self.referee = Referee(job.case.approval)
-        self.clock = Clock(job.timeout_ms)
-        self.not_applied: dict[str, str] = {}
-        self.events: list[Event] = []
-        """As of the last `catch_up`, and without secrets."""
-        self._emit: Callable[[Event], None] = lambda _: None
+    def __init__(self, job: Job, redactor: TranscriptRedactor, emit: Emit) -> None:
+        super().__init__(job, redactor, emit)
+        workspace = job.workspace
+        if is_project_file(job):
+            files = {n: f for n, f in workspace.files.items() if n not in self.other_project_files}
+            files[self.program.project_file] = WorkspaceFile(job.agent.text.encode())
+            workspace = attrs.evolve(workspace, files=files)
+        # Always a temporary folder, since `keep_in` is in the user's project. That gets a copy.
+        self.folder = TrialFolder(workspace, None)
+        self.kinds = self.tools
         self._script: ScriptServer | None = None
-        self._steps: set[object] = set()
 
     @abstractmethod
     async def start(self, resources: contextlib.AsyncExitStack) -> None:
         """Start the host without calling a model. Closing `resources` ends it."""
-
-    @abstractmethod
-    async def say(self, text: str) -> None:
-        """Play one turn. Raises unless the agent is known to have completed it."""
 
     @abstractmethod
     def read_events(self) -> Sequence[Event]:
@@ -80,26 +63,23 @@ class HostTrial(ABC):
     def check_record(self) -> None:
         """After the last turn, raise if the record is incomplete or the prompt did not arrive."""
 
-    def close(self) -> None:  # noqa: B027 - only a host with files of its own needs it
-        """Remove what the host has left."""
+    def close(self) -> None:
+        if self.job.keep_in:
+            with contextlib.suppress(shutil.Error):  # All was copied but pipes and the like.
+                shutil.copytree(self.folder.make(), self.job.keep_in, symlinks=True)
+        super().close()
 
-    async def play(self, emit: Callable[[Event], None]) -> Transcript:
+    async def play(self) -> Transcript:
         """Play every turn. A trial that cannot be finished is a transcript with an `error`."""
-        job, self._emit = self.job, emit
-        transcript = Transcript(
-            events=(),
-            agent=job.agent.profile,
-            model=job.endpoint.id,
-            duration_ms=0,
-            tools=self.tools,
-        )
         began = ended = cause = None
         try:
             async with contextlib.AsyncExitStack() as resources:
                 await self.start(resources)
                 began = self.clock.now_ms()
                 try:
-                    await self._play_turns()
+                    for turn in self.job.case.turns:
+                        await self.play_turn(turn)
+                        self.catch_up()
                 finally:
                     ended = self.clock.now_ms()
             self.catch_up()
@@ -107,33 +87,19 @@ class HostTrial(ABC):
         except PromptkitError as failure:
             cause = failure
         if began is None or ended is None:  # Nothing ran, and the workspace may be set aside.
-            return ended_by(cause, transcript, self.redactor)
+            return ended_by(cause, self.transcript(duration_ms=0, not_applied={}), self.redactor)
         if cause:
             with contextlib.suppress(PromptkitError):  # The record may end in mid-line.
                 self.catch_up()
-        transcript = attrs.evolve(
-            transcript,
-            events=tuple(self.events),
-            duration_ms=ended - began,
-            not_applied=self.not_applied,
-        )
-        transcript = ended_by(cause, transcript, self.redactor)
-        return await finish_trial(job, self.folder, transcript, self.redactor)
-
-    async def _play_turns(self) -> None:
-        for turn in self.job.case.turns:
-            await asyncio.sleep(turn.delay_ms / 1000)
-            self._steps.clear()
-            async with self.clock.turn():
-                await self.say(turn.text)
-            self.catch_up()
+        transcript = self.transcript(duration_ms=ended - began)
+        return await finish_trial(self, ended_by(cause, transcript, self.redactor))
 
     def catch_up(self) -> None:
         """Read the host's record, and emit the events that are new."""
         known = len(self.events)
         self.events = [self.redactor.record(event) for event in self.read_events()]
         for event in self.events[known:]:
-            self._emit(event)
+            self.emit(event)
 
     def open_endpoint(
         self, resources: contextlib.AsyncExitStack, translate: Callable[[Call], Call] = lambda c: c
@@ -144,12 +110,6 @@ class HostTrial(ABC):
             return endpoint
         self._script = resources.enter_context(ScriptServer(endpoint.script, translate))
         return Endpoint(id=endpoint.id, provider=None, name="script", base_url=self._script.url)
-
-    def count_step(self, model_call: object) -> None:
-        """Note a sign of this model call. Raises if it is one too many for the turn."""
-        self._steps.add(model_call)
-        if len(self._steps) > self.job.max_steps:
-            raise out_of_steps(self.job)
 
     def model_failure(self, status: int | None, said: str, body: object = None) -> PromptkitError:
         """The error for what the host reports in place of a reply. `body` has any more details."""
@@ -205,26 +165,17 @@ class HostHarness(Harness):
     async def check(self, job: Job) -> None:
         """Start the host, which shows its login, its sandbox and the job's prompt to work."""
         self.trial.program.require(job.host.version if job.host else None)
-        with self._staged(attrs.evolve(job, workspace=NO_FILES, keep_in=None)) as trial:
+        bare = attrs.evolve(job, workspace=NO_FILES, keep_in=None)
+        with contextlib.closing(self.new_trial(bare, lambda _: None)) as trial:
             async with contextlib.AsyncExitStack() as resources:
                 await trial.start(resources)
 
-    async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
-        with self._staged(job) as trial:
-            return await trial.play(emit)
+    async def play(self, job: Job, emit: Emit) -> Transcript:
+        with contextlib.closing(self.new_trial(job, emit)) as trial:
+            return await trial.play()
 
-    def new_trial(self, job: Job, folder: TrialFolder) -> HostTrial:
-        return self.trial(job, folder, self._redactor)
-
-    @contextlib.contextmanager
-    def _staged(self, job: Job) -> Iterator[HostTrial]:
-        project_file, others = self.trial.program.project_file, self.trial.other_project_files
-        files = starting_files(job, project_file, instead_of=others)
-        with (
-            temporary_trial(files, job.keep_in) as folder,
-            contextlib.closing(self.new_trial(job, folder)) as trial,
-        ):
-            yield trial
+    def new_trial(self, job: Job, emit: Emit) -> HostTrial:
+        return self.trial(job, self._redactor, emit)
 
 
 def empty_reply() -> PromptkitError:
@@ -240,8 +191,8 @@ class ProcessTrial(HostTrial):
     alters: ClassVar[str]
     """What the host does to a project file."""
 
-    def __init__(self, job: Job, folder: TrialFolder, redactor: TranscriptRedactor) -> None:
-        super().__init__(job, folder, redactor)
+    def __init__(self, job: Job, redactor: TranscriptRedactor, emit: Emit) -> None:
+        super().__init__(job, redactor, emit)
         self._home = tempfile.TemporaryDirectory(
             prefix=f"promptkit-{self.program.command}-", ignore_cleanup_errors=True
         )
@@ -276,9 +227,12 @@ class ProcessTrial(HostTrial):
         self.not_applied |= _alterations(conversation, self)
 
     def close(self) -> None:
-        with self._home:
-            if self.job.keep_in:
-                self._keep_recordings()
+        try:
+            with self._home:
+                if self.job.keep_in:
+                    self._keep_recordings()
+        finally:
+            super().close()
 
     def _keep_recordings(self) -> None:
         """Copy them beside the workspace, laid out as `eval import` expects."""

@@ -66,16 +66,16 @@ def test_it_stops_paying_at_the_first_such_pair(lab, server):
 
 
 def test_text_that_a_host_removes_was_not_applied(lab, monkeypatch):
-    run = BuiltinHarness.run
+    play = BuiltinHarness.play
 
     async def without_comments(harness, job, emit):
         sent = job.agent.text.replace("<!-- Why. -->", "")
         altered = (
             {EXACT_BYTES: f"with sha256 {sha256(sent)[:12]}: so"} if "Why" in job.agent.text else {}
         )
-        return attrs.evolve(await run(harness, job, emit), not_applied=altered)
+        return attrs.evolve(await play(harness, job, emit), not_applied=altered)
 
-    monkeypatch.setattr(BuiltinHarness, "run", without_comments)
+    monkeypatch.setattr(BuiltinHarness, "play", without_comments)
     lab.write({"fragments/why.md": "<!-- Why. -->"})
     lab.write({"profiles/noted.yaml": "fragments: [core, why, a, b, c]"})
     assert (compare(lab, "main", "noted").ok, compare(lab, "lean", "noted").ok) == (False, True)

@@ -32,7 +32,7 @@ from promptkit.cases.config import NO_MODEL
 from promptkit.compose.prompt import Prompt
 from promptkit.evals.harness.builtin_tools import subject_of
 from promptkit.evals.harness.function.recording import Recording, on_behalf_of, prompt_of
-from promptkit.evals.transcript import ModelCall, ToolCall, recordable
+from promptkit.evals.transcript import ModelCall, recordable
 from promptkit.tools import given_paths
 
 _ADDRESS = re.compile(r"<[^\n]* at 0x[0-9a-fA-F]+>")
@@ -116,25 +116,16 @@ class RecordedCall:
         self._is_denied = kind != "looks" and not recording.grants(
             tool, subject_of(self._arguments)
         )
-        results = (*recording.job.case.tool_results, *recording.job.toolbox.results)
-        self._is_canned = any(canned.tool == tool.lower() for canned in results)
-        self._canned = find_result(results, tool, self._arguments)
-        event = ToolCall(
-            id="",
-            tool=tool,
-            arguments=self._arguments,
-            status="failed",
-            output="(interrupted)",
-            paths=tuple(given_paths(tool, self._arguments)),
-            at_ms=recording.now_ms(),
-        )
-        self._index = recording.add(event, is_complete=False)
+        self._is_canned = any(canned.tool == tool.lower() for canned in recording.job.canned)
+        self._canned = find_result(recording.job.canned, tool, self._arguments)
+        paths = tuple(given_paths(tool, self._arguments))
+        self._call = recording.begin_call(tool, arguments=self._arguments, paths=paths)
 
     def stand_in(self) -> object:
         """What the test answers in the tool's place, or `_NO_STAND_IN` if the tool is to run."""
         if self._is_denied:
             self._recording.finish_call(
-                self._index, status="denied", permission="denied", output=_DENIED
+                self._call, status="denied", permission="denied", output=_DENIED
             )
             return _DENIED
         if canned := self._canned:
@@ -160,7 +151,7 @@ class RecordedCall:
         # A stream that is not a generator cannot be followed, and may yet fail.
         is_open = isinstance(result, Iterator | AsyncIterator)
         status = "failed" if failed else "unknown" if is_open else "ok"
-        self._recording.finish_call(self._index, status=status, output=output)
+        self._recording.finish_call(self._call, status=status, output=output)
 
     def run(self, work: Callable[[], Any]) -> Any:
         """Do the work and record how it ends, which for an awaitable or a generator is later.
@@ -444,6 +435,6 @@ class Chat:
                 input_tokens=input_tokens,
                 output_tokens=output_tokens,
                 cached_tokens=cached_tokens,
-                at_ms=self._recording.now_ms(),
+                at_ms=self._recording.clock.now_ms(),
             )
         )

@@ -14,14 +14,7 @@ from promptkit.cases.checks import LoadsContext, ReadsFiles
 from promptkit.cases.config import NO_MODEL
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.evals.blocking import in_thread, start_thread
-from promptkit.evals.harness.base import (
-    UNREAD_MODEL,
-    Clock,
-    Harness,
-    Job,
-    Needs,
-    ended_by,
-)
+from promptkit.evals.harness.base import UNREAD_MODEL, Emit, Harness, Job, Needs
 from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.function.chat import Chat
 from promptkit.evals.harness.function.modules import LoadedModules
@@ -33,7 +26,7 @@ from promptkit.evals.harness.function.recording import (
 )
 from promptkit.evals.harness.function_source import Function, imported, raised
 from promptkit.evals.harness.settings import not_applied
-from promptkit.evals.harness.trial_folder import TrialFolder
+from promptkit.evals.harness.trial import Clock, ended_by
 from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Event, Message, Transcript
 from promptkit.tools import READ
@@ -87,20 +80,19 @@ class FunctionHarness(Harness):
             message, remedy = f"{setup.source.name} must take one argument", "Call it `chat`."
             raise PromptkitError(Problem(message, remedy, file=setup.source.file)) from None
 
-    async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
-        folder, clock = TrialFolder(job.workspace, job.keep_in), Clock(job.timeout_ms)
+    async def play(self, job: Job, emit: Emit) -> Transcript:
         loop, news = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
 
         def notify(event: Event) -> None:
             loop.call_soon_threadsafe(news.put_nowait, event)
 
-        recording = Recording(job, folder, self._redactor, clock.now_ms, notify, self._under_way)
+        recording = Recording(job, self._redactor, notify, self._under_way)
         playing = asyncio.create_task(self._call(recording))
         playing.add_done_callback(lambda _: news.put_nowait(None))
         cause = None
-        try:
+        with contextlib.closing(recording):
             try:
-                await _follow(news, clock, job, emit)
+                await _follow(news, recording.clock, job, emit)
                 cause = recording.mistake or playing.result()
                 if cause is None:
                     recording.check_complete()
@@ -109,26 +101,17 @@ class FunctionHarness(Harness):
             except PromptkitError as error:
                 cause = recording.mistake or error
             finally:
-                recording.close()
+                recording.end()
                 playing.cancel()
                 await asyncio.wait([playing])
             transcript = await self._ended(recording, cause)
             if not recording.took("workspace"):
                 return attrs.evolve(transcript, changed_files=None)
-            return await finish_trial(job, folder, transcript, self._redactor)
-        finally:
-            folder.remove()
+            return await finish_trial(recording, transcript)
 
     async def _ended(self, recording: Recording, cause: PromptkitError | None) -> Transcript:
-        """The transcript of a trial that is closed."""
-        job = recording.job
-        transcript = Transcript(
-            events=tuple(recording.events),
-            agent=job.agent.profile,
-            model=job.endpoint.id,
-            duration_ms=recording.now_ms(),
+        transcript = recording.transcript(
             not_applied=dict(_unread(recording)),
-            tools=dict(recording.kinds),
             taken_sha256=recording.taken_sha256(),
             also_loaded=tuple(sorted(recording.loaded | self._loads.others)),
             modules=self._modules.so_far(),
@@ -230,9 +213,7 @@ class _ThreadPerCall(ThreadPoolExecutor):
         return start_thread(lambda: work(*args, **kwargs))
 
 
-async def _follow(
-    news: "asyncio.Queue[Event | None]", clock: Clock, job: Job, emit: Callable[[Event], None]
-) -> None:
+async def _follow(news: "asyncio.Queue[Event | None]", clock: Clock, job: Job, emit: Emit) -> None:
     """Pass events on until the function ends. Its start-up is timed as a turn of its own."""
     for pause_ms in (*(turn.delay_ms for turn in job.case.turns), 0):
         async with clock.turn():

@@ -22,15 +22,14 @@ from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import NoProject
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Job
-from promptkit.evals.harness.trial_folder import TrialFolder
+from promptkit.evals.harness.base import Emit, Job
+from promptkit.evals.harness.trial import Trial
 from promptkit.evals.secrets import TranscriptRedactor
-from promptkit.evals.transcript import Event, Message, ToolCall
+from promptkit.evals.transcript import Event, ToolCall
 from promptkit.files.text import sha256
 from promptkit.files.tree import DiskTree
 from promptkit.pins.check import mismatch
 from promptkit.project import CURRENT_TRIAL, OPEN_RUNS, LoadRequest
-from promptkit.tools import Kind
 
 
 class Helper(NamedTuple):
@@ -40,26 +39,16 @@ class Helper(NamedTuple):
     is_running: Callable[[], bool]
 
 
-class Recording:
-    """Any thread may add to it until it is closed. Whoever tries after that is cancelled."""
+class Recording(Trial):
+    """Any thread may add to it until it is over. Whoever tries after that is cancelled."""
 
     def __init__(
-        self,
-        job: Job,
-        folder: TrialFolder,
-        redactor: TranscriptRedactor,
-        now_ms: Callable[[], int],
-        notify: Callable[[Event], None],
-        under_way: set["Recording"],
+        self, job: Job, redactor: TranscriptRedactor, emit: Emit, under_way: set["Recording"]
     ) -> None:
-        """It is among the run's trials that are `under_way` until it is closed."""
-        assert job.function
-        self.job = job
-        self.setup = job.function
-        self.folder = folder
-        self.now_ms = now_ms
-        self.events: list[Event] = []
-        self.kinds: dict[str, Kind] = {}
+        """It is among the run's trials that are `under_way` until it is over."""
+        super().__init__(job, redactor, emit)
+        assert self.job.function
+        self.setup = self.job.function
         self.loaded: set[str] = set()
         """The other prompts that the function loaded."""
         self.helpers: list[Helper] = []
@@ -67,22 +56,20 @@ class Recording:
         self.mistake: PromptkitError | None = None
         """The function's first, which spoils the trial even if a framework swallows it."""
         self.lock = threading.RLock()
-        self._redactor = redactor
-        self._notify = notify
         self._taken: set[tuple[str, str | None]] = set()
         self._turns = self._granted = 0
-        self._awaits_reply = self.is_closed = False
+        self._awaits_reply = self.is_over = False
         self._under_way = under_way
         under_way.add(self)
 
-    def close(self) -> None:
+    def end(self) -> None:
         with self.lock:
-            self.is_closed = True
+            self.is_over = True
         self._under_way.discard(self)
 
     def require_open(self) -> None:
         # Frameworks catch a tool's `Exception`, and would go on calling the model.
-        if self.is_closed:
+        if self.is_over:
             raise asyncio.CancelledError("the trial is over")
 
     def spoil(self, message: str, remedy: str) -> PromptkitError:
@@ -90,28 +77,20 @@ class Recording:
         self.mistake = self.mistake or error
         return error
 
-    def add(self, event: Event, *, is_complete: bool = True) -> int:
-        """The event's index."""
+    def add(self, event: Event) -> None:
         with self.lock:
             self.require_open()
-            index = len(self.events)
-            if isinstance(event, ToolCall):
-                event = attrs.evolve(event, id=f"call-{index}")
-            self.events.append(self._redactor.record(event))
-            if is_complete:
-                self._notify(self.events[index])
-            return index
+            super().add(event)
 
-    def finish_call(self, index: int, **outcome: Any) -> None:
+    def begin_call(self, tool: str, **fields: Any) -> ToolCall:
         with self.lock:
             self.require_open()
-            call = self.events[index]
-            assert isinstance(call, ToolCall)
-            duration = self.now_ms() - (call.at_ms or 0)
-            self.events[index] = self._redactor.record(
-                attrs.evolve(call, duration_ms=duration, **outcome)
-            )
-            self._notify(self.events[index])
+            return super().begin_call(tool, **fields)
+
+    def finish_call(self, call: ToolCall, **outcome: Any) -> None:
+        with self.lock:
+            self.require_open()
+            super().finish_call(call, **outcome)
 
     def grants(self, tool: str, request: str) -> bool:
         with self.lock:
@@ -129,7 +108,7 @@ class Recording:
 
     def say(self, turn: Turn) -> str:
         with self.lock:
-            self.add(Message(role="user", text=turn.text, at_ms=self.now_ms()))
+            self.add_message("user", turn.text)
             self._turns += 1
             self._awaits_reply = True
         return turn.text
@@ -140,7 +119,7 @@ class Recording:
                 remedy = "Reply inside `for text in chat.turns():`."
                 raise self.spoil("the function replied before it took a turn", remedy)
             if text.strip():
-                self.add(Message(role="assistant", text=text, at_ms=self.now_ms()))
+                self.add_message("assistant", text)
                 self._awaits_reply = False
 
     def opposes(self, other: "Recording") -> bool:
@@ -155,7 +134,7 @@ class Recording:
 
     def take(self, aspect: str, value: str | None = None) -> None:
         with self.lock:
-            if not self.is_closed:
+            if not self.is_over:
                 self._taken.add((aspect, value))
 
     def took(self, aspect: str) -> bool:
@@ -284,7 +263,7 @@ async def check_helpers_ended(recording: Recording) -> None:
     A helper that ends with its trial was that trial's own. One that goes on serves others too.
     """
     for helper in recording.helpers:
-        while helper.is_running() and not helper.trial.is_closed:
+        while helper.is_running() and not helper.trial.is_over:
             await asyncio.sleep(_POLL_SECONDS)
         if helper.is_running():
             message = (
@@ -307,7 +286,7 @@ class _TrialLoads:
 
     def __call__(self, request: LoadRequest) -> Prompt | None:
         recording = self.recording
-        if recording.is_closed and not self.is_sure():
+        if recording.is_over and not self.is_sure():
             return None
         if request.profile() == recording.setup.prompt.profile:
             if not self.is_sure():

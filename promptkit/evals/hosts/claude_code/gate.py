@@ -6,20 +6,15 @@ import os
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+import attrs
 from claude_agent_sdk import AgentDefinition
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Job
 from promptkit.evals.harness.sandbox import Shell
 from promptkit.evals.harness.settings import Permissions, read_controls
-from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
-from promptkit.evals.hosts.stage import (
-    Referee,
-    Roles,
-    check_instructions,
-    check_mentions,
-    name_in_trial,
-)
+from promptkit.evals.harness.trial import RefereedTrial
+from promptkit.evals.harness.trial_folder import ToolFailure
+from promptkit.evals.hosts.stage import Roles, check_instructions, check_mentions, name_in_trial
 from promptkit.evals.models.chat import Call
 from promptkit.tools import BASH, READ, TASK, recorded_name, traits
 
@@ -59,17 +54,14 @@ class Caller(NamedTuple):
     cwd: str
 
 
+@attrs.frozen
 class ClaudeGate:
     """Claude Code is told to ask about every call, and this answers."""
 
-    def __init__(
-        self, job: Job, folder: TrialFolder, referee: Referee, shell: Shell, records: Path
-    ) -> None:
-        self._folder = folder
-        self._referee = referee
-        self._shell = shell
-        self._records = records
-        self._roles = Roles(job)
+    _trial: RefereedTrial
+    _roles: Roles
+    _shell: Shell
+    _records: Path
 
     def offered(self) -> list[str]:
         """The tools that the prompt under test has."""
@@ -96,7 +88,7 @@ class ClaudeGate:
         subject = self._subject(tool, str(arguments.get(TOOLS[name]) or ""), arguments, caller)
         roles = self._roles
         permissions = roles.of_subagent(caller.subagent) if caller.subagent else roles.main
-        if not self._referee.allows(call, permissions, [(tool, subject)]):
+        if not self._trial.allows(call, permissions, [(tool, subject)]):
             raise ToolFailure(_REFUSED)
         if tool == BASH and self._shell.problem:
             raise self._shell.problem
@@ -109,7 +101,7 @@ class ClaudeGate:
 
     def _subject(self, tool: str, given: str, arguments: dict[str, Any], caller: Caller) -> str:
         """What permission rules match. Raises if the call would leave the trial."""
-        folder = self._folder
+        folder = self._trial.folder
         if tool == TASK:
             check_mentions(str(arguments.get("prompt")), caller.cwd, folder, _INSTRUCTIONS)
             return given or _GENERAL

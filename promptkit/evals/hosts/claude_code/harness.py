@@ -18,7 +18,7 @@ import claude_agent_sdk as sdk
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import HostProgram, Needs
 from promptkit.evals.harness.sandbox import write_shell
-from promptkit.evals.harness.settings import PERMISSIONS, read_controls, spelling
+from promptkit.evals.harness.settings import PERMISSIONS, read_controls
 from promptkit.evals.harness.supervisor import supervised
 from promptkit.evals.harness.trial_folder import ToolFailure
 from promptkit.evals.hosts.claude_code.gate import (
@@ -31,7 +31,13 @@ from promptkit.evals.hosts.claude_code.gate import (
 from promptkit.evals.hosts.claude_code.reader import read_claude_code
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.json_lines import read_lines
-from promptkit.evals.hosts.stage import host_variables, is_project_file, read_settings, secrets_in
+from promptkit.evals.hosts.stage import (
+    Roles,
+    host_variables,
+    is_project_file,
+    read_settings,
+    secrets_in,
+)
 from promptkit.evals.hosts.trial import HostHarness, ProcessTrial, empty_reply
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.wire import stop_problem
@@ -148,8 +154,7 @@ class ClaudeCodeTrial(ProcessTrial):
         self._access = access = access_to(self.open_endpoint(resources, as_claudes_call))
         self.redactor.add(access.secrets())
         self._shell = write_shell(self.job.shell, self.folder, first=_KEEP_FOLDER)
-        records = self.home / "projects"
-        self._gate = ClaudeGate(self.job, self.folder, self.referee, self._shell, records)
+        self._gate = ClaudeGate(self, Roles(self.job), self._shell, self.home / "projects")
         self._callers: dict[str | None, Caller] = {}
         self._fault: PromptkitError | None = None
         self._stderr = deque[str](maxlen=10)
@@ -185,12 +190,12 @@ class ClaudeCodeTrial(ProcessTrial):
 
     def read(self, recording: Path) -> Conversation:
         self.redactor.add(self._access.secrets())  # A token may have been renewed.
-        lines, settings = read_lines(recording), self.job.agent.settings
+        lines = read_lines(recording)
         # Each reply is recorded with its effort, if the model takes one.
         if self._effort() and not any("effort" in line.data for line in lines.records):
             why = "Claude Code does not send it to this model"
-            self.not_applied[spelling(settings, "effort")] = why
-        conversation = read_claude_code(lines, recording, self.referee.decisions)
+            self.note_not_applied(self.job.agent, "effort", why)
+        conversation = read_claude_code(lines, recording, self.decisions)
         if is_project_file(self.job):
             why = "Claude Code did not load it; put the file in the tests' workspace"
             for path in _imports_not_loaded(conversation):
@@ -282,10 +287,9 @@ class ClaudeCodeTrial(ProcessTrial):
         )
 
     def _effort(self) -> Any:
-        settings = self.job.agent.settings
-        if (effort := read_controls(settings).effort) in (None, *EFFORTS):
+        if (effort := read_controls(self.job.agent.settings).effort) in (None, *EFFORTS):
             return effort
-        self.not_applied[spelling(settings, "effort")] = f"Claude Code has {', '.join(EFFORTS)}"
+        self.note_not_applied(self.job.agent, "effort", f"Claude Code has {', '.join(EFFORTS)}")
         return None
 
     def _write_launcher(self, variables: dict[str, str]) -> Path:

@@ -232,7 +232,7 @@ class CodexTrial(ProcessTrial):
 
     def read(self, recording: Path) -> Conversation:
         self.redactor.add(self._access.secrets())  # A token may have been renewed.
-        return read_codex(read_lines(recording), recording, self.referee.decisions)
+        return read_codex(read_lines(recording), recording, self.decisions)
 
     def _note(self, method: str, details: dict[str, Any]) -> None:
         if method.startswith(("item/", "turn/", "error")):
@@ -270,9 +270,9 @@ class CodexTrial(ProcessTrial):
             return
         item, permissions = details["itemId"], await self._permissions(details["threadId"])
         try:
-            allowed = self.referee.allows(item, permissions, list(self._uses(details)))
+            allowed = self.allows(item, permissions, list(self._uses(details)))
         except ToolFailure:
-            self.referee.decisions[item], allowed = "none", False
+            self.decisions[item], allowed = "none", False
         self._server.send(id=request, result={"decision": "accept" if allowed else "decline"})
 
     async def _permissions(self, thread: str) -> Permissions:

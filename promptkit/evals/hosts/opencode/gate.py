@@ -7,15 +7,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import attrs
+
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.sandbox import Shell
 from promptkit.evals.harness.settings import PERMISSIONS, Controls, Permissions, read_controls
-from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
+from promptkit.evals.harness.trial import RefereedTrial
+from promptkit.evals.harness.trial_folder import ToolFailure
 from promptkit.evals.hosts.opencode.server import OPENCODE, Instance, Route
 from promptkit.evals.hosts.stage import (
     WEB_TOOLS,
-    Referee,
     check_instructions,
     check_mentions,
     is_online,
@@ -228,6 +230,7 @@ class _Asking(NamedTuple):
     """The unfinished calls of the same reply."""
 
 
+@attrs.frozen
 class Gate:
     """Lets one call of a session run at a time, in the order in which the model made them.
 
@@ -235,23 +238,14 @@ class Gate:
     the check of a path and its use.
     """
 
-    def __init__(
-        self,
-        sessions: Sessions,
-        agents: Agents,
-        referee: Referee,
-        folder: TrialFolder,
-        shell: Shell,
-    ) -> None:
-        self._referee = referee
-        self._sessions = sessions
-        self._agents = agents
-        self._folder = folder
-        self._shell = shell
-        self._requests: dict[str, _Request] = {}
-        self._refusals: dict[str, str] = {}
-        self._started: set[str] = set()
-        self._saved_outputs: set[str] = set()
+    _trial: RefereedTrial
+    _sessions: Sessions
+    _agents: Agents
+    _shell: Shell
+    _requests: dict[str, _Request] = attrs.Factory(dict)
+    _refusals: dict[str, str] = attrs.Factory(dict)
+    _started: set[str] = attrs.Factory(set)
+    _saved_outputs: set[str] = attrs.Factory(set)
 
     @property
     def is_waiting(self) -> bool:
@@ -338,7 +332,7 @@ class Gate:
 
     def _uses(self, request: _Request, call: MessagePart) -> list[tuple[str, str]]:
         """Each tool and subject that the call amounts to. Raises if it would leave the trial."""
-        tool, arguments, folder = call["tool"], call["state"]["input"], self._folder
+        tool, arguments, folder = call["tool"], call["state"]["input"], self._trial.folder
         match tool:
             case "bash":
                 return [(tool, arguments["command"])]
@@ -366,8 +360,8 @@ class Gate:
 
     def _authorise(self, call: MessagePart, uses: list[tuple[str, str]]) -> None:
         permissions = self._agents.permissions(self._sessions.agent_of(call))
-        if not self._referee.allows(call["id"], permissions, uses):
-            is_denied = self._referee.decisions[call["id"]] == "denied"
+        if not self._trial.allows(call["id"], permissions, uses):
+            is_denied = self._trial.decisions[call["id"]] == "denied"
             raise ToolFailure(_REJECTED if is_denied else _RULED_OUT)
         if call["tool"] == "bash" and self._shell.problem:
             raise self._shell.problem

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Job, Needs
+from promptkit.evals.harness.base import Emit, Job, Needs
 from promptkit.evals.harness.sandbox import write_shell
-from promptkit.evals.harness.settings import read_controls, spelling
-from promptkit.evals.harness.trial_folder import TrialFolder
+from promptkit.evals.harness.settings import read_controls
 from promptkit.evals.hosts.opencode.gate import (
     APPLIED,
     KINDS,
@@ -53,9 +52,9 @@ class OpenCodeTrial(HostTrial):
     tools = KINDS
 
     def __init__(
-        self, job: Job, folder: TrialFolder, redactor: TranscriptRedactor, servers: Servers
+        self, job: Job, redactor: TranscriptRedactor, emit: Emit, servers: Servers
     ) -> None:
-        super().__init__(job, folder, redactor)
+        super().__init__(job, redactor, emit)
         self._servers = servers
         self._sessions = Sessions()
 
@@ -72,7 +71,7 @@ class OpenCodeTrial(HostTrial):
         self._instance = await resources.enter_async_context(server.open(folder.workspace, config))
         await check_loaded(self._instance, agents, shell.script)
         await self._choose_model(route)
-        self._gate = Gate(self._sessions, agents, self.referee, folder, shell)
+        self._gate = Gate(self, self._sessions, agents, shell)
         self._stream = await resources.enter_async_context(self._instance.events())
         # Without a title, OpenCode would spend a model call on one.
         self._session = (await self._instance.post("/session", title="promptkit"))["id"]
@@ -95,7 +94,7 @@ class OpenCodeTrial(HostTrial):
             children.pop(self._session, []),
             workspace=str(self._instance.folder),
             children=children,
-            permissions=self.referee.decisions,
+            permissions=self.decisions,
             start_ms=self._start_ms,
         )
 
@@ -120,14 +119,11 @@ class OpenCodeTrial(HostTrial):
             self.redactor.add(secrets_in(provider | {"models": None}))
         route.check(providers)
         self._model = {"providerID": route.provider, "modelID": route.model}
-        settings = self.job.agent.settings
         for control, why in route.ignored(providers).items():
-            if getattr(read_controls(settings), control) is not None:
-                self.not_applied[spelling(settings, control)] = why
+            if getattr(read_controls(self.job.agent.settings), control) is not None:
+                self.note_not_applied(self.job.agent, control, why)
 
-    async def _follow(
-        self,
-    ) -> None:
+    async def _follow(self) -> None:
         """Until the agent has ended its turn."""
         while True:
             try:
@@ -214,8 +210,8 @@ class OpenCodeHarness(HostHarness):
                 await models.check(job.endpoint)
         await super().check(job)
 
-    def new_trial(self, job: Job, folder: TrialFolder) -> HostTrial:
-        return OpenCodeTrial(job, folder, self._redactor, self._servers)
+    def new_trial(self, job: Job, emit: Emit) -> HostTrial:
+        return OpenCodeTrial(job, self._redactor, emit, self._servers)
 
 
 def _epoch_ms() -> int:
