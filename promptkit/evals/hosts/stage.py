@@ -81,26 +81,37 @@ class Roles:
     """The permissions of the prompt under test, and of each profile that can be its subagent."""
 
     def __init__(self, job: Job) -> None:
-        offline = () if is_online(job) else WEB_TOOLS
-        self.main = Permissions(job.agent.settings, without=offline)
+        self._offline = () if is_online(job) else WEB_TOOLS
+        self.main = self._permissions(job.agent)
         self.profiles: dict[str, Agent] = {}
         self.unusable: dict[str, str] = {}
         """Why a profile cannot be a subagent. That matters only once it is called."""
-        self._native = Permissions(job.agent.settings, without=[TASK, *offline])
+        self._native = self._permissions(job.agent, TASK)
         self._own: dict[str, Permissions] = {}
         for name, profile in job.subagents.items():
-            if isinstance(profile, str):
-                self.unusable[name] = profile
-            elif profile.text and profile.settings.get("mode") != "primary":
-                try:
-                    self._own[name] = Permissions(profile.settings, without=[TASK, *offline])
+            try:
+                if isinstance(profile, str):
+                    self.unusable[name] = profile
+                elif self._takes(profile):
+                    self._own[name] = self._permissions(profile, TASK)
                     self.profiles[name] = profile
-                except PromptkitError as error:
-                    self.unusable[name] = str(error)
+            except PromptkitError as error:
+                self.unusable[name] = str(error)
 
     def of_subagent(self, name: str) -> Permissions:
         """A subagent of the host's own has those of the prompt under test. None can delegate."""
         return self._own.get(name, self._native)
+
+    def require_usable(self, name: str) -> None:
+        if reason := self.unusable.get(name):
+            raise PromptkitError(Problem(f"the subagent {name} cannot be used", reason))
+
+    def _takes(self, profile: Agent) -> bool:
+        """Whether the host is told of the profile."""
+        return bool(profile.text) and profile.settings.get("mode") != "primary"
+
+    def _permissions(self, agent: Agent, *without: str) -> Permissions:
+        return Permissions(agent.settings, without=[*without, *self._offline])
 
 
 def name_in_trial(given: str, folder: TrialFolder) -> str:

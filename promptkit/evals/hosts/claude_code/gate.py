@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import attrs
 from claude_agent_sdk import AgentDefinition
 
-from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.sandbox import Shell
 from promptkit.evals.harness.settings import Permissions, read_controls
 from promptkit.evals.harness.trial import RefereedTrial
 from promptkit.evals.harness.trial_folder import ToolFailure
+from promptkit.evals.hosts.claude_code.reader import ARGUMENTS
 from promptkit.evals.hosts.stage import Roles, check_instructions, check_mentions, name_in_trial
 from promptkit.evals.models.chat import Call
 from promptkit.tools import BASH, READ, TASK, recorded_name, traits
@@ -38,13 +38,7 @@ _INSTRUCTIONS = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude")
 _REFUSED = "The user doesn't want to proceed with this tool use. The tool use was rejected."
 
 _SCRIPTED_TOOLS = {name.lower(): name for name in TOOLS} | {TASK: "Agent"}
-_SCRIPTED_ARGUMENTS = {
-    "filePath": "file_path",
-    "oldString": "old_string",
-    "newString": "new_string",
-    "replaceAll": "replace_all",
-    "include": "glob",
-}
+_SCRIPTED_ARGUMENTS = {ours: own for own, ours in ARGUMENTS.items() if own != "notebook_path"}
 
 
 class Caller(NamedTuple):
@@ -92,12 +86,10 @@ class ClaudeGate:
             raise ToolFailure(_REFUSED)
         if tool == BASH and self._shell.problem:
             raise self._shell.problem
-        if tool == TASK and (reason := roles.unusable.get(subject)):
-            raise PromptkitError(Problem(f"the subagent {subject} cannot be used", reason))
-        if tool == TASK and (
-            subject not in (*_NATIVE, *roles.profiles) or arguments.get("isolation")
-        ):
-            raise ToolFailure(f"There is no subagent {subject!r} that can work in that way.")
+        if tool == TASK:
+            roles.require_usable(subject)
+            if subject not in (*_NATIVE, *roles.profiles) or arguments.get("isolation"):
+                raise ToolFailure(f"There is no subagent {subject!r} that can work in that way.")
 
     def _subject(self, tool: str, given: str, arguments: dict[str, Any], caller: Caller) -> str:
         """What permission rules match. Raises if the call would leave the trial."""

@@ -190,7 +190,7 @@ def _is_name(text: str) -> bool:
 
 
 _TITLE_KEYS = {"custom-title": "customTitle", "ai-title": "aiTitle"}
-_ARGUMENTS = {
+ARGUMENTS = {
     "file_path": "filePath",
     "notebook_path": "filePath",
     "old_string": "oldString",
@@ -319,7 +319,7 @@ class _ClaudeCodeReader:
     ) -> None:
         name, at = use.required_text("name"), line.time("timestamp")
         tool = TASK if result and result.details.text("resumedAgentId") else recorded_name(name)
-        names = _ARGUMENTS if traits(tool).subject else {}
+        names = ARGUMENTS if traits(tool).subject else {}
         sent = recordable(use.lenient()["input"].data)
         arguments = {names.get(key, key): value for key, value in sent.items()}
         fields: dict[str, Any] = {"status": "unknown", "permission": "unknown"}

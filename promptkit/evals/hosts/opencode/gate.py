@@ -18,9 +18,9 @@ from promptkit.evals.harness.trial_folder import ToolFailure
 from promptkit.evals.hosts.opencode.server import OPENCODE, Instance, Route
 from promptkit.evals.hosts.stage import (
     WEB_TOOLS,
+    Roles,
     check_instructions,
     check_mentions,
-    is_online,
     is_project_file,
     name_in_trial,
     require_text,
@@ -34,7 +34,7 @@ MAIN = "promptkit/main"
 TOOLS = ("read", "glob", "grep", "edit", "write", "bash", "task", "todowrite")
 KINDS = kinds_of(*TOOLS, *WEB_TOOLS)
 # OpenCode's own subagents, and what each may not use.
-_NATIVE = {"general": ("todowrite",), "explore": ("todowrite", "edit", "write")}
+_NATIVE = {"general": ("task", "todowrite"), "explore": ("task", "todowrite", "edit", "write")}
 # Any key that OpenCode does not know, it sends to the provider. So only these are passed on.
 _PASSED_ON = {"description": str, "variant": str, "options": dict}
 
@@ -43,65 +43,24 @@ APPLIED = PERMISSIONS.union(Controls._fields, _PASSED_ON) - {"seed"}
 _PLACEHOLDER = re.compile(r"\{(?=env:|file:)")
 
 
-class _Role(NamedTuple):
-    definition: dict[str, Any]
-    permissions: Permissions
-
-
-class Agents:
-    """The agent under test, the project's profiles as subagents, and OpenCode's own subagents."""
+class Agents(Roles):
+    """The agent under test, OpenCode's own subagents, and the project's profiles as subagents."""
 
     def __init__(self, job: Job) -> None:
-        self.unusable: dict[str, str] = {}
-        """Why a profile cannot be a subagent. That matters only once it is called."""
-        self._offline = () if is_online(job) else WEB_TOOLS
-        main = _definition(job.agent) | {"mode": "primary"}
+        super().__init__(job)
+        self.definitions = {MAIN: _definition(job.agent) | {"mode": "primary"}}
+        self.definitions |= {name: _definition(agent) for name, agent in self.profiles.items()}
         if is_project_file(job):
-            del main["prompt"]  # OpenCode then uses its own.
-        self._roles = {MAIN: self._role(main, job.agent)}
-        for name, without in _NATIVE.items():
-            self._roles[name] = self._role({}, job.agent, "task", *without)
-        for name, profile in job.subagents.items():
-            if isinstance(profile, str):
-                self.unusable[name] = profile
-                continue
-            try:
-                self._roles[name] = self._role(_definition(profile), profile, "task")
-            except PromptkitError as error:
-                self.unusable[name] = str(error)
+            del self.definitions[MAIN]["prompt"]  # OpenCode then uses its own.
+        native = {name: self._permissions(job.agent, *tools) for name, tools in _NATIVE.items()}
+        self.permissions = {MAIN: self.main, **native, **self._own}
 
-    @property
-    def subagents(self) -> set[str]:
-        return self._roles.keys() - {MAIN}
-
-    def permissions(self, agent: str) -> Permissions:
-        return self._roles[agent].permissions
-
-    def config(self) -> dict[str, Any]:
-        """The `agent` block of OpenCode's configuration."""
-        return {
-            name: role.definition | {"permission": _asking_for_everything(role.permissions)}
-            for name, role in self._roles.items()
-        }
-
-    def check(self, loaded: list[dict[str, Any]]) -> None:
-        """Raise unless each prompt that OpenCode has loaded has the sha256 of ours."""
-        prompts = {agent["name"]: agent.get("prompt") or "" for agent in loaded}
-        for name, role in self._roles.items():
-            if "prompt" not in role.definition:
-                continue
-            given, found = sha256(role.definition["prompt"]), sha256(prompts.get(name, ""))
-            if found != given:
-                message = f"OpenCode loaded a prompt with sha256 {found[:12]}, not {given[:12]}"
-                remedy = f"Look for a managed OpenCode configuration that sets the agent {name}."
-                raise PromptkitError(Problem(message, remedy))
-
-    def _role(self, definition: dict[str, Any], agent: Agent, *without: str) -> _Role:
-        return _Role(definition, Permissions(agent.settings, without=[*without, *self._offline]))
+    def _takes(self, profile: Agent) -> bool:
+        require_text(profile, OPENCODE.title)
+        return True
 
 
 def _definition(agent: Agent) -> dict[str, Any]:
-    require_text(agent, OPENCODE.title)
     settings = {k: v for k, v in agent.settings.items() if type(v) is _PASSED_ON.get(k)}
     controls = read_controls(agent.settings)._replace(seed=None)._asdict()
     if effort := controls.pop("effort"):
@@ -131,7 +90,10 @@ def config_text(agents: Agents, route: Route, shell: Path, project_file: Path | 
     """JSON in which OpenCode finds nothing to expand, but in the user's own provider."""
     config = {
         "$schema": "https://opencode.ai/config.json",
-        "agent": agents.config(),
+        "agent": {
+            name: agents.definitions.get(name, {}) | {"permission": _asking_for_everything(allowed)}
+            for name, allowed in agents.permissions.items()
+        },
         "default_agent": MAIN,
         "enabled_providers": [route.provider],
         "shell": str(shell),
@@ -152,7 +114,15 @@ def config_text(agents: Agents, route: Route, shell: Path, project_file: Path | 
 
 async def check_loaded(instance: Instance, agents: Agents, shell: Path) -> None:
     """Raise if a configuration of higher rank has replaced a prompt or the confined shell."""
-    agents.check(await instance.get("/agent"))
+    prompts = {agent["name"]: agent.get("prompt") or "" for agent in await instance.get("/agent")}
+    for name, definition in agents.definitions.items():
+        if "prompt" not in definition:
+            continue
+        given, found = sha256(definition["prompt"]), sha256(prompts.get(name, ""))
+        if found != given:
+            message = f"OpenCode loaded a prompt with sha256 {found[:12]}, not {given[:12]}"
+            remedy = f"Look for a managed OpenCode configuration that sets the agent {name}."
+            raise PromptkitError(Problem(message, remedy))
     if (await instance.get("/config")).get("shell") != str(shell):
         message = "OpenCode did not take promptkit's shell, so commands would not be confined"
         remedy = "Update OpenCode, or look for a managed configuration that sets `shell`."
@@ -216,13 +186,6 @@ def is_finished(call: MessagePart) -> bool:
     return call["state"]["status"] in ("completed", "error")
 
 
-class PermissionReply(NamedTuple):
-    """`refusal` is what the model is told, or None if the call may go on."""
-
-    request_id: str
-    refusal: str | None
-
-
 class _Asking(NamedTuple):
     request: _Request
     call: MessagePart
@@ -265,9 +228,10 @@ class Gate:
         if path := state.get("metadata", {}).get("outputPath"):
             self._saved_outputs.add(path)
 
-    def answers(self, *, quiet: bool) -> list[PermissionReply]:
-        """What can be answered now. `quiet` says that OpenCode has been silent for a moment.
+    def answers(self, *, quiet: bool) -> dict[str, str | None]:
+        """By each request that can be answered now, what to refuse it with, or None to allow it.
 
+        `quiet` says that OpenCode has been silent for a moment.
         With one refusal, OpenCode refuses all that the session has asked. So refusals wait until
         every other call of the reply has finished, or is to be refused too.
         """
@@ -285,18 +249,18 @@ class Gate:
                 continue
             if (refusal := self._refusal(request, call)) is None:
                 self._started.add(call["id"])
-                return [self._answer(request, None)]
+                return self._answered({request["id"]: None})
             self._started.discard(call["id"])
             refusals.append((request, refusal, awaited))
         if quiet and all(name in self._refusals for *_, awaited in refusals for name in awaited):
-            return [self._answer(request, refusal) for request, refusal, _ in refusals]
-        return []
+            return self._answered({request["id"]: refusal for request, refusal, _ in refusals})
+        return {}
 
     def amend(self, call: MessagePart) -> MessagePart:
         """The call as it is to be recorded: with the true reason for a refusal, and a unique id."""
         state, error = call["state"], self._refusals.get(call["id"])
         if call["tool"] == "invalid" and (tool := state["input"].get("tool")) in TOOLS:
-            offered = self._agents.permissions(self._sessions.agent_of(call)).offers(tool)
+            offered = self._agents.permissions[self._sessions.agent_of(call)].offers(tool)
             error = None if offered else _RULED_OUT
         if error or not is_finished(call):
             state = state | {"status": "error", "error": error or "(interrupted)"}
@@ -315,9 +279,10 @@ class Gate:
             ]
         return sorted(asking, key=lambda entry: entry.call["id"])
 
-    def _answer(self, request: _Request, refusal: str | None) -> PermissionReply:
-        del self._requests[request["id"]]
-        return PermissionReply(request["id"], refusal)
+    def _answered(self, answers: dict[str, str | None]) -> dict[str, str | None]:
+        for request in answers:
+            del self._requests[request]
+        return answers
 
     def _refusal(self, request: _Request, call: MessagePart) -> str | None:
         if call["id"] not in self._refusals:
@@ -359,18 +324,15 @@ class Gate:
                 return [(tool, pattern) for pattern in request["patterns"]]
 
     def _authorise(self, call: MessagePart, uses: list[tuple[str, str]]) -> None:
-        permissions = self._agents.permissions(self._sessions.agent_of(call))
+        permissions = self._agents.permissions[self._sessions.agent_of(call)]
         if not self._trial.allows(call["id"], permissions, uses):
             is_denied = self._trial.decisions[call["id"]] == "denied"
             raise ToolFailure(_REJECTED if is_denied else _RULED_OUT)
         if call["tool"] == "bash" and self._shell.problem:
             raise self._shell.problem
         if call["tool"] == "task":
-            self._check_subagent(call["state"]["input"]["subagent_type"])
-
-    def _check_subagent(self, name: str) -> None:
-        if reason := self._agents.unusable.get(name):
-            raise PromptkitError(Problem(f"the subagent {name} cannot be used", reason))
-        # OpenCode's `build` and `plan` would run without asking.
-        if name not in self._agents.subagents:
-            raise ToolFailure(f"There is no subagent {name!r}.")
+            name = call["state"]["input"]["subagent_type"]
+            self._agents.require_usable(name)
+            # OpenCode's `build` and `plan` would run without asking.
+            if name not in (*_NATIVE, *self._agents.profiles):
+                raise ToolFailure(f"There is no subagent {name!r}.")

@@ -16,7 +16,6 @@ from promptkit.evals.hosts.opencode.gate import (
     MAIN,
     Agents,
     Gate,
-    PermissionReply,
     Sessions,
     check_loaded,
     config_text,
@@ -130,7 +129,7 @@ class OpenCodeTrial(HostTrial):
                 async with asyncio.timeout(_QUIET_SECONDS if self._gate.is_waiting else None):
                     event = await self._stream.get()
             except TimeoutError:
-                await self._reply(self._gate.answers(quiet=True))
+                await self._reply(quiet=True)
                 continue
             if event is None:
                 raise stopped()
@@ -138,7 +137,7 @@ class OpenCodeTrial(HostTrial):
             if kind == "session.idle" and details["sessionID"] == self._session:
                 return
             self._note(kind, details)
-            await self._reply(self._gate.answers(quiet=False))
+            await self._reply(quiet=False)
 
     def _note(self, kind: str, details: dict[str, Any]) -> None:
         if kind.startswith(("message.", "permission.")):
@@ -177,8 +176,8 @@ class OpenCodeTrial(HostTrial):
         if info["sessionID"] == self._session:
             self.catch_up()
 
-    async def _reply(self, answers: list[PermissionReply]) -> None:
-        for request, refusal in answers:
+    async def _reply(self, *, quiet: bool) -> None:
+        for request, refusal in self._gate.answers(quiet=quiet).items():
             path = f"/permission/{request}/reply"
             if refusal is None:
                 await self._instance.post(path, reply="once")
