@@ -4,23 +4,28 @@ A host's file tools may run outside any sandbox, so every path is checked to lea
 own files.
 """
 
+import asyncio
+import contextlib
 import json
 import os
 import re
+import subprocess
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.settings import Permissions
+from promptkit.evals.harness.supervisor import supervised
 from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
 from promptkit.files.text import BOM
 from promptkit.files.tree import read_text
 from promptkit.tools import TASK
 
 WEB_TOOLS = ("webfetch", "websearch")
+LONGEST_LINE = 2**28
 
 _SECRET_FIELD = re.compile(r"(?i)key|token|secret|access|refresh|authorization")
 
@@ -49,6 +54,40 @@ def host_variables(home: Path) -> dict[str, str]:
         # A host must not run git on the agent's `.git/config`, nor write into any `.git`.
         "GIT_DIR": str(home / "no-repository"),
     }
+
+
+def host_environment(home: Path, prefix: str, kept: Collection[str]) -> dict[str, str]:
+    """The user's, for its keys, without what would configure the host or its telemetry."""
+    unset = {name for name in os.environ if name.startswith((prefix, "OTEL_"))} - {*kept}
+    inherited = {name: value for name, value in os.environ.items() if name not in unset}
+    return inherited | host_variables(home)
+
+
+@contextlib.asynccontextmanager
+async def host_process(
+    command: list[str], environment: Mapping[str, str], log: Path, *folders: Path, talks: bool
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Run a host in the folder of its `log`, which gets its standard output too unless it `talks`.
+
+    If promptkit is killed, the host ends, and that folder and the other `folders` are removed.
+    """
+    with log.open("wb") as output:
+        process = await asyncio.create_subprocess_exec(
+            *supervised(command, log.parent, *folders),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE if talks else output,
+            stderr=output,
+            cwd=log.parent,
+            env=environment,
+            limit=LONGEST_LINE,
+            start_new_session=True,
+        )
+    assert process.stdin
+    try:
+        yield process
+    finally:
+        process.stdin.close()
+        await process.communicate()
 
 
 def read_settings(file: Path) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from promptkit.evals.hosts.script_server import ScriptServer
 from promptkit.evals.hosts.stage import is_project_file, require_text
 from promptkit.evals.models.chat import Call, ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
-from promptkit.evals.models.rejections import Rejected
+from promptkit.evals.models.rejections import FOR_GOOD, Rejected
 from promptkit.evals.secrets import TranscriptRedactor
 from promptkit.evals.transcript import Event, ToolCall, Transcript
 from promptkit.files.text import sha256
@@ -117,12 +117,7 @@ class HostTrial(RefereedTrial):
             return self._script.failure
         model, rejected = self.job.endpoint.id, Rejected(status, body or said)
         words = " ".join(said.split())[:1000]
-        if rejected.is_spent_quota or rejected.is_missing_model:
-            what = (
-                "has no quota or credit left"
-                if rejected.is_spent_quota
-                else "is retired or unknown"
-            )
+        if what := FOR_GOOD.get(rejected.meaning):
             remedy = "Check the account, or use another model."
             return ModelUnavailable(Problem(f"{model} {what}: {words}", remedy))
         code = f" (HTTP {status})" if status else ""
@@ -223,7 +218,18 @@ class ProcessTrial(HostTrial):
         return self._conversation.transcript.events if self._conversation else ()
 
     def check_record(self) -> None:
-        conversation = _complete(self._conversation, self)
+        host, conversation = self.program.title, self._conversation
+        remedy = f"Run it again. If that does not help, use {host} {self.program.oldest}."
+        if conversation is None:
+            raise PromptkitError(Problem(f"{host} kept no record of the session", remedy))
+        for gap in conversation.gaps:
+            call = None if gap.event is None else conversation.transcript.events[gap.event]
+            # A task that failed to start has no conversation, and Codex asks about each call in a
+            # script, so one that has no record was never made.
+            if isinstance(call, ToolCall) and (call.status == "failed" or call.tool == "exec"):
+                continue
+            if gap.hides_conduct:
+                raise PromptkitError(Problem(f"in {host}'s record, {gap.message}", remedy))
         self.not_applied |= _alterations(conversation, self)
 
     def close(self) -> None:
@@ -242,24 +248,6 @@ class ProcessTrial(HostTrial):
                 copy = self.folder.make() / "recording" / file.relative_to(top)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_text(self.redactor.text(file.read_text("utf-8", "replace")), "utf-8")
-
-
-def _complete(conversation: Conversation | None, trial: ProcessTrial) -> Conversation:
-    """Raises if the record may leave out something that the agent did."""
-    host = trial.program.title
-    remedy = f"Run it again. If that does not help, use {host} {trial.program.oldest}."
-    if conversation is None:
-        raise PromptkitError(Problem(f"{host} kept no record of the session", remedy))
-    events = conversation.transcript.events
-    for gap in conversation.gaps:
-        call = None if gap.event is None else events[gap.event]
-        # A task that failed to start has no conversation, and Codex asks about each call in a
-        # script, so one that has no record was never made.
-        if isinstance(call, ToolCall) and (call.status == "failed" or call.tool == "exec"):
-            continue
-        if gap.hides_conduct:
-            raise PromptkitError(Problem(f"in {host}'s record, {gap.message}", remedy))
-    return conversation
 
 
 def _alterations(conversation: Conversation, trial: ProcessTrial) -> dict[str, str]:

@@ -22,6 +22,7 @@ from promptkit.evals.models.chat import ModelError, ModelUnavailable, Reply, Req
 from promptkit.evals.models.endpoints import CLOUDS, Endpoint, cloud_setting
 from promptkit.evals.models.openai_protocols import CHAT_COMPLETIONS, RESPONSES
 from promptkit.evals.models.rejections import (
+    FOR_GOOD,
     MOST_WAIT_SECONDS,
     Rejected,
     raise_if_failed,
@@ -116,6 +117,8 @@ _SMALLEST_CAP = 4_096
 # The rest of what can be left out changes only the cost, or the form of the request.
 _WORTH_NAMING = ("temperature", "top_p", "effort", "max_tokens", NOTES, "earlier reasoning")
 _REMEDIES = {
+    "spent": "Add credit, or wait for the quota.",
+    "gone": "Check its name and address, or use another.",
     "too large": "Lower `max_tokens` in eval.yaml, shorten the request, or raise your rate limit.",
     "busy": "Lower --concurrency, or set --batch-size and --batch-delay.",
     "failing": "Check the model and its server.",
@@ -319,10 +322,8 @@ class HostedModel:
             return model_error(f"no answer from {endpoint.address} for {endpoint.id}", remedy)
         what = "failed in mid-reply" if status == 200 else f"answered HTTP {status}"
         check_key = "".join(f"Check {name}." for name in endpoint.key_variables[:1])
-        if rejected.is_spent_quota:
-            what, remedy = "has no quota or credit left", "Add credit, or wait for the quota."
-        elif rejected.is_missing_model:
-            what, remedy = "is retired or unknown", "Check its name and address, or use another."
+        if rejected.meaning in FOR_GOOD:
+            what, remedy = FOR_GOOD[rejected.meaning], _REMEDIES[rejected.meaning]
         elif rejected.is_passing and rejected.wait > MOST_WAIT_SECONDS:
             what, remedy = f"asks for a wait of {rejected.wait / 60:,.0f} minutes", "Run it then."
         elif status == 401:

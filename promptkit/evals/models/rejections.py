@@ -20,6 +20,7 @@ _RETRIES_AS_TOLD = 20
 Meaning: TypeAlias = Literal["busy", "failing", "spent", "gone", "too large", "refused"]
 """`busy` and `failing` pass by themselves. `spent` and `gone` hold for every later request, and
 `too large` and `refused` for this one."""
+FOR_GOOD = {"spent": "has no quota or credit left", "gone": "is retired or unknown"}
 
 # What a failure means, by patterns for its status and its words. The first row that fits counts.
 # Only providers' own failures are read for such common words as "overloaded": a 400 may quote us.
@@ -96,14 +97,6 @@ class Rejected(Exception):
         if not self.wait and self.status is None and "exceeded your current quota" in self.words:
             return "spent"
         return "refused" if headers.get("x-should-retry") == "false" else meaning
-
-    @property
-    def is_spent_quota(self) -> bool:
-        return self.meaning == "spent"
-
-    @property
-    def is_missing_model(self) -> bool:
-        return self.meaning == "gone"
 
     @property
     def is_passing(self) -> bool:

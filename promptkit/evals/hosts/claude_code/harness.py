@@ -32,6 +32,7 @@ from promptkit.evals.hosts.claude_code.reader import read_claude_code
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.json_lines import read_lines
 from promptkit.evals.hosts.stage import (
+    LONGEST_LINE,
     Roles,
     host_variables,
     is_project_file,
@@ -70,27 +71,18 @@ class ClaudeAccess(NamedTuple):
         return [secret for value in held for secret in secrets_in(value)]
 
 
-def is_claudes_own(variable: str) -> bool:
-    """Whether a variable of the user's is kept from Claude Code, unless an access names it."""
-    return bool(_CLAUDES.match(variable))
-
-
 def access_to(endpoint: Endpoint) -> ClaudeAccess:
     if endpoint.provider == "anthropic":
         return _with_login(endpoint.name)
-    if endpoint.provider in (None, "ollama"):
-        return _direct_access(endpoint.base_url, endpoint.name, endpoint.key())
-    remedy = "Name it anthropic/MODEL, or give a server of the Messages API with --base-url."
-    raise PromptkitError(Problem(f"Claude Code cannot run {endpoint.id}", remedy))
-
-
-def _direct_access(base_url: str, model: str, key: str | None) -> ClaudeAccess:
-    """To a server of the Messages API, which gets no login of the user's."""
+    if endpoint.provider not in (None, "ollama"):
+        remedy = "Name it anthropic/MODEL, or give a server of the Messages API with --base-url."
+        raise PromptkitError(Problem(f"Claude Code cannot run {endpoint.id}", remedy))
+    # Such a server gets no login of the user's.
     variables = {
-        "ANTHROPIC_BASE_URL": base_url.removesuffix("/v1"),
-        "ANTHROPIC_API_KEY": key or "no-key",
+        "ANTHROPIC_BASE_URL": endpoint.base_url.removesuffix("/v1"),
+        "ANTHROPIC_API_KEY": endpoint.key() or "no-key",
     }
-    return ClaudeAccess(model, variables, {}, {})
+    return ClaudeAccess(endpoint.name, variables, {}, {})
 
 
 def _with_login(model: str) -> ClaudeAccess:
@@ -131,7 +123,6 @@ case $script in *' && pwd -P >| '*)
 esac
 """
 _COMPLETE = (None, "end_turn", "tool_use", "stop_sequence")
-_LONGEST_LINE = 2**28
 _IMPORT = re.compile(r"(?<!\S)@(\S+\.md)(?!\S)")
 
 
@@ -283,7 +274,7 @@ class ClaudeCodeTrial(ProcessTrial):
                 ("strict-mcp-config", "disable-slash-commands", "forward-subagent-text")
             ),
             stderr=self._stderr.append,
-            max_buffer_size=_LONGEST_LINE,
+            max_buffer_size=LONGEST_LINE,
         )
 
     def _effort(self) -> Any:
@@ -294,7 +285,7 @@ class ClaudeCodeTrial(ProcessTrial):
 
     def _write_launcher(self, variables: dict[str, str]) -> Path:
         """The SDK passes on all of our environment, and cannot end its process after `kill -9`."""
-        unset = (name for name in os.environ if is_claudes_own(name) and name not in variables)
+        unset = (name for name in os.environ if _CLAUDES.match(name) and name not in variables)
         command = supervised([str(self.program.find())], self.home, self.folder.make())
         words = ["env", *(word for name in unset for word in ("-u", name)), *command]
         launcher = self.home / "claude"

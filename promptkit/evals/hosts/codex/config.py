@@ -25,7 +25,7 @@ from promptkit.tools import COMMON_TOOLS, TASK
 _OUR_PROVIDER = "promptkit"
 _ADDRESSES = ("openai_base_url", "chatgpt_base_url")
 _KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
-_KEPT_VARIABLES = (
+KEPT_VARIABLES = (
     *("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_CA_CERTIFICATE"),
     "CODEX_REFRESH_TOKEN_URL_OVERRIDE",
 )
@@ -43,11 +43,6 @@ class CodexAccess(NamedTuple):
         named = {p.get("env_key") for p in self.config.get("model_providers", {}).values()}
         keys = [os.environ.get(name, "") for name in named if name]
         return [*keys, *(s for value in held for s in secrets_in(value) if s not in named)]
-
-
-def is_codexs_own(variable: str) -> bool:
-    """Whether a variable of the user's would configure Codex or its telemetry."""
-    return variable.startswith(("CODEX_", "OTEL_")) and variable not in _KEPT_VARIABLES
 
 
 def access_to(endpoint: Endpoint) -> CodexAccess:

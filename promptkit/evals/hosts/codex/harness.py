@@ -11,11 +11,9 @@ import contextlib
 import functools
 import itertools
 import json
-import os
 import shlex
-import subprocess
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +21,12 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import HostProgram, Needs
 from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.settings import PERMISSIONS, Permissions
-from promptkit.evals.harness.supervisor import supervised
 from promptkit.evals.harness.trial_folder import ToolFailure, never_started
 from promptkit.evals.hosts.codex.config import (
+    KEPT_VARIABLES,
     SANDBOX,
     access_to,
     as_codexs_call,
-    is_codexs_own,
     native_program,
     write_config,
     write_sandbox,
@@ -40,7 +37,8 @@ from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.json_lines import read_lines
 from promptkit.evals.hosts.stage import (
     Roles,
-    host_variables,
+    host_environment,
+    host_process,
     is_online,
     is_project_file,
     name_in_trial,
@@ -48,8 +46,6 @@ from promptkit.evals.hosts.stage import (
 from promptkit.evals.hosts.trial import HostHarness, ProcessTrial, empty_reply
 from promptkit.evals.models.wire import stop_problem
 from promptkit.tools import BASH, EDIT, WRITE
-
-_LONGEST_LINE = 2**28
 
 
 class AppServer:
@@ -90,45 +86,6 @@ class AppServer:
         raise self._stopped("")
 
 
-@contextlib.asynccontextmanager
-async def start_app_server(
-    command: Sequence[str],
-    folder: Path,
-    environment: Mapping[str, str],
-    log: Path,
-    stopped: Callable[[str], PromptkitError],
-) -> AsyncIterator[AppServer]:
-    """`command` must end when its input does. `stopped` makes the error from what Codex said."""
-    with log.open("wb") as stderr:
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            cwd=folder,
-            env=environment,
-            limit=_LONGEST_LINE,
-            start_new_session=True,
-        )
-    assert process.stdin
-
-    def explain(said: str) -> PromptkitError:
-        lines = log.read_text("utf-8", "replace").splitlines()
-        return stopped(said or " ".join(line for line in lines if "PATH aliases" not in line))
-
-    try:
-        server = AppServer(process, explain)
-        client = {"name": "promptkit", "version": "1"}
-        await server.request(
-            "initialize", clientInfo=client, capabilities={"experimentalApi": True}
-        )
-        server.send(method="initialized")
-        yield server
-    finally:
-        process.stdin.close()
-        await process.communicate()
-
-
 _FINAL = {
     **dict.fromkeys(("usageLimitExceeded", "apiKeySpendLimitExceeded"), 402),
     **dict.fromkeys(("projectSpendLimitExceeded", "organizationSpendLimitExceeded"), 402),
@@ -167,16 +124,7 @@ class CodexTrial(ProcessTrial):
         self.redactor.add(self._access.secrets())
         write_config(self.home, job, self._access, self._roles)
         write_sandbox(self.home, job, self.folder, program)
-        inherited = {name: value for name, value in os.environ.items() if not is_codexs_own(name)}
-        self._server = await resources.enter_async_context(
-            start_app_server(
-                supervised([str(program), "app-server"], self.home, self.folder.make()),
-                self.home,
-                inherited | host_variables(self.home) | {"CODEX_HOME": str(self.home)},
-                self.home / "stderr.log",
-                self.stopped,
-            )
-        )
+        await self._start_server(resources, program)
         account = await self._server.request("account/read")
         if account["requiresOpenaiAuth"] and not account["account"]:
             remedy = "Run `codex login`, or set OPENAI_API_KEY. A login in a keyring is not found."
@@ -233,6 +181,22 @@ class CodexTrial(ProcessTrial):
     def read(self, recording: Path) -> Conversation:
         self.redactor.add(self._access.secrets())  # A token may have been renewed.
         return read_codex(read_lines(recording), recording, self.decisions)
+
+    async def _start_server(self, resources: contextlib.AsyncExitStack, program: Path) -> None:
+        command, log = [str(program), "app-server"], self.home / "stderr.log"
+
+        def explain(said: str) -> PromptkitError:
+            lines = log.read_text("utf-8", "replace").splitlines()
+            logged = " ".join(line for line in lines if "PATH aliases" not in line)
+            return self.stopped(said or logged)
+
+        variables = host_environment(self.home, "CODEX_", KEPT_VARIABLES)
+        variables["CODEX_HOME"] = str(self.home)
+        running = host_process(command, variables, log, self.folder.make(), talks=True)
+        self._server = AppServer(await resources.enter_async_context(running), explain)
+        client, wanted = {"name": "promptkit", "version": "1"}, {"experimentalApi": True}
+        await self._server.request("initialize", clientInfo=client, capabilities=wanted)
+        self._server.send(method="initialized")
 
     def _note(self, method: str, details: dict[str, Any]) -> None:
         if method.startswith(("item/", "turn/", "error")):

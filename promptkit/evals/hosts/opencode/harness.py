@@ -63,7 +63,7 @@ class OpenCodeTrial(HostTrial):
         self.redactor.add(secrets_in(route.definition))
         server = await self._servers.get(job.max_tokens)
         if not route.is_direct:
-            server.home.share_logins()
+            server.share_logins()
             self.redactor.add(secrets_in(stored_logins()))
         shell = write_shell(job.shell, folder)
         config = config_text(agents, route, shell.script, self._write_project_file())
@@ -116,7 +116,6 @@ class OpenCodeTrial(HostTrial):
         providers = (await self._instance.get("/config/providers"))["providers"]
         for provider in providers:
             self.redactor.add(secrets_in(provider | {"models": None}))
-        route.check(providers)
         self._model = {"providerID": route.provider, "modelID": route.model}
         for control, why in route.ignored(providers).items():
             if getattr(read_controls(self.job.agent.settings), control) is not None:
@@ -153,7 +152,7 @@ class OpenCodeTrial(HostTrial):
                 self._gate.asked(details)
             case "session.status" if details["status"]["type"] == "retry":
                 status = details["status"]
-                if status["attempt"] > _RETRIES or Rejected(None, status).is_spent_quota:
+                if status["attempt"] > _RETRIES or Rejected(None, status).meaning == "spent":
                     raise self._failure({"data": status})
                 self.clock.touch(max(status["next"] - _epoch_ms(), 0) / 1000)
             case "session.error":

@@ -12,8 +12,8 @@ import os
 import re
 import secrets
 import shutil
-import subprocess
 import tempfile
+import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,8 +22,7 @@ import httpx2
 
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.evals.harness.base import HostProgram
-from promptkit.evals.harness.supervisor import supervised
-from promptkit.evals.hosts.stage import host_variables
+from promptkit.evals.hosts.stage import host_environment, host_process
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.files.tree import read_text
 
@@ -50,8 +49,11 @@ class Route(NamedTuple):
         """Whether promptkit names the server. Else OpenCode does, with the user's logins."""
         return self.provider == _OUR_PROVIDER
 
-    def check(self, providers: list[dict[str, Any]]) -> None:
-        """Raise unless the model is among those of the providers that OpenCode can use."""
+    def ignored(self, providers: list[dict[str, Any]]) -> dict[str, str]:
+        """The controls that OpenCode takes and does not send to this model, and why.
+
+        Raises unless the model is among those of the `providers` that OpenCode can use.
+        """
         models = next((p["models"] for p in providers if p["id"] == self.provider), None)
         if models is None:
             message = f"OpenCode has no provider {self.provider!r}, or no login for it"
@@ -60,11 +62,7 @@ class Route(NamedTuple):
         if self.model not in models:
             message = f"OpenCode's provider {self.provider} has no model {self.model!r}"
             raise PromptkitError(Problem(message, suggest(self.model, models)))
-
-    def ignored(self, providers: list[dict[str, Any]]) -> dict[str, str]:
-        """The controls that OpenCode takes and does not send to this model, and why."""
-        model = next(p["models"][self.model] for p in providers if p["id"] == self.provider)
-        ignored = {}
+        model, ignored = models[self.model], {}
         if not _field(model, "capabilities").get("temperature"):
             ignored["temperature"] = "OpenCode does not send it to this model"
         if _field(model, "api").get("npm") not in _TAKE_EFFORT:
@@ -79,19 +77,15 @@ def route_to(endpoint: Endpoint) -> Route:
         # OpenCode knows Ollama only where the user has defined it.
         if definition or provider != "ollama":
             return Route(provider, endpoint.name, definition)
-    return _direct_route(endpoint.base_url, endpoint.name, endpoint.key_variables)
-
-
-def _direct_route(base_url: str, model: str, key_variables: tuple[str, ...]) -> Route:
-    """To a chat-completions server. The key stays in the environment."""
+    # To a chat-completions server. The key stays in the environment.
     definition = {
         "npm": "@ai-sdk/openai-compatible",
-        "env": key_variables,
-        "options": {"baseURL": base_url},
+        "env": endpoint.key_variables,
+        "options": {"baseURL": endpoint.base_url},
         # Without this flag, OpenCode drops the prompt's temperature.
-        "models": {model: {"temperature": True}},
+        "models": {endpoint.name: {"temperature": True}},
     }
-    return Route(_OUR_PROVIDER, model, definition)
+    return Route(_OUR_PROVIDER, endpoint.name, definition)
 
 
 def logins_file() -> Path:
@@ -163,51 +157,13 @@ _LOGIN_VARIABLES = ("OPENCODE_API_KEY", "OPENCODE_AUTH_CONTENT")
 
 _ANSWER_SECONDS = 120
 _CLEANUP_SECONDS = 5
+_POLL_SECONDS = 0.05
 _KEPT_OUTPUT = 2_000
-_LISTENING = re.compile(rb"listening on (http://127\.0\.0\.1:\d+)\s")
+_TRIAL_CONFIG = "trial.json"
+_LISTENING = re.compile(r"listening on (http://127\.0\.0\.1:\d+)\s")
 _REMEDY = "Check that `opencode serve` works, and that OpenCode is up to date."
 
 _CONFIGURATION = (".opencode", "opencode.json", "opencode.jsonc")
-
-
-class Home:
-    """The folder of one server: its configuration, its sessions and its logs."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="promptkit-opencode-")).resolve()
-        self.config_file = self.path / "trial.json"
-        config = self.path / "config" / "opencode"
-        for folder in (config / "node_modules", self.path / "data" / "opencode", self.path / "tmp"):
-            folder.mkdir(parents=True)
-        # Unless this looks installed, OpenCode fetches it from npm.
-        installed = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
-        (config / "package-lock.json").write_text(json.dumps(installed), "utf-8")
-
-    def share_logins(self) -> None:
-        """Link them: a token that was renewed in a copy would log the user out."""
-        link = self.path / "data" / "opencode" / "auth.json"
-        if logins_file().exists() and not link.is_symlink():
-            link.symlink_to(logins_file().resolve())
-
-    def environment(self) -> dict[str, str]:
-        """The user's, for its keys, without what would configure OpenCode or its telemetry."""
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if name in _LOGIN_VARIABLES or not name.startswith(("OPENCODE_", "OTEL_"))
-        }
-        return {
-            **inherited,
-            **host_variables(self.path),
-            **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _SWITCHED_OFF},
-            **{f"XDG_{n.upper()}_HOME": str(self.path / n) for n in ("config", "data", "state")},
-            "TMPDIR": str(self.path / "tmp"),
-            "OPENCODE_CONFIG": str(self.config_file),
-            "OPENCODE_PURE": "1",
-            "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER": "1",
-            # This hides ~/.opencode. HOME itself stays, for logins such as ~/.aws.
-            "OPENCODE_TEST_HOME": str(self.path),
-        }
 
 
 class Gone(PromptkitError):
@@ -272,10 +228,16 @@ class Instance(NamedTuple):
 class Server:
     """Listens on loopback, behind a password that only this process and the server know."""
 
-    def __init__(self, home: Home, client: httpx2.AsyncClient) -> None:
-        self.home = home
+    def __init__(self, home: Path, client: httpx2.AsyncClient) -> None:
+        self._home = home
         self._client = client
         self._loading = asyncio.Lock()
+
+    def share_logins(self) -> None:
+        """Link them: a token that was renewed in a copy would log the user out."""
+        link = self._home / "data" / "opencode" / "auth.json"
+        if logins_file().exists() and not link.is_symlink():
+            link.symlink_to(logins_file().resolve())
 
     @contextlib.asynccontextmanager
     async def open(self, folder: Path, config: str) -> AsyncIterator[Instance]:
@@ -285,7 +247,7 @@ class Server:
             with _nothing_to_find(folder):
                 # OpenCode reads the file once for each folder, at the first request about it.
                 async with self._loading:
-                    self.home.config_file.write_text(config, "utf-8")
+                    (self._home / _TRIAL_CONFIG).write_text(config, "utf-8")
                     await instance.get("/agent")
                 # This is the cheapest request that makes it look for plugins.
                 await instance.get("/pty")
@@ -314,64 +276,69 @@ class Servers:
 @contextlib.asynccontextmanager
 async def _serve(max_tokens: int) -> AsyncIterator[Server]:
     """Start the `opencode` on PATH. Afterwards, neither it nor its home is left."""
-    program = str(OPENCODE.find())
-    home, password = Home(), secrets.token_urlsafe()
-    process = await asyncio.create_subprocess_exec(
-        *supervised([program, "serve", "--hostname", "127.0.0.1", "--port", "0"], home.path),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        cwd=home.path,
-        env=home.environment()
-        | {
-            "OPENCODE_SERVER_PASSWORD": password,
-            "OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX": str(max_tokens),
-        },
-        start_new_session=True,
-    )
-    assert process.stdin
-    assert process.stdout
-    address = asyncio.get_running_loop().create_future()
-    reader = asyncio.create_task(_read_output(process.stdout, address))
+    command = [str(OPENCODE.find()), "serve", "--hostname", "127.0.0.1", "--port", "0"]
+    home, password = _make_home(), secrets.token_urlsafe()
+    log, environment = home / "output.log", _environment(home, password, max_tokens)
     try:
-        async with httpx2.AsyncClient(
-            base_url=await _in_time(address),
-            auth=("opencode", password),
-            timeout=_ANSWER_SECONDS,
-            # Each trial holds a stream. A kept connection may be closed just as it is used again.
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
-            trust_env=False,
-        ) as client:
+        async with (
+            host_process(command, environment, log, talks=False) as process,
+            httpx2.AsyncClient(
+                base_url=await _address(process, log),
+                auth=("opencode", password),
+                timeout=_ANSWER_SECONDS,
+                # Each trial holds a stream. A kept connection may close just as it is used again.
+                limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
+                trust_env=False,
+            ) as client,
+        ):
             yield Server(home, client)
     finally:
-        process.stdin.close()
-        await process.wait()
-        await reader
-        shutil.rmtree(home.path, ignore_errors=True)
+        shutil.rmtree(home, ignore_errors=True)
+
+
+def _make_home() -> Path:
+    """The folder of one server: its configuration, its sessions and its logs."""
+    home = Path(tempfile.mkdtemp(prefix="promptkit-opencode-")).resolve()
+    for folder in ("config/opencode/node_modules", "data/opencode", "tmp"):
+        (home / folder).mkdir(parents=True)
+    # Unless this looks installed, OpenCode fetches it from npm.
+    installed = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    (home / "config/opencode/package-lock.json").write_text(json.dumps(installed), "utf-8")
+    return home
+
+
+def _environment(home: Path, password: str, max_tokens: int) -> dict[str, str]:
+    return {
+        **host_environment(home, "OPENCODE_", _LOGIN_VARIABLES),
+        **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _SWITCHED_OFF},
+        **{f"XDG_{n.upper()}_HOME": str(home / n) for n in ("config", "data", "state")},
+        "TMPDIR": str(home / "tmp"),
+        "OPENCODE_CONFIG": str(home / _TRIAL_CONFIG),
+        "OPENCODE_PURE": "1",
+        "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER": "1",
+        # This hides ~/.opencode. HOME itself stays, for logins such as ~/.aws.
+        "OPENCODE_TEST_HOME": str(home),
+        "OPENCODE_SERVER_PASSWORD": password,
+        "OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX": str(max_tokens),
+    }
+
+
+async def _address(process: asyncio.subprocess.Process, log: Path) -> str:
+    """Wait until the server has written where it listens."""
+    deadline = time.monotonic() + _ANSWER_SECONDS
+    while process.returncode is None:
+        if listening := _LISTENING.search(log.read_text("utf-8", "replace")):
+            return listening[1]
+        if time.monotonic() > deadline:
+            message = f"OpenCode did not start within {_ANSWER_SECONDS} s"
+            raise PromptkitError(Problem(message, _REMEDY))
+        await asyncio.sleep(_POLL_SECONDS)
+    said = " ".join(log.read_text("utf-8", "replace").split())[-_KEPT_OUTPUT:] or "it said nothing"
+    raise PromptkitError(Problem(f"OpenCode did not start: {said}", _REMEDY))
 
 
 def stopped() -> PromptkitError:
     return PromptkitError(Problem("OpenCode stopped answering", "Run again with --reuse."))
-
-
-async def _read_output(output: asyncio.StreamReader, address: asyncio.Future[str]) -> None:
-    """Find the address, and read on so that the server never waits for a full pipe."""
-    seen = b""
-    while chunk := await output.read(_KEPT_OUTPUT):
-        seen = seen[-_KEPT_OUTPUT:] + chunk
-        if not address.done() and (match := _LISTENING.search(seen)):
-            address.set_result(match[1].decode())
-    if not address.done():
-        said = " ".join(seen.decode(errors="replace").split()) or "it said nothing"
-        address.set_exception(PromptkitError(Problem(f"OpenCode did not start: {said}", _REMEDY)))
-
-
-async def _in_time(address: asyncio.Future[str]) -> str:
-    try:
-        return await asyncio.wait_for(address, _ANSWER_SECONDS)
-    except TimeoutError:
-        message = f"OpenCode did not start within {_ANSWER_SECONDS} s"
-        raise PromptkitError(Problem(message, _REMEDY)) from None
 
 
 @contextlib.contextmanager
