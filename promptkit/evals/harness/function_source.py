@@ -24,7 +24,7 @@ Function: TypeAlias = Callable[[Any], object]
 _UNFILED: dict[int, tuple[Function, str]] = {}
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class FunctionSource:
     """A function, by its file and its name there."""
 
@@ -41,13 +41,9 @@ class FunctionSource:
         """The harness's name in results and evidence."""
         return f"{self.file or 'python'}:{self.name}"
 
-    def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
         """A dask worker imports the file."""
-        return _filed, (self.file, self.name)  # type: ignore[return-value]
-
-
-def _filed(file: str, name: str) -> FunctionSource:
-    return FunctionSource(file=file, name=name)
+        return type(self), (self.file, self.name)
 
 
 def find_function(
@@ -66,7 +62,7 @@ def find_function(
         remedy = "Write it as FILE.py:FUNCTION, such as agent.py:support."
         raise PromptkitError(Problem(f"the harness {harness!r} names no function", remedy))
     if found := function_file(root, file, *([] if is_configured else [Path.cwd()])):
-        return _filed(found, name)
+        return FunctionSource(found, name)
     start = f"{EVALS}/" if is_configured else "the current folder"
     raise PromptkitError(Problem("no such file", f"Give its path from {start}.", file=file))
 

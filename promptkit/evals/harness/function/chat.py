@@ -23,7 +23,7 @@ from contextlib import aclosing, closing, contextmanager
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import attrs
 
@@ -35,6 +35,13 @@ from promptkit.evals.harness.function.recording import Recording, on_behalf_of, 
 from promptkit.evals.transcript import ModelCall, recordable
 from promptkit.tools import given_paths
 
+_Callable = TypeVar("_Callable", bound=Callable[..., Any])
+
+MAX_RECORDED_OUTPUT = 2**20
+
+_DENIED = "The user denied permission for this call."
+_NO_STAND_IN = object()
+_FRAMEWORK_CONTEXTS = ("Context", "RunContext", "RunContextWrapper", "ToolContext")
 _ADDRESS = re.compile(r"<[^\n]* at 0x[0-9a-fA-F]+>")
 
 
@@ -90,36 +97,26 @@ def _plain(value: Any) -> object:
     return value.value if isinstance(value, Enum) else str(value)
 
 
-MAX_RECORDED_OUTPUT = 2**20
-
-_DENIED = "The user denied permission for this call."
-_NO_STAND_IN = object()
-_FRAMEWORK_CONTEXTS = ("Context", "RunContext", "RunContextWrapper", "ToolContext")
-
-
 class RecordedCall:
     """A call, which stands in the transcript from the moment that it is made."""
 
     def __init__(self, recording: Recording, tool: str, arguments: Mapping[str, Any]) -> None:
         self._recording = recording
-        self._tool = tool
         sent = {
             name: value
             for name, value in dict(arguments).items()
             if type(value).__name__ not in _FRAMEWORK_CONTEXTS
         }
-        self._arguments = recordable(json.loads(as_json(sent)))
+        sent = recordable(json.loads(as_json(sent)))
         is_read_only = tool.lower() in recording.job.toolbox.read_only
         with recording.lock:
             recording.require_open()
             kind = recording.kinds.setdefault(tool.lower(), "looks" if is_read_only else "writes")
-        self._is_denied = kind != "looks" and not recording.grants(
-            tool, subject_of(self._arguments)
-        )
+        self._is_denied = kind != "looks" and not recording.grants(tool, subject_of(sent))
         self._is_canned = any(canned.tool == tool.lower() for canned in recording.job.canned)
-        self._canned = find_result(recording.job.canned, tool, self._arguments)
-        paths = tuple(given_paths(tool, self._arguments))
-        self._call = recording.begin_call(tool, arguments=self._arguments, paths=paths)
+        self._canned = find_result(recording.job.canned, tool, sent)
+        paths = tuple(given_paths(tool, sent))
+        self._call = recording.begin_call(tool, arguments=sent, paths=paths)
 
     def stand_in(self) -> object:
         """What the test answers in the tool's place, or `_NO_STAND_IN` if the tool is to run."""
@@ -132,16 +129,16 @@ class RecordedCall:
             self.returned(canned.text, failed=canned.failed)
             return json.loads(canned.text) if canned.is_json else canned.text
         if self._is_canned:
-            message = f"no canned result fits {self._tool}({subject_of(self._arguments)[:200]})"
+            call = self._call
+            message = f"no canned result fits {call.tool}({subject_of(call.arguments)[:200]})"
             raise self._recording.spoil(message, "End its list with an entry without `when`.")
         return _NO_STAND_IN
 
     def require_no_stand_in(self) -> None:
         if self._is_denied or self._is_canned:
             what = "denies" if self._is_denied else "has a canned result for"
-            message = (
-                f"the test {what} {self._tool}, which the function does not let promptkit answer"
-            )
+            tool = self._call.tool
+            message = f"the test {what} {tool}, which the function does not let promptkit answer"
             raise self._recording.spoil(message, "Wrap that tool with `chat.tool`.")
 
     def returned(self, result: object, *, failed: bool = False) -> None:
@@ -210,7 +207,7 @@ class RecordedCall:
         self.returned(f"{type(error).__name__}: {error}", failed=True)
 
 
-def recorded_tool(recording: Recording, function: Callable[..., Any], name: str) -> Any:
+def recorded_tool(recording: Recording, function: _Callable, name: str) -> _Callable:
     signature = _open_signature(function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -231,17 +228,6 @@ def recorded_tool(recording: Recording, function: Callable[..., Any], name: str)
     return wrapper
 
 
-def recorded_dispatcher(recording: Recording, function: Callable[..., Any]) -> Any:
-    def call(
-        name: str, arguments: Mapping[str, Any] | None = None, *more: Any, **options: Any
-    ) -> Any:
-        made = RecordedCall(recording, name, arguments or {})
-        made.require_no_stand_in()
-        return made.run(lambda: function(name, arguments, *more, **options))
-
-    return _like(function, call)
-
-
 def without_partial(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.func if isinstance(function, functools.partial) else function
 
@@ -257,7 +243,7 @@ def _as_result_of(function: Callable[..., Any], result: object) -> object:
     return (item for item in [result]) if inspect.isgeneratorfunction(function) else result
 
 
-def _like(function: Callable[..., Any], call: Callable[..., Any]) -> Any:
+def _like(function: _Callable, call: Callable[..., Any]) -> _Callable:
     """`call`, with the function's signature and docstring, and async if the function is."""
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
@@ -271,7 +257,7 @@ def _like(function: Callable[..., Any], call: Callable[..., Any]) -> Any:
         wrapper.__signature__ = _open_signature(function)
         kept = (*wrapper.__signature__.parameters, "return")
         wrapper.__annotations__ = {k: v for k, v in wrapper.__annotations__.items() if k in kept}
-    return wrapper
+    return cast(_Callable, wrapper)
 
 
 def _open_signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -299,9 +285,6 @@ def _content(result: Any) -> object:
     if hasattr(result, "is_error") and isinstance(getattr(result, "content", None), list):
         return "\n".join(as_text(getattr(block, "text", block)) for block in result.content)
     return result
-
-
-_Callable = TypeVar("_Callable", bound=Callable[..., Any])
 
 
 class UserTurns:
@@ -394,8 +377,7 @@ class Chat:
                 "Wrap the plain function, before your framework does. For an object, add `name=`.",
             )
         self.declare(name, read_only=read_only)
-        wrapper: _Callable = recorded_tool(self._recording, function, name)
-        return wrapper
+        return recorded_tool(self._recording, function, name)
 
     def declare(self, *tools: Any, read_only: bool = False) -> None:
         """Say that the agent has these tools: names, or MCP's `Tool` objects with their hints."""
@@ -410,8 +392,15 @@ class Chat:
 
     def dispatcher(self, function: _Callable) -> _Callable:
         """As `tool`, for a function that takes a tool's name and arguments, as in MCP."""
-        wrapper: _Callable = recorded_dispatcher(self._recording, function)
-        return wrapper
+
+        def call(
+            name: str, arguments: Mapping[str, Any] | None = None, *more: Any, **options: Any
+        ) -> Any:
+            made = RecordedCall(self._recording, name, arguments or {})
+            made.require_no_stand_in()
+            return made.run(lambda: function(name, arguments, *more, **options))
+
+        return _like(function, call)
 
     def record(
         self, tool: str, arguments: Mapping[str, Any], result: object = "", *, failed: bool = False

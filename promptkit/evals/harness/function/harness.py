@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -159,7 +159,7 @@ class FunctionHarness(Harness):
         if self._loop is None or self._loop.is_stuck:
             self._loop = _SharedLoop()
             self._resources.push_async_callback(self._loop.stop)
-        return await self._loop.run(lambda: go_on(result))
+        return await self._loop.run(go_on(result))
 
 
 class _SharedLoop:
@@ -176,16 +176,9 @@ class _SharedLoop:
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    async def run(
-        self, work: Callable[[], Awaitable[PromptkitError | None]]
-    ) -> PromptkitError | None:
-        async def started() -> PromptkitError | None:
-            return await work()
-
+    async def run(self, work: Coroutine[Any, Any, PromptkitError | None]) -> PromptkitError | None:
         try:
-            return await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(started(), self._loop)
-            )
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
         except asyncio.CancelledError:
             responds = threading.Event()
             self._loop.call_soon_threadsafe(responds.set)
@@ -239,12 +232,10 @@ def _check_canned_tools_exist(recording: Recording) -> None:
     """Under a misspelt name, the real tool would answer and the test would prove nothing."""
     for canned in recording.job.case.tool_results:
         if canned.tool not in recording.kinds:
-            raise recording.spoil(
-                f"the test has a result for {canned.tool}, and the function has no such tool",
-                suggest(canned.tool, recording.kinds)
-                if recording.kinds
-                else "Wrap it with `chat.tool`.",
-            )
+            message = f"the test has a result for {canned.tool}, and the function has no such tool"
+            tools = recording.kinds
+            remedy = suggest(canned.tool, tools) if tools else "Wrap it with `chat.tool`."
+            raise recording.spoil(message, remedy)
 
 
 def _unread(recording: Recording) -> Iterator[tuple[str, str]]:
