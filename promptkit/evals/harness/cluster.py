@@ -120,11 +120,11 @@ class ClusterHarness(Harness):
             self._submitted += 1
             key = (self._run, self._submitted)
             future = self._client.submit(_play_trial, self._run, job, draw, key=key, workers=fit)
-            answer = await self._answer(future, fit)
-            if isinstance(answer, dict):
-                return answer
-            if answer is not None:
-                worker, self._unfit[worker] = answer
+            if answered := await self._answer(future, fit):
+                worker, answer = answered
+                if isinstance(answer, dict):
+                    return answer
+                self._unfit[worker] = answer
 
     async def _answer(self, future: Any, fit: Sequence[str] | None) -> Any:
         """The future's result, or None if all the workers that it may run on have left."""
@@ -217,16 +217,14 @@ async def _connect(address: str) -> Any:
         raise PromptkitError(Problem(message, remedy)) from None
 
 
-async def _wait_for_workers(client: Any, address: str) -> dict[str, int]:
-    """Each worker's threads by its address, as soon as there is a worker."""
+async def _wait_for_workers(client: Any, address: str) -> None:
     clock = asyncio.get_running_loop().time
     deadline = clock() + _patience()
-    while not (threads := await client.nthreads()):
+    while not await client.nthreads():
         if clock() > deadline:
             message = f"the scheduler at {address} has had no worker for {_patience():g} s"
             raise PromptkitError(Problem(message, _START_WORKERS.format(address=address)))
         await asyncio.sleep(POLL_SECONDS)
-    return dict(threads)
 
 
 async def _check_versions(client: Any) -> None:
@@ -262,10 +260,6 @@ def _by_worker(problems: Mapping[str, Sequence[Problem]]) -> list[Problem]:
     ]
 
 
-class Unfit(PromptkitError):
-    """A worker cannot run this run's trials. Another one may."""
-
-
 class WorkerHarness(WorkerPlugin):
     """A run's jobs, which the scheduler hands once to each worker, present or future."""
 
@@ -290,18 +284,17 @@ class WorkerHarness(WorkerPlugin):
         await self._ready.wait()
         return self._problems
 
-    async def play(self, job: int, draw: str) -> dict[str, Any]:
+    async def play(self, job: int, draw: str) -> dict[str, Any] | Sequence[Problem]:
+        """A transcript in its stored form, or why this worker is unfit. Another one may not be."""
         if problems := await self.problems():
-            raise Unfit(*problems)
+            return problems
         # Dask cannot stop a task that has begun, so the trial is one of our own.
         drawn = attrs.evolve(self._jobs[job], draw=draw)
         trial = asyncio.create_task(self._harness.play(drawn, lambda _: None))
         self._trials.add(trial)
         trial.add_done_callback(self._trials.discard)
         await asyncio.wait([trial])
-        if trial.cancelled():
-            raise Unfit(*self._problems)
-        return trial.result().to_dict()
+        return self._problems if trial.cancelled() else trial.result().to_dict()
 
     async def _serve(self) -> None:
         try:
@@ -353,17 +346,11 @@ async def _worker_problems(run: str, dask_worker: Worker) -> Sequence[Problem]:
     return await plugin.problems() if plugin else ()
 
 
-async def _play_trial(
-    run: str, job: int, draw: str
-) -> dict[str, Any] | tuple[str, Sequence[Problem]]:
-    """A transcript in its stored form; or else this worker's address, and why it is unfit."""
+async def _play_trial(run: str, job: int, draw: str) -> tuple[str, object]:
+    """This worker's address, and its answer."""
     worker = get_worker()
-    if (plugin := cast(WorkerHarness | None, worker.plugins.get(run))) is None:
-        return worker.address, [_LEAVING]
-    try:
-        return await plugin.play(job, draw)
-    except Unfit as unfit:
-        return worker.address, unfit.problems
+    plugin = cast(WorkerHarness | None, worker.plugins.get(run))
+    return worker.address, await plugin.play(job, draw) if plugin else [_LEAVING]
 
 
 def _version_problem(found: object, wanted: str) -> Problem | None:
