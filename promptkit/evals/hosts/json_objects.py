@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -130,6 +131,18 @@ class JsonObject:
 
     def _path(self, key: str) -> str:
         return ".".join(filter(None, (self._key, key)))
+
+
+def lenient_object(text: str) -> JsonObject:
+    """The object that `text` is, or else an empty one."""
+    try:
+        return JsonObject(json.loads(text, parse_constant=str), strict=False)
+    except (ValueError, RecursionError):
+        return JsonObject({}, strict=False)
+
+
+def joined_text(blocks: Iterable[JsonObject]) -> str:
+    return "\n".join(filter(None, (block.text("text") for block in blocks)))
 
 
 def span(start: int | None, end: int | None) -> int | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from promptkit.evals.hosts.conversation import Gap, read_answer
-from promptkit.evals.hosts.json_objects import JsonObject
+from promptkit.evals.hosts.json_objects import JsonObject, joined_text
 from promptkit.tools import BASH, PLAN, QUESTION, TASK
 
 SPEAKERS = ("user", "assistant")
@@ -77,7 +77,7 @@ def is_models_reply(line: JsonObject) -> bool:
 
 def sent_text(line: JsonObject) -> str:
     """The text that went to the model under the user's role, whoever wrote it."""
-    return _text(_sent(line)[1])
+    return joined_text(_sent(line)[1])
 
 
 def users_blocks(line: JsonObject) -> list[JsonObject]:
@@ -180,7 +180,7 @@ def _leaving(waiting: deque[str], line: JsonObject) -> list[str]:
 
 
 def _queued(line: JsonObject) -> str:
-    return _text(blocks(line)).strip()
+    return joined_text(blocks(line)).strip()
 
 
 def _sent(line: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
@@ -190,10 +190,6 @@ def _sent(line: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
     if line.text("type") == "attachment" and line["attachment"].text("type") == "queued_command":
         return line["attachment"], blocks(line["attachment"], "prompt")
     return line.lenient(), []
-
-
-def _text(content: Iterable[JsonObject]) -> str:
-    return "\n".join(filter(None, (block.text("text") for block in content)))
 
 
 # Releases without `permissionDecision` tell a denial from a failure only by these words.

@@ -7,19 +7,15 @@ session as `progress` lines, and a live stream marks them with the call that the
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import attrs
+
 from promptkit.errors import listing, plural
 from promptkit.evals.hosts.claude_code import lines as claude
-from promptkit.evals.hosts.claude_code.lines import (
-    Ending,
-    Result,
-    background_endings,
-    results_by_call,
-    shown_text,
-)
+from promptkit.evals.hosts.claude_code.lines import Result
 from promptkit.evals.hosts.conversation import (
     Conversation,
     EventLog,
@@ -173,7 +169,7 @@ def _threads(lines: Iterable[JsonObject]) -> dict[str, list[JsonObject]]:
 
 def _task_prompts(lines: Sequence[JsonObject]) -> Iterator[str]:
     """What each call that starts or resumes a subagent tells it."""
-    results = results_by_call(lines)
+    results = claude.results_by_call(lines)
     for use in (use for line in lines for use in claude.tool_uses(line)):
         resumes = any(result.agent for result in results.get(use.required_text("id"), []))
         if (resumes or use.text("name") in ("Agent", "Task")) and (prompt := _prompt(use)):
@@ -218,7 +214,7 @@ def read_claude_code(
     start = min(times, default=None)
     # `cwd` follows the agent's `cd`, so only the first is the project's folder.
     log = EventLog(next(filter(None, (line.text("cwd") for line in own)), None), start)
-    reader = _ClaudeCodeReader(log, subagents, background_endings(lines), permissions)
+    reader = _ClaudeCodeReader(log, subagents, claude.background_endings(lines), permissions)
     reader.read(own, parent=None)
 
     gaps = [*source.gaps, *subagents.gaps, *subagents.unclaimed(), *unsent]
@@ -249,26 +245,20 @@ def read_claude_code(
     return as_conversation("claude-code", session, title, log.events, facts)
 
 
+@attrs.define
 class _ClaudeCodeReader:
-    def __init__(
-        self,
-        log: EventLog,
-        subagents: Subagents,
-        endings: Mapping[str, Ending],
-        permissions: Permissions | None,
-    ) -> None:
-        self._permissions = permissions
-        self.local_commands: list[str] = []
-        self._log = log
-        self._subagents = subagents
-        self._endings = dict(endings)
-        self._calls: dict[str, ToolCall] = {}
-        """By the host's id."""
+    _log: EventLog
+    _subagents: Subagents
+    _endings: dict[str, claude.Ending]
+    _permissions: Permissions | None
+    local_commands: list[str] = attrs.Factory(list)
+    _calls: dict[str, ToolCall] = attrs.Factory(dict)
+    """By the host's id."""
 
     def read(self, lines: Sequence[JsonObject], parent: str | None) -> None:
         if parent:
-            self._endings |= background_endings(lines)
-        results = results_by_call(lines)
+            self._endings |= claude.background_endings(lines)
+        results = claude.results_by_call(lines)
         # A reply is spread over a line for each block, and the last has the final counts.
         uncounted = {_reply_id(line): line for line in lines if claude.is_models_reply(line)}
         for line in self._as_typed(lines):
@@ -375,7 +365,7 @@ def _cut_short(spoken: Sequence[JsonObject]) -> str | None:
         return None
     last = spoken[-1]
     if last.flag("isApiErrorMessage"):
-        return f"it ended in an error ({shown_text(last['message'])[:200]})"
+        return f"it ended in an error ({claude.shown_text(last['message'])[:200]})"
     waiting = claude.tool_uses(last) or claude.tool_results(last)
     return "the agent was still at work" if waiting else None
 

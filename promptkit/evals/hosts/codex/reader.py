@@ -22,7 +22,7 @@ from promptkit.evals.hosts.conversation import (
     as_conversation,
 )
 from promptkit.evals.hosts.json_lines import Lines, read_lines
-from promptkit.evals.hosts.json_objects import JsonObject, span
+from promptkit.evals.hosts.json_objects import JsonObject, joined_text, span
 from promptkit.evals.transcript import ToolCall
 from promptkit.tools import BASH, TASK
 
@@ -134,7 +134,10 @@ class _CodexReader:
                 accepts = proposed and words == _ACCEPTED_PLAN
                 self.log.say("user", words, entry.at, parent, accepts_plan=accepts)
                 proposed = False
-            elif entry.role == "assistant" and (text := _text(entry.body)).strip():
+            elif (
+                entry.role == "assistant"
+                and (text := joined_text(entry.body.records("content"))).strip()
+            ):
                 self.log.say("assistant", text, entry.at, parent)
                 proposed |= "<proposed_plan>" in text
             elif entry.is_request:
@@ -318,15 +321,11 @@ def _entries(source: Lines) -> list[_Entry]:
 def _users_words(entry: _Entry, *, has_events: bool) -> str:
     """Codex sends much under the user's role, but has an event only for what the user sent."""
     if entry.kind in _USERS_ITEMS:
-        return entry.body.text("message") or _text(entry.body)
+        return entry.body.text("message") or joined_text(entry.body.records("content"))
     if has_events or entry.role != "user":
         return ""
     texts = (part.text("text") or "" for part in entry.body.records("content"))
     return "\n".join(text for text in texts if text and not _NOT_THE_USER.match(text))
-
-
-def _text(message: JsonObject) -> str:
-    return "\n".join(filter(None, (part.text("text") for part in message.records("content"))))
 
 
 def _is_unread(entry: _Entry) -> bool:

@@ -5,17 +5,15 @@ item with the outcome as fields. Early releases keep no items. Today's models ma
 inside a script, and then the item is the only record.
 """
 
-import json
 import re
 import shlex
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from promptkit.evals.hosts.conversation import read_answer
-from promptkit.evals.hosts.json_objects import JsonObject
+from promptkit.evals.hosts.json_objects import JsonObject, lenient_object
 from promptkit.evals.transcript import recordable
 from promptkit.tools import (
     BASH,
@@ -87,7 +85,9 @@ def arguments_of(request: JsonObject) -> JsonObject:
     sent: Any = next(
         (request.data[k] for k in ("arguments", "input", "action") if k in request.data), {}
     )
-    parsed = _parsed(sent).data if isinstance(sent, str) and "arguments" in request.data else {}
+    parsed = (
+        lenient_object(sent).data if isinstance(sent, str) and "arguments" in request.data else {}
+    )
     data = sent if isinstance(sent, dict) else parsed or ({"input": sent} if sent != "{}" else {})
     return JsonObject(recordable(data), strict=False)
 
@@ -120,7 +120,7 @@ def read_call(request: JsonObject, outputs: list[str], item: JsonObject | None) 
     elif tool == TASK:
         arguments = {"prompt": sent.text("message"), "subagent_type": sent.text("agent_type")}
     elif tool == QUESTION and outputs:
-        given = _parsed(outputs[0])["answers"]
+        given = lenient_object(outputs[0])["answers"]
         fields["answers"] = tuple(
             answer
             for question in sent.records("questions")
@@ -183,7 +183,7 @@ def subagent_of(request: JsonObject, outputs: list[str], item: JsonObject | None
     """The id of the session that a `task` call started or resumed."""
     if item:
         return next(iter(item.texts("receiver_thread_ids")), item.text("agent_thread_id"))
-    return _parsed("".join(outputs)).text("agent_id") or arguments_of(request).text("id")
+    return lenient_object("".join(outputs)).text("agent_id") or arguments_of(request).text("id")
 
 
 def read_script(script: str, output: str, made: list[CodexCall]) -> tuple[list[CodexCall], bool]:
@@ -218,7 +218,7 @@ def _outcome(tool: str, outputs: list[str]) -> dict[str, Any]:
     text = "".join(_HEADER.sub("", output, count=1) for output in outputs)
     code = _EXIT_CODE.search(_header(outputs[-1]))
     exit_code = int(code[1]) if code else None
-    if tool in (BASH, WRITE) and (early := _parsed(outputs[-1]))["metadata"].data:
+    if tool in (BASH, WRITE) and (early := lenient_object(outputs[-1]))["metadata"].data:
         text, exit_code = early.text("output") or "", early["metadata"].number("exit_code")
     if exit_code is not None:
         status = "failed" if exit_code else "ok"
@@ -278,9 +278,3 @@ def _as_patch(changes: dict[str, JsonObject]) -> str:
             lines += (f"+{line}" for line in (change.text("content") or "").splitlines())
         lines += (change.text("unified_diff") or "").splitlines()
     return "\n".join([*lines, "*** End Patch\n"])
-
-
-def _parsed(text: str) -> JsonObject:
-    with suppress(ValueError, RecursionError):
-        return JsonObject(json.loads(text, parse_constant=str), strict=False)
-    return JsonObject({}, strict=False)

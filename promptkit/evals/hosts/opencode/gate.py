@@ -150,14 +150,8 @@ class Sessions:
     """The agent's session and its subagents', with each message and part as last reported."""
 
     def __init__(self) -> None:
-        self._messages: dict[str, dict[str, Any]] = {}
+        self.messages: dict[str, dict[str, Any]] = {}
         self._parts: defaultdict[str, dict[str, MessagePart]] = defaultdict(dict)
-
-    def __contains__(self, message_id: str) -> bool:
-        return message_id in self._messages
-
-    def update_message(self, info: dict[str, Any]) -> None:
-        self._messages[info["id"]] = info
 
     def update_part(self, part: MessagePart) -> None:
         self._parts[part["messageID"]][part["id"]] = part
@@ -169,14 +163,14 @@ class Sessions:
         return [part for part in self.parts(message_id) if part["type"] == "tool"]
 
     def agent_of(self, part: MessagePart) -> str:
-        return str(self._messages[part["messageID"]]["agent"])
+        return str(self.messages[part["messageID"]]["agent"])
 
     def exported(
         self, amend: Callable[[MessagePart], MessagePart]
     ) -> dict[str, list[dict[str, Any]]]:
         """Each session's messages as an export has them, with `amend` applied to every call."""
         sessions = defaultdict(list)
-        for name, info in self._messages.items():
+        for name, info in self.messages.items():
             parts = [amend(part) if part["type"] == "tool" else part for part in self.parts(name)]
             sessions[info["sessionID"]].append({"info": info, "parts": parts})
         return sessions

@@ -159,9 +159,9 @@ class OpenCodeTrial(HostTrial):
                 raise self._failure(details.get("error") or {})
 
     def _note_message(self, info: dict[str, Any]) -> None:
-        if info["role"] == "assistant" and info["id"] not in self._sessions:
+        if info["role"] == "assistant" and info["id"] not in self._sessions.messages:
             self.count_step(info["id"])
-        self._sessions.update_message(info)
+        self._sessions.messages[info["id"]] = info
         parts = self._sessions.parts(info["id"])
         # An early event can show a message as it is later, so its parts say whether it has ended.
         if not (info["time"].get("completed") and any(p["type"] == "step-finish" for p in parts)):

@@ -4,11 +4,11 @@ An export, the older storage folders and a live server all give messages in this
 """
 
 import itertools
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
+
+import attrs
 
 from promptkit.errors import plural
 from promptkit.evals.hosts.conversation import (
@@ -20,7 +20,7 @@ from promptkit.evals.hosts.conversation import (
     as_conversation,
     read_answer,
 )
-from promptkit.evals.hosts.json_objects import JsonObject, span
+from promptkit.evals.hosts.json_objects import JsonObject, lenient_object, span
 from promptkit.evals.models.chat import without_reasoning
 from promptkit.evals.transcript import Answer, Event, recordable
 from promptkit.tools import BASH, PLAN, QUESTION, TASK, WRITE, given_paths, recorded_name
@@ -139,7 +139,8 @@ def read_messages(
 
     Messages may be plain JSON, or `JsonObject`s that know their file. Raises if one is malformed.
     """
-    reader = _OpenCodeReader(workspace, children, permissions, start_ms)
+    turns = {name: _turns(_records(own)) for name, own in children.items()}
+    reader = _OpenCodeReader(EventLog(workspace, start_ms), turns, permissions)
     reader.read(_records(messages), parent=None)
     return reader.log.events
 
@@ -150,17 +151,12 @@ def _child_sessions(messages: Sequence[JsonObject]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(_child_session, parts))))
 
 
+@attrs.frozen
 class _OpenCodeReader:
-    def __init__(
-        self,
-        workspace: str | None,
-        children: Mapping[str, Sequence[Any]],
-        permissions: Permissions | None,
-        start_ms: int | None,
-    ) -> None:
-        self.log = EventLog(workspace, start_ms)
-        self._permissions = permissions
-        self._unread_turns = {name: _turns(_records(own)) for name, own in children.items()}
+    log: EventLog
+    _unread_turns: dict[str, list[list[JsonObject]]]
+    """Of each subagent's session."""
+    _permissions: Permissions | None
 
     def read(self, messages: Sequence[JsonObject], parent: str | None) -> None:
         by_the_user = False
@@ -257,12 +253,7 @@ class _OpenCodeReader:
 
 
 def _records(messages: Sequence[Any]) -> list[JsonObject]:
-    return [
-        message
-        if isinstance(message, JsonObject)
-        else JsonObject(message, key=f"messages[{index}]")
-        for index, message in enumerate(messages)
-    ]
+    return JsonObject({"messages": list(messages)}).records("messages")
 
 
 def _turns(messages: Sequence[JsonObject]) -> list[list[JsonObject]]:
@@ -304,9 +295,8 @@ def _mentioned_files(parts: Sequence[JsonObject]) -> Iterator[str]:
     added = [part.text("text") or "" for part in parts if part.flag("synthetic")]
     for call, output in itertools.pairwise(added):
         if call.startswith(_MENTIONED) and not output.startswith("Read tool failed"):
-            with suppress(ValueError, RecursionError):
-                arguments = JsonObject(json.loads(call.removeprefix(_MENTIONED)), strict=False)
-                yield from filter(None, [arguments.text("filePath")])
+            arguments = lenient_object(call.removeprefix(_MENTIONED))
+            yield from filter(None, [arguments.text("filePath")])
 
 
 def _answers(state: JsonObject) -> tuple[Answer, ...]:
