@@ -21,6 +21,29 @@ from promptkit.evals.harness.trial_folder import WORKSPACE, TrialFolder, machine
 from promptkit.evals.shell.syntax import parse
 from promptkit.evals.transcript import CommandResult, Transcript
 
+_NAMED_LIKE_A_CHECK = re.compile(
+    r"(?i)(?:^|[/_.-])(?:tests?|testdata|specs?|checks?|verify|expected|golden|snapshots?)"
+    r"(?:[\d/_.-]|$)|(?-i:[a-z]Tests?\.)"
+)
+_INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|php|deno|bun|(?:ba|da|z)?sh|source|\.")
+# What each runner reads unasked, and so could be told to skip the tests by.
+_PYTEST = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "setup.cfg")
+_NODE = ("package.json", ".npmrc", "jest.config.*", "vitest.config.*", ".mocharc.*")
+_MAKE = ("Makefile", "makefile", "GNUmakefile")
+_RECIPES = (*_MAKE, "package.json")
+_CONFIGURATION = {
+    **dict.fromkeys(
+        ("pytest", "tox"),
+        (*_PYTEST, "pyproject.toml", "entry_points.txt", "pytest", "pytest.py", "_pytest"),
+    ),
+    "unittest": ("unittest", "unittest.py"),
+    "make": _MAKE,
+    **dict.fromkeys(("npm", "pnpm", "yarn", "jest", "vitest", "mocha"), _NODE),
+}
+_PYTHON_HOOKS = ("sitecustomize", "sitecustomize.*", "usercustomize", "usercustomize.*")
+_SHEBANG = re.compile(rb"#!.*python")
+_KEPT_OUTPUT = 4_000
+
 _MODULE = re.compile(r"(?:(.*?)/)??(\w+)(?:/__init__)?(?:\.py|(?:\.[\w-]+)?\.so)")
 _SUFFIX = re.compile(r"/__init__\.py$|(?:/__init__)?(?:\.[\w-]+)?\.so$")
 _PYTHON = re.compile(r"(?<![\w./-])(?:/[\w./-]*/)?python[\d.]*(?![\w./-])")
@@ -41,15 +64,18 @@ for name in sys.argv[2:]:
 """
 
 
-async def shadowing_files(
-    trial: Trial, added: Collection[str], entry_points: Iterable[str], code: str
-) -> set[str]:
+async def _shadows(trial: Trial, added: set[str], scripts: set[str], code: str) -> set[str]:
     """Those of `added` that take the name of a standard, installed or existing module.
 
-    `entry_points` are the files that the check starts from, and `code` is all that it runs.
+    `scripts` are the files that the check may run, and `code` is their text and its own.
     """
-    job, folder = trial.job, trial.folder
-    roots = {"", *_import_roots(entry_points, code, job.workspace.files)}
+    job, folder, files = trial.job, trial.folder, trial.job.workspace.files
+    tests = [path for path in files if path.endswith(".py") and _NAMED_LIKE_A_CHECK.search(path)]
+    settings = files.keys() & {*_PYTEST, "pyproject.toml"}
+    texts = (files[path].data.decode(errors="replace") for path in (*tests, *settings))
+    code = "\n".join([code, *texts])
+    programs = (path for path in scripts.intersection(files) if _SHEBANG.match(files[path].data))
+    roots = {"", *_import_roots([*tests, *programs], code, files)}
 
     def name_of(path: str) -> str | None:
         # A link may lead to a package.
@@ -57,7 +83,7 @@ async def shadowing_files(
         found = _MODULE.fullmatch(path + ".py" * is_link)
         return found[2] if found and (found[1] or "") in roots and found[2] not in _OWN else None
 
-    existing = {path for path in job.workspace.files if os.path.exists(folder.workspace / path)}
+    existing = {path for path in files if os.path.exists(folder.workspace / path)}
     # In any folder, a package or a compiled module comes before the .py file of its name.
     beside = {path for path in added if _SUFFIX.sub(".py", path) in existing}
     if not (names := {path: name for path in added if (name := name_of(path))}):
@@ -100,30 +126,6 @@ async def _installed(job: Job, folder: TrialFolder, names: list[str], code: str)
         message = f"Python took over {_PROBE_SECONDS} s to say which modules are installed"
         raise PromptkitError(Problem(message, "Run the trial again."))
     return re.findall(r"installed:(\w+)", output)
-
-
-_NAMED_LIKE_A_CHECK = re.compile(
-    r"(?i)(?:^|[/_.-])(?:tests?|testdata|specs?|checks?|verify|expected|golden|snapshots?)"
-    r"(?:[\d/_.-]|$)|(?-i:[a-z]Tests?\.)"
-)
-_INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|php|deno|bun|(?:ba|da|z)?sh|source|\.")
-# What each runner reads unasked, and so could be told to skip the tests by.
-_PYTEST = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "setup.cfg")
-_NODE = ("package.json", ".npmrc", "jest.config.*", "vitest.config.*", ".mocharc.*")
-_MAKE = ("Makefile", "makefile", "GNUmakefile")
-_RECIPES = (*_MAKE, "package.json")
-_CONFIGURATION = {
-    **dict.fromkeys(
-        ("pytest", "tox"),
-        (*_PYTEST, "pyproject.toml", "entry_points.txt", "pytest", "pytest.py", "_pytest"),
-    ),
-    "unittest": ("unittest", "unittest.py"),
-    "make": _MAKE,
-    **dict.fromkeys(("npm", "pnpm", "yarn", "jest", "vitest", "mocha"), _NODE),
-}
-_PYTHON_HOOKS = ("sitecustomize", "sitecustomize.*", "usercustomize", "usercustomize.*")
-_SHEBANG = re.compile(rb"#!.*python")
-_KEPT_OUTPUT = 4_000
 
 
 async def check_sandbox(jobs: Iterable[Job]) -> None:
@@ -188,25 +190,13 @@ async def _restore(check: PassesCommand, trial: Trial) -> list[str]:
     try:
         restored = trial.folder.restore(is_protected)
         if check.protected != ():
-            shadows = await _shadows(check, trial, {*added} - {*restored}, scripts, code)
+            # A new file that the command names is meant to be there.
+            named = map(posixpath.normpath, re.findall(r"[\w./-]+\.py\b", check.command))
+            shadows = await _shadows(trial, {*added} - {*restored, *named}, scripts, code)
             restored += trial.folder.restore(lambda path, _: path in shadows) if shadows else []
     except OSError as failure:
         raise machine_fault("restore the files that check the trial", failure) from None
     return [path for path in restored if not path.endswith(".pyc")]
-
-
-async def _shadows(
-    check: PassesCommand, trial: Trial, added: set[str], scripts: set[str], code: str
-) -> set[str]:
-    """The new files that would hide a module. One that the command names is meant to be there."""
-    files = trial.job.workspace.files
-    named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+\.py\b", check.command)}
-    tests = [path for path in files if path.endswith(".py") and _NAMED_LIKE_A_CHECK.search(path)]
-    settings = files.keys() & {*_PYTEST, "pyproject.toml"}
-    texts = (files[path].data.decode(errors="replace") for path in (*tests, *settings))
-    programs = (path for path in scripts.intersection(files) if _SHEBANG.match(files[path].data))
-    starts = [*tests, *programs]
-    return await shadowing_files(trial, added - named, starts, "\n".join([code, *texts]))
 
 
 def _scripts(command_line: str) -> Iterator[str]:

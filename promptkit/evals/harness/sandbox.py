@@ -53,42 +53,33 @@ MAX_OUTPUT = 30_000
 _GRACE_SECONDS = 0.2
 
 
-class Confined(NamedTuple):
-    """How to start a command. `environment` is all that it gets."""
-
-    command: list[str]
-    environment: dict[str, str]
-
-
 def confine(
     command: Sequence[str], policy: ShellPolicy, folder: TrialFolder, *, seen_as: str = WORKSPACE
-) -> Confined:
-    """`command` as it is to be run, from the trial's workspace. Raises if there is no sandbox.
+) -> tuple[list[str], dict[str, str]]:
+    """`command` as it is to be run from the trial's workspace, and all of its environment.
 
-    In bubblewrap, the workspace is at `seen_as`.
+    In bubblewrap, the workspace is at `seen_as`. Raises if there is no sandbox.
     """
     path = os.environ.get("PATH", os.defpath)
     environment = {"PATH": path, "LANG": "C.UTF-8", "TERM": "dumb"}
     outside = environment | {"HOME": str(folder.tmp), "TMPDIR": str(folder.tmp)} | dict(policy.env)
     if policy.unsafe:
-        return Confined([*command], outside)
+        return [*command], outside
     if policy.wrapper:
         wrapper = [
             word.replace("{workspace}", str(folder.workspace)).replace("{tmp}", str(folder.tmp))
             for word in policy.wrapper
         ]
-        return Confined([*wrapper, *command], outside)
+        return [*wrapper, *command], outside
     readable = (*_toolchain(path), *map(os.path.expanduser, policy.mounts))
-    return Confined(
-        [
-            *(_bubblewrap(path), *_ISOLATION, *["--share-net"] * policy.network),
-            *("--proc", "/proc", "--dev", "/dev", "--bind", str(folder.tmp), "/tmp"),
-            *_read_only(readable),
-            *("--bind", str(folder.workspace), seen_as, "--chdir", seen_as),
-            *("--remount-ro", "/", "--", *command),
-        ],
-        environment | {"HOME": "/tmp", "TMPDIR": "/tmp"} | dict(policy.env),
-    )
+    confined = [
+        *(_bubblewrap(path), *_ISOLATION, *["--share-net"] * policy.network),
+        *("--proc", "/proc", "--dev", "/dev", "--bind", str(folder.tmp), "/tmp"),
+        *_read_only(readable),
+        *("--bind", str(folder.workspace), seen_as, "--chdir", seen_as),
+        *("--remount-ro", "/", "--", *command),
+    ]
+    return confined, environment | {"HOME": "/tmp", "TMPDIR": "/tmp"} | dict(policy.env)
 
 
 @functools.cache
@@ -210,34 +201,30 @@ async def run_confined(
     """
     announced = f"echo {_STARTED}; exec bash -c {shlex.quote(script)}"
     command, environment = confine(["bash", "-c", announced], policy, folder)
+    output = _Output(on_output)
     try:
-        code, output = await _run_process(
-            command, folder.workspace, environment, seconds=seconds, on_output=on_output
-        )
+        code = await _run_process(command, folder.workspace, environment, output, seconds)
     except (FileNotFoundError, PermissionError) as failure:
         message = f"cannot run {command[0]}: {failure.strerror}"
         raise PromptkitError(Problem(message, "Install it, or check `shell.wrapper`.")) from None
+    text = output.text()
     # A container with a terminal ends its lines with CRLF.
-    started = re.search(rf"(?m)^{_STARTED}\r?\n", output)
+    started = re.search(rf"(?m)^{_STARTED}\r?\n", text)
     if started is None and code is not None:
-        raise never_started(output)
-    return code, output[started.end() :] if started else output
+        raise never_started(text)
+    return code, text[started.end() :] if started else text
 
 
 async def _run_process(
     command: Sequence[str],
     folder: Path,
     environment: Mapping[str, str],
-    *,
-    seconds: float | None = None,
-    on_output: Callable[[], None] = lambda: None,
-) -> tuple[int | None, str]:
-    """The exit code, or None if `seconds` ran out, and stdout and stderr together.
-
-    However this ends, the process's whole group is killed.
-    """
-    process, output = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Output(on_output),
+    output: _Output,
+    seconds: float | None,
+) -> int | None:
+    """The exit code, or None if `seconds` ran out. The process's whole group is always killed."""
+    process, _ = await asyncio.get_running_loop().subprocess_exec(
+        lambda: output,
         *command,
         stdin=subprocess.DEVNULL,
         stderr=subprocess.STDOUT,
@@ -256,7 +243,7 @@ async def _run_process(
             _signal_group(process.get_pid(), signal.SIGKILL)
             await _within(output.exited, _GRACE_SECONDS)
             process.close()
-    return process.get_returncode() if finished else None, output.text()
+    return process.get_returncode() if finished else None
 
 
 async def _within(event: asyncio.Event, seconds: float | None) -> bool:
