@@ -48,10 +48,12 @@ _Recorded = TypeVar("_Recorded", bound=Event | ChangedFile)
 class Redactor:
     """Replaces the values of secret-looking environment variables, and passwords in URLs."""
 
-    def __init__(self, urls: Iterable[str] = ()) -> None:
+    def __init__(self, urls: Iterable[str] = (), *, follows_environment: bool = False) -> None:
+        """Follow it where the user's code runs, which may load more, as from a .env file."""
         self._secrets: dict[str, bool] = {}
         """Each spelling of each, longest first, and whether a model may say it by chance."""
         self._add_environment(urls)
+        self._environment = dict(os.environ) if follows_environment else None
 
     def add(self, secrets: Iterable[str]) -> None:
         """Also replace these, such as logins that only an agent host's files hold."""
@@ -76,26 +78,6 @@ class Redactor:
             return [clean(item) for item in value]
         return self.text(value, by_a_model=by_a_model) if isinstance(value, str) else value
 
-    def _add_environment(self, urls: Iterable[str] = ()) -> None:
-        variables = (*os.environ.items(), *(("", url) for url in urls))
-        self._keep(found for name, value in variables for found in _secrets_in(name, value))
-
-    def _keep(self, secrets: Iterable[tuple[str, bool]]) -> None:
-        known = dict(self._secrets)
-        for secret, is_guessable in secrets:
-            for spelling in _spellings(secret) if len(secret) >= _SHORTEST_SECRET else ():
-                known[spelling] = is_guessable and known.get(spelling, True)
-        self._secrets = dict(sorted(known.items(), key=lambda entry: -len(entry[0])))
-
-
-class TranscriptRedactor(Redactor):
-    """For the events and files of a trial."""
-
-    def __init__(self, *, follows_environment: bool = False) -> None:
-        """Follow it where the user's code runs, which may load more, as from a .env file."""
-        super().__init__()
-        self._environment = dict(os.environ) if follows_environment else None
-
     def catch_up(self) -> None:
         if self._environment is not None and (now := dict(os.environ)) != self._environment:
             self._add_environment()
@@ -112,6 +94,17 @@ class TranscriptRedactor(Redactor):
         if "output" in fields:
             changes |= {"output": self.text(fields["output"]), "paths": tuple(changes["paths"])}
         return attrs.evolve(value, **changes) if changes else value
+
+    def _add_environment(self, urls: Iterable[str] = ()) -> None:
+        variables = (*os.environ.items(), *(("", url) for url in urls))
+        self._keep(found for name, value in variables for found in _secrets_in(name, value))
+
+    def _keep(self, secrets: Iterable[tuple[str, bool]]) -> None:
+        known = dict(self._secrets)
+        for secret, is_guessable in secrets:
+            for spelling in _spellings(secret) if len(secret) >= _SHORTEST_SECRET else ():
+                known[spelling] = is_guessable and known.get(spelling, True)
+        self._secrets = dict(sorted(known.items(), key=lambda entry: -len(entry[0])))
 
 
 def _secrets_in(name: str, value: str) -> Iterator[tuple[str, bool]]:

@@ -24,7 +24,7 @@ from promptkit.evals.harness.trial import RefereedTrial, ended_by
 from promptkit.evals.harness.trial_folder import OUT_OF_RESOURCES, ToolFailure, machine_fault
 from promptkit.evals.models.chat import Call, Model, Reply, Request, Tool, ToolResult, Turn
 from promptkit.evals.models.pool import Models
-from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import ModelCall, Transcript, recordable
 from promptkit.tools import TASK, kinds_of, traits
 
@@ -39,7 +39,7 @@ class BuiltinHarness(Harness):
         super().__init__()
         self._models = Models()
         self._resources.push_async_exit(self._models)
-        self._redactor = TranscriptRedactor()
+        self._redactor = Redactor()
         self._answers = ToolAnswers(self._resources, self._redactor)
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
@@ -70,7 +70,7 @@ class _Conversation:
 
 class _BuiltinTrial(RefereedTrial):
     def __init__(
-        self, job: Job, redactor: TranscriptRedactor, emit: Emit, model: Model, answers: ToolAnswers
+        self, job: Job, redactor: Redactor, emit: Emit, model: Model, answers: ToolAnswers
     ) -> None:
         super().__init__(job, redactor, emit)
         self._model = model

@@ -14,7 +14,7 @@ from promptkit.evals.harness.base import Agent, Emit, Job
 from promptkit.evals.harness.settings import Permissions, labelled, spelling
 from promptkit.evals.harness.trial_folder import TrialFolder
 from promptkit.evals.models.chat import ModelError, ModelUnavailable
-from promptkit.evals.secrets import Redactor, TranscriptRedactor
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Message, ToolCall, Transcript
 from promptkit.tools import Kind
 
@@ -84,7 +84,7 @@ class Clock:
 class Trial:
     """A job while it is played, with the seed of its own `draw`. It must be closed."""
 
-    def __init__(self, job: Job, redactor: TranscriptRedactor, emit: Emit) -> None:
+    def __init__(self, job: Job, redactor: Redactor, emit: Emit) -> None:
         self.job = job.reseeded()
         self.redactor = redactor
         self.emit = emit
@@ -139,7 +139,7 @@ class Trial:
 class RefereedTrial(Trial, ABC):
     """A trial in which promptkit plays the turns, counts the steps and decides the calls."""
 
-    def __init__(self, job: Job, redactor: TranscriptRedactor, emit: Emit) -> None:
+    def __init__(self, job: Job, redactor: Redactor, emit: Emit) -> None:
         super().__init__(job, redactor, emit)
         self.decisions: dict[str, Literal["none", "granted", "denied"]] = {}
         """Those of the test's strategy, by the id of the call. `none` if it was not asked."""

@@ -14,7 +14,7 @@ import attrs
 
 from promptkit.cases.workspace import Workspace
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import ChangedFile, Transcript
 
 WORKSPACE = "/workspace"
@@ -113,7 +113,7 @@ class TrialFolder:
             return path.relative_to(self.workspace).as_posix()
         return ("/tmp" / path.relative_to(self.tmp)).as_posix()
 
-    def add_changes(self, transcript: Transcript, redactor: TranscriptRedactor) -> Transcript:
+    def add_changes(self, transcript: Transcript, redactor: Redactor) -> Transcript:
         """The transcript with the files that its trial changed, and any fault of the folder."""
         if self._top is None:
             return transcript

@@ -25,7 +25,7 @@ from promptkit.evals.hosts.stage import is_project_file, require_text
 from promptkit.evals.models.chat import Call, ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.rejections import FOR_GOOD, Rejected
-from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, ToolCall, Transcript
 from promptkit.files.text import sha256
 from promptkit.tools import Kind
@@ -39,7 +39,7 @@ class HostTrial(RefereedTrial):
     other_project_files: ClassVar[tuple[str, ...]] = ()
     """The host would read these before the prompt's file or with it, so they are left out."""
 
-    def __init__(self, job: Job, redactor: TranscriptRedactor, emit: Emit) -> None:
+    def __init__(self, job: Job, redactor: Redactor, emit: Emit) -> None:
         super().__init__(job, redactor, emit)
         workspace = job.workspace
         if is_project_file(job):
@@ -138,7 +138,7 @@ class HostHarness(Harness):
 
     def __init__(self) -> None:
         super().__init__()
-        self._redactor = TranscriptRedactor()
+        self._redactor = Redactor()
         self._checked: set[tuple[str, Endpoint]] = set()
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
@@ -186,7 +186,7 @@ class ProcessTrial(HostTrial):
     alters: ClassVar[str]
     """What the host does to a project file."""
 
-    def __init__(self, job: Job, redactor: TranscriptRedactor, emit: Emit) -> None:
+    def __init__(self, job: Job, redactor: Redactor, emit: Emit) -> None:
         super().__init__(job, redactor, emit)
         self._home = tempfile.TemporaryDirectory(
             prefix=f"promptkit-{self.program.command}-", ignore_cleanup_errors=True

@@ -31,7 +31,7 @@ from promptkit.evals.hosts.json_objects import (
     source_text,
 )
 from promptkit.evals.hosts.opencode.reader import SESSION_ID, OpenCodeSession, read_session
-from promptkit.evals.secrets import Redactor, TranscriptRedactor
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript
 from promptkit.files.tree import refuse_oversized
 
@@ -217,7 +217,7 @@ def read_conversation(source: str) -> Conversation:
         raise _refused(source, "its subagents are nested too deeply") from None
     if not conversation.transcript.events:
         raise _refused(source, "holds no conversation")
-    redactor, played = TranscriptRedactor(), conversation.transcript
+    redactor, played = Redactor(), conversation.transcript
     events = tuple(redactor.record(event, by_a_model=False) for event in played.events)
     stored = attrs.evolve(played, events=events).to_dict()
     return attrs.evolve(

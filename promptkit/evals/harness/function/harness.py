@@ -27,7 +27,7 @@ from promptkit.evals.harness.function.recording import (
 from promptkit.evals.harness.function_source import Function, imported, raised
 from promptkit.evals.harness.settings import not_applied
 from promptkit.evals.harness.trial import Clock, ended_by
-from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Message, Transcript
 from promptkit.tools import READ
 
@@ -47,7 +47,7 @@ class FunctionHarness(Harness):
         self._function: Function | None = None
         self._loop: _SharedLoop | None = None
         self._under_way: set[Recording] = set()
-        self._redactor = TranscriptRedactor(follows_environment=True)
+        self._redactor = Redactor(follows_environment=True)
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
         if not jobs:

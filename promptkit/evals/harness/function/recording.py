@@ -24,7 +24,7 @@ from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Emit, Job
 from promptkit.evals.harness.trial import Trial
-from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, ToolCall
 from promptkit.files.text import sha256
 from promptkit.files.tree import DiskTree
@@ -43,7 +43,7 @@ class Recording(Trial):
     """Any thread may add to it until it is over. Whoever tries after that is cancelled."""
 
     def __init__(
-        self, job: Job, redactor: TranscriptRedactor, emit: Emit, under_way: set["Recording"]
+        self, job: Job, redactor: Redactor, emit: Emit, under_way: set["Recording"]
     ) -> None:
         """It is among the run's trials that are `under_way` until it is over."""
         super().__init__(job, redactor, emit)

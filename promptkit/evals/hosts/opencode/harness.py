@@ -37,7 +37,7 @@ from promptkit.evals.models.chat import Request, without_reasoning
 from promptkit.evals.models.pool import Models
 from promptkit.evals.models.rejections import Rejected
 from promptkit.evals.models.wire import cut_prompt, stop_problem
-from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, ModelCall
 
 _QUIET_SECONDS = 0.3
@@ -50,9 +50,7 @@ class OpenCodeTrial(HostTrial):
     program = OPENCODE
     tools = KINDS
 
-    def __init__(
-        self, job: Job, redactor: TranscriptRedactor, emit: Emit, servers: Servers
-    ) -> None:
+    def __init__(self, job: Job, redactor: Redactor, emit: Emit, servers: Servers) -> None:
         super().__init__(job, redactor, emit)
         self._servers = servers
         self._sessions = Sessions()
