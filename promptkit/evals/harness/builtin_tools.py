@@ -29,6 +29,9 @@ from promptkit.evals.transcript import Transcript
 from promptkit.files.text import sha256, split_lines
 from promptkit.tools import Kind
 
+if TYPE_CHECKING:
+    from promptkit.evals.harness.mcp_servers import Connection
+
 _TYPES = {str: "string", int: "integer", bool: "boolean"}
 
 _MAX_FILE_BYTES = 16 * 2**20
@@ -234,10 +237,6 @@ def _matches(pattern: str, files: list[Path], folder: TrialFolder) -> Iterator[s
                     raise TimeoutError
                 if is_found(pattern, line):
                     yield f"{folder.name(path)}:{number}: {line.rstrip()[:_MAX_MATCH]}"
-
-
-if TYPE_CHECKING:
-    from promptkit.evals.harness.mcp_servers import Connection
 
 
 def own_tools(agent: Agent) -> dict[str, Tool]:

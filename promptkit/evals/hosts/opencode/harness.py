@@ -26,8 +26,9 @@ from promptkit.evals.hosts.opencode.server import (
     OPENCODE,
     Gone,
     Route,
-    Servers,
+    Server,
     route_to,
+    serve,
     stopped,
     stored_logins,
 )
@@ -50,16 +51,18 @@ class OpenCodeTrial(HostTrial):
     program = OPENCODE
     tools = KINDS
 
-    def __init__(self, job: Job, redactor: Redactor, emit: Emit, servers: Servers) -> None:
+    def __init__(
+        self, job: Job, redactor: Redactor, emit: Emit, harness: "OpenCodeHarness"
+    ) -> None:
         super().__init__(job, redactor, emit)
-        self._servers = servers
+        self._harness = harness
         self._sessions = Sessions()
 
     async def start(self, resources: contextlib.AsyncExitStack) -> None:
         job, folder = self.job, self.folder
         agents, route = Agents(job), route_to(self.open_endpoint(resources))
         self.redactor.add(secrets_in(route.definition))
-        server = await self._servers.get(job.max_tokens)
+        server = await self._harness.server(job.max_tokens)
         if not route.is_direct:
             server.share_logins()
             self.redactor.add(secrets_in(stored_logins()))
@@ -197,7 +200,15 @@ class OpenCodeHarness(HostHarness):
 
     def __init__(self) -> None:
         super().__init__()
-        self._servers = Servers(self._resources)
+        self._starting = asyncio.Lock()
+        self._servers: dict[int, Server] = {}
+
+    async def server(self, cap: int) -> Server:
+        """One for each cap on output tokens, which OpenCode sets for a process."""
+        async with self._starting:
+            if cap not in self._servers:
+                self._servers[cap] = await self._resources.enter_async_context(serve(cap))
+        return self._servers[cap]
 
     async def check(self, job: Job) -> None:
         """OpenCode cannot tell whether a server that promptkit names has the model."""
@@ -207,7 +218,7 @@ class OpenCodeHarness(HostHarness):
         await super().check(job)
 
     def new_trial(self, job: Job, emit: Emit) -> HostTrial:
-        return OpenCodeTrial(job, self._redactor, emit, self._servers)
+        return OpenCodeTrial(job, self._redactor, emit, self)
 
 
 def _epoch_ms() -> int:

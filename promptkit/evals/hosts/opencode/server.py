@@ -256,25 +256,8 @@ class Server:
             await instance.tidy("/instance/dispose")
 
 
-class Servers:
-    """A run's servers: one for each cap on output tokens, which OpenCode sets for a process."""
-
-    def __init__(self, resources: contextlib.AsyncExitStack) -> None:
-        self._resources = resources
-        self._starting = asyncio.Lock()
-        self._running: dict[int, Server] = {}
-
-    async def get(self, max_tokens: int) -> Server:
-        """It is started on first use, and ends when `resources` is closed."""
-        async with self._starting:
-            if max_tokens not in self._running:
-                server = await self._resources.enter_async_context(_serve(max_tokens))
-                self._running[max_tokens] = server
-        return self._running[max_tokens]
-
-
 @contextlib.asynccontextmanager
-async def _serve(max_tokens: int) -> AsyncIterator[Server]:
+async def serve(max_tokens: int) -> AsyncIterator[Server]:
     """Start the `opencode` on PATH. Afterwards, neither it nor its home is left."""
     command = [str(OPENCODE.find()), "serve", "--hostname", "127.0.0.1", "--port", "0"]
     home, password = _make_home(), secrets.token_urlsafe()
