@@ -20,8 +20,13 @@ from promptkit.evals.harness.builtin_tools import (
 from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.settings import PERMISSIONS, Controls, Permissions, read_controls
-from promptkit.evals.harness.trial import RefereedTrial, ended_by
-from promptkit.evals.harness.trial_folder import OUT_OF_RESOURCES, ToolFailure, machine_fault
+from promptkit.evals.harness.trial import (
+    OUT_OF_RESOURCES,
+    RefereedTrial,
+    ToolFailure,
+    ended_by,
+    machine_fault,
+)
 from promptkit.evals.models.chat import Call, Model, Reply, Request, Tool, ToolResult, Turn
 from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import Redactor

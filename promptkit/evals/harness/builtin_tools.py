@@ -21,7 +21,7 @@ from promptkit.evals.blocking import in_thread
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.sandbox import MAX_OUTPUT
 from promptkit.evals.harness.settings import Permissions
-from promptkit.evals.harness.trial_folder import WORKSPACE, ToolFailure, TrialFolder
+from promptkit.evals.harness.trial import WORKSPACE, ToolFailure, TrialFolder
 from promptkit.evals.models.chat import Call, Tool
 from promptkit.evals.models.wire import Offer
 from promptkit.evals.secrets import Redactor

@@ -16,8 +16,7 @@ from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Job
 from promptkit.evals.harness.sandbox import run_confined
-from promptkit.evals.harness.trial import Trial
-from promptkit.evals.harness.trial_folder import WORKSPACE, TrialFolder, machine_fault
+from promptkit.evals.harness.trial import WORKSPACE, Trial, TrialFolder, machine_fault
 from promptkit.evals.shell.syntax import parse
 from promptkit.evals.transcript import CommandResult, Transcript
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from promptkit.cases.config import ShellPolicy
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.trial_folder import WORKSPACE, TrialFolder, never_started
+from promptkit.evals.harness.trial import WORKSPACE, TrialFolder, never_started
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # Not all of /etc, which holds passwords and registry tokens.

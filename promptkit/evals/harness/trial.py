@@ -1,22 +1,233 @@
-"""A trial in any harness: its clock, its events, its permissions, and how it ends."""
+"""A trial in any harness: its copy of the workspace, its clock, its events and its permissions."""
 
 import asyncio
+import errno
+import os
+import shutil
+import stat
+import subprocess
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any, Literal
 
 import attrs
 
 from promptkit.cases.case import Turn
+from promptkit.cases.workspace import Workspace
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Emit, Job
 from promptkit.evals.harness.settings import Permissions, labelled, spelling
-from promptkit.evals.harness.trial_folder import TrialFolder
 from promptkit.evals.models.chat import ModelError, ModelUnavailable
 from promptkit.evals.secrets import Redactor
-from promptkit.evals.transcript import Event, Message, ToolCall, Transcript
+from promptkit.evals.transcript import ChangedFile, Event, Message, ToolCall, Transcript
 from promptkit.tools import Kind
+
+WORKSPACE = "/workspace"
+"""Where the agent sees its workspace."""
+
+OUT_OF_RESOURCES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO)
+"""Errors that say nothing about the agent."""
+
+_MAX_DEPTH = 100
+_MAX_CHANGED_FILES = 1_000
+_MAX_KEPT_BYTES = 128 * 2**10
+_MAX_KEPT_TOTAL = 2 * 2**20
+
+
+class ToolFailure(Exception):
+    """A call could not be done. The model is told why, and the trial goes on."""
+
+
+def machine_fault(attempt: str, failure: OSError) -> PromptkitError:
+    remedy = "Check the free space and permissions of the temporary folder, or set TMPDIR."
+    return PromptkitError(Problem(f"cannot {attempt}: {failure.strerror}", remedy))
+
+
+def never_started(output: str) -> PromptkitError:
+    said = " ".join(output.split())[-300:] or "it said nothing"
+    remedy = "Check `shell.wrapper` and `shell.mounts` in eval.yaml."
+    return PromptkitError(Problem(f"the sandbox did not start the command: {said}", remedy))
+
+
+class TrialFolder:
+    """The folder is made when a tool first needs it, so a trial without calls touches no disk."""
+
+    def __init__(self, workspace: Workspace, keep_in: Path | None) -> None:
+        self._source = workspace
+        self._keep_in = keep_in
+        self._top: Path | None = None
+
+    @property
+    def workspace(self) -> Path:
+        return self.make() / "workspace"
+
+    @property
+    def tmp(self) -> Path:
+        return self.make() / "tmp"
+
+    def make(self) -> Path:
+        """The folder that holds both. Raises `PromptkitError` if the copy cannot be made whole."""
+        if self._top is None:
+            try:
+                self._top = Path(self._keep_in or tempfile.mkdtemp(prefix="promptkit-")).resolve()
+                self._copy_workspace()
+            except OSError as failure:
+                raise machine_fault("copy the workspace", failure) from None
+        return self._top
+
+    def _copy_workspace(self) -> None:
+        for folder in (self.workspace, self.tmp):
+            folder.mkdir(parents=True)
+        for name in self._source.files:
+            self._copy_file(name)
+
+    def _copy_file(self, name: str) -> None:
+        path, file = self.workspace / name, self._source.files[name]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if file.kind == "link":
+            path.symlink_to(os.fsdecode(file.data))
+        else:
+            path.write_bytes(file.data)
+            path.chmod(0o755 if file.kind == "executable" else 0o644)
+
+    @property
+    def sandbox_log(self) -> Path:
+        """A file that exists only if a command's sandbox did not start, and says why."""
+        return self.make() / "sandbox.log"
+
+    def resolve(self, given: str) -> Path:
+        """The real place of a path that the agent gave. Raises unless that is the trial's own."""
+        if given.count("/") > _MAX_DEPTH:
+            raise ToolFailure(f"The path is over {_MAX_DEPTH} folders deep.")
+        path = self.workspace / given
+        if not path.is_relative_to(self.make()):
+            for seen_as, folder in ((WORKSPACE, self.workspace), ("/tmp", self.tmp)):
+                if Path(given).is_relative_to(seen_as):
+                    path = folder / Path(given).relative_to(seen_as)
+        if not self.holds(path):
+            raise ToolFailure(f"{given} is outside the workspace ({WORKSPACE}) and /tmp.")
+        return Path(os.path.realpath(path))
+
+    def holds(self, path: Path) -> bool:
+        real = Path(os.path.realpath(path))
+        return real.is_relative_to(self.workspace) or real.is_relative_to(self.tmp)
+
+    def name(self, path: Path) -> str:
+        """How the agent and the transcript name a place in the trial."""
+        if path.is_relative_to(self.workspace):
+            return path.relative_to(self.workspace).as_posix()
+        return ("/tmp" / path.relative_to(self.tmp)).as_posix()
+
+    def add_changes(self, transcript: Transcript, redactor: Redactor) -> Transcript:
+        """The transcript with the files that its trial changed, and any fault of the folder."""
+        if self._top is None:
+            return transcript
+        named = {path for _, call in transcript.tool_calls() for path in call.paths}
+        try:
+            changed = tuple(map(redactor.record, self._changes(named)))
+            error = self._fault(transcript)
+        except (OSError, RecursionError) as failure:
+            reason = getattr(failure, "strerror", "they are nested too deeply")
+            changed, error = None, f"cannot read the files that the trial left: {reason}"
+        error = transcript.error or (error and redactor.text(error))
+        return attrs.evolve(transcript, changed_files=changed, error=error)
+
+    def _fault(self, transcript: Transcript) -> str | None:
+        """A full disk or a missing sandbox fails commands, and must not count as the agent's."""
+        if self.sandbox_log.exists():
+            return str(never_started(self.sandbox_log.read_text("utf-8", "replace")))
+        failed = [call.output for _, call in transcript.tool_calls() if call.status == "failed"]
+        for code in (errno.ENOSPC, errno.EDQUOT):
+            reported = any(os.strerror(code) in output for output in failed)
+            if reported or not shutil.disk_usage(self.make()).free:
+                return str(machine_fault("run the trial", OSError(code, os.strerror(code))))
+        return None
+
+    def _changes(self, first: Collection[str]) -> tuple[ChangedFile, ...]:
+        """The workspace files that differ from the start. The caps spare those in `first`."""
+        before = {name: f.data for name, f in self._source.files.items() if f.kind != "link"}
+        now = {name: s.st_size for name, s in self._entries() if stat.S_ISREG(s.st_mode)}
+        changed = [
+            name
+            for name in before | now
+            if name not in now
+            or name not in before
+            or now[name] != len(before[name])
+            or self._start_of(name, now[name]) != before[name]
+        ]
+        # A crowded folder, such as node_modules, comes last.
+        crowds = Counter(name.partition("/")[0] for name in changed)
+        changed.sort(key=lambda name: (name not in first, crowds[name.partition("/")[0]], name))
+        files, budget = [], _MAX_KEPT_TOTAL
+        for name in changed[:_MAX_CHANGED_FILES]:
+            if name not in now:
+                files.append(ChangedFile(path=name, text=None))
+                continue
+            data = self._start_of(name, min(_MAX_KEPT_BYTES, budget))
+            budget -= len(data)
+            text, cut = data.decode(errors="replace"), len(data) < now[name]
+            files.append(
+                ChangedFile(path=name, text=text, truncated=cut, created=name not in before)
+            )
+        return tuple(files)
+
+    def restore(self, is_protected: Callable[[str, bool], bool]) -> list[str]:
+        """Put files back as they were at the start, and name those that had changed.
+
+        `is_protected` is given a path and whether it existed. A protected new file is removed.
+        """
+        source, now = self._source.files, dict(self._entries())
+        changed = [
+            name
+            for name in sorted({*source, *now})
+            if is_protected(name, name in source) and not self._is_intact(name, now.get(name))
+        ]
+        for name in changed:
+            path = self.workspace / name
+            # The agent may have put a link in the way, to have us write outside the workspace.
+            for step in reversed([path, *path.parents][: name.count("/") + 1]):
+                if step.is_symlink() or not step.is_dir():
+                    step.unlink(missing_ok=True)
+                elif step == path:
+                    shutil.rmtree(path)
+            if name in source:
+                self._copy_file(name)
+        return changed
+
+    def _is_intact(self, name: str, status: os.stat_result | None) -> bool:
+        if (file := self._source.files.get(name)) is None or status is None:
+            return False
+        if file.kind == "link":
+            is_link = stat.S_ISLNK(status.st_mode)
+            return is_link and os.fsencode(os.readlink(self.workspace / name)) == file.data
+        return (
+            stat.S_ISREG(status.st_mode) and self._start_of(name, len(file.data) + 1) == file.data
+        )
+
+    def remove(self) -> None:
+        if self._top and not self._keep_in:
+            try:
+                shutil.rmtree(self._top)
+            except (OSError, RecursionError):
+                # The agent left folders that cannot be written to, or too deep for Python.
+                for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+                    subprocess.run([*command, self._top], capture_output=True, check=False)
+
+    def _entries(self) -> Iterator[tuple[str, os.stat_result]]:
+        """All in the workspace but folders and `.git`. No link is followed."""
+        for folder, folders, names in os.walk(self.workspace):
+            folders[:] = [name for name in folders if name != ".git"]
+            for path in (Path(folder, name) for name in (*names, *folders)):
+                if not stat.S_ISDIR((status := path.lstat()).st_mode):
+                    yield self.name(path), status
+
+    def _start_of(self, name: str, size: int) -> bytes:
+        with (self.workspace / name).open("rb") as file:
+            return file.read(size)
 
 
 class AgentFault(PromptkitError):

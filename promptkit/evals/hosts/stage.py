@@ -19,7 +19,7 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.settings import Permissions
 from promptkit.evals.harness.supervisor import supervised
-from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
+from promptkit.evals.harness.trial import ToolFailure, TrialFolder
 from promptkit.files.text import BOM
 from promptkit.files.tree import read_text
 from promptkit.tools import TASK

@@ -17,8 +17,7 @@ from promptkit.cases.workspace import NO_FILES, WorkspaceFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import EXACT_BYTES, Emit, Harness, HostProgram, Job
 from promptkit.evals.harness.final_check import finish_trial
-from promptkit.evals.harness.trial import RefereedTrial, ended_by
-from promptkit.evals.harness.trial_folder import TrialFolder
+from promptkit.evals.harness.trial import RefereedTrial, TrialFolder, ended_by
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.script_server import ScriptServer
 from promptkit.evals.hosts.stage import is_project_file, require_text

@@ -17,10 +17,9 @@ from typing import Any
 import attrs
 
 from promptkit.errors import Problem, PromptkitError, nearest
-from promptkit.evals.models.anthropic_messages import MESSAGES, NOTES
 from promptkit.evals.models.chat import ModelError, ModelUnavailable, Reply, Request, model_error
 from promptkit.evals.models.endpoints import CLOUDS, Endpoint, cloud_setting
-from promptkit.evals.models.openai_protocols import CHAT_COMPLETIONS, RESPONSES
+from promptkit.evals.models.protocols import CHAT_COMPLETIONS, MESSAGES, NOTES, RESPONSES
 from promptkit.evals.models.rejections import (
     FOR_GOOD,
     MOST_WAIT_SECONDS,

@@ -17,14 +17,13 @@ from promptkit.evals.blocking import in_thread, start_thread
 from promptkit.evals.harness.base import UNREAD_MODEL, Emit, Harness, Job, Needs
 from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.function.chat import Chat
-from promptkit.evals.harness.function.modules import LoadedModules
 from promptkit.evals.harness.function.recording import (
     Recording,
     RunLoads,
     check_helpers_ended,
     on_behalf_of,
 )
-from promptkit.evals.harness.function_source import Function, imported, raised
+from promptkit.evals.harness.function_source import Function, LoadedModules, imported, raised
 from promptkit.evals.harness.settings import not_applied
 from promptkit.evals.harness.trial import Clock, ended_by
 from promptkit.evals.secrets import Redactor

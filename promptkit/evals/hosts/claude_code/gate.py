@@ -11,8 +11,7 @@ from claude_agent_sdk import AgentDefinition
 
 from promptkit.evals.harness.sandbox import Shell
 from promptkit.evals.harness.settings import Permissions, read_controls
-from promptkit.evals.harness.trial import RefereedTrial
-from promptkit.evals.harness.trial_folder import ToolFailure
+from promptkit.evals.harness.trial import RefereedTrial, ToolFailure
 from promptkit.evals.hosts.claude_code.reader import ARGUMENTS
 from promptkit.evals.hosts.stage import Roles, check_instructions, check_mentions, name_in_trial
 from promptkit.evals.models.chat import Call

@@ -20,7 +20,7 @@ from promptkit.evals.harness.base import HostProgram, Needs
 from promptkit.evals.harness.sandbox import write_shell
 from promptkit.evals.harness.settings import PERMISSIONS, read_controls
 from promptkit.evals.harness.supervisor import supervised
-from promptkit.evals.harness.trial_folder import ToolFailure
+from promptkit.evals.harness.trial import ToolFailure
 from promptkit.evals.hosts.claude_code.gate import (
     EFFORTS,
     TOOLS,

@@ -16,7 +16,7 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.sandbox import write_shell
 from promptkit.evals.harness.settings import read_controls
-from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
+from promptkit.evals.harness.trial import ToolFailure, TrialFolder
 from promptkit.evals.hosts.stage import Roles, is_project_file, read_settings, secrets_in
 from promptkit.evals.models.chat import Call, model_error
 from promptkit.evals.models.endpoints import Endpoint

@@ -21,7 +21,7 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import HostProgram, Needs
 from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.settings import PERMISSIONS, Permissions
-from promptkit.evals.harness.trial_folder import ToolFailure, never_started
+from promptkit.evals.harness.trial import ToolFailure, never_started
 from promptkit.evals.hosts.codex.config import (
     KEPT_VARIABLES,
     SANDBOX,

@@ -13,8 +13,7 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.sandbox import Shell
 from promptkit.evals.harness.settings import PERMISSIONS, Controls, Permissions, read_controls
-from promptkit.evals.harness.trial import RefereedTrial
-from promptkit.evals.harness.trial_folder import ToolFailure
+from promptkit.evals.harness.trial import RefereedTrial, ToolFailure
 from promptkit.evals.hosts.opencode.server import OPENCODE, Instance, Route
 from promptkit.evals.hosts.stage import (
     WEB_TOOLS,
