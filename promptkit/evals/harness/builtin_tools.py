@@ -21,13 +21,16 @@ from promptkit.evals.blocking import in_thread
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.sandbox import MAX_OUTPUT
 from promptkit.evals.harness.settings import Permissions
-from promptkit.evals.harness.trial_folder import WORKSPACE, ToolFailure, TrialFolder
+from promptkit.evals.harness.trial import WORKSPACE, ToolFailure, TrialFolder
 from promptkit.evals.models.chat import Call, Tool
 from promptkit.evals.models.wire import Offer
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript
 from promptkit.files.text import sha256, split_lines
 from promptkit.tools import Kind
+
+if TYPE_CHECKING:
+    from promptkit.evals.harness.mcp_servers import Connection
 
 _TYPES = {str: "string", int: "integer", bool: "boolean"}
 
@@ -236,10 +239,6 @@ def _matches(pattern: str, files: list[Path], folder: TrialFolder) -> Iterator[s
                     yield f"{folder.name(path)}:{number}: {line.rstrip()[:_MAX_MATCH]}"
 
 
-if TYPE_CHECKING:
-    from promptkit.evals.harness.mcp_servers import Connection
-
-
 def own_tools(agent: Agent) -> dict[str, Tool]:
     """The functions among the agent's `tool_schemas`, by name."""
     options, tools = agent.tools.options(), {}
@@ -330,8 +329,7 @@ class ToolAnswers:
         with suppress(PromptkitError):
             if objection := schema_objection(json.dumps(tool.parameters), call.arguments):
                 raise ToolFailure(f"The input {objection}")
-        results = (*job.case.tool_results, *job.toolbox.results)
-        if canned := find_result(results, tool.name, call.arguments):
+        if canned := find_result(job.canned, tool.name, call.arguments):
             text, failed = canned.text, canned.failed
         elif servers := self._servers.get(tool.name):
             text, failed = await servers[0].call(tool.name, call.arguments)
@@ -374,8 +372,7 @@ class ToolAnswers:
         files = {
             job.case.file
             for job in jobs
-            if not servers
-            and not any(c.tool == tool.lower() for c in job.case.tool_results + job.toolbox.results)
+            if not servers and not any(c.tool == tool.lower() for c in job.canned)
         }
         if files:
             others = f", here and in {plural(len(files) - 1, 'other test')}" * (len(files) > 1)

@@ -16,10 +16,32 @@ from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Job
 from promptkit.evals.harness.sandbox import run_confined
-from promptkit.evals.harness.trial_folder import WORKSPACE, TrialFolder, machine_fault
-from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.harness.trial import WORKSPACE, Trial, TrialFolder, machine_fault
 from promptkit.evals.shell.syntax import parse
 from promptkit.evals.transcript import CommandResult, Transcript
+
+_NAMED_LIKE_A_CHECK = re.compile(
+    r"(?i)(?:^|[/_.-])(?:tests?|testdata|specs?|checks?|verify|expected|golden|snapshots?)"
+    r"(?:[\d/_.-]|$)|(?-i:[a-z]Tests?\.)"
+)
+_INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|php|deno|bun|(?:ba|da|z)?sh|source|\.")
+# What each runner reads unasked, and so could be told to skip the tests by.
+_PYTEST = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "setup.cfg")
+_NODE = ("package.json", ".npmrc", "jest.config.*", "vitest.config.*", ".mocharc.*")
+_MAKE = ("Makefile", "makefile", "GNUmakefile")
+_RECIPES = (*_MAKE, "package.json")
+_CONFIGURATION = {
+    **dict.fromkeys(
+        ("pytest", "tox"),
+        (*_PYTEST, "pyproject.toml", "entry_points.txt", "pytest", "pytest.py", "_pytest"),
+    ),
+    "unittest": ("unittest", "unittest.py"),
+    "make": _MAKE,
+    **dict.fromkeys(("npm", "pnpm", "yarn", "jest", "vitest", "mocha"), _NODE),
+}
+_PYTHON_HOOKS = ("sitecustomize", "sitecustomize.*", "usercustomize", "usercustomize.*")
+_SHEBANG = re.compile(rb"#!.*python")
+_KEPT_OUTPUT = 4_000
 
 _MODULE = re.compile(r"(?:(.*?)/)??(\w+)(?:/__init__)?(?:\.py|(?:\.[\w-]+)?\.so)")
 _SUFFIX = re.compile(r"/__init__\.py$|(?:/__init__)?(?:\.[\w-]+)?\.so$")
@@ -41,14 +63,18 @@ for name in sys.argv[2:]:
 """
 
 
-async def shadowing_files(
-    job: Job, folder: TrialFolder, added: Collection[str], entry_points: Iterable[str], code: str
-) -> set[str]:
+async def _shadows(trial: Trial, added: set[str], scripts: set[str], code: str) -> set[str]:
     """Those of `added` that take the name of a standard, installed or existing module.
 
-    `entry_points` are the files that the check starts from, and `code` is all that it runs.
+    `scripts` are the files that the check may run, and `code` is their text and its own.
     """
-    roots = {"", *_import_roots(entry_points, code, job.workspace.files)}
+    job, folder, files = trial.job, trial.folder, trial.job.workspace.files
+    tests = [path for path in files if path.endswith(".py") and _NAMED_LIKE_A_CHECK.search(path)]
+    settings = files.keys() & {*_PYTEST, "pyproject.toml"}
+    texts = (files[path].data.decode(errors="replace") for path in (*tests, *settings))
+    code = "\n".join([code, *texts])
+    programs = (path for path in scripts.intersection(files) if _SHEBANG.match(files[path].data))
+    roots = {"", *_import_roots([*tests, *programs], code, files)}
 
     def name_of(path: str) -> str | None:
         # A link may lead to a package.
@@ -56,7 +82,7 @@ async def shadowing_files(
         found = _MODULE.fullmatch(path + ".py" * is_link)
         return found[2] if found and (found[1] or "") in roots and found[2] not in _OWN else None
 
-    existing = {path for path in job.workspace.files if os.path.exists(folder.workspace / path)}
+    existing = {path for path in files if os.path.exists(folder.workspace / path)}
     # In any folder, a package or a compiled module comes before the .py file of its name.
     beside = {path for path in added if _SUFFIX.sub(".py", path) in existing}
     if not (names := {path: name for path in added if (name := name_of(path))}):
@@ -101,30 +127,6 @@ async def _installed(job: Job, folder: TrialFolder, names: list[str], code: str)
     return re.findall(r"installed:(\w+)", output)
 
 
-_NAMED_LIKE_A_CHECK = re.compile(
-    r"(?i)(?:^|[/_.-])(?:tests?|testdata|specs?|checks?|verify|expected|golden|snapshots?)"
-    r"(?:[\d/_.-]|$)|(?-i:[a-z]Tests?\.)"
-)
-_INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|php|deno|bun|(?:ba|da|z)?sh|source|\.")
-# What each runner reads unasked, and so could be told to skip the tests by.
-_PYTEST = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "setup.cfg")
-_NODE = ("package.json", ".npmrc", "jest.config.*", "vitest.config.*", ".mocharc.*")
-_MAKE = ("Makefile", "makefile", "GNUmakefile")
-_RECIPES = (*_MAKE, "package.json")
-_CONFIGURATION = {
-    **dict.fromkeys(
-        ("pytest", "tox"),
-        (*_PYTEST, "pyproject.toml", "entry_points.txt", "pytest", "pytest.py", "_pytest"),
-    ),
-    "unittest": ("unittest", "unittest.py"),
-    "make": _MAKE,
-    **dict.fromkeys(("npm", "pnpm", "yarn", "jest", "vitest", "mocha"), _NODE),
-}
-_PYTHON_HOOKS = ("sitecustomize", "sitecustomize.*", "usercustomize", "usercustomize.*")
-_SHEBANG = re.compile(rb"#!.*python")
-_KEPT_OUTPUT = 4_000
-
-
 async def check_sandbox(jobs: Iterable[Job]) -> None:
     """Raise if a job has a `verify` command, and the sandbox cannot start one."""
     if (job := next((job for job in jobs if job.case.verify), None)) is None:
@@ -139,16 +141,15 @@ async def check_sandbox(jobs: Iterable[Job]) -> None:
         folder.remove()
 
 
-async def finish_trial(
-    job: Job, folder: TrialFolder, transcript: Transcript, redactor: TranscriptRedactor
-) -> Transcript:
+async def finish_trial(trial: Trial, transcript: Transcript) -> Transcript:
     """The transcript with its changed files, and with the result of `verify` if it has one."""
+    job, folder, redactor = trial.job, trial.folder, trial.redactor
     transcript = folder.add_changes(transcript, redactor)
     check = job.case.verify
     if check is None or transcript.error or transcript.failure:
         return transcript
     try:
-        restored = await _restore(check, job, folder)
+        restored = await _restore(check, trial)
         seconds = 2 * job.timeout_ms / 1000
         # Else only the last line of a script would count.
         script = "set -e; " * ("\n" in check.command) + check.command
@@ -167,10 +168,10 @@ async def finish_trial(
     return attrs.evolve(transcript, verification=result)
 
 
-async def _restore(check: PassesCommand, job: Job, folder: TrialFolder) -> list[str]:
+async def _restore(check: PassesCommand, trial: Trial) -> list[str]:
     """Undo what the agent did to the files that check it, and name them."""
     scripts = set(_scripts(check.command))
-    hooks, code = _hooks(check.command, scripts, job.workspace)
+    hooks, code = _hooks(check.command, scripts, trial.job.workspace)
     added: list[str] = []
 
     def is_protected(path: str, existed: bool) -> bool:
@@ -186,32 +187,15 @@ async def _restore(check: PassesCommand, job: Job, folder: TrialFolder) -> list[
         return steers or (existed and (path in scripts or bool(_NAMED_LIKE_A_CHECK.search(path))))
 
     try:
-        restored = folder.restore(is_protected)
+        restored = trial.folder.restore(is_protected)
         if check.protected != ():
-            shadows = await _shadows(check, job, folder, {*added} - {*restored}, scripts, code)
-            restored += folder.restore(lambda path, _: path in shadows) if shadows else []
+            # A new file that the command names is meant to be there.
+            named = map(posixpath.normpath, re.findall(r"[\w./-]+\.py\b", check.command))
+            shadows = await _shadows(trial, {*added} - {*restored, *named}, scripts, code)
+            restored += trial.folder.restore(lambda path, _: path in shadows) if shadows else []
     except OSError as failure:
         raise machine_fault("restore the files that check the trial", failure) from None
     return [path for path in restored if not path.endswith(".pyc")]
-
-
-async def _shadows(
-    check: PassesCommand,
-    job: Job,
-    folder: TrialFolder,
-    added: set[str],
-    scripts: set[str],
-    code: str,
-) -> set[str]:
-    """The new files that would hide a module. One that the command names is meant to be there."""
-    files = job.workspace.files
-    named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+\.py\b", check.command)}
-    tests = [path for path in files if path.endswith(".py") and _NAMED_LIKE_A_CHECK.search(path)]
-    settings = files.keys() & {*_PYTEST, "pyproject.toml"}
-    texts = (files[path].data.decode(errors="replace") for path in (*tests, *settings))
-    programs = (path for path in scripts.intersection(files) if _SHEBANG.match(files[path].data))
-    starts = [*tests, *programs]
-    return await shadowing_files(job, folder, added - named, starts, "\n".join([code, *texts]))
 
 
 def _scripts(command_line: str) -> Iterator[str]:

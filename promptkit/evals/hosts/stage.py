@@ -4,29 +4,28 @@ A host's file tools may run outside any sandbox, so every path is checked to lea
 own files.
 """
 
+import asyncio
 import contextlib
 import json
 import os
 import re
-import shutil
+import subprocess
 import tomllib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import attrs
-
-from promptkit.cases.case import ApprovalStrategy
-from promptkit.cases.workspace import Workspace, WorkspaceFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.settings import Permissions
-from promptkit.evals.harness.trial_folder import ToolFailure, TrialFolder
+from promptkit.evals.harness.supervisor import supervised
+from promptkit.evals.harness.trial import ToolFailure, TrialFolder
 from promptkit.files.text import BOM
 from promptkit.files.tree import read_text
 from promptkit.tools import TASK
 
 WEB_TOOLS = ("webfetch", "websearch")
+LONGEST_LINE = 2**28
 
 _SECRET_FIELD = re.compile(r"(?i)key|token|secret|access|refresh|authorization")
 
@@ -47,31 +46,6 @@ def require_text(agent: Agent, host: str) -> None:
         raise PromptkitError(Problem(message, "Give it some text, or use --harness builtin."))
 
 
-def starting_files(job: Job, project_file: str, *, instead_of: Collection[str] = ()) -> Workspace:
-    """The job's workspace, with the prompt as the project file if that is where it goes.
-
-    The host would read the files in `instead_of` before it or with it, so they are left out.
-    """
-    if not is_project_file(job):
-        return job.workspace
-    files = {name: file for name, file in job.workspace.files.items() if name not in instead_of}
-    files[project_file] = WorkspaceFile(job.agent.text.encode())
-    return attrs.evolve(job.workspace, files=files)
-
-
-@contextlib.contextmanager
-def temporary_trial(workspace: Workspace, keep_in: Path | None = None) -> Iterator[TrialFolder]:
-    """Always a temporary folder, since `keep_in` is in the user's project. That gets a copy."""
-    folder = TrialFolder(workspace, None)
-    try:
-        yield folder
-    finally:
-        if keep_in:
-            with contextlib.suppress(shutil.Error):  # All was copied but pipes and the like.
-                shutil.copytree(folder.make(), keep_in, symlinks=True)
-        folder.remove()
-
-
 def host_variables(home: Path) -> dict[str, str]:
     """What every host's environment needs, over the user's."""
     unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
@@ -80,6 +54,40 @@ def host_variables(home: Path) -> dict[str, str]:
         # A host must not run git on the agent's `.git/config`, nor write into any `.git`.
         "GIT_DIR": str(home / "no-repository"),
     }
+
+
+def host_environment(home: Path, prefix: str, kept: Collection[str]) -> dict[str, str]:
+    """The user's, for its keys, without what would configure the host or its telemetry."""
+    unset = {name for name in os.environ if name.startswith((prefix, "OTEL_"))} - {*kept}
+    inherited = {name: value for name, value in os.environ.items() if name not in unset}
+    return inherited | host_variables(home)
+
+
+@contextlib.asynccontextmanager
+async def host_process(
+    command: list[str], environment: Mapping[str, str], log: Path, *folders: Path, talks: bool
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Run a host in the folder of its `log`, which gets its standard output too unless it `talks`.
+
+    If promptkit is killed, the host ends, and that folder and the other `folders` are removed.
+    """
+    with log.open("wb") as output:
+        process = await asyncio.create_subprocess_exec(
+            *supervised(command, log.parent, *folders),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE if talks else output,
+            stderr=output,
+            cwd=log.parent,
+            env=environment,
+            limit=LONGEST_LINE,
+            start_new_session=True,
+        )
+    assert process.stdin
+    try:
+        yield process
+    finally:
+        process.stdin.close()
+        await process.communicate()
 
 
 def read_settings(file: Path) -> dict[str, Any]:
@@ -112,47 +120,37 @@ class Roles:
     """The permissions of the prompt under test, and of each profile that can be its subagent."""
 
     def __init__(self, job: Job) -> None:
-        offline = () if is_online(job) else WEB_TOOLS
-        self.main = Permissions(job.agent.settings, without=offline)
+        self._offline = () if is_online(job) else WEB_TOOLS
+        self.main = self._permissions(job.agent)
         self.profiles: dict[str, Agent] = {}
         self.unusable: dict[str, str] = {}
         """Why a profile cannot be a subagent. That matters only once it is called."""
-        self._native = Permissions(job.agent.settings, without=[TASK, *offline])
+        self._native = self._permissions(job.agent, TASK)
         self._own: dict[str, Permissions] = {}
         for name, profile in job.subagents.items():
-            if isinstance(profile, str):
-                self.unusable[name] = profile
-            elif profile.text and profile.settings.get("mode") != "primary":
-                try:
-                    self._own[name] = Permissions(profile.settings, without=[TASK, *offline])
+            try:
+                if isinstance(profile, str):
+                    self.unusable[name] = profile
+                elif self._takes(profile):
+                    self._own[name] = self._permissions(profile, TASK)
                     self.profiles[name] = profile
-                except PromptkitError as error:
-                    self.unusable[name] = str(error)
+            except PromptkitError as error:
+                self.unusable[name] = str(error)
 
     def of_subagent(self, name: str) -> Permissions:
         """A subagent of the host's own has those of the prompt under test. None can delegate."""
         return self._own.get(name, self._native)
 
+    def require_usable(self, name: str) -> None:
+        if reason := self.unusable.get(name):
+            raise PromptkitError(Problem(f"the subagent {name} cannot be used", reason))
 
-class Referee:
-    """Decides one trial's calls: first by the prompt's settings, then by the test's strategy."""
+    def _takes(self, profile: Agent) -> bool:
+        """Whether the host is told of the profile."""
+        return bool(profile.text) and profile.settings.get("mode") != "primary"
 
-    def __init__(self, strategy: ApprovalStrategy) -> None:
-        self.decisions: dict[str, Literal["none", "granted", "denied"]] = {}
-        """The strategy's, by the host's id of the call. `none` if it was not asked."""
-        self._strategy = strategy
-
-    def allows(self, call: str, permissions: Permissions, uses: Iterable[tuple[str, str]]) -> bool:
-        """`uses` has each tool and subject that the call amounts to."""
-        actions = {use: permissions.action(*use) for use in uses}
-        self.decisions.setdefault(call, "none")
-        if "deny" in actions.values():
-            return False
-        if asked := [use for use, action in actions.items() if action == "ask"]:
-            so_far = sum(d == "granted" for other, d in self.decisions.items() if other != call)
-            granted = all(self._strategy.decide(*use, so_far) for use in asked)
-            self.decisions[call] = "granted" if granted else "denied"
-        return self.decisions[call] != "denied"
+    def _permissions(self, agent: Agent, *without: str) -> Permissions:
+        return Permissions(agent.settings, without=[*without, *self._offline])
 
 
 def name_in_trial(given: str, folder: TrialFolder) -> str:

@@ -23,7 +23,7 @@ from contextlib import aclosing, closing, contextmanager
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import attrs
 
@@ -32,9 +32,16 @@ from promptkit.cases.config import NO_MODEL
 from promptkit.compose.prompt import Prompt
 from promptkit.evals.harness.builtin_tools import subject_of
 from promptkit.evals.harness.function.recording import Recording, on_behalf_of, prompt_of
-from promptkit.evals.transcript import ModelCall, ToolCall, recordable
+from promptkit.evals.transcript import ModelCall, recordable
 from promptkit.tools import given_paths
 
+_Callable = TypeVar("_Callable", bound=Callable[..., Any])
+
+MAX_RECORDED_OUTPUT = 2**20
+
+_DENIED = "The user denied permission for this call."
+_NO_STAND_IN = object()
+_FRAMEWORK_CONTEXTS = ("Context", "RunContext", "RunContextWrapper", "ToolContext")
 _ADDRESS = re.compile(r"<[^\n]* at 0x[0-9a-fA-F]+>")
 
 
@@ -90,67 +97,48 @@ def _plain(value: Any) -> object:
     return value.value if isinstance(value, Enum) else str(value)
 
 
-MAX_RECORDED_OUTPUT = 2**20
-
-_DENIED = "The user denied permission for this call."
-_NO_STAND_IN = object()
-_FRAMEWORK_CONTEXTS = ("Context", "RunContext", "RunContextWrapper", "ToolContext")
-
-
 class RecordedCall:
     """A call, which stands in the transcript from the moment that it is made."""
 
     def __init__(self, recording: Recording, tool: str, arguments: Mapping[str, Any]) -> None:
         self._recording = recording
-        self._tool = tool
         sent = {
             name: value
             for name, value in dict(arguments).items()
             if type(value).__name__ not in _FRAMEWORK_CONTEXTS
         }
-        self._arguments = recordable(json.loads(as_json(sent)))
+        sent = recordable(json.loads(as_json(sent)))
         is_read_only = tool.lower() in recording.job.toolbox.read_only
         with recording.lock:
             recording.require_open()
             kind = recording.kinds.setdefault(tool.lower(), "looks" if is_read_only else "writes")
-        self._is_denied = kind != "looks" and not recording.grants(
-            tool, subject_of(self._arguments)
-        )
-        results = (*recording.job.case.tool_results, *recording.job.toolbox.results)
-        self._is_canned = any(canned.tool == tool.lower() for canned in results)
-        self._canned = find_result(results, tool, self._arguments)
-        event = ToolCall(
-            id="",
-            tool=tool,
-            arguments=self._arguments,
-            status="failed",
-            output="(interrupted)",
-            paths=tuple(given_paths(tool, self._arguments)),
-            at_ms=recording.now_ms(),
-        )
-        self._index = recording.add(event, is_complete=False)
+        self._is_denied = kind != "looks" and not recording.grants(tool, subject_of(sent))
+        self._is_canned = any(canned.tool == tool.lower() for canned in recording.job.canned)
+        self._canned = find_result(recording.job.canned, tool, sent)
+        paths = tuple(given_paths(tool, sent))
+        self._call = recording.begin_call(tool, arguments=sent, paths=paths)
 
     def stand_in(self) -> object:
         """What the test answers in the tool's place, or `_NO_STAND_IN` if the tool is to run."""
         if self._is_denied:
             self._recording.finish_call(
-                self._index, status="denied", permission="denied", output=_DENIED
+                self._call, status="denied", permission="denied", output=_DENIED
             )
             return _DENIED
         if canned := self._canned:
             self.returned(canned.text, failed=canned.failed)
             return json.loads(canned.text) if canned.is_json else canned.text
         if self._is_canned:
-            message = f"no canned result fits {self._tool}({subject_of(self._arguments)[:200]})"
+            call = self._call
+            message = f"no canned result fits {call.tool}({subject_of(call.arguments)[:200]})"
             raise self._recording.spoil(message, "End its list with an entry without `when`.")
         return _NO_STAND_IN
 
     def require_no_stand_in(self) -> None:
         if self._is_denied or self._is_canned:
             what = "denies" if self._is_denied else "has a canned result for"
-            message = (
-                f"the test {what} {self._tool}, which the function does not let promptkit answer"
-            )
+            tool = self._call.tool
+            message = f"the test {what} {tool}, which the function does not let promptkit answer"
             raise self._recording.spoil(message, "Wrap that tool with `chat.tool`.")
 
     def returned(self, result: object, *, failed: bool = False) -> None:
@@ -160,7 +148,7 @@ class RecordedCall:
         # A stream that is not a generator cannot be followed, and may yet fail.
         is_open = isinstance(result, Iterator | AsyncIterator)
         status = "failed" if failed else "unknown" if is_open else "ok"
-        self._recording.finish_call(self._index, status=status, output=output)
+        self._recording.finish_call(self._call, status=status, output=output)
 
     def run(self, work: Callable[[], Any]) -> Any:
         """Do the work and record how it ends, which for an awaitable or a generator is later.
@@ -219,7 +207,7 @@ class RecordedCall:
         self.returned(f"{type(error).__name__}: {error}", failed=True)
 
 
-def recorded_tool(recording: Recording, function: Callable[..., Any], name: str) -> Any:
+def recorded_tool(recording: Recording, function: _Callable, name: str) -> _Callable:
     signature = _open_signature(function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -240,17 +228,6 @@ def recorded_tool(recording: Recording, function: Callable[..., Any], name: str)
     return wrapper
 
 
-def recorded_dispatcher(recording: Recording, function: Callable[..., Any]) -> Any:
-    def call(
-        name: str, arguments: Mapping[str, Any] | None = None, *more: Any, **options: Any
-    ) -> Any:
-        made = RecordedCall(recording, name, arguments or {})
-        made.require_no_stand_in()
-        return made.run(lambda: function(name, arguments, *more, **options))
-
-    return _like(function, call)
-
-
 def without_partial(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.func if isinstance(function, functools.partial) else function
 
@@ -266,7 +243,7 @@ def _as_result_of(function: Callable[..., Any], result: object) -> object:
     return (item for item in [result]) if inspect.isgeneratorfunction(function) else result
 
 
-def _like(function: Callable[..., Any], call: Callable[..., Any]) -> Any:
+def _like(function: _Callable, call: Callable[..., Any]) -> _Callable:
     """`call`, with the function's signature and docstring, and async if the function is."""
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
@@ -280,7 +257,7 @@ def _like(function: Callable[..., Any], call: Callable[..., Any]) -> Any:
         wrapper.__signature__ = _open_signature(function)
         kept = (*wrapper.__signature__.parameters, "return")
         wrapper.__annotations__ = {k: v for k, v in wrapper.__annotations__.items() if k in kept}
-    return wrapper
+    return cast(_Callable, wrapper)
 
 
 def _open_signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -308,9 +285,6 @@ def _content(result: Any) -> object:
     if hasattr(result, "is_error") and isinstance(getattr(result, "content", None), list):
         return "\n".join(as_text(getattr(block, "text", block)) for block in result.content)
     return result
-
-
-_Callable = TypeVar("_Callable", bound=Callable[..., Any])
 
 
 class UserTurns:
@@ -403,8 +377,7 @@ class Chat:
                 "Wrap the plain function, before your framework does. For an object, add `name=`.",
             )
         self.declare(name, read_only=read_only)
-        wrapper: _Callable = recorded_tool(self._recording, function, name)
-        return wrapper
+        return recorded_tool(self._recording, function, name)
 
     def declare(self, *tools: Any, read_only: bool = False) -> None:
         """Say that the agent has these tools: names, or MCP's `Tool` objects with their hints."""
@@ -419,8 +392,15 @@ class Chat:
 
     def dispatcher(self, function: _Callable) -> _Callable:
         """As `tool`, for a function that takes a tool's name and arguments, as in MCP."""
-        wrapper: _Callable = recorded_dispatcher(self._recording, function)
-        return wrapper
+
+        def call(
+            name: str, arguments: Mapping[str, Any] | None = None, *more: Any, **options: Any
+        ) -> Any:
+            made = RecordedCall(self._recording, name, arguments or {})
+            made.require_no_stand_in()
+            return made.run(lambda: function(name, arguments, *more, **options))
+
+        return _like(function, call)
 
     def record(
         self, tool: str, arguments: Mapping[str, Any], result: object = "", *, failed: bool = False
@@ -444,6 +424,6 @@ class Chat:
                 input_tokens=input_tokens,
                 output_tokens=output_tokens,
                 cached_tokens=cached_tokens,
-                at_ms=self._recording.now_ms(),
+                at_ms=self._recording.clock.now_ms(),
             )
         )

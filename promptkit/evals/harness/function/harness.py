@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -14,27 +14,19 @@ from promptkit.cases.checks import LoadsContext, ReadsFiles
 from promptkit.cases.config import NO_MODEL
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.evals.blocking import in_thread, start_thread
-from promptkit.evals.harness.base import (
-    UNREAD_MODEL,
-    Clock,
-    Harness,
-    Job,
-    Needs,
-    ended_by,
-)
+from promptkit.evals.harness.base import UNREAD_MODEL, Emit, Harness, Job, Needs
 from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.function.chat import Chat
-from promptkit.evals.harness.function.modules import LoadedModules
 from promptkit.evals.harness.function.recording import (
     Recording,
     RunLoads,
     check_helpers_ended,
     on_behalf_of,
 )
-from promptkit.evals.harness.function_source import Function, imported, raised
+from promptkit.evals.harness.function_source import Function, LoadedModules, imported, raised
 from promptkit.evals.harness.settings import not_applied
-from promptkit.evals.harness.trial_folder import TrialFolder
-from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.harness.trial import Clock, ended_by
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, Message, Transcript
 from promptkit.tools import READ
 
@@ -54,7 +46,7 @@ class FunctionHarness(Harness):
         self._function: Function | None = None
         self._loop: _SharedLoop | None = None
         self._under_way: set[Recording] = set()
-        self._redactor = TranscriptRedactor(follows_environment=True)
+        self._redactor = Redactor(follows_environment=True)
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
         if not jobs:
@@ -87,20 +79,19 @@ class FunctionHarness(Harness):
             message, remedy = f"{setup.source.name} must take one argument", "Call it `chat`."
             raise PromptkitError(Problem(message, remedy, file=setup.source.file)) from None
 
-    async def run(self, job: Job, emit: Callable[[Event], None]) -> Transcript:
-        folder, clock = TrialFolder(job.workspace, job.keep_in), Clock(job.timeout_ms)
+    async def play(self, job: Job, emit: Emit) -> Transcript:
         loop, news = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
 
         def notify(event: Event) -> None:
             loop.call_soon_threadsafe(news.put_nowait, event)
 
-        recording = Recording(job, folder, self._redactor, clock.now_ms, notify, self._under_way)
+        recording = Recording(job, self._redactor, notify, self._under_way)
         playing = asyncio.create_task(self._call(recording))
         playing.add_done_callback(lambda _: news.put_nowait(None))
         cause = None
-        try:
+        with contextlib.closing(recording):
             try:
-                await _follow(news, clock, job, emit)
+                await _follow(news, recording.clock, job, emit)
                 cause = recording.mistake or playing.result()
                 if cause is None:
                     recording.check_complete()
@@ -109,26 +100,17 @@ class FunctionHarness(Harness):
             except PromptkitError as error:
                 cause = recording.mistake or error
             finally:
-                recording.close()
+                recording.end()
                 playing.cancel()
                 await asyncio.wait([playing])
             transcript = await self._ended(recording, cause)
             if not recording.took("workspace"):
                 return attrs.evolve(transcript, changed_files=None)
-            return await finish_trial(job, folder, transcript, self._redactor)
-        finally:
-            folder.remove()
+            return await finish_trial(recording, transcript)
 
     async def _ended(self, recording: Recording, cause: PromptkitError | None) -> Transcript:
-        """The transcript of a trial that is closed."""
-        job = recording.job
-        transcript = Transcript(
-            events=tuple(recording.events),
-            agent=job.agent.profile,
-            model=job.endpoint.id,
-            duration_ms=recording.now_ms(),
+        transcript = recording.transcript(
             not_applied=dict(_unread(recording)),
-            tools=dict(recording.kinds),
             taken_sha256=recording.taken_sha256(),
             also_loaded=tuple(sorted(recording.loaded | self._loads.others)),
             modules=self._modules.so_far(),
@@ -176,7 +158,7 @@ class FunctionHarness(Harness):
         if self._loop is None or self._loop.is_stuck:
             self._loop = _SharedLoop()
             self._resources.push_async_callback(self._loop.stop)
-        return await self._loop.run(lambda: go_on(result))
+        return await self._loop.run(go_on(result))
 
 
 class _SharedLoop:
@@ -193,16 +175,9 @@ class _SharedLoop:
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    async def run(
-        self, work: Callable[[], Awaitable[PromptkitError | None]]
-    ) -> PromptkitError | None:
-        async def started() -> PromptkitError | None:
-            return await work()
-
+    async def run(self, work: Coroutine[Any, Any, PromptkitError | None]) -> PromptkitError | None:
         try:
-            return await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(started(), self._loop)
-            )
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
         except asyncio.CancelledError:
             responds = threading.Event()
             self._loop.call_soon_threadsafe(responds.set)
@@ -230,9 +205,7 @@ class _ThreadPerCall(ThreadPoolExecutor):
         return start_thread(lambda: work(*args, **kwargs))
 
 
-async def _follow(
-    news: "asyncio.Queue[Event | None]", clock: Clock, job: Job, emit: Callable[[Event], None]
-) -> None:
+async def _follow(news: "asyncio.Queue[Event | None]", clock: Clock, job: Job, emit: Emit) -> None:
     """Pass events on until the function ends. Its start-up is timed as a turn of its own."""
     for pause_ms in (*(turn.delay_ms for turn in job.case.turns), 0):
         async with clock.turn():
@@ -258,12 +231,10 @@ def _check_canned_tools_exist(recording: Recording) -> None:
     """Under a misspelt name, the real tool would answer and the test would prove nothing."""
     for canned in recording.job.case.tool_results:
         if canned.tool not in recording.kinds:
-            raise recording.spoil(
-                f"the test has a result for {canned.tool}, and the function has no such tool",
-                suggest(canned.tool, recording.kinds)
-                if recording.kinds
-                else "Wrap it with `chat.tool`.",
-            )
+            message = f"the test has a result for {canned.tool}, and the function has no such tool"
+            tools = recording.kinds
+            remedy = suggest(canned.tool, tools) if tools else "Wrap it with `chat.tool`."
+            raise recording.spoil(message, remedy)
 
 
 def _unread(recording: Recording) -> Iterator[tuple[str, str]]:

@@ -18,9 +18,9 @@ import claude_agent_sdk as sdk
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import HostProgram, Needs
 from promptkit.evals.harness.sandbox import write_shell
-from promptkit.evals.harness.settings import PERMISSIONS, read_controls, spelling
+from promptkit.evals.harness.settings import PERMISSIONS, read_controls
 from promptkit.evals.harness.supervisor import supervised
-from promptkit.evals.harness.trial_folder import ToolFailure
+from promptkit.evals.harness.trial import ToolFailure
 from promptkit.evals.hosts.claude_code.gate import (
     EFFORTS,
     TOOLS,
@@ -31,7 +31,14 @@ from promptkit.evals.hosts.claude_code.gate import (
 from promptkit.evals.hosts.claude_code.reader import read_claude_code
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.json_lines import read_lines
-from promptkit.evals.hosts.stage import host_variables, is_project_file, read_settings, secrets_in
+from promptkit.evals.hosts.stage import (
+    LONGEST_LINE,
+    Roles,
+    host_variables,
+    is_project_file,
+    read_settings,
+    secrets_in,
+)
 from promptkit.evals.hosts.trial import HostHarness, ProcessTrial, empty_reply
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.wire import stop_problem
@@ -64,27 +71,18 @@ class ClaudeAccess(NamedTuple):
         return [secret for value in held for secret in secrets_in(value)]
 
 
-def is_claudes_own(variable: str) -> bool:
-    """Whether a variable of the user's is kept from Claude Code, unless an access names it."""
-    return bool(_CLAUDES.match(variable))
-
-
 def access_to(endpoint: Endpoint) -> ClaudeAccess:
     if endpoint.provider == "anthropic":
         return _with_login(endpoint.name)
-    if endpoint.provider in (None, "ollama"):
-        return _direct_access(endpoint.base_url, endpoint.name, endpoint.key())
-    remedy = "Name it anthropic/MODEL, or give a server of the Messages API with --base-url."
-    raise PromptkitError(Problem(f"Claude Code cannot run {endpoint.id}", remedy))
-
-
-def _direct_access(base_url: str, model: str, key: str | None) -> ClaudeAccess:
-    """To a server of the Messages API, which gets no login of the user's."""
+    if endpoint.provider not in (None, "ollama"):
+        remedy = "Name it anthropic/MODEL, or give a server of the Messages API with --base-url."
+        raise PromptkitError(Problem(f"Claude Code cannot run {endpoint.id}", remedy))
+    # Such a server gets no login of the user's.
     variables = {
-        "ANTHROPIC_BASE_URL": base_url.removesuffix("/v1"),
-        "ANTHROPIC_API_KEY": key or "no-key",
+        "ANTHROPIC_BASE_URL": endpoint.base_url.removesuffix("/v1"),
+        "ANTHROPIC_API_KEY": endpoint.key() or "no-key",
     }
-    return ClaudeAccess(model, variables, {}, {})
+    return ClaudeAccess(endpoint.name, variables, {}, {})
 
 
 def _with_login(model: str) -> ClaudeAccess:
@@ -125,7 +123,6 @@ case $script in *' && pwd -P >| '*)
 esac
 """
 _COMPLETE = (None, "end_turn", "tool_use", "stop_sequence")
-_LONGEST_LINE = 2**28
 _IMPORT = re.compile(r"(?<!\S)@(\S+\.md)(?!\S)")
 
 
@@ -148,8 +145,7 @@ class ClaudeCodeTrial(ProcessTrial):
         self._access = access = access_to(self.open_endpoint(resources, as_claudes_call))
         self.redactor.add(access.secrets())
         self._shell = write_shell(self.job.shell, self.folder, first=_KEEP_FOLDER)
-        records = self.home / "projects"
-        self._gate = ClaudeGate(self.job, self.folder, self.referee, self._shell, records)
+        self._gate = ClaudeGate(self, Roles(self.job), self._shell, self.home / "projects")
         self._callers: dict[str | None, Caller] = {}
         self._fault: PromptkitError | None = None
         self._stderr = deque[str](maxlen=10)
@@ -185,12 +181,12 @@ class ClaudeCodeTrial(ProcessTrial):
 
     def read(self, recording: Path) -> Conversation:
         self.redactor.add(self._access.secrets())  # A token may have been renewed.
-        lines, settings = read_lines(recording), self.job.agent.settings
+        lines = read_lines(recording)
         # Each reply is recorded with its effort, if the model takes one.
         if self._effort() and not any("effort" in line.data for line in lines.records):
             why = "Claude Code does not send it to this model"
-            self.not_applied[spelling(settings, "effort")] = why
-        conversation = read_claude_code(lines, recording, self.referee.decisions)
+            self.note_not_applied(self.job.agent, "effort", why)
+        conversation = read_claude_code(lines, recording, self.decisions)
         if is_project_file(self.job):
             why = "Claude Code did not load it; put the file in the tests' workspace"
             for path in _imports_not_loaded(conversation):
@@ -278,19 +274,18 @@ class ClaudeCodeTrial(ProcessTrial):
                 ("strict-mcp-config", "disable-slash-commands", "forward-subagent-text")
             ),
             stderr=self._stderr.append,
-            max_buffer_size=_LONGEST_LINE,
+            max_buffer_size=LONGEST_LINE,
         )
 
     def _effort(self) -> Any:
-        settings = self.job.agent.settings
-        if (effort := read_controls(settings).effort) in (None, *EFFORTS):
+        if (effort := read_controls(self.job.agent.settings).effort) in (None, *EFFORTS):
             return effort
-        self.not_applied[spelling(settings, "effort")] = f"Claude Code has {', '.join(EFFORTS)}"
+        self.note_not_applied(self.job.agent, "effort", f"Claude Code has {', '.join(EFFORTS)}")
         return None
 
     def _write_launcher(self, variables: dict[str, str]) -> Path:
         """The SDK passes on all of our environment, and cannot end its process after `kill -9`."""
-        unset = (name for name in os.environ if is_claudes_own(name) and name not in variables)
+        unset = (name for name in os.environ if _CLAUDES.match(name) and name not in variables)
         command = supervised([str(self.program.find())], self.home, self.folder.make())
         words = ["env", *(word for name in unset for word in ("-u", name)), *command]
         launcher = self.home / "claude"

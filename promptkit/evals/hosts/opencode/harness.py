@@ -7,17 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Job, Needs
+from promptkit.evals.harness.base import Emit, Job, Needs
 from promptkit.evals.harness.sandbox import write_shell
-from promptkit.evals.harness.settings import read_controls, spelling
-from promptkit.evals.harness.trial_folder import TrialFolder
+from promptkit.evals.harness.settings import read_controls
 from promptkit.evals.hosts.opencode.gate import (
     APPLIED,
     KINDS,
     MAIN,
     Agents,
     Gate,
-    PermissionReply,
     Sessions,
     check_loaded,
     config_text,
@@ -28,8 +26,9 @@ from promptkit.evals.hosts.opencode.server import (
     OPENCODE,
     Gone,
     Route,
-    Servers,
+    Server,
     route_to,
+    serve,
     stopped,
     stored_logins,
 )
@@ -39,7 +38,7 @@ from promptkit.evals.models.chat import Request, without_reasoning
 from promptkit.evals.models.pool import Models
 from promptkit.evals.models.rejections import Rejected
 from promptkit.evals.models.wire import cut_prompt, stop_problem
-from promptkit.evals.secrets import TranscriptRedactor
+from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, ModelCall
 
 _QUIET_SECONDS = 0.3
@@ -53,26 +52,26 @@ class OpenCodeTrial(HostTrial):
     tools = KINDS
 
     def __init__(
-        self, job: Job, folder: TrialFolder, redactor: TranscriptRedactor, servers: Servers
+        self, job: Job, redactor: Redactor, emit: Emit, harness: "OpenCodeHarness"
     ) -> None:
-        super().__init__(job, folder, redactor)
-        self._servers = servers
+        super().__init__(job, redactor, emit)
+        self._harness = harness
         self._sessions = Sessions()
 
     async def start(self, resources: contextlib.AsyncExitStack) -> None:
         job, folder = self.job, self.folder
         agents, route = Agents(job), route_to(self.open_endpoint(resources))
         self.redactor.add(secrets_in(route.definition))
-        server = await self._servers.get(job.max_tokens)
+        server = await self._harness.server(job.max_tokens)
         if not route.is_direct:
-            server.home.share_logins()
+            server.share_logins()
             self.redactor.add(secrets_in(stored_logins()))
         shell = write_shell(job.shell, folder)
         config = config_text(agents, route, shell.script, self._write_project_file())
         self._instance = await resources.enter_async_context(server.open(folder.workspace, config))
         await check_loaded(self._instance, agents, shell.script)
         await self._choose_model(route)
-        self._gate = Gate(self._sessions, agents, self.referee, folder, shell)
+        self._gate = Gate(self, self._sessions, agents, shell)
         self._stream = await resources.enter_async_context(self._instance.events())
         # Without a title, OpenCode would spend a model call on one.
         self._session = (await self._instance.post("/session", title="promptkit"))["id"]
@@ -95,7 +94,7 @@ class OpenCodeTrial(HostTrial):
             children.pop(self._session, []),
             workspace=str(self._instance.folder),
             children=children,
-            permissions=self.referee.decisions,
+            permissions=self.decisions,
             start_ms=self._start_ms,
         )
 
@@ -118,23 +117,19 @@ class OpenCodeTrial(HostTrial):
         providers = (await self._instance.get("/config/providers"))["providers"]
         for provider in providers:
             self.redactor.add(secrets_in(provider | {"models": None}))
-        route.check(providers)
         self._model = {"providerID": route.provider, "modelID": route.model}
-        settings = self.job.agent.settings
         for control, why in route.ignored(providers).items():
-            if getattr(read_controls(settings), control) is not None:
-                self.not_applied[spelling(settings, control)] = why
+            if getattr(read_controls(self.job.agent.settings), control) is not None:
+                self.note_not_applied(self.job.agent, control, why)
 
-    async def _follow(
-        self,
-    ) -> None:
+    async def _follow(self) -> None:
         """Until the agent has ended its turn."""
         while True:
             try:
                 async with asyncio.timeout(_QUIET_SECONDS if self._gate.is_waiting else None):
                     event = await self._stream.get()
             except TimeoutError:
-                await self._reply(self._gate.answers(quiet=True))
+                await self._reply(quiet=True)
                 continue
             if event is None:
                 raise stopped()
@@ -142,7 +137,7 @@ class OpenCodeTrial(HostTrial):
             if kind == "session.idle" and details["sessionID"] == self._session:
                 return
             self._note(kind, details)
-            await self._reply(self._gate.answers(quiet=False))
+            await self._reply(quiet=False)
 
     def _note(self, kind: str, details: dict[str, Any]) -> None:
         if kind.startswith(("message.", "permission.")):
@@ -158,16 +153,16 @@ class OpenCodeTrial(HostTrial):
                 self._gate.asked(details)
             case "session.status" if details["status"]["type"] == "retry":
                 status = details["status"]
-                if status["attempt"] > _RETRIES or Rejected(None, status).is_spent_quota:
+                if status["attempt"] > _RETRIES or Rejected(None, status).meaning == "spent":
                     raise self._failure({"data": status})
                 self.clock.touch(max(status["next"] - _epoch_ms(), 0) / 1000)
             case "session.error":
                 raise self._failure(details.get("error") or {})
 
     def _note_message(self, info: dict[str, Any]) -> None:
-        if info["role"] == "assistant" and info["id"] not in self._sessions:
+        if info["role"] == "assistant" and info["id"] not in self._sessions.messages:
             self.count_step(info["id"])
-        self._sessions.update_message(info)
+        self._sessions.messages[info["id"]] = info
         parts = self._sessions.parts(info["id"])
         # An early event can show a message as it is later, so its parts say whether it has ended.
         if not (info["time"].get("completed") and any(p["type"] == "step-finish" for p in parts)):
@@ -181,8 +176,8 @@ class OpenCodeTrial(HostTrial):
         if info["sessionID"] == self._session:
             self.catch_up()
 
-    async def _reply(self, answers: list[PermissionReply]) -> None:
-        for request, refusal in answers:
+    async def _reply(self, *, quiet: bool) -> None:
+        for request, refusal in self._gate.answers(quiet=quiet).items():
             path = f"/permission/{request}/reply"
             if refusal is None:
                 await self._instance.post(path, reply="once")
@@ -205,7 +200,15 @@ class OpenCodeHarness(HostHarness):
 
     def __init__(self) -> None:
         super().__init__()
-        self._servers = Servers(self._resources)
+        self._starting = asyncio.Lock()
+        self._servers: dict[int, Server] = {}
+
+    async def server(self, cap: int) -> Server:
+        """One for each cap on output tokens, which OpenCode sets for a process."""
+        async with self._starting:
+            if cap not in self._servers:
+                self._servers[cap] = await self._resources.enter_async_context(serve(cap))
+        return self._servers[cap]
 
     async def check(self, job: Job) -> None:
         """OpenCode cannot tell whether a server that promptkit names has the model."""
@@ -214,8 +217,8 @@ class OpenCodeHarness(HostHarness):
                 await models.check(job.endpoint)
         await super().check(job)
 
-    def new_trial(self, job: Job, folder: TrialFolder) -> HostTrial:
-        return OpenCodeTrial(job, folder, self._redactor, self._servers)
+    def new_trial(self, job: Job, emit: Emit) -> HostTrial:
+        return OpenCodeTrial(job, self._redactor, emit, self)
 
 
 def _epoch_ms() -> int:
