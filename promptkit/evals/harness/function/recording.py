@@ -10,6 +10,7 @@ import contextvars
 import functools
 import gc
 import json
+import os
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -165,6 +166,7 @@ _REMEDY = (
     "Pass `chat.prompt` to that code, or run each piece of work in its own trial's context, "
     "as in `pool.submit(contextvars.copy_context().run, work)`."
 )
+_ANEW = "Do not keep a prompt between trials. Take it anew in every call."
 _POLL_SECONDS = 0.02
 _ASPECTS = {
     "text": "text",
@@ -205,8 +207,9 @@ class RunLoads:
             if is_over:  # A worker that the file started has kept this context.
                 return None
             prompt = request.find()
-            if prompt.profile not in self.tested:
-                self.others.add(prompt.name)
+            if prompt.profile in self.tested:
+                return _WatchedPrompt.of(prompt, functools.partial(_check_imported, prompt))
+            self.others.add(prompt.name)
             return prompt
 
         try:
@@ -254,7 +257,34 @@ def on_behalf_of(recording: Recording) -> contextlib.AbstractContextManager[None
 def prompt_of(recording: Recording) -> Prompt:
     """The trial's prompt under test."""
     recording.require_open()
-    return _WatchedPrompt.of(recording.setup.prompt, recording)
+
+    def note(aspect: str, value: str | None) -> None:
+        recording.take(aspect, value)
+        reader = CURRENT_TRIAL.get()
+        if (
+            isinstance(reader, _TrialLoads)
+            and reader.is_sure()
+            and reader.recording.opposes(recording)
+        ):
+            reader.recording.spoil("the function read the prompt of another side's trial", _ANEW)
+
+    return _WatchedPrompt.of(recording.setup.prompt, note)
+
+
+def _check_imported(imported: Prompt, aspect: str, _: str | None) -> None:
+    """A trial may read what the file loaded as it was imported only if that is its own too."""
+    if isinstance(reader := CURRENT_TRIAL.get(), _TrialLoads):
+        own = reader.recording.setup.prompt
+        if _hash_of(aspect, own) != _hash_of(aspect, imported):
+            message = f"the function read the {aspect} that it loaded at import, not this trial's"
+            reader.recording.spoil(message, _ANEW)
+
+
+def _hash_of(aspect: str, prompt: Prompt) -> str | None:
+    identity = prompt.identity
+    if aspect == "text":
+        return json.dumps([identity.sha256, identity.variables])
+    return identity.settings_sha256 if aspect == "settings" else identity.tools_sha256
 
 
 async def check_helpers_ended(recording: Recording) -> None:
@@ -280,6 +310,8 @@ class _TrialLoads:
     recording: Recording
     entered_by: object
     """The task or thread that surely works for this trial. Any other has inherited the context."""
+    process: int = attrs.Factory(os.getpid)
+    """A forked worker inherits the context too, and keeps it while it serves other trials."""
 
     def is_sure(self) -> bool:
         return _task_or_thread() is self.entered_by
@@ -289,6 +321,9 @@ class _TrialLoads:
         if recording.is_over and not self.is_sure():
             return None
         if request.profile() == recording.setup.prompt.profile:
+            if os.getpid() != self.process:
+                message = f"{request.profile()} is under test, and was loaded in a forked process"
+                raise PromptkitError(Problem(message, "Pass `chat.prompt` to that process."))
             if not self.is_sure():
                 recording.note_helper(Helper(recording, _still_running()))
             return prompt_of(recording)
@@ -301,33 +336,26 @@ class _TrialLoads:
 
 
 class _WatchedPrompt(Prompt):
-    """A prompt that notes which of its aspects are read."""
+    """A prompt that tells `_on_read` of each aspect that is read, with its hash."""
 
     _plain: Prompt
-    _recording: Recording
+    _on_read: Callable[[str, str | None], None]
 
     @classmethod
-    def of(cls, prompt: Prompt, recording: Recording) -> Prompt:
+    def of(cls, prompt: Prompt, on_read: Callable[[str, str | None], None]) -> Prompt:
         watched = object.__new__(cls)
         for field in attrs.fields(Prompt):
             object.__setattr__(watched, field.name, getattr(prompt, field.name))
-        vars(watched).update(_plain=prompt, _recording=recording)
+        vars(watched).update(_plain=prompt, _on_read=on_read)
         return watched
 
     def __getattribute__(self, name: str) -> Any:
         if aspect := _ASPECTS.get(name):
-            identity = self._plain.identity
-            values = {
-                "text": json.dumps([identity.sha256, identity.variables]),
-                "settings": identity.settings_sha256,
-                "tools": identity.tools_sha256,
-            }
-            self._recording.take(aspect, values[aspect])
-            _spoil_reader_of_other_side(self._recording)
+            self._on_read(aspect, _hash_of(aspect, self._plain))
         return super().__getattribute__(name)
 
     def without(self, *packs: str) -> Prompt:
-        return self.of(self._plain.without(*packs), self._recording)
+        return self.of(self._plain.without(*packs), self._on_read)
 
     def __eq__(self, other: object) -> bool:
         return self._plain == getattr(other, "_plain", other)
@@ -337,13 +365,6 @@ class _WatchedPrompt(Prompt):
 
     def __reduce__(self) -> Any:
         return Prompt.without, (self._plain,)
-
-
-def _spoil_reader_of_other_side(owner: Recording) -> None:
-    reader = CURRENT_TRIAL.get()
-    if isinstance(reader, _TrialLoads) and reader.is_sure() and reader.recording.opposes(owner):
-        message = "the function read the prompt of another side's trial"
-        reader.recording.spoil(message, "Do not cache it. Take it anew in every call.")
 
 
 @contextlib.contextmanager

@@ -157,6 +157,32 @@ class TestInsideATrial:
         assert errors[:2] == ["", ""]
         assert ["another side's trial" in error for error in errors[2:]] == [True, True]
 
+    def test_a_prompt_from_the_import_is_an_error_on_the_side_that_has_another(self, edited):
+        code = (
+            "import promptkit\n"
+            "PROMPT = promptkit.load('builder')\n"
+            "def agent(chat):\n"
+            "    len(chat.prompt.text)\n"
+            "    for _ in chat.turns():\n"
+            "        chat.reply(PROMPT.render())\n"
+        )
+        edited.write({"agent.py": code})
+        result = compared("agent.py:agent")
+        assert (result.baseline.errors, result.candidate.errors) == (2, 0)
+        assert "the text that it loaded at import" in max(errors_in(edited))
+
+    def test_a_forked_worker_is_refused_the_prompt(self, project):
+        code = (
+            "import concurrent.futures, multiprocessing, promptkit\n"
+            "def agent(chat):\n"
+            "    forking = multiprocessing.get_context('fork')\n"
+            "    with concurrent.futures.ProcessPoolExecutor(1, forking) as pool:\n"
+            "        pool.submit(promptkit.load, 'builder').result()\n"
+        )
+        add_tests(project.write({"agent.py": code}), a={})
+        result = project.python("-m", "promptkit", "eval", "run", "--harness", "agent.py:agent")
+        assert (result.code, "loaded in a forked process" in result.out) == (2, True), result
+
     def test_a_load_after_a_timeout_spoils_no_other_trial(self, project):
         released, ended = threading.Event(), threading.Event()
 
