@@ -19,7 +19,7 @@ from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import Observer, RunArguments, resolve_options
 from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.run import run_plan
-from promptkit.evals.runner.schedule import find_reusable
+from promptkit.evals.runner.schedule import with_reusable
 from promptkit.project import Project
 
 _NOTES = pytest.StashKey[list[str]]()
@@ -147,7 +147,7 @@ class ProfileTests(pytest.Collector):
     def _run(self, keys: set[str]) -> dict[str, list[str]]:
         try:
             plan = self._plan(keys)
-            run = run_plan(plan, find_reusable(plan), Observer())
+            run = run_plan(with_reusable(plan), Observer())
         except PromptkitError as error:
             return {key: [str(error)] for key in keys}
         notes = self.config.stash[_NOTES]

@@ -1,7 +1,7 @@
 """`evals.compare`: running the same tests against two prompts, or one prompt on two models."""
 
 import functools
-from collections import Counter
+from collections.abc import Sequence
 from typing import Any, Literal, Unpack, overload
 
 import attrs
@@ -19,7 +19,6 @@ from promptkit.evals.experiments.series import (
     summarise_series,
 )
 from promptkit.evals.experiments.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
-from promptkit.evals.results.store import StoredTranscript
 from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.options import (
@@ -30,7 +29,7 @@ from promptkit.evals.runner.options import (
     resolve_options,
 )
 from promptkit.evals.runner.plan import Plan, make_plan
-from promptkit.evals.runner.schedule import find_reusable, play_plan
+from promptkit.evals.runner.schedule import play_plan, with_reusable
 from promptkit.files.text import sha256
 from promptkit.pins.history import prompt_at
 
@@ -99,97 +98,78 @@ def compare(  # type: ignore[misc]  # The first overload does not spell out its 
     options = resolve_options(arguments)
     if decide:
         options = attrs.evolve(options, repeat=1)
-    planned = plan_comparison(options, baseline, candidate, candidate_model, margin)
-    if decide:
-        planned = planned.in_rounds(max_trials)
-    return planned.summary() if dry_run else planned.run(observer or Observer())
+    plan, names = _plan(options, baseline, candidate, candidate_model)
+    identical, resume = _all_alike(plan), None
+    plan = _keep_apart(plan)
+    if identical:
+        trials = reused = 0
+    elif decide:
+        resume = _find_rounds(plan, margin, max_trials)
+        plan = plan.with_warnings(*resume.warnings)
+        trials, reused = resume.max_trials, resume.reusable
+    else:
+        plan = with_reusable(plan)
+        trials, reused = len(plan.trials) - plan.reused, plan.reused
+    summary = ComparisonSummary(
+        tests=len(plan.cases),
+        left_out=plan.left_out,
+        trials=trials,
+        reused=reused,
+        warnings=plan.warnings,
+        baseline=_side(plan, 0, names[0]),
+        candidate=_side(plan, 1, names[1]),
+        identical=identical,
+        series=summarise_series(plan, resume) if resume else None,
+    )
+    if dry_run:
+        return summary
+    observer = observer or Observer()
+    observer.planned(summary)
+    if identical:
+        return _identical(summary, margin)
+    return _run(plan, resume, observer, (summary.baseline.label, summary.candidate.label), margin)
 
 
-@attrs.frozen
-class ComparisonPlan:
-    """A comparison that is ready to run."""
-
-    plan: Plan
-    names: tuple[str, str]
-    """Of the baseline and the candidate."""
-    margin: float
-    identical: bool
-    resume: ResumeState | None = None
-    """Given if rounds are run until there is a verdict. Else the plan has a set number of them."""
-
-    def in_rounds(self, max_trials: int | None) -> "ComparisonPlan":
-        """The same, but run until there is a verdict. The plan must be of one round."""
-        if self.identical:
-            return self
-        tests = len(self.plan.cases)
-        limit = usual_limit(tests) if max_trials is None else max_trials
-        resume = find_resume_state(self.plan, ["compare", float(self.margin)], limit)
-        resume.require_room("one round", 2 * tests - sum(map(bool, resume.stock.values())))
-        return attrs.evolve(self, plan=self.plan.with_warnings(*resume.warnings), resume=resume)
-
-    def summary(self) -> ComparisonSummary:
-        plan, resume = self.plan, self.resume
-        if self.identical:
-            trials = reused = 0
-        elif resume:
-            trials, reused = resume.max_trials, resume.reusable
-        else:
-            reused = len(self._reusable)
-            trials = len(plan.trials) - reused
-        return ComparisonSummary(
-            tests=len(plan.cases),
-            left_out=plan.left_out,
-            trials=trials,
-            reused=reused,
-            warnings=plan.warnings,
-            baseline=self._side(0),
-            candidate=self._side(1),
-            identical=self.identical,
-            series=summarise_series(plan, resume) if resume else None,
-        )
-
-    def run(self, observer: Observer) -> Comparison:
-        plan, margin, summary = self.plan, self.margin, self.summary()
-        observer.planned(summary)
-        if self.identical:
-            return _identical(summary, margin)
-        require_scipy()
-        labels = summary.baseline.label, summary.candidate.label
-        result: Comparison
-        if self.resume:
-            rounds = compare_in_rounds(plan, self.resume, observer, labels, margin)
-            baseline, result = run_to_end(rounds)
-        else:
-            baseline, candidate = play_plan(plan, self._reusable, observer, "compare")
-            sides = map(Labelled, labels, (baseline, candidate))
-            result = compare_runs(plan, *sides, margin=margin, rounds=plan.options.repeat)
-        result = attrs.evolve(result, problems=plan.warnings_and(result.problems))
-        store_comparison(plan, baseline, result)
-        return result
-
-    @functools.cached_property
-    def _reusable(self) -> dict[int, StoredTranscript]:
-        return find_reusable(self.plan)
-
-    def _side(self, arm: int) -> Side:
-        """As it is before any trial."""
-        plan, name, model = self.plan, self.names[arm], self.plan.model_of(arm)
-        return Side(
-            label=f"{name} on {model}" if plan.models_differ else name,
-            prompt_sha256=plan.arms[arm].prompt.sha256,
-            model=model,
-            scripted=any(planned.job.endpoint.api == "script" for planned in plan.trials_of(arm)),
-        )
+def _run(
+    plan: Plan, resume: ResumeState | None, observer: Observer, labels: Sequence[str], margin: float
+) -> Comparison:
+    """With `resume`, in rounds until there is a verdict. Else the plan has a set number of them."""
+    require_scipy()
+    result: Comparison
+    if resume:
+        baseline, result = run_to_end(compare_in_rounds(plan, resume, observer, labels, margin))
+    else:
+        baseline, candidate = play_plan(plan, observer, "compare")
+        sides = map(Labelled, labels, (baseline, candidate))
+        result = compare_runs(plan, *sides, margin=margin, rounds=plan.options.repeat)
+    result = attrs.evolve(result, problems=plan.warnings_and(result.problems))
+    store_comparison(plan, baseline, result)
+    return result
 
 
-def plan_comparison(
-    options: Options,
-    baseline: str,
-    candidate: str | None,
-    candidate_model: str | None,
-    margin: float,
-) -> ComparisonPlan:
-    """For `options.repeat` rounds."""
+def _find_rounds(plan: Plan, margin: float, max_trials: int | None) -> ResumeState:
+    tests = len(plan.cases)
+    limit = usual_limit(tests) if max_trials is None else max_trials
+    resume = find_resume_state(plan, ["compare", float(margin)], limit)
+    resume.require_room("one round", 2 * tests - sum(map(bool, resume.stock.values())))
+    return resume
+
+
+def _side(plan: Plan, arm: int, name: str) -> Side:
+    """As it is before any trial."""
+    model = plan.model_of(arm)
+    return Side(
+        label=f"{name} on {model}" if plan.models_differ else name,
+        prompt_sha256=plan.arms[arm].prompt.sha256,
+        model=model,
+        scripted=any(planned.job.endpoint.api == "script" for planned in plan.trials_of(arm)),
+    )
+
+
+def _plan(
+    options: Options, baseline: str, candidate: str | None, candidate_model: str | None
+) -> tuple[Plan, tuple[str, str]]:
+    """The plan, and the name of each side."""
     if not (candidate or candidate_model or options.without):
         remedy = "Name a second prompt, a second model with --candidate-model, or --without."
         raise PromptkitError(Problem(f"nothing to compare {baseline} with", remedy))
@@ -205,7 +185,7 @@ def plan_comparison(
         remedy = "To compare only the prompts, pass --model."
         plan = plan.with_warnings(Problem(message, remedy, severity="warning"))
     names = name_without(baseline, before.omitted), name_without(candidate, after.omitted)
-    return ComparisonPlan(_keep_apart(plan), names, margin, identical=_all_alike(plan))
+    return plan, names
 
 
 def _all_alike(plan: Plan) -> bool:
@@ -215,18 +195,16 @@ def _all_alike(plan: Plan) -> bool:
 
 
 def _keep_apart(plan: Plan) -> Plan:
-    """Give arms that coincide on a trial their own keys, so that no transcript serves two."""
-    seen: Counter[tuple[str, str]] = Counter()
-    trials: dict[int, PlannedTrial] = {}
-    for index, planned in sorted(enumerate(plan.trials), key=lambda entry: entry[1].arm):
-        twins = seen[planned.job.case.key, planned.key]
-        seen[planned.job.case.key, planned.key] += 1
-        key, *earlier = (
-            sha256(f"{key} twin {twins}") if twins else key
-            for key in (planned.key, *planned.earlier_keys)
-        )
-        trials[index] = attrs.evolve(planned, key=key, earlier_keys=tuple(earlier))
-    return attrs.evolve(plan, trials=tuple(trials[index] for index in sorted(trials)))
+    """Where the sides coincide, give the candidate its own key: no transcript may serve both."""
+    baseline = {(planned.job.case.key, planned.key) for planned in plan.trials_of(0)}
+
+    def apart(planned: PlannedTrial) -> PlannedTrial:
+        if planned.arm == 0 or (planned.job.case.key, planned.key) not in baseline:
+            return planned
+        key, *earlier = (sha256(f"{key} twin 1") for key in (planned.key, *planned.earlier_keys))
+        return attrs.evolve(planned, key=key, earlier_keys=tuple(earlier))
+
+    return attrs.evolve(plan, trials=tuple(map(apart, plan.trials)))
 
 
 def _identical(summary: ComparisonSummary, margin: float) -> Comparison:

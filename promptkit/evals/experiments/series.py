@@ -19,7 +19,7 @@ from promptkit.evals.harness.base import Agent
 from promptkit.evals.harness.settings import read_controls
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store, StoredTranscript
-from promptkit.evals.runner.execute import DROPPED, Executor, TrialRequest
+from promptkit.evals.runner.execute import DROPPED, Executor
 from promptkit.evals.runner.keys import (
     has_same_modules,
     plan_trial,
@@ -298,7 +298,7 @@ class Series:
             stage.resume(run_ids[name])
         else:
             await stage.prepare()
-            stage.begin(self._purpose, {})
+            stage.begin(self._purpose)
             run_ids[name] = [run.id for run in stage.runs]
             self._save()
         return stage
@@ -322,7 +322,7 @@ class SlotStage(Stage):
 
     async def prepare(self) -> None:
         if not self._prepared:
-            await self._executor.prepare([TrialRequest(planned) for planned in self._plan.trials])
+            await self._executor.prepare(self._plan.trials)
             self._prepared = True
 
     def can_fill(self, slots: Sequence[Slot], tolerance: Tolerance) -> bool:
@@ -370,11 +370,11 @@ class SlotStage(Stage):
         self._series.trials_left -= _count_new(slots)
         await self.prepare()
         # All keep the key of a first repeat, which is where later runs look for stored trials.
-        requests = [
-            TrialRequest(attrs.evolve(self._jobs[arm, test], repeat=number), stored)
+        batch = [
+            attrs.evolve(self._jobs[arm, test], repeat=number, stored=stored)
             for arm, test, number, stored in slots
         ]
-        if not await self.play(requests):
+        if not await self.play(batch):
             problem = Problem(reason := str(self._executor.halted), "The same command resumes.")
             raise Stopped("token-budget" if "token budget" in reason else "errors", problem)
 

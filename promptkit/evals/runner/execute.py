@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
-from typing import NamedTuple, Self
+from typing import Self
 
 import attrs
 
@@ -97,13 +97,6 @@ DROPPED = "the command was ended while this trial was under way"
 _UNFINISHED = Transcript(events=(), error=DROPPED)
 
 
-class TrialRequest(NamedTuple):
-    """A trial to carry out, and the stored transcript that stands for it, if one does."""
-
-    planned: PlannedTrial
-    stored: StoredTranscript | None = None
-
-
 class Executor:
     """One harness, one set of graders and one token budget, for any number of batches of trials.
 
@@ -136,27 +129,27 @@ class Executor:
     async def __aexit__(self, *_: object) -> None:
         await self._resources.aclose()
 
-    async def prepare(self, requests: Sequence[TrialRequest]) -> None:
+    async def prepare(self, trials: Sequence[PlannedTrial]) -> None:
         """Raise if they cannot be carried out. `play` then takes any repeats of their jobs."""
         if self._options.rescore:
             return
-        requests = [request for request in requests if not request.planned.job.case.unenforced]
-        jobs = [planned.job for planned, stored in requests if not stored]
+        trials = [planned for planned in trials if not planned.job.case.unenforced]
+        jobs = [planned.job for planned in trials if not planned.stored]
         if self._options.scheduler is None:  # Each worker checks its own.
             await check_sandbox(jobs)
         await self._harness.prepare(jobs)
-        for request in requests:
-            await self._assessor.check_grader(*request)
+        for planned in trials:
+            await self._assessor.check_grader(planned, planned.stored)
 
     async def play(
-        self, requests: Sequence[TrialRequest], runs: Sequence[Run], done: dict[int, Trial]
+        self, trials: Sequence[PlannedTrial], runs: Sequence[Run], done: dict[int, Trial]
     ) -> None:
         """Store each trial in the run of its arm, and put it in `done` under its index."""
 
         async def work(pending: Iterator[int]) -> None:
             while not self.halted and (index := next(pending, None)) is not None:
-                planned, stored = requests[index]
-                done[index] = trial = await self._run_one(runs[planned.arm], planned, stored)
+                planned = trials[index]
+                done[index] = trial = await self._run_one(runs[planned.arm], planned)
                 self._charge(trial, planned.job.endpoint)
                 self.observer.finished(trial)
                 await asyncio.sleep(0)  # Stored trials never wait, and Ctrl-C needs a turn.
@@ -170,8 +163,8 @@ class Executor:
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from None
 
-        await run_all([index for index, request in enumerate(requests) if request.stored])
-        fresh = [index for index, request in enumerate(requests) if not request.stored]
+        await run_all([index for index, planned in enumerate(trials) if planned.stored])
+        fresh = [index for index, planned in enumerate(trials) if not planned.stored]
         size = self._options.batch_size or MAX_TRIALS
         start = 0
         while start < len(fresh) and not self.halted:
@@ -192,10 +185,9 @@ class Executor:
         """Note a trial from before the experiment was resumed, so that its replay is noticed."""
         self._duplicates.unless_replayed(trial.test, trial.id, self.store.transcript(trial.id))
 
-    async def _run_one(
-        self, run: Run, planned: PlannedTrial, stored: StoredTranscript | None
-    ) -> Trial:
-        job, trial_id = planned.job, stored.id if stored else new_trial_id()
+    async def _run_one(self, run: Run, planned: PlannedTrial) -> Trial:
+        job, stored = planned.job, planned.stored
+        trial_id = stored.id if stored else new_trial_id()
 
         def as_trial(transcript: Transcript, result: Score) -> Trial:
             trial = build_trial(trial_id, job.case, transcript, result, model=job.endpoint.id)

@@ -37,6 +37,8 @@ class PlannedTrial:
     """A hash of all that shapes the conversation, and of none of the assertions."""
     earlier_keys: tuple[str, ...] = ()
     """Its keys under the defaults of earlier releases."""
+    stored: StoredTranscript | None = None
+    """The transcript that stands for it, if it is not to be played."""
 
 
 def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:

@@ -63,6 +63,10 @@ class Plan:
         served = {(planned.job.case.key, planned.job.endpoint.id) for planned in self.trials}
         return len(served) > len(self.cases)
 
+    @property
+    def reused(self) -> int:
+        return sum(planned.stored is not None for planned in self.trials)
+
     def trials_of(self, arm: int) -> list[PlannedTrial]:
         return [planned for planned in self.trials if planned.arm == arm]
 

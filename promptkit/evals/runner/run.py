@@ -1,6 +1,6 @@
 """`evals.run`: testing one prompt, and recording the result as evidence."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Unpack, overload
@@ -14,7 +14,7 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent
 from promptkit.evals.report.result_files import write_outputs
 from promptkit.evals.results.runs import Run
-from promptkit.evals.results.store import Store, StoredTranscript
+from promptkit.evals.results.store import Store
 from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.keys import PlannedTrial, subagents_called
 from promptkit.evals.runner.options import (
@@ -26,7 +26,7 @@ from promptkit.evals.runner.options import (
     resolve_options,
 )
 from promptkit.evals.runner.plan import Plan, make_plan
-from promptkit.evals.runner.schedule import describe_run, find_reusable, play_plan
+from promptkit.evals.runner.schedule import describe_run, play_plan, with_reusable
 from promptkit.evals.transcript import Transcript
 from promptkit.evidence.gate import Evidence, limits_sha256, tests_sha256
 from promptkit.evidence.records import Count, Record, add_record, read_records
@@ -56,7 +56,7 @@ def plan_for_record(options: Options, prompt: Prompt, *, failed: bool) -> Plan:
         )
         raise PromptkitError(Problem(message, 'Name it as harness="FILE.py:FUNCTION".'))
 
-    run = describe_run(plan, 0, "run", {})
+    run = describe_run(plan, 0, "run")
     draft = _record(plan, run, {"any": {"passed": 0, "total": 1}}, subagents=())
     with suppress(PromptkitError):
         if not evidence.changed_since(draft, prompt):
@@ -215,25 +215,24 @@ def run(  # type: ignore[misc]  # The first overload does not spell out its argu
     A failed test is in the result. What keeps the run from starting raises `PromptkitError`.
     """
     options = resolve_options(arguments, rescore=rescore)
-    plan = _plan(options, profile, variant, failed=failed, record=record)
-    stored = find_reusable(plan)
-    summary, observer = _summarise(plan, stored), observer or Observer()
+    plan = with_reusable(_plan(options, profile, variant, failed=failed, record=record))
+    summary, observer = _summarise(plan), observer or Observer()
     if dry_run:
         return summary
     observer.planned(summary)
     if not plan.trials:
-        return attrs.evolve(describe_run(plan, 0, "run", {}), stopped=None)
-    result = run_plan(plan, stored, observer)
+        return attrs.evolve(describe_run(plan, 0, "run"), stopped=None)
+    result = run_plan(plan, observer)
     if record and (path := record_run(plan, result)):
         observer.recorded(path)
     return result
 
 
-def run_plan(plan: Plan, stored: Mapping[int, StoredTranscript], observer: Observer) -> Run:
+def run_plan(plan: Plan, observer: Observer) -> Run:
     """Run a plan of one prompt, and write the result files and the dashboard."""
     purpose = "rescore" if plan.options.rescore else "run"
     try:
-        (result,) = play_plan(plan, stored, observer, purpose)
+        (result,) = play_plan(plan, observer, purpose)
     except Interrupted as interruption:
         write_outputs(plan.root, interruption.runs[0])
         raise
@@ -256,7 +255,7 @@ def _plan(
     return make_plan(options, [Arm(prompt)], only=only)
 
 
-def _summarise(plan: Plan, stored: Mapping[int, StoredTranscript]) -> RunSummary:
+def _summarise(plan: Plan) -> RunSummary:
     prompt = plan.arms[0].prompt
     listed = tuple(
         ListedTrial(
@@ -264,15 +263,15 @@ def _summarise(plan: Plan, stored: Mapping[int, StoredTranscript]) -> RunSummary
             repeat=planned.repeat,
             model=planned.job.endpoint.id,
             turns=len(planned.job.case.turns),
-            reused=index in stored,
+            reused=planned.stored is not None,
         )
-        for index, planned in enumerate(plan.trials)
+        for planned in plan.trials
     )
     return RunSummary(
         tests=len(plan.cases),
         left_out=plan.left_out,
-        trials=len(listed) - len(stored),
-        reused=len(stored),
+        trials=len(listed) - plan.reused,
+        reused=plan.reused,
         warnings=plan.warnings,
         prompt=prompt.name,
         prompt_bytes=prompt.size,

@@ -1,7 +1,7 @@
 """Running trials in batches, and keeping the run of each arm up to date as it grows."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from promptkit.errors import PromptkitError
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.results.runs import Run, Trial, timestamp
 from promptkit.evals.results.store import Store, StoredTranscript
-from promptkit.evals.runner.execute import Executor, TrialRequest
+from promptkit.evals.runner.execute import Executor
 from promptkit.evals.runner.keys import PlannedTrial, stands_for
 from promptkit.evals.runner.options import Interrupted, Observer
 from promptkit.evals.runner.plan import Plan
@@ -32,11 +32,10 @@ class Stage:
         self._plan = plan
         self._stored_rows = [0] * len(plan.arms)
 
-    def begin(self, purpose: str, stored: Mapping[int, StoredTranscript]) -> None:
-        """Add an empty run for each arm to the store. `stored` is as from `find_reusable`."""
+    def begin(self, purpose: str) -> None:
+        """Add an empty run for each arm to the store."""
         for arm in range(len(self._plan.arms)):
-            run = describe_run(self._plan, arm, purpose, stored)
-            self.runs.append(self._executor.store.add_run(run))
+            self.runs.append(self._executor.store.add_run(describe_run(self._plan, arm, purpose)))
 
     def resume(self, run_ids: Sequence[int]) -> None:
         """Go on with runs from the store."""
@@ -47,22 +46,22 @@ class Stage:
                 self._keep(arm, attrs.evolve(trial, reused=True))
                 self._executor.remember(trial)
 
-    async def play(self, requests: Sequence[TrialRequest]) -> bool:
+    async def play(self, batch: Sequence[PlannedTrial]) -> bool:
         """Run a batch that the executor was prepared for. False if it halted before the end."""
         for arm, rows in enumerate(self._stored_rows):
-            more = sum(request.planned.arm == arm for request in requests)
+            more = sum(planned.arm == arm for planned in batch)
             self._update(arm, planned=rows + more, stopped="it did not finish")
-        self._executor.observer.started(len(requests))
+        self._executor.observer.started(len(batch))
         done: dict[int, Trial] = {}
         began = time.monotonic()
         try:
-            await self._executor.play(requests, self.runs, done)
+            await self._executor.play(batch, self.runs, done)
         finally:
             took = round((time.monotonic() - began) * 1000)
             self.runs = [attrs.evolve(r, duration_ms=r.duration_ms + took) for r in self.runs]
             for index in sorted(done):
-                self._keep(requests[index].planned.arm, done[index])
-        return len(done) == len(requests)
+                self._keep(batch[index].arm, done[index])
+        return len(done) == len(batch)
 
     def close(self, stopped: str | None, *, open_ended: bool = False) -> list[Run]:
         """Store the runs, and return them with their trials. `stopped` is why any is unfinished.
@@ -95,20 +94,17 @@ class Stage:
         self._executor.store.update_run(self.runs[arm])
 
 
-def play_plan(
-    plan: Plan, stored: Mapping[int, StoredTranscript], observer: Observer, purpose: str
-) -> list[Run]:
+def play_plan(plan: Plan, observer: Observer, purpose: str) -> list[Run]:
     """Run the plan's set number of rounds as one batch, and return a run for each arm."""
-    requests = [TrialRequest(planned, stored.get(n)) for n, planned in enumerate(plan.trials)]
     with Store.open(plan.root) as store:
         executor = Executor(plan, store, observer)
         stage = Stage(executor, plan)
 
         async def play() -> None:
             async with executor:
-                await executor.prepare(requests)
-                stage.begin(purpose, stored)
-                await stage.play(requests)
+                await executor.prepare(plan.trials)
+                stage.begin(purpose)
+                await stage.play(plan.trials)
 
         try:
             run_to_end(play())
@@ -119,16 +115,13 @@ def play_plan(
         return stage.close(executor.halted)
 
 
-def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, StoredTranscript]) -> Run:
-    """An arm's run as it starts. A stored transcript keeps the labels of where it came from."""
-    prompt = plan.arms[arm].prompt
-    own = {index: planned.job for index, planned in enumerate(plan.trials) if planned.arm == arm}
-    sources = {
-        (stored[i].model, stored[i].harness, stored[i].scripted)
-        if purpose == "rescore" and i in stored
-        else (job.endpoint.id, plan.options.harness, job.endpoint.api == "script")
-        for i, job in own.items()
-        if purpose != "rescore" or i in stored or not stored
+def describe_run(plan: Plan, arm: int, purpose: str) -> Run:
+    """An arm's run as it starts. A rescored transcript keeps the labels of where it came from."""
+    prompt, own = plan.arms[arm].prompt, plan.trials_of(arm)
+    origins = [planned.stored for planned in own if planned.stored and purpose == "rescore"]
+    sources = {(origin.model, origin.harness, origin.scripted) for origin in origins} or {
+        (planned.job.endpoint.id, plan.options.harness, planned.job.endpoint.api == "script")
+        for planned in own
     }
     scripted_grader = plan.grader is not None and plan.grader.api == "script"
     pinned, family = False, None
@@ -160,31 +153,22 @@ def describe_run(plan: Plan, arm: int, purpose: str, stored: Mapping[int, Stored
     )
 
 
-def find_reusable(plan: Plan) -> dict[int, StoredTranscript]:
-    """By index in the plan, the latest finished transcript that fits, preferring the test's own.
-
-    To be rescored, a transcript need only be of the same prompt and turns, and of the model and
-    harness if they are named. One of the plan's own model and harness goes first.
-    """
-    options = plan.options
-    if not (options.rescore or options.reuse):
-        return {}
-    harness = options.harness if options.harness_is_given else None
-
-    def fits(origin: StoredTranscript, planned: PlannedTrial, store: Store) -> bool:
-        if options.rescore:
-            return options.model in (None, origin.model) and harness in (None, origin.harness)
-        return stands_for(origin, planned, store, plan.file_sha256)
-
-    found = {}
+def with_reusable(plan: Plan) -> Plan:
+    """Give each trial the latest finished transcript that fits, preferring the test's own."""
+    if not (plan.options.rescore or plan.options.reuse):
+        return plan
     with Store.open(plan.root, create=False) as store:
-        for index, planned in enumerate(plan.trials):
-            candidates: Iterable[StoredTranscript] = store.origins(
-                planned.inputs_key, planned.job.case.key
-            )
-            if options.rescore:
-                own = planned.job.endpoint.id, options.harness
-                candidates = sorted(candidates, key=lambda o: (o.model, o.harness) != own)
-            if origin := next((o for o in candidates if fits(o, planned, store)), None):
-                found[index] = origin
-    return found
+        trials = [attrs.evolve(t, stored=next(_fitting(plan, t, store), None)) for t in plan.trials]
+    return attrs.evolve(plan, trials=tuple(trials))
+
+
+def _fitting(plan: Plan, planned: PlannedTrial, store: Store) -> Iterator[StoredTranscript]:
+    options, origins = plan.options, store.origins(planned.inputs_key, planned.job.case.key)
+    if not options.rescore:
+        return (o for o in origins if stands_for(o, planned, store, plan.file_sha256))
+    # To be rescored, a transcript need only be of the same prompt and turns, and of the model and
+    # harness if they are named. One of the plan's own model and harness goes first.
+    own = planned.job.endpoint.id, options.harness
+    harness = options.harness if options.harness_is_given else None
+    ordered = sorted(origins, key=lambda o: (o.model, o.harness) != own)
+    return (o for o in ordered if options.model in (None, o.model) and harness in (None, o.harness))
