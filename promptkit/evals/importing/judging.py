@@ -37,7 +37,7 @@ from promptkit.evals.results.runs import (
 )
 from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.custom_rules import load_rules
-from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, ask_model, rubric_record
+from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, rubric_record
 from promptkit.evals.runner.unsure_findings import Scorer
 from promptkit.evals.scoring import (
     Finding,
@@ -319,29 +319,23 @@ def is_about_source(finding: Finding) -> bool:
 async def _score(root: Path, case: Case, transcript: Transcript, criteria: Criteria) -> Score:
     async with Models() as models:
         with Store.open(root, create=criteria.grader is not None) as store:
+            grader = Grader(store, criteria.grader, criteria.max_tokens, models)
             scorer = Scorer(
                 case=case,
                 transcript=transcript,
                 rules=criteria.rules,
                 custom_rules=criteria.custom_rules,
-                rubric_grade=await _grade(case, transcript, criteria, models),
-                grader=Grader(store, criteria.grader, models) if criteria.grader else None,
-                max_tokens=criteria.max_tokens,
+                rubric_grade=await _grade(grader, case.rubric, transcript) if case.rubric else None,
+                grader=grader if criteria.grader else None,
             )
-            return (await scorer.assess()).score
+            return await scorer.assess()
 
 
-async def _grade(
-    case: Case, transcript: Transcript, criteria: Criteria, models: Models
-) -> Grade | None:
-    if not (case.rubric and criteria.grader):
-        return None
-    await models.check(criteria.grader)
-    model, record = models[criteria.grader], rubric_record(case.rubric, transcript)
-    verdict, *_ = await ask_model(model, INSTRUCTIONS, record, criteria.max_tokens)
-    if isinstance(verdict, Problem):
-        raise PromptkitError(attrs.evolve(verdict, message=Redactor().text(verdict.message)))
-    return attrs.evolve(verdict, reason=Redactor().text(verdict.reason))
+async def _grade(grader: Grader, rubric: str, transcript: Transcript) -> Grade:
+    outcome = await grader.ask(INSTRUCTIONS, rubric_record(rubric, transcript))
+    if isinstance(outcome, Problem):
+        raise PromptkitError(attrs.evolve(outcome, message=Redactor().text(outcome.message)))
+    return outcome
 
 
 def _store(

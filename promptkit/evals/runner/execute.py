@@ -139,7 +139,7 @@ class Executor:
             await check_sandbox(jobs)
         await self._harness.prepare(jobs)
         for planned in trials:
-            await self._assessor.check_grader(planned, planned.stored)
+            await self._assessor.check_grader(planned)
 
     async def play(
         self, trials: Sequence[PlannedTrial], runs: Sequence[Run], done: dict[int, Trial]
@@ -206,12 +206,10 @@ class Executor:
             transcript = self._duplicates.unless_alike(job, transcript, is_only_pair=arms == 2)
         if transcript.ends_run:
             self._halt_for(transcript.error or "")
-        result, grader_tokens, unavailable = await self._assessor.assess(
-            trial_id, planned, transcript
-        )
-        if unavailable:
-            self._halt_for(unavailable)
-        trial = attrs.evolve(as_trial(transcript, result), grader_tokens=grader_tokens)
+        result, grader = await self._assessor.assess(trial_id, job, transcript)
+        if grader.unavailable:
+            self._halt_for(grader.unavailable)
+        trial = attrs.evolve(as_trial(transcript, result), grader_tokens=grader.tokens)
         if holds_place:
             self.store.replace_trial(trial)
         else:

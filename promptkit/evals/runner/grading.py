@@ -4,12 +4,11 @@ import asyncio
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import attrs
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.models.chat import Model, ModelUnavailable, Reply, Request
+from promptkit.evals.models.chat import ModelUnavailable, Reply, Request
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
 from promptkit.evals.results.store import Store
@@ -45,26 +44,22 @@ _SECONDS = 600
 _FENCED = re.compile(r"```(?i:json)?\s(.*)```", re.DOTALL)
 
 
-class Grading(NamedTuple):
-    """A grade, or the reason why there is none, and what the grader was paid."""
-
-    outcome: Grade | Problem
-    tokens: int
-    unavailable: str | None = None
-    """The error, if the grader will answer nothing more, as with a spent quota."""
-
-
-@attrs.frozen
+@attrs.define
 class Grader:
-    """A model that grades, and its grades in the store, each under all that it was asked."""
+    """The model that grades one trial, and its grades in the store, each under what was asked."""
 
     store: Store
     endpoint: Endpoint | None
     """None if it is not known where the model is."""
+    max_tokens: int
     models: Models | None = None
     """With None, only stored grades are used."""
     served_as: str | None = None
     """If given, a model of this name at any base URL counts as the grader too."""
+    tokens: int = 0
+    """What it was paid so far."""
+    unavailable: str | None = None
+    """The error, once it will answer nothing more, as with a spent quota."""
 
     def stored(self, subject: str, *asked: str) -> Grade | None:
         grades = self.store.grades(subject, _key(asked))
@@ -74,23 +69,40 @@ class Grader:
     def can_be_asked(self) -> bool:
         return self.endpoint is not None and self.models is not None
 
-    async def ask(
-        self, subject: str, asked: Sequence[str], record: Mapping[str, object], max_tokens: int
-    ) -> Grading:
-        """Store the grade without secrets. `asked` starts with the instructions."""
+    async def grade(
+        self, subject: str, asked: Sequence[str], record: Mapping[str, object]
+    ) -> Grade | Problem:
+        """Ask, and store the grade. `asked` starts with the instructions."""
+        try:
+            outcome = await self.ask(asked[0], record)
+        except PromptkitError as error:
+            self.unavailable = str(error) if isinstance(error, ModelUnavailable) else None
+            return error.problems[0]
+        if isinstance(outcome, Grade):
+            self.store.add_grade(subject, _key(asked), self._name, outcome)
+        return outcome
+
+    async def ask(self, instructions: str, record: Mapping[str, object]) -> Grade | Problem:
+        """For a grade without secrets, twice if need be. Raises if the model cannot be reached."""
         assert self.endpoint is not None
         assert self.models is not None
-        try:
-            await self.models.check(self.endpoint)
-            model = self.models[self.endpoint]
-            outcome, tokens, _ = await ask_model(model, asked[0], record, max_tokens)
-        except PromptkitError as error:
-            unavailable = str(error) if isinstance(error, ModelUnavailable) else None
-            return Grading(error.problems[0], 0, unavailable)
-        if isinstance(outcome, Grade):
-            outcome = attrs.evolve(outcome, reason=Redactor().text(outcome.reason))
-            self.store.add_grade(subject, _key(asked), self._name, outcome)
-        return Grading(outcome, tokens)
+        await self.models.check(self.endpoint)
+        for _ in range(2):
+            asked = json.dumps(record, ensure_ascii=False, indent=1)
+            request = Request(instructions, [asked], self.max_tokens, schema=_SCHEMA)
+            try:
+                async with asyncio.timeout(_SECONDS):
+                    reply = await self.models[self.endpoint].complete(request)
+            except TimeoutError:
+                return Problem(f"the grader took over {_SECONDS} s", "Check it.")
+            self.tokens += (reply.input_tokens or 0) + (reply.output_tokens or 0)
+            if isinstance(outcome := _read_grade(reply), Grade):
+                return attrs.evolve(outcome, reason=Redactor().text(outcome.reason))
+            flaw = outcome
+            # Still one object, and not the same request: a server at temperature 0 would repeat.
+            record = {**record, "note": _AGAIN.format(flaw=flaw.message)}
+        message = f"the grader gave no clear verdict, twice: {flaw.message}: {reply.text[:200]!r}"
+        return Problem(message, flaw.remedy)
 
     def _is_grader(self, name: str) -> bool:
         return name == self._name or name.split(" ", 2)[2:] == [self.served_as]
@@ -107,32 +119,6 @@ def _key(asked: Iterable[str]) -> str:
 def rubric_record(rubric: str, transcript: Transcript) -> dict[str, object]:
     """What goes with `INSTRUCTIONS`."""
     return {"rubric": rubric, **_GraderView(transcript).record}
-
-
-async def ask_model(
-    model: Model, instructions: str, record: Mapping[str, object], max_tokens: int
-) -> Grading:
-    """Ask for `{"reason", "passed"}`, twice if need be. Raises if the model cannot be reached."""
-    asked = json.dumps(record, ensure_ascii=False, indent=1)
-    tokens = 0
-    for _ in range(2):
-        try:
-            async with asyncio.timeout(_SECONDS):
-                reply = await model.complete(
-                    Request(instructions, [asked], max_tokens, schema=_SCHEMA)
-                )
-        except TimeoutError:
-            return Grading(Problem(f"the grader took over {_SECONDS} s", "Check it."), tokens)
-        tokens += (reply.input_tokens or 0) + (reply.output_tokens or 0)
-        if isinstance(outcome := _read_grade(reply), Grade):
-            return Grading(outcome, tokens)
-        flaw = outcome
-        # Still one JSON object, and not the same request: a server at temperature 0 would repeat.
-        asked = json.dumps(
-            {**record, "note": _AGAIN.format(flaw=flaw.message)}, ensure_ascii=False, indent=1
-        )
-    message = f"the grader gave no clear verdict, twice: {flaw.message}: {reply.text[:200]!r}"
-    return Grading(Problem(message, flaw.remedy), tokens)
 
 
 def _read_grade(reply: Reply) -> Grade | Problem:

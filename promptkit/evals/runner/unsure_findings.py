@@ -3,14 +3,13 @@
 import asyncio
 import functools
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import attrs
 
 from promptkit.cases.case import Case
 from promptkit.errors import Problem
 from promptkit.evals.blocking import in_thread
-from promptkit.evals.runner.grading import Grader, Grading
+from promptkit.evals.runner.grading import Grader
 from promptkit.evals.scoring import Finding, Grade, Rule, Score, score
 from promptkit.evals.scoring.grader_questions import Doubt
 from promptkit.evals.secrets import Redactor
@@ -32,15 +31,6 @@ MOST_QUESTIONS = 50
 _RULE_SECONDS = 120
 
 
-class Assessment(NamedTuple):
-    """The final score, and what the grader was paid for it."""
-
-    score: Score
-    tokens: int = 0
-    unavailable: str | None = None
-    """As in `Grading`."""
-
-
 @attrs.frozen(kw_only=True)
 class Scorer:
     """Scores one transcript."""
@@ -52,24 +42,21 @@ class Scorer:
     rubric_grade: Grade | None
     grader: Grader | None
     """Without one, unsure findings stand as they are."""
-    max_tokens: int
 
-    async def assess(self) -> Assessment:
+    async def assess(self) -> Score:
         """Score, and score again with the grader's answers, until no new question arises."""
         rulings: dict[str, Grade] = {}
         asked: set[str] = set()
-        result, tokens = await self._score(rulings), 0
-        problem = unavailable = None
+        result, problem = await self._score(rulings), None
         while not problem and (new := [d for d in result.doubts if d.key not in asked]):
             for doubt in new:
                 asked.add(doubt.key)
-                if not (answer := await self._answer(doubt, len(asked))):
-                    continue
-                tokens += answer.tokens
-                if isinstance(answer.outcome, Problem):
-                    problem, unavailable = answer.outcome, answer.unavailable
+                answer = await self._answer(doubt, len(asked))
+                if isinstance(answer, Problem):
+                    problem = answer
                     break
-                rulings[doubt.key] = answer.outcome
+                if answer is not None:
+                    rulings[doubt.key] = answer
             if rulings:
                 result = await self._score(rulings)
         if problem and not any(f.decisive and not f.unsure for f in result.findings):
@@ -77,8 +64,7 @@ class Scorer:
             reason = Redactor().text(f"an unsure finding was not settled: {problem}")
             result = Score("error", findings, reason)
         notes = (_cleared(ruling) for ruling in rulings.values() if ruling.passed)
-        result = attrs.evolve(result, findings=(*result.findings, *notes))
-        return Assessment(result, tokens, unavailable)
+        return attrs.evolve(result, findings=(*result.findings, *notes))
 
     async def _score(self, rulings: Mapping[str, Grade]) -> Score:
         scoring = functools.partial(
@@ -98,7 +84,7 @@ class Scorer:
         except TimeoutError:
             return Score("error", error=f"the rules of `rule_files` took over {_RULE_SECONDS} s")
 
-    async def _answer(self, doubt: Doubt, number: int) -> Grading | None:
+    async def _answer(self, doubt: Doubt, number: int) -> Grade | Problem | None:
         """From the store, or else from the grader. None if neither can give one.
 
         A question holds all that its answer depends on. So the answer is stored under the
@@ -107,14 +93,14 @@ class Scorer:
         if self.grader is None:
             return None
         if stored := self.grader.stored(doubt.key, _INSTRUCTIONS):
-            return Grading(stored, 0)
+            return stored
         if not self.grader.can_be_asked:
             return None
         if number > MOST_QUESTIONS:
             message = f"the trial raises over {MOST_QUESTIONS} questions for the grader"
-            return Grading(Problem(message, "Name fewer rules, or use a `rubric`."), 0)
+            return Problem(message, "Name fewer rules, or use a `rubric`.")
         record = {"question": doubt.question, **dict(doubt.record)}
-        return await self.grader.ask(doubt.key, [_INSTRUCTIONS], record, self.max_tokens)
+        return await self.grader.grade(doubt.key, [_INSTRUCTIONS], record)
 
 
 def _cleared(ruling: Grade) -> Finding:
