@@ -31,7 +31,7 @@ from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.assessment import Assessor
 from promptkit.evals.runner.jobs import MAX_TRIALS
 from promptkit.evals.runner.keys import PlannedTrial, subagent_digest, subagents_called
-from promptkit.evals.runner.options import Observer, Options
+from promptkit.evals.runner.options import Observer
 from promptkit.evals.runner.plan import Plan
 from promptkit.evals.scoring import Score
 from promptkit.evals.secrets import Redactor
@@ -122,7 +122,9 @@ class Executor:
         self._duplicates = Duplicates()
 
     async def __aenter__(self) -> Self:
-        self._harness = await self._resources.enter_async_context(_open_harness(self._options))
+        kind, scheduler = find_harness(self._options.harness), self._options.scheduler
+        harness = kind() if scheduler is None else on_cluster(kind, scheduler)
+        self._harness = await self._resources.enter_async_context(harness)
         await self._resources.enter_async_context(self._graders)
         return self
 
@@ -145,6 +147,8 @@ class Executor:
         self, trials: Sequence[PlannedTrial], runs: Sequence[Run], done: dict[int, Trial]
     ) -> None:
         """Store each trial in the run of its arm, and put it in `done` under its index."""
+        options = self._options
+        at_once = options.concurrency or self._harness.threads or options.config.concurrency
 
         async def work(pending: Iterator[int]) -> None:
             while not self.halted and (index := next(pending, None)) is not None:
@@ -158,28 +162,22 @@ class Executor:
             pending = iter(indexes)
             try:
                 async with asyncio.TaskGroup() as workers:
-                    for _ in range(min(self._concurrency, len(indexes))):
+                    for _ in range(min(at_once, len(indexes))):
                         workers.create_task(work(pending))
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from None
 
         await run_all([index for index, planned in enumerate(trials) if planned.stored])
         fresh = [index for index, planned in enumerate(trials) if not planned.stored]
-        size = self._options.batch_size or MAX_TRIALS
+        size = options.batch_size or MAX_TRIALS
         start = 0
         while start < len(fresh) and not self.halted:
             if self._fresh and self._fresh % size == 0:
-                await asyncio.sleep(self._options.batch_delay)
+                await asyncio.sleep(options.batch_delay)
             batch = fresh[start : start + size - self._fresh % size]
             start += len(batch)
             self._fresh += len(batch)
             await run_all(batch)
-
-    @property
-    def _concurrency(self) -> int:
-        if self._options.concurrency_is_set:
-            return self._options.concurrency
-        return self._harness.threads or self._options.concurrency
 
     def remember(self, trial: Trial) -> None:
         """Note a trial from before the experiment was resumed, so that its replay is noticed."""
@@ -292,8 +290,3 @@ def _with_unused_settings(transcript: Transcript, job: Job, harness: type[Harnes
     if not unused:
         return transcript
     return attrs.evolve(transcript, not_applied=unused | transcript.not_applied)
-
-
-def _open_harness(options: Options) -> Harness:
-    harness = find_harness(options.harness)
-    return harness() if options.scheduler is None else on_cluster(harness, options.scheduler)

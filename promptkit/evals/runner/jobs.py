@@ -1,5 +1,6 @@
 """Making each trial's job: its rendered prompt, model, tools, host and limits."""
 
+import functools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
@@ -7,12 +8,11 @@ from typing import get_args
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.config import NO_MODEL, EvalConfig, PromptAs, Toolbox
+from promptkit.cases.config import NO_MODEL, PromptAs, Toolbox
 from promptkit.cases.workspace import Workspace
-from promptkit.compose.catalog import Catalog
 from promptkit.compose.prompt import Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError, suggest
-from promptkit.evals.harness.base import Agent, FunctionSetup, HostProgram, HostSetup, Job, Needs
+from promptkit.evals.harness.base import Agent, FunctionSetup, HostSetup, Job, Needs
 from promptkit.evals.harness.builtin_tools import builtin_tools, own_tools
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
 from promptkit.evals.runner.keys import PlannedTrial, plan_trial
@@ -20,41 +20,6 @@ from promptkit.evals.runner.options import Options
 from promptkit.files.text import sha256
 
 _LISTED = ("description", "mode", "tools", "disallowedTools", "permission")
-
-
-def host_setup(
-    host: HostProgram | None,
-    project: Catalog,
-    config: EvalConfig,
-    profile: str,
-    subagents: Mapping[str, Agent | str],
-    *,
-    prompt_as: PromptAs | None,
-    on_cluster: bool,
-) -> HostSetup | None:
-    """None without a host. Raises if the host is missing or too old."""
-    if prompt_as not in (None, *get_args(PromptAs)):
-        message = f"a prompt cannot be given as {prompt_as!r}"
-        raise PromptkitError(Problem(message, suggest(str(prompt_as), get_args(PromptAs))))
-    if host is None:
-        if prompt_as == "project-file":
-            remedy = "Use --harness claude-code, codex or opencode, or leave out --prompt-as."
-            raise PromptkitError(Problem("only an agent host reads a project file", remedy))
-        return None
-    # A prompt from an earlier commit may be of a profile that is gone.
-    exports = project.profile(profile).exports if profile in project.profile_names else ()
-    roster = {
-        name: [agent.settings.get(key) for key in _LISTED]
-        for name, agent in sorted(subagents.items())
-        if isinstance(agent, Agent)
-    }
-    return HostSetup(
-        version=None if on_cluster and not host.is_installed() else host.version(),
-        prompt_as=prompt_as or config.prompt_place(e.path for e in exports),
-        roster_sha256=sha256(json.dumps(roster)),
-    )
-
-
 MAX_TRIALS = 1_000_000
 
 
@@ -77,7 +42,7 @@ class JobMaker:
         self._arms = arms
         self._workspace = workspace
         self._needs = needs
-        self._endpoints: dict[str, Endpoint] = {}
+        self._endpoint = functools.cache(self._find_endpoint)
         declared = {name for arm in arms for name in arm.prompt.variables}
         if unknown := set(options.given_values) - declared:
             arms[0].prompt.render(**dict.fromkeys((*unknown, *arms[0].prompt.variables)))
@@ -95,18 +60,7 @@ class JobMaker:
             FunctionSetup(function, arm.prompt, self._values_for(arm.prompt)) if function else None
             for arm in arms
         ]
-        self._hosts = [
-            host_setup(
-                needs.host,
-                project,
-                config,
-                agent.profile,
-                subagents,
-                prompt_as=options.prompt_as,
-                on_cluster=options.scheduler is not None,
-            )
-            for agent, subagents in zip(self._agents, self._subagents, strict=True)
-        ]
+        self._hosts = list(map(self._host, self._agents, self._subagents))
 
     def interleaved(self, cases: Sequence[Case]) -> Iterator[PlannedTrial]:
         repeats, arms = self._options.repeat, len(self._arms)
@@ -131,13 +85,9 @@ class JobMaker:
             yield Problem(message, remedy, file=case.file, severity="warning")
 
     def grader(self, cases: Sequence[Case]) -> Endpoint | None:
-        model = self._options.config.grader
+        model, graded = self._options.config.grader, [case for case in cases if case.rubric]
         # Only a name is known of a function's model, so a trial has none that could grade it.
-        if (
-            not model
-            and self._options.function
-            and (graded := [case for case in cases if case.rubric])
-        ):
+        if not model and self._options.function and graded:
             model = self._model(self._arms[0], graded[0])
             if model == NO_MODEL:
                 message, remedy = "no model to grade its rubric", "Set `grader` in eval.yaml."
@@ -163,6 +113,32 @@ class JobMaker:
         )
         return plan_trial(arm, job, repeat, self._options.harness)
 
+    def _host(self, agent: Agent, subagents: Mapping[str, Agent | str]) -> HostSetup | None:
+        """None without a host. Raises if the host is missing or too old."""
+        options, host, prompt_as = self._options, self._needs.host, self._options.prompt_as
+        if prompt_as not in (None, *get_args(PromptAs)):
+            message = f"a prompt cannot be given as {prompt_as!r}"
+            raise PromptkitError(Problem(message, suggest(str(prompt_as), get_args(PromptAs))))
+        if host is None:
+            if prompt_as == "project-file":
+                remedy = "Use --harness claude-code, codex or opencode, or leave out --prompt-as."
+                raise PromptkitError(Problem("only an agent host reads a project file", remedy))
+            return None
+        # A prompt from an earlier commit may be of a profile that is gone.
+        project, profile = options.project, agent.profile
+        exports = project.profile(profile).exports if profile in project.profile_names else ()
+        roster = {
+            name: [other.settings.get(key) for key in _LISTED]
+            for name, other in sorted(subagents.items())
+            if isinstance(other, Agent)
+        }
+        only_on_workers = options.scheduler is not None and not host.is_installed()
+        return HostSetup(
+            version=None if only_on_workers else host.version(),
+            prompt_as=prompt_as or options.config.prompt_place(e.path for e in exports),
+            roster_sha256=sha256(json.dumps(roster)),
+        )
+
     def _model(self, arm: Arm, case: Case) -> str:
         recommended = arm.prompt.recommended_models[:1]
         choices = (
@@ -178,24 +154,14 @@ class JobMaker:
         remedy = "Pass --model, or set `model` in eval.yaml or `recommended_models` in the profile."
         raise PromptkitError(Problem(f"no model to run {arm.prompt.name} on", remedy))
 
-    def _endpoint(self, model: str) -> Endpoint:
-        base_url = self._options.base_url
-        if model not in self._endpoints and self._needs.model == "optional":
-            self._endpoints[model] = Endpoint(
-                id=model,
-                provider=None,
-                name=model,
-                base_url=base_url or "",
-                is_own_server=bool(base_url),
+    def _find_endpoint(self, model: str) -> Endpoint:
+        url, root = self._options.base_url, self._options.project.root
+        if self._needs.model == "optional":
+            return Endpoint(
+                id=model, provider=None, name=model, base_url=url or "", is_own_server=bool(url)
             )
-        elif model not in self._endpoints:
-            self._endpoints[model] = resolve_model(
-                model,
-                base_url,
-                root=self._options.project.root,
-                any_provider=self._needs.model == "any provider",
-            )
-        return self._endpoints[model]
+        any_provider = self._needs.model == "any provider"
+        return resolve_model(model, url, root=root, any_provider=any_provider)
 
     def _values_for(self, prompt: Prompt) -> dict[str, str]:
         values = self._options.values

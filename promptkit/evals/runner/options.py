@@ -95,8 +95,7 @@ class Options:
     rules: tuple[str, ...]
 
     repeat: int
-    concurrency: int
-    concurrency_is_set: bool
+    concurrency: int | None
     """If the user did not set it, a cluster runs as many trials at once as it has threads."""
     timeout_ms: int
     batch_size: int | None
@@ -123,6 +122,7 @@ def resolve_options(given: RunArguments, *, rescore: bool = False) -> Options:
         raise PromptkitError(Problem(message, "Define it at the top level of a file."))
 
     values, workspace = given.get("values") or {}, given.get("workspace")
+    configured = config.concurrency if config.source["concurrency"] else None
     return Options(
         project=project,
         config=config,
@@ -144,8 +144,7 @@ def resolve_options(given: RunArguments, *, rescore: bool = False) -> Options:
         workspace=Path(workspace) if workspace else None,
         rules=(*config.rules, *_split_at_commas(given.get("rules"))),
         repeat=given.get("repeat") or config.repeat,
-        concurrency=given.get("concurrency") or config.concurrency,
-        concurrency_is_set=bool(given.get("concurrency") or config.source["concurrency"]),
+        concurrency=given.get("concurrency") or configured,
         timeout_ms=given.get("timeout_ms") or config.timeout_ms,
         batch_size=given.get("batch_size"),
         batch_delay=given.get("batch_delay") or 0,
