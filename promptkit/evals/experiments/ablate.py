@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, Unpack, overload
+from typing import Unpack
 
 import attrs
 
@@ -49,6 +49,7 @@ from promptkit.evals.runner.options import (
     PlanSummary,
     RunArguments,
     resolve_options,
+    returns,
 )
 from promptkit.evals.runner.plan import Plan, make_plan
 
@@ -72,23 +73,8 @@ class AblationSummary(PlanSummary):
     series: SeriesSummary
 
 
-@overload
+@returns(Ablation, if_dry_run=AblationSummary)
 def ablate(
-    profile: str | None = None, *, dry_run: Literal[True], **arguments: Any
-) -> AblationSummary: ...
-@overload
-def ablate(
-    profile: str | None = None,
-    *,
-    margin: float = MARGIN,
-    max_trials: int | None = None,
-    decide: bool = False,
-    tools: bool = False,
-    observer: Observer | None = None,
-    dry_run: Literal[False] = False,
-    **arguments: Unpack[RunArguments],
-) -> Ablation: ...
-def ablate(  # type: ignore[misc]  # The first overload does not spell out its arguments.
     profile: str | None = None,
     *,
     margin: float = MARGIN,

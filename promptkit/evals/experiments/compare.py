@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, Literal, Unpack, overload
+from typing import Unpack
 
 import attrs
 
@@ -27,6 +27,7 @@ from promptkit.evals.runner.options import (
     PlanSummary,
     RunArguments,
     resolve_options,
+    returns,
 )
 from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.schedule import play_plan, with_reusable
@@ -46,24 +47,8 @@ class ComparisonSummary(PlanSummary):
     """Given if it is to `decide`."""
 
 
-@overload
+@returns(Comparison, if_dry_run=ComparisonSummary)
 def compare(
-    baseline: str, candidate: str | None = None, *, dry_run: Literal[True], **arguments: Any
-) -> ComparisonSummary: ...
-@overload
-def compare(
-    baseline: str,
-    candidate: str | None = None,
-    *,
-    candidate_model: str | None = None,
-    margin: float = MARGIN,
-    decide: bool = False,
-    max_trials: int | None = None,
-    observer: Observer | None = None,
-    dry_run: Literal[False] = False,
-    **arguments: Unpack[RunArguments],
-) -> Comparison: ...
-def compare(  # type: ignore[misc]  # The first overload does not spell out its arguments.
     baseline: str,
     candidate: str | None = None,
     *,

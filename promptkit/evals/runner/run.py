@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Unpack, overload
+from typing import Unpack
 
 import attrs
 
@@ -24,6 +24,7 @@ from promptkit.evals.runner.options import (
     PlanSummary,
     RunArguments,
     resolve_options,
+    returns,
 )
 from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.schedule import describe_run, play_plan, with_reusable
@@ -181,21 +182,8 @@ class RunSummary(PlanSummary):
     """The tests that are known already to get no verdict, and why."""
 
 
-@overload
-def run(profile: str | None = None, *, dry_run: Literal[True], **arguments: Any) -> RunSummary: ...
-@overload
+@returns(Run, if_dry_run=RunSummary)
 def run(
-    profile: str | None = None,
-    *,
-    variant: str | None = None,
-    failed: bool = False,
-    rescore: bool = False,
-    record: bool = False,
-    observer: Observer | None = None,
-    dry_run: Literal[False] = False,
-    **arguments: Unpack[RunArguments],
-) -> Run: ...
-def run(  # type: ignore[misc]  # The first overload does not spell out its arguments.
     profile: str | None = None,
     *,
     variant: str | None = None,
