@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from xml.etree import ElementTree
 
 from promptkit.cases.config import NO_MODEL
 from promptkit.errors import listing, plural
 from promptkit.evals.experiments.paired import Comparison, CostChange, Decided, Side, StoredTrials
 from promptkit.evals.experiments.series import SeriesSummary
 from promptkit.evals.experiments.statistics import CONFIDENCE, Difference
-from promptkit.evals.report.result_files import add_element, xml_bytes
+from promptkit.evals.report.result_files import element, junit_suite, properties
 from promptkit.files.text import code_span, table
 
 MOST_ROWS = 20
@@ -216,27 +215,16 @@ def _table(headings: Sequence[str], rows: Iterable[_Row]) -> str:
 
 def junit(result: Comparison) -> bytes:
     """One test case for the verdict, and one that fails for each test that broke outright."""
-    broken = result.broken if isinstance(result, Decided) else ()
-    problem = "error" if not result.complete else None if result.ok else "failure"
-    baseline, candidate = describe_sides(result)
-    top = ElementTree.Element("testsuites")
-    suite = add_element(
-        top,
-        "testsuite",
-        name=f"{candidate} against {baseline}",
-        tests=1 + len(broken),
-        failures=(problem == "failure") + len(broken),
-        errors=int(problem == "error"),
-    )
-    case = add_element(suite, "testcase", classname="compare", name="verdict")
-    properties = add_element(case, "properties")
-    for name in ("verdict", "difference", "low", "high", "margin"):
-        add_element(properties, "property", name=name, value=getattr(result, name))
-    if problem:
-        add_element(case, problem, message=" ".join([verdict(result), *notes(result)]))
+    names = "verdict", "difference", "low", "high", "margin"
+    details = [properties({name: getattr(result, name) for name in names})]
+    if not (result.complete and result.ok):
+        message = " ".join([verdict(result), *notes(result)])
+        details.append(element("failure" if result.complete else "error", message=message))
     if result.problems:
-        add_element(case, "system-err", "\n".join(map(str, result.problems)))
-    for test in broken:
-        case = add_element(suite, "testcase", classname="compare", name=test, file=test)
-        add_element(case, "failure", message="the candidate broke this test outright")
-    return xml_bytes(top)
+        details.append(element("system-err", text="\n".join(map(str, result.problems))))
+    cases = [element("testcase", *details, classname="compare", name="verdict")]
+    for test in result.broken if isinstance(result, Decided) else ():
+        failure = element("failure", message="the candidate broke this test outright")
+        cases.append(element("testcase", failure, classname="compare", name=test, file=test))
+    baseline, candidate = describe_sides(result)
+    return junit_suite(f"{candidate} against {baseline}", cases)

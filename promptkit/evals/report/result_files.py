@@ -4,11 +4,12 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import attrs
 
@@ -138,52 +139,45 @@ def _dumps(document: dict[str, Any]) -> str:
 
 def junit_xml(run: Run) -> bytes:
     """A test case for each trial. A run that stopped early gets one more, which is an error."""
-    top = ElementTree.Element("testsuites")
-    suite = add_element(
-        top,
-        "testsuite",
-        name=f"{run.prompt} {run.played_by}" + " (scripted)" * run.scripted,
-        tests=len(run.trials) + bool(run.stopped),
-        failures=run.failed,
-        errors=run.errors + bool(run.stopped),
-        time=run.duration_ms / 1000,
-        timestamp=run.started_at,
-    )
-    properties = add_element(suite, "properties")
-    add_element(properties, "property", name="prompt_sha256", value=run.prompt_sha256)
-    for setting, why in run.not_applied.items():
-        add_element(properties, "property", name=f"not_applied.{setting}", value=why)
-    for trial in run.trials:
-        name = trial.test_id if trial.repeat == 1 else f"{trial.test_id} [{trial.repeat}]"
-        time = trial.duration_ms / 1000
-        case = add_element(
-            suite, "testcase", classname=trial.category, name=name, file=trial.test, time=time
-        )
-        if trial.outcome != "passed":
-            tag = "failure" if trial.outcome == "failed" else "error"
-            details = "\n".join([*trial.reasons, f"promptkit eval show {trial.id}"])
-            add_element(case, tag, details, message=trial.reasons[0])
+    facts = {f"not_applied.{setting}": why for setting, why in run.not_applied.items()}
+    children = [properties({"prompt_sha256": run.prompt_sha256, **facts}), *map(_case, run.trials)]
     if run.stopped:
-        add_element(
-            add_element(suite, "testcase", classname="run", name="complete"),
-            "error",
-            message=run.stopped,
-        )
-    return xml_bytes(top)
+        error = element("error", message=run.stopped)
+        children.append(element("testcase", error, classname="run", name="complete"))
+    name = f"{run.prompt} {run.played_by}" + " (scripted)" * run.scripted
+    return junit_suite(name, children, time=run.duration_ms / 1000, timestamp=run.started_at)
 
 
-def add_element(
-    parent: ElementTree.Element, tag: str, text: str = "", **attributes: object
-) -> ElementTree.Element:
-    element = ElementTree.SubElement(parent, tag, {k: _text(v) for k, v in attributes.items()})
-    element.text = _text(text)
-    return element
+def _case(trial: Trial) -> Element:
+    name = trial.test_id if trial.repeat == 1 else f"{trial.test_id} [{trial.repeat}]"
+    time = trial.duration_ms / 1000
+    case = element("testcase", classname=trial.category, name=name, file=trial.test, time=time)
+    if trial.outcome != "passed":
+        tag = "failure" if trial.outcome == "failed" else "error"
+        details = "\n".join([*trial.reasons, f"promptkit eval show {trial.id}"])
+        case.append(element(tag, text=details, message=trial.reasons[0]))
+    return case
 
 
-def xml_bytes(top: ElementTree.Element) -> bytes:
+def junit_suite(name: str, children: Sequence[Element], **attributes: object) -> bytes:
+    """A document of one suite, which counts the test cases among `children`."""
+    tags = Counter(inner.tag for child in children for inner in child.iter())
+    counts = {"tests": tags["testcase"], "failures": tags["failure"], "errors": tags["error"]}
+    top = element("testsuites", element("testsuite", *children, name=name, **counts, **attributes))
     ElementTree.indent(top)
     xml: bytes = ElementTree.tostring(top, "utf-8", xml_declaration=True)
     return xml + b"\n"
+
+
+def properties(values: Mapping[str, object]) -> Element:
+    return element("properties", *(element("property", name=k, value=v) for k, v in values.items()))
+
+
+def element(tag: str, *children: Element, text: object = "", **attributes: object) -> Element:
+    made = Element(tag, {name: _text(value) for name, value in attributes.items()})
+    made.text = _text(text)
+    made.extend(children)
+    return made
 
 
 def _text(value: object) -> str:
