@@ -26,7 +26,7 @@ from promptkit.files.tree import DiskTree
 from promptkit.files.write import write_atomic
 from promptkit.pins.explain import Cause, explain_between
 from promptkit.pins.lockfile import Pin, read_lockfile
-from promptkit.pins.text_diff import line_diff, shortened
+from promptkit.pins.text_diff import shortened
 from promptkit.pins.which import Commit, History
 
 MOST_COMMITS = 100
@@ -51,7 +51,7 @@ class Versions:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.project = Assembler(DiskTree(root), budgets=False)
-        self._assembled: dict[tuple[str | None, str], Prompt | None] = {}
+        self._whole = functools.cache(self._assemble)
 
     def at(self, revision: str | None, run: Run) -> Prompt | None:
         """The run's prompt as a revision has it, or with None, as the working tree does."""
@@ -74,13 +74,10 @@ class Versions:
 
     def pinned(self, name: str, fits: Callable[[Identity], bool]) -> Prompt | None:
         """A version whose hashes fit, if it is at hand or was ever pinned."""
-
-        def candidates() -> Iterator[Prompt | None]:
-            yield self._whole(None, name)
-            if self._history:
-                yield self._history.assembled(name, fits)
-
-        return next((each for each in candidates() if each and fits(each.identity)), None)
+        if (now := self._whole(None, name)) and fits(now.identity):
+            return now
+        past = self._history.assembled(name, fits) if self._history else None
+        return past if past and fits(past.identity) else None
 
     @functools.cached_property
     def _history(self) -> History | None:
@@ -88,17 +85,13 @@ class Versions:
             return History(self.root, most=MOST_COMMITS)
         return None
 
-    def _whole(self, revision: str | None, name: str) -> Prompt | None:
-        key = revision, name
-        if key not in self._assembled:
-            self._assembled[key] = None
-            with suppress(PromptkitError):
-                if revision is None:
-                    self._assembled[key] = self.project.find(name)
-                else:
-                    with snapshot(self.root, revision) as tree:
-                        self._assembled[key] = Assembler(tree, budgets=False).find(name)
-        return self._assembled[key]
+    def _assemble(self, revision: str | None, name: str) -> Prompt | None:
+        with suppress(PromptkitError):
+            if revision is None:
+                return self.project.find(name)
+            with snapshot(self.root, revision) as tree:
+                return Assembler(tree, budgets=False).find(name)
+        return None
 
 
 def find_pinned(versions: Versions, runs: Sequence[Run]) -> dict[int, bool | None]:
@@ -343,7 +336,7 @@ class Tracer:
     ) -> list[dict[str, Any]] | None:
         find = self._versions.tested_by
         if (new := find(after, *likely)) and (old := find(before, *likely)):
-            return list(_edits(old, new))
+            return list(map(_edit, visible_causes(old, new)))
         return None
 
 
@@ -351,15 +344,10 @@ def _hashes(run: Run) -> str:
     return run.fingerprint or f"{run.prompt_sha256}+{run.settings_sha256}"
 
 
-def _edits(old: Prompt, new: Prompt) -> Iterator[dict[str, Any]]:
-    was, now = ({part.name: part.text for part in prompt.parts} for prompt in (old, new))
-    for cause in visible_causes(old, new):
-        diff = cause.diff
-        if cause.part and not diff and cause.kind in ("added", "removed"):
-            diff = line_diff(was.get(cause.part, ""), now.get(cause.part, ""))
-        yield {
-            "part": cause.part or cause.kind,
-            "summary": cause.summary,
-            "notes": list(cause.notes),
-            "diff": shortened(diff, _MOST_DIFF_LINES),
-        }
+def _edit(cause: Cause) -> dict[str, Any]:
+    return {
+        "part": cause.part or cause.kind,
+        "summary": cause.summary,
+        "notes": list(cause.notes),
+        "diff": shortened(cause.diff, _MOST_DIFF_LINES),
+    }

@@ -17,6 +17,7 @@ import promptkit
 from promptkit.compose.layout import RESULTS
 from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.evals.report.page import write_report
+from promptkit.evals.report.standings import speaks_for_prompt
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
 from promptkit.files.text import visible
@@ -43,7 +44,7 @@ def write_outputs(root: Path, run: Run) -> None:
 
 def _write_variant_results(root: Path, run: Run) -> None:
     with Store.open(root) as store:
-        earlier = [past for past in store.runs(run.prompt) if past.purpose in ("run", "rescore")]
+        earlier = [past for past in store.runs(run.prompt) if speaks_for_prompt(past)]
         history = [_headline(past, store.outcomes(past.id)) for past in earlier]
     document = {
         "format_version": FORMAT_VERSION,

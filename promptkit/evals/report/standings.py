@@ -184,7 +184,6 @@ class Standing:
 class Group:
     """Standings on the same tests, which are the only ones that can be compared."""
 
-    standings: tuple[Standing, ...]
     suites: tuple[str, ...]
     """The names under which these tests were run."""
     tests: int
@@ -192,6 +191,7 @@ class Group:
     """Tells apart sets of tests that have no name."""
     part_of: int | None
     """How many tests the suite had in another run, if these are only some of them."""
+    standings: tuple[Standing, ...]
 
 
 def find_standings(runs: Iterable[Run], removed_tests: Collection[str]) -> list[Standing]:

@@ -144,16 +144,7 @@ class Report:
         return {
             "version": FORMAT_VERSION,
             "runs": [self._run(run) for run in self.runs],
-            "results": [
-                {
-                    "suites": group.suites,
-                    "tests": group.tests,
-                    "first_test": group.first_test,
-                    "part_of": group.part_of,
-                    "standings": [_standing(standing) for standing in group.standings],
-                }
-                for group in self.results
-            ],
+            "results": [_group(group) for group in self.results],
             "rankings": [
                 {
                     "best": [run.id for run in ranking.best],
@@ -253,6 +244,10 @@ def _compared(analyses: Iterable[dict[str, Any]], runs: Mapping[int, Run]) -> It
             yield Step(sides[0], sides[1], tuple(name for name, colon, _ in named if colon))
 
 
+def _group(group: Group) -> dict[str, Any]:
+    return attrs.asdict(group, recurse=False) | {"standings": list(map(_standing, group.standings))}
+
+
 def _standing(standing: Standing) -> dict[str, Any]:
     trend = [attrs.asdict(p, recurse=False) | {"run": p.run.id} for p in standing.trend]
     return {"run": standing.run.id, "outdated": standing.outdated, "trend": trend}
@@ -291,9 +286,8 @@ def results_table(report: Report, *, suite: str | None = None) -> str:
 
 
 def _caption(group: Group) -> str:
-    tests = f"{group.tests:,} of " * bool(group.part_of) + plural(
-        group.part_of or group.tests, "test"
-    )
+    some = f"{group.tests:,} of " if group.part_of else ""
+    tests = some + plural(group.part_of or group.tests, "test")
     suites, first = ", ".join(map(code_span, group.suites)), code_span(group.first_test)
     return f"Results on {suites} ({tests}):" if suites else f"Results on {tests}, from {first}:"
 
