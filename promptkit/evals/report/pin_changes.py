@@ -24,7 +24,8 @@ from promptkit.evals.results.runs import Run
 from promptkit.files.git import git, head_commit, snapshot
 from promptkit.files.tree import DiskTree
 from promptkit.files.write import write_atomic
-from promptkit.pins.explain import Cause, explain_between
+from promptkit.pins.changes import compare_parts
+from promptkit.pins.explain import explain_between
 from promptkit.pins.lockfile import Pin, read_lockfile
 from promptkit.pins.text_diff import shortened
 from promptkit.pins.which import Commit, History
@@ -197,11 +198,6 @@ def find_span(versions: Versions, before: Run, after: Run) -> Span | None:
     )
 
 
-def visible_causes(old: Prompt, new: Prompt) -> Iterator[Cause]:
-    """The edits between two prompts that a model can see."""
-    return (c for c in explain_between(old, new) if c.kind not in ("optional", "selection"))
-
-
 def _holder(versions: Versions, run: Run, later: str) -> str | None:
     """The run's own commit if that has what it tested, or else the first such in a range."""
     if versions.holds(run.git_commit, run):
@@ -221,7 +217,7 @@ def _commits(versions: Versions, run: Run, between: str) -> list[ChangingCommit]
         if not (new and parents and all(parents)):
             return None
         changed = [
-            {cause.part or cause.kind for cause in visible_causes(old, new)}
+            {part for edit in _edits(old, new) for part in edit["parts"]}
             for old in filter(None, parents)
         ]
         # A merge answers only for what it has from none of its parents.
@@ -269,7 +265,7 @@ class TracedChange:
     """The step from one version of a prompt to another."""
 
     edits: list[dict[str, Any]] | None
-    """The `part`, `summary`, `notes` and `diff` of each. None if either version is lost."""
+    """The `part`, `parts`, `summary`, `notes` and `diff` of each. None if either version is lost."""
     span: dict[str, Any] | None
     """A `Span`. A comparison has none: its sides are not a history."""
     head: str | None
@@ -336,7 +332,7 @@ class Tracer:
     ) -> list[dict[str, Any]] | None:
         find = self._versions.tested_by
         if (new := find(after, *likely)) and (old := find(before, *likely)):
-            return list(map(_edit, visible_causes(old, new)))
+            return list(_edits(old, new))
         return None
 
 
@@ -344,10 +340,18 @@ def _hashes(run: Run) -> str:
     return run.fingerprint or f"{run.prompt_sha256}+{run.settings_sha256}"
 
 
-def _edit(cause: Cause) -> dict[str, Any]:
-    return {
-        "part": cause.part or cause.kind,
-        "summary": cause.summary,
-        "notes": list(cause.notes),
-        "diff": shortened(cause.diff, _MOST_DIFF_LINES),
-    }
+def _edits(old: Prompt, new: Prompt) -> Iterator[dict[str, Any]]:
+    """Those that a model can see."""
+    causes = [c for c in explain_between(old, new) if c.kind not in ("optional", "selection")]
+    # Where text moved between files, one cause stands for several parts, and names only one.
+    changed = {change.name for change in compare_parts(Pin.of(old).parts, Pin.of(new).parts)}
+    unnamed = changed - {cause.part for cause in causes}
+    for cause in causes:
+        part = cause.part or cause.kind
+        yield {
+            "part": part,
+            "parts": sorted({part, *unnamed}) if cause.kind == "replaced" else [part],
+            "summary": cause.summary,
+            "notes": list(cause.notes),
+            "diff": shortened(cause.diff, _MOST_DIFF_LINES),
+        }

@@ -157,3 +157,19 @@ def test_a_change_of_tools_is_a_change(shop):
     (group,) = shop.ok("eval", "report", "--json").json["results"]
     assert [p["change"] for p in group["standings"][0]["trend"]] == [None, "tools", "tools"]
     assert "Find all." in changes(shop)["2-3"]["edits"][0]["diff"]
+
+
+def test_a_fragment_that_is_split_keeps_the_commits_of_every_piece(shop):
+    rules = "".join(f"Rule {number}.\n" for number in range(6))
+    commit(shop.append(TONE, rules), "Add rules")
+    run(shop)
+    profile = shop.read("profiles/shop.yaml").replace("tone]", "tone, rules]")
+    pieces = {TONE: shop.read(TONE).removesuffix(rules), "fragments/rules.md": rules}
+    commit(shop.write({**pieces, "profiles/shop.yaml": profile}).append(CORE, "Hi.\n"), "Split")
+    commit(shop.append("fragments/rules.md", "One more.\n"), "Extend")
+    run(shop)
+    assert blamed(shop, "2-3") == [("Split", "core", "rules", "tone"), ("Extend", "rules")]
+    assert [edit["parts"] for edit in changes(shop)["2-3"]["edits"]] == [
+        ["core"],
+        ["rules", "tone"],
+    ]

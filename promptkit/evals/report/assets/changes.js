@@ -88,14 +88,14 @@ function editsOf({ edits, span }, before, after) {
     return empty(`The ${differ.join(" and ") || "variables"} changed. There is no diff, because git `
       + "does not have both versions. Commit a prompt before you edit it again to keep its diff.");
   }
-  const origin = (part) => {
-    const own = span.commits.filter(({ parts }) => parts.includes(part));
+  const origin = (edited) => {
+    const own = span.commits.filter(({ parts }) => parts.some((part) => edited.includes(part)));
     return own.length && el("div.detail.origin", "Changed by ", own.map((commit, index) => [
       index > 0 && "; ", commit.undone && "leaving ", commitLabel(commit),
     ]));
   };
-  const edit = ({ part, summary, notes, diff }) => el("div.card.call.edit",
-    el("div.name", summary), span?.commits && origin(part),
+  const edit = ({ part, parts = [part], summary, notes, diff }) => el("div.card.call.edit",
+    el("div.name", summary), span?.commits && origin(parts),
     notes.map((note) => el("div.detail", note)), diff && diffBlock(diff),
   );
   return paged(null, edits, (page) => page.map(edit), 20);
