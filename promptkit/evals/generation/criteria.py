@@ -7,9 +7,7 @@ from typing import Any, Literal, NamedTuple
 from promptkit.cases.case_folders import FILE_KEYS, read_case_folder, read_texts
 from promptkit.cases.layout import ANNOTATIONS, INPUT
 from promptkit.cases.matching import mentions, names_field
-from promptkit.cases.values import (
-    PATHS,
-)
+from promptkit.cases.values import PATHS
 from promptkit.errors import PromptkitError, listing, nearest
 from promptkit.evals.generation.drafts import Draft, wording
 from promptkit.evals.generation.repository import MAX_LISTED, Context, Repository

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -126,7 +126,21 @@ class Generator:
     redactor: Redactor
     on_progress: Callable[[], None]
 
-    async def fill(self, model: Model, seed: Seed, report: SeedReport) -> SeedReport:
+    async def fill(self, orders: Iterable[tuple[Seed, SeedReport]]) -> tuple[SeedReport, ...]:
+        async with Models() as models:
+            await models.check(self.endpoint)
+            self.dataset.create()
+            self.on_progress()
+            try:
+                return tuple([await self._fill(models[self.endpoint], *order) for order in orders])
+            except ModelError as error:
+                if not self.dataset.added:
+                    raise
+                message = f"stopped after writing {plural(self.dataset.added, 'case')}"
+                kept = Problem(message, "Run it again for the rest.", severity="warning")
+                raise ModelError(*error.problems, kept) from None
+
+    async def _fill(self, model: Model, seed: Seed, report: SeedReport) -> SeedReport:
         allowed, fruitless = _most_requests(report.missing), 0
         rejected: list[Rejection] = []
         while report.missing and report.requests < allowed and fruitless < _ATTEMPTS:
@@ -151,8 +165,9 @@ class Generator:
         taken = self.dataset.prompts(seed.category)
         message = _describe_repository(self.context, paths, page)
         message += "\n\n".join(_task(seed, count, taken, [*map(str, rejected)]))
+        role = _ROLE if shape_of(seed) else f"{_ROLE}\n\n{_SCORABLE}"
         return Request(
-            self.redactor.text(_system_prompt(seed)),
+            self.redactor.text(f"{role}\n\n{seed.text}"),
             [self.redactor.text(message)],
             self.max_tokens,
             # Anthropic refuses a schema that bounds a list.
@@ -188,11 +203,6 @@ class Generator:
         name = self.dataset.add(draft, seed, self.endpoint)
         self.on_progress()
         return name
-
-
-def _system_prompt(seed: Seed) -> str:
-    """The seed's prompt, unchanged, behind a few words on what cases are."""
-    return "\n\n".join([_ROLE, *([] if shape_of(seed) else [_SCORABLE]), seed.text])
 
 
 def _describe_repository(context: Context, paths: Sequence[str], page: Sequence[Excerpt]) -> str:
@@ -265,7 +275,8 @@ def generate(
         without=[dataset.folder, *_not_documentation(file, block)],
         redactor=redactor,
     )
-    _require_documents(repository, block)
+    if any(map(shape_of, block.seeds)):
+        repository.require_documents()
     model = model or _configured_model(document, base_url)
     endpoint = resolve_model(model, base_url, root=named_root(root)) if model else None
     plan = Generation(
@@ -292,33 +303,15 @@ def generate(
         raise PromptkitError(Problem("no model to generate with", remedy))
     generator = Generator(
         endpoint=endpoint,
-        max_tokens=_configured_max_tokens(document),
+        max_tokens=document["max_tokens"].integer(least=1) or DEFAULT_MAX_TOKENS,
         repository=repository,
         context=context,
         dataset=dataset,
         redactor=redactor,
         on_progress=lambda: on_progress(dataset.added, plan.missing) if on_progress else None,
     )
-    return attrs.evolve(plan, seeds=run_to_end(_fill(generator, block, plan)))
-
-
-async def _fill(
-    generator: Generator, block: GenerationBlock, plan: Generation
-) -> tuple[SeedReport, ...]:
-    endpoint = generator.endpoint
-    async with Models() as models:
-        await models.check(endpoint)
-        generator.dataset.create()
-        generator.on_progress()
-        try:
-            orders = zip(block.seeds, plan.seeds, strict=True)
-            return tuple([await generator.fill(models[endpoint], *order) for order in orders])
-        except ModelError as error:
-            if not generator.dataset.added:
-                raise
-            message = f"stopped after writing {plural(generator.dataset.added, 'case')}"
-            kept = Problem(message, "Run it again for the rest.", severity="warning")
-            raise ModelError(*error.problems, kept) from None
+    orders = zip(block.seeds, plan.seeds, strict=True)
+    return attrs.evolve(plan, seeds=run_to_end(generator.fill(orders)))
 
 
 def _shown(path: _PathLike) -> Path:
@@ -340,18 +333,6 @@ def _not_documentation(config: Path, block: GenerationBlock) -> Iterator[Path]:
         yield folder
 
 
-def _require_documents(repository: Repository, block: GenerationBlock) -> None:
-    if not repository.documents and any(map(shape_of, block.seeds)):
-        raise PromptkitError(
-            Problem(
-                "has no documentation to write cases about",
-                "Name a folder with Markdown, reStructuredText or AsciiDoc files with --repo.",
-                file=str(repository.folder),
-            ),
-            *repository.warnings,
-        )
-
-
 def _dangling_paths(context: Context, repository: Repository) -> Iterator[Problem]:
     for path, field in context.paths.items():
         if not repository.has(path):
@@ -359,11 +340,7 @@ def _dangling_paths(context: Context, repository: Repository) -> Iterator[Proble
             yield field.problem(f"the repository has no {path}", remedy, "warning")
 
 
-# These two keys may be another tool's, so a value that is not ours is passed over in silence.
 def _configured_model(document: Field, base_url: str | None) -> str | None:
+    """The key may be another tool's, so a value that is not ours is passed over in silence."""
     model = document["model"].data()
     return model if isinstance(model, str) and (base_url or "/" in model) else None
-
-
-def _configured_max_tokens(document: Field) -> int:
-    return document["max_tokens"].integer(least=1) or DEFAULT_MAX_TOKENS

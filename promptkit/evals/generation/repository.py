@@ -6,9 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from promptkit.cases.values import (
-    clean_path,
-)
+from promptkit.cases.values import clean_path
 from promptkit.cases.workspace import read_workspace
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.secrets import Redactor
@@ -66,6 +64,12 @@ class Repository:
         documents = (path for path in self._files if path in named or _is_document(path))
         self.documents = sorted(documents, key=lambda path: _rank(path, named))
         self._pages = list(self._paginate())
+
+    def require_documents(self) -> None:
+        if not self.documents:
+            message = "has no documentation to write cases about"
+            remedy = "Name a folder with Markdown, reStructuredText or AsciiDoc files with --repo."
+            raise PromptkitError(Problem(message, remedy, file=str(self.folder)), *self.warnings)
 
     def has_text(self, path: str) -> bool:
         return path in self._files

@@ -19,7 +19,7 @@ from promptkit.cases.selection import load_case
 from promptkit.compose.assembly import open_project
 from promptkit.compose.header import find_frontmatter
 from promptkit.compose.layout import EVALS
-from promptkit.compose.prompt import prompt_name
+from promptkit.compose.prompt import name_without, prompt_name
 from promptkit.errors import Problem, PromptkitError, listing, raise_errors
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.hosts.conversation import Conversation, RecordedPrompt
@@ -39,14 +39,7 @@ from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, rubric_record
 from promptkit.evals.runner.unsure_findings import Scorer
-from promptkit.evals.scoring import (
-    Finding,
-    Grade,
-    Rule,
-    Score,
-    check_rule_names,
-    unknown_rules,
-)
+from promptkit.evals.scoring import Finding, Grade, Rule, Score, check_rule_names, unknown_rules
 from promptkit.evals.scoring.findings import NOT_RECORDED
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript
@@ -125,12 +118,11 @@ def _essence(text: str) -> list[str]:
 
 
 def _describe(pin: Sighting) -> str:
-    name = pin.prompt + (f" without {', '.join(pin.without)}" if pin.without else "")
     facts = [pin.sha256[:12]]
     facts += [f"pinned by {c.id:.12} on {c.date}" for c in pin.pinned_by[:1]] or ["not committed"]
     if not pin.current:
         facts += [f"replaced by {c.id:.12}" for c in pin.replaced_by[:1]] or ["not pinned now"]
-    return f"{name} ({', '.join(facts)})"
+    return f"{name_without(pin.prompt, pin.without)} ({', '.join(facts)})"
 
 
 _LONGEST_NAME = 48

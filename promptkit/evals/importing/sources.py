@@ -14,6 +14,7 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -46,25 +47,8 @@ _SWITCHES = (
 _RESTORE = "Restore the file from a backup, or move it away to import the rest."
 
 
-def read_export(export: JsonObject, path: Path) -> Conversation:
-    """The session in a file, with those of its subagents from the exports in the same folder."""
-    return read_session(
-        OpenCodeSession.exported(export),
-        lambda child: _export_beside(path, child),
-        "export its session, which the call's output names, into the same folder",
-    )
-
-
-def export_session(session_id: str) -> Conversation:
-    """The session as this machine's OpenCode has it, with those of its subagents."""
-    if (session := _run_export(session_id)) is None:
-        remedy = "`opencode session list` shows the sessions of the current project."
-        raise PromptkitError(Problem(f"OpenCode has no session {session_id}", remedy))
-    return read_session(session, _run_export, "OpenCode does not have its session")
-
-
 def _export_beside(path: Path, session_id: str) -> OpenCodeSession | None:
-    """Files are told by their content, since people name them freely. The fullest copy wins."""
+    """A subagent's, told by its content, since people name files freely. The fullest copy wins."""
     copies = []
     for other in sorted(path.parent.glob("*.[jJ][sS][oO][nN]")):
         text = ""
@@ -234,9 +218,12 @@ def _read(source: str) -> Conversation:
         return read_storage(Path(source))
     if os.path.lexists(source):
         return _read_file(Path(source))
-    if re.fullmatch(SESSION_ID, source):
-        return export_session(source)
-    raise _refused(source, "no such file or folder")
+    if not re.fullmatch(SESSION_ID, source):
+        raise _refused(source, "no such file or folder")
+    if (session := _run_export(source)) is None:
+        remedy = "`opencode session list` shows the sessions of the current project."
+        raise PromptkitError(Problem(f"OpenCode has no session {source}", remedy))
+    return read_session(session, _run_export, "OpenCode does not have its session")
 
 
 def _read_file(path: Path) -> Conversation:
@@ -257,7 +244,8 @@ def _read_file(path: Path) -> Conversation:
     )
     if not any("info" in message.data for message in export.records("messages")):
         raise _refused(file, "holds no conversation")
-    return read_export(export, path)
+    remedy = "export its session, which the call's output names, into the same folder"
+    return read_session(OpenCodeSession.exported(export), partial(_export_beside, path), remedy)
 
 
 def _is_json_lines(text: str, path: Path) -> bool:
