@@ -6,10 +6,10 @@ from typing import Unpack
 
 import attrs
 
-from promptkit.errors import Problem, PromptkitError, listing, plural
+from promptkit.errors import Problem, PromptkitError, plural
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.experiments.archive import store_ablation
-from promptkit.evals.experiments.paired import StopCause, side_of, trial_errors
+from promptkit.evals.experiments.paired import Side, StopCause, side_of, trial_errors
 from promptkit.evals.experiments.proposal import (
     Ablation,
     Hint,
@@ -41,7 +41,6 @@ from promptkit.evals.experiments.series import (
 )
 from promptkit.evals.experiments.statistics import MARGIN, check_margin, require_scipy
 from promptkit.evals.harness import find_harness
-from promptkit.evals.results.runs import Run
 from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import (
     Observer,
@@ -134,8 +133,8 @@ def ablate(
     observer = observer or Observer()
     observer.planned(summary)
     require_scipy()
-    baseline, result = run_to_end(_search(packs, plan, resume, observer, margin))
-    store_ablation(plan, baseline, result, margin)
+    result = run_to_end(_search(packs, plan, resume, observer, margin))
+    store_ablation(plan, result, margin)
     return result
 
 
@@ -153,8 +152,7 @@ def _find_packs(options: Options, profile: str | None, *, tools: bool) -> Packs:
 
 async def _search(
     packs: Packs, plan: Plan, resume: ResumeState, observer: Observer, margin: float
-) -> tuple[Run, Ablation]:
-    """The whole prompt's last run, and the result."""
+) -> Ablation:
     async with open_series(plan, resume, observer, "ablate") as series:
         bench = _Bench(packs, plan, series, margin)
         dropped = await search(bench, len(packs.optional), len(plan.cases), margin)
@@ -166,8 +164,8 @@ async def _search(
         problems += packs.check_budget(slimmer)
     if bench.baseline.failed and not bench.baseline.passed:
         problems.append(packs.nothing_to_lose())
-    return bench.baseline, Ablation(
-        baseline=side_of(packs.label, bench.baseline),
+    return Ablation(
+        baseline=bench.baseline,
         hints=tuple(bench.hints.values()),
         together=tuple(bench.together),
         slimmer=slimmer,
@@ -182,7 +180,7 @@ async def _search(
 class _Bench:
     """Runs the trials that `screening.search` asks for, and keeps what they showed."""
 
-    baseline: Run
+    baseline: Side
 
     def __init__(self, packs: Packs, plan: Plan, series: Series, margin: float) -> None:
         self.hints: dict[int, Hint] = {}
@@ -213,7 +211,8 @@ class _Bench:
         name, arms = f"Screen {len(self.together) + 1}", len(prompts)
         self.in_question = self.packs(sorted({pack for prompt in prompts for pack in prompt}))
         self._series.executor.observer.began(name)
-        stage = await self._series.stage(name, self._plan_without(prompts))
+        plan = self._plan_without(prompts)
+        stage = await self._series.stage(name, plan)
         slots = self._screen_slots(arms, tests)
 
         def first(blocks: int) -> tuple[list[Slot], Tolerance]:
@@ -224,18 +223,19 @@ class _Bench:
         try:
             trials = await stage.fill(*first(blocks))
         except Stopped as stop:
-            self.stopped, self.baseline = stop.cause, stage.end(stop.cause)[0]
+            run = stage.end(stop.cause)[0]
+            self.stopped, self.baseline = stop.cause, side_of(plan, 0, run)
             self.problems += stop.problems
             if stop.cause == "errors":
                 remedy = "The same command resumes, and runs it again."
-                self.problems += trial_errors(self.baseline.prompt, self.baseline, remedy)
+                self.problems += trial_errors(run.prompt, run, remedy)
             return []
         if len(trials) < len(slots):
             self.stopped = "max-trials"
             message = f"the screen has run only {len(trials):,} of its {len(slots):,} trials"
             remedy = "Until it is finished, its hints are weak."
             self.problems.append(Problem(message, remedy, severity="warning"))
-        self.baseline = stage.end(self.stopped)[0]
+        self.baseline = side_of(plan, 0, stage.end(self.stopped)[0])
         if errors := [trial for trial in trials if trial.outcome == "error"]:
             message = f"{plural(len(errors), 'trial')} of a screen erred, and count as failures"
             remedy = f"See `promptkit eval show {errors[0].id}`."
@@ -261,10 +261,9 @@ class _Bench:
         self.in_question = self.packs(omitted)
         names = tuple(pack.name for pack in self.in_question)
         name = f"Confirmation {len(self.together) + 1}, without {plural(len(names), 'pack')}"
-        labels = self._packs.label, f"without {listing(names, most=len(names))}"
         self._series.executor.observer.began(name)
         plan = self._plan_without([(), omitted])
-        self.baseline, result = await decide(self._series, name, plan, labels, self._margin, risk)
+        result = await decide(self._series, name, plan, self._margin, risk)
         lost = result.verdict == "worse" or bool(result.broken)
         self.together.append(
             Omission(
@@ -275,7 +274,7 @@ class _Bench:
             )
         )
         self.problems += result.problems
-        self.stopped = result.stopped
+        self.baseline, self.stopped = result.baseline, result.stopped
         if result.stopped:
             return Confirmation(safe=False, lost=False, broken=())
         return Confirmation(result.ok, lost, [*map(self._tests.index, result.broken)])
@@ -292,7 +291,7 @@ class _Bench:
 
     def _plan_without(self, omitted: Sequence[Sequence[int]]) -> Plan:
         """An arm for each set of packs to leave out. Raises if the project has changed."""
-        arms = [Arm(self._packs.without(self.packs(numbers))) for numbers in omitted]
+        arms = [self._packs.arm_without(self.packs(numbers)) for numbers in omitted]
         plan = make_plan(self._plan.options, arms)
         if conditions(plan) != conditions(self._plan):
             raise changed_meanwhile("a test, a rule or the workspace")

@@ -1,6 +1,6 @@
 """Storing a comparison or an ablation, with all that the dashboard shows of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -9,7 +9,7 @@ from promptkit.errors import Problem
 from promptkit.evals.experiments.paired import Comparison, Decided, Side
 from promptkit.evals.experiments.proposal import Ablation, Hint, Omission
 from promptkit.evals.report import write_report
-from promptkit.evals.results.runs import FORMAT_VERSION, Run
+from promptkit.evals.results.runs import FORMAT_VERSION
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.plan import Plan
 
@@ -18,32 +18,29 @@ Row = dict[str, Any]
 _MOST_PROBLEMS = 50
 
 
-def store_comparison(plan: Plan, baseline: Run, result: Comparison) -> None:
+def store_comparison(plan: Plan, result: Comparison) -> None:
     sides, rows = [result.baseline, result.candidate], [_comparison_row(result)]
     scope = "suite" if isinstance(result, Decided) else "tasks"
     own = {"kind": "compare", "scope": scope, "margin": result.margin, "proposal": None}
     stopped = result.stopped if isinstance(result, Decided) else None
-    _store(plan, baseline, sides, rows, result.problems, own | {"stopped": stopped})
+    _store(plan, sides, rows, result.problems, own | {"stopped": stopped})
 
 
-def store_ablation(plan: Plan, baseline: Run, result: Ablation, margin: float) -> None:
+def store_ablation(plan: Plan, result: Ablation, margin: float) -> None:
     sides = [result.baseline, *(omission.comparison.candidate for omission in result.together)]
     rows = [*map(_hint_row, result.hints), *map(_omission_row, result.together)]
     # The search ends with the confirmation that passes.
     proposal = attrs.asdict(result.slimmer) | {"row": len(rows) - 1} if result.slimmer else None
     own = {"kind": "ablate", "scope": "suite", "margin": margin, "proposal": proposal}
-    _store(plan, baseline, sides, rows, result.problems, own | {"stopped": result.stopped})
+    _store(plan, sides, rows, result.problems, own | {"stopped": result.stopped})
 
 
 def _store(
-    plan: Plan,
-    baseline: Run,
-    sides: Sequence[Side],
-    rows: Sequence[Row],
-    problems: Sequence[Problem],
-    own: Mapping[str, object],
+    plan: Plan, sides: Sequence[Side], rows: Sequence[Row], problems: Sequence[Problem], own: Row
 ) -> None:
-    """Store it and write the dashboard. The first of `sides` is that of `baseline`."""
+    """Store it and write the dashboard. The first of `sides` is the baseline."""
+    with Store.open(plan.root, create=False) as store:
+        baseline = store.run(sides[0].run or 0)
     analysis = {
         "version": FORMAT_VERSION,
         **own,

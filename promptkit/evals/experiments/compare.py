@@ -1,7 +1,6 @@
 """`evals.compare`: running the same tests against two prompts, or one prompt on two models."""
 
 import functools
-from collections.abc import Sequence
 from typing import Unpack
 
 import attrs
@@ -10,7 +9,7 @@ from promptkit.compose.prompt import name_without
 from promptkit.errors import Problem, PromptkitError, gather
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.experiments.archive import store_comparison
-from promptkit.evals.experiments.paired import Comparison, Labelled, Side, compare_runs
+from promptkit.evals.experiments.paired import Comparison, Side, compare_runs
 from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
 from promptkit.evals.experiments.series import (
     ResumeState,
@@ -83,7 +82,7 @@ def compare(
     options = resolve_options(arguments)
     if decide:
         options = attrs.evolve(options, repeat=1)
-    plan, names = _plan(options, baseline, candidate, candidate_model)
+    plan = _plan(options, baseline, candidate, candidate_model)
     identical, resume = _all_alike(plan), None
     plan = _keep_apart(plan)
     if identical:
@@ -101,8 +100,8 @@ def compare(
         trials=trials,
         reused=reused,
         warnings=plan.warnings,
-        baseline=_side(plan, 0, names[0]),
-        candidate=_side(plan, 1, names[1]),
+        baseline=_side(plan, 0),
+        candidate=_side(plan, 1),
         identical=identical,
         series=summarise_series(plan, resume) if resume else None,
     )
@@ -112,23 +111,15 @@ def compare(
     observer.planned(summary)
     if identical:
         return _identical(summary, margin)
-    return _run(plan, resume, observer, (summary.baseline.label, summary.candidate.label), margin)
-
-
-def _run(
-    plan: Plan, resume: ResumeState | None, observer: Observer, labels: Sequence[str], margin: float
-) -> Comparison:
-    """With `resume`, in rounds until there is a verdict. Else the plan has a set number of them."""
     require_scipy()
     result: Comparison
     if resume:
-        baseline, result = run_to_end(compare_in_rounds(plan, resume, observer, labels, margin))
+        result = run_to_end(compare_in_rounds(plan, resume, observer, margin))
     else:
-        baseline, candidate = play_plan(plan, observer, "compare")
-        sides = map(Labelled, labels, (baseline, candidate))
-        result = compare_runs(plan, *sides, margin=margin, rounds=plan.options.repeat)
+        runs = play_plan(plan, observer, "compare")
+        result = compare_runs(plan, *runs, margin=margin, rounds=options.repeat)
     result = attrs.evolve(result, problems=plan.warnings_and(result.problems))
-    store_comparison(plan, baseline, result)
+    store_comparison(plan, result)
     return result
 
 
@@ -140,21 +131,19 @@ def _find_rounds(plan: Plan, margin: float, max_trials: int | None) -> ResumeSta
     return resume
 
 
-def _side(plan: Plan, arm: int, name: str) -> Side:
+def _side(plan: Plan, arm: int) -> Side:
     """As it is before any trial."""
-    model = plan.model_of(arm)
     return Side(
-        label=f"{name} on {model}" if plan.models_differ else name,
+        label=plan.label_of(arm),
         prompt_sha256=plan.arms[arm].prompt.sha256,
-        model=model,
+        model=plan.model_of(arm),
         scripted=any(planned.job.endpoint.api == "script" for planned in plan.trials_of(arm)),
     )
 
 
 def _plan(
     options: Options, baseline: str, candidate: str | None, candidate_model: str | None
-) -> tuple[Plan, tuple[str, str]]:
-    """The plan, and the name of each side."""
+) -> Plan:
     if not (candidate or candidate_model or options.without):
         remedy = "Name a second prompt, a second model with --candidate-model, or --without."
         raise PromptkitError(Problem(f"nothing to compare {baseline} with", remedy))
@@ -164,13 +153,13 @@ def _plan(
     after = after.without(*options.without)
     if baseline != candidate or candidate_model:
         before = before.without(*options.without)
-    plan = make_plan(options, [Arm(before), Arm(after, candidate_model)])
+    old, new = name_without(baseline, before.omitted), name_without(candidate, after.omitted)
+    plan = make_plan(options, [Arm(before, name=old), Arm(after, candidate_model, name=new)])
     if plan.models_differ and not candidate_model:
         message = f"the sides differ in model too: {plan.model_of(0)} and {plan.model_of(1)}"
         remedy = "To compare only the prompts, pass --model."
         plan = plan.with_warnings(Problem(message, remedy, severity="warning"))
-    names = name_without(baseline, before.omitted), name_without(candidate, after.omitted)
-    return plan, names
+    return plan
 
 
 def _all_alike(plan: Plan) -> bool:

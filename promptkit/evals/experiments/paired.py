@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -132,20 +132,13 @@ class Decided(Comparison):
         return self.stopped in (None, "max-trials")
 
 
-class Labelled(NamedTuple):
-    """A run, and what to call it."""
-
-    label: str
-    run: Run
-
-
 _Pairs = Sequence[tuple[Trial, Trial]]
 
 
 def compare_runs(
     plan: Plan,
-    baseline: Labelled,
-    candidate: Labelled,
+    baseline: Run,
+    candidate: Run,
     *,
     margin: float,
     rounds: int,
@@ -153,7 +146,7 @@ def compare_runs(
 ) -> Comparison:
     """Both runs are of this many rounds of the plan's tests, and may lack trials."""
     numbers = range(1, rounds + 1)
-    before, after = _with_result(baseline.run), _with_result(candidate.run)
+    before, after = _with_result(baseline), _with_result(candidate)
     slots = [[(case.key, repeat) for repeat in numbers] for case in plan.cases]
 
     def outcomes(
@@ -164,12 +157,12 @@ def compare_runs(
     difference = judge(
         [(outcomes(before, test), outcomes(after, test)) for test in slots], margin, CONFIDENCE
     )
-    if difference.ok and (retried := _too_many_retries(baseline.run, candidate.run)):
+    if difference.ok and (retried := _too_many_retries(baseline, candidate)):
         trials = (
             attrs.evolve(t, outcome="error", error=retried) if t.retried else t
-            for t in candidate.run.trials
+            for t in candidate.trials
         )
-        candidate = Labelled(candidate.label, attrs.evolve(candidate.run, trials=tuple(trials)))
+        candidate = attrs.evolve(candidate, trials=tuple(trials))
         return compare_runs(
             plan, baseline, candidate, margin=margin, rounds=rounds, cost_confidence=cost_confidence
         )
@@ -180,12 +173,12 @@ def compare_runs(
         margin=margin,
         confidence=CONFIDENCE,
         left_out=plan.left_out,
-        baseline=side_of(*baseline),
-        candidate=side_of(*candidate),
+        baseline=side_of(plan, 0, baseline),
+        candidate=side_of(plan, 1, candidate),
         time_ms=_change(paired, lambda trial: trial.duration_ms, cost_confidence),
         tokens=_change(paired, lambda trial: trial.tokens or None, cost_confidence),
         flipped=tuple(sorted(flips, key=lambda f: (f.candidate - f.baseline) / f.trials)),
-        problems=tuple(dict.fromkeys((*_problems(*baseline), *_problems(*candidate)))),
+        problems=tuple(dict.fromkeys(_problems(plan, (baseline, candidate)))),
     )
 
 
@@ -208,9 +201,9 @@ def _passed(trial: Trial) -> bool:
     return trial.outcome == "passed"
 
 
-def side_of(label: str, run: Run) -> Side:
+def side_of(plan: Plan, arm: int, run: Run) -> Side:
     return Side(
-        label=label,
+        label=plan.label_of(arm),
         prompt_sha256=run.prompt_sha256,
         model=run.model,
         scripted=run.scripted,
@@ -261,13 +254,15 @@ def _change(
     )
 
 
-def _problems(label: str, run: Run) -> Iterator[Problem]:
-    retried = any(trial.retried and trial.error for trial in run.trials)
-    remedy = "Compare without --reuse." if retried else "With --reuse, only such trials run again."
-    yield from trial_errors(label, run, remedy)
-    yield from unused_settings(run)
-    if run.stopped:
-        yield Problem(f"the comparison was stopped: {run.stopped}", "--reuse resumes.")
+def _problems(plan: Plan, runs: Sequence[Run]) -> Iterator[Problem]:
+    for arm, run in enumerate(runs):
+        remedy = "With --reuse, only such trials run again."
+        if any(trial.retried and trial.error for trial in run.trials):
+            remedy = "Compare without --reuse."
+        yield from trial_errors(plan.label_of(arm), run, remedy)
+        yield from unused_settings(run)
+        if run.stopped:
+            yield Problem(f"the comparison was stopped: {run.stopped}", "--reuse resumes.")
 
 
 def trial_errors(label: str, run: Run, remedy: str) -> Iterator[Problem]:

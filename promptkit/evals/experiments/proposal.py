@@ -15,6 +15,7 @@ from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, name_without
 from promptkit.compose.tools import ToolFile, tool_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.experiments.paired import CostChange, Decided, Side, StopCause
+from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import Options
 from promptkit.files import yaml
 from promptkit.files.tree import OverlayTree
@@ -121,7 +122,6 @@ class Packs:
         # A prompt that is over its budget is the one most in need of slimming.
         self._project = open_project(options.project.root, budgets=False)
         self.prompt = self._project.find(name).without(*options.without)
-        self.label = name_without(self.prompt.name, self.prompt.omitted)
         self._profile = self._project.profile(self.prompt.profile)
         kept = set(self.prompt.parts)
         self._all = [pack for ref in self._listed() for pack in _split(self._read(ref), kept)]
@@ -143,17 +143,17 @@ class Packs:
             pack.name for pack in (*present, *self._tools) if pack not in self.optional
         )
 
-    def without(self, packs: Collection[Pack]) -> Prompt:
-        """The prompt under its own name, so that it meets the same tests and settings."""
+    def arm_without(self, packs: Collection[Pack]) -> Arm:
+        """The prompt keeps its own name, so that it meets the same tests and settings."""
         if not packs:
-            return self.prompt
+            return Arm(self.prompt, name=name_without(self.prompt.name, self.prompt.omitted))
         slim, draft = self._assemble(packs)
         prompt = attrs.evolve(
             self.prompt, text=slim.text, sha256=slim.sha256, size=slim.size, parts=slim.parts
         )
         if draft.tools_path and draft.tools_json:
-            return attrs.evolve(prompt, tools=ToolFile.parse(draft.tools_json, draft.tools_path))
-        return prompt
+            prompt = attrs.evolve(prompt, tools=ToolFile.parse(draft.tools_json, draft.tools_path))
+        return Arm(prompt, name=f"without {', '.join(pack.name for pack in packs)}")
 
     def can_lack(self, packs: Collection[Pack]) -> bool:
         """Whether some text is left, and some tool: a profile with none gets the harness's own."""

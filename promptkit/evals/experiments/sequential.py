@@ -14,7 +14,6 @@ from promptkit.errors import Problem
 from promptkit.evals.experiments.paired import (
     TOLERATED_ERRORS,
     Decided,
-    Labelled,
     compare_runs,
     side_of,
     trial_errors,
@@ -52,6 +51,7 @@ RISK = 0.05
 MOST_EXTRA_PAIRS = 10
 
 _USUAL_LIMIT = 2_500
+_AT_WORST = "It counts at its worst for either verdict."
 _RESUMING = "The same command resumes, and runs it again unless the prompt may be its cause."
 
 
@@ -232,20 +232,18 @@ def usual_limit(tests: int) -> int:
 
 
 async def compare_in_rounds(
-    plan: Plan, resume: ResumeState, observer: Observer, labels: Sequence[str], margin: float
-) -> tuple[Run, Decided]:
+    plan: Plan, resume: ResumeState, observer: Observer, margin: float
+) -> Decided:
     """As `decide`, in a series of its own."""
     async with open_series(plan, resume, observer, "compare") as series:
-        baseline, result = await decide(series, "", plan, labels, margin)
+        result = await decide(series, "", plan, margin, RISK)
         if not result.stopped:
             series.finish()
-        return baseline, result
+        return result
 
 
-async def decide(
-    series: Series, name: str, plan: Plan, labels: Sequence[str], margin: float, risk: float = RISK
-) -> tuple[Run, Decided]:
-    """The baseline's run and the result. The plan has one repeat of a baseline and a candidate."""
+async def decide(series: Series, name: str, plan: Plan, margin: float, risk: float) -> Decided:
+    """The plan has one repeat of a baseline and a candidate."""
     stage = await series.stage(name, plan)
     contest = _Contest(series, stage, plan, Rounds([c.key for c in plan.cases], margin, risk))
     stopped = None
@@ -253,39 +251,28 @@ async def decide(
         await contest.play()
     except Stopped as stop:
         stopped = stop
-    sides = [
-        Labelled(*side)
-        for side in zip(labels, stage.end(stopped.cause if stopped else None), strict=True)
-    ]
-    paired = [
-        Labelled(label, attrs.evolve(run, trials=tuple(trials)))
-        for (label, run), trials in zip(sides, contest.paired, strict=True)
-    ]
-    decision = contest.rounds.decision()
+    cause = stopped.cause if stopped else None
+    runs, decision, confidence = stage.end(cause), contest.rounds.decision(), 1 - 2 * risk
+    before, after = (attrs.evolve(runs[arm], trials=tuple(contest.paired[arm])) for arm in (0, 1))
     usual = compare_runs(
-        plan,
-        paired[0],
-        paired[1],
-        margin=margin,
-        rounds=decision.rounds or 1,
-        cost_confidence=1 - 2 * risk,
+        plan, before, after, margin=margin, rounds=decision.rounds or 1, cost_confidence=confidence
     )
     unseen = {name: getattr(usual, name) for name in attrs.fields_dict(Difference)}
-    return sides[0].run, Decided(
+    return Decided(
         **attrs.asdict(decision),
         p_value=None,
         tests_needed=None,
         margin=margin,
-        confidence=1 - 2 * risk,
-        baseline=side_of(*sides[0]),
-        candidate=side_of(*sides[1]),
+        confidence=confidence,
+        baseline=side_of(plan, 0, runs[0]),
+        candidate=side_of(plan, 1, runs[1]),
         left_out=plan.left_out,
         time_ms=usual.time_ms,
         tokens=usual.tokens,
         flipped=usual.flipped,
-        problems=tuple(_problems(sides, stopped)),
+        problems=tuple(_problems(plan, runs, stopped)),
         intervals=tuple((low, high) for low, high in contest.rounds.intervals),
-        stopped=stopped.cause if stopped else None,
+        stopped=cause,
         stored=summarise_stored(contest.spent),
         independent=not is_scripted(plan),
         unseen=attrs.evolve(Difference(**unseen), p_value=None) if decision.rounds else None,
@@ -351,14 +338,13 @@ def _result(trial: Trial) -> bool | None:
     return None if trial.outcome == "error" else trial.outcome == "passed"
 
 
-def _problems(sides: Sequence[Labelled], stopped: Stopped | None) -> Iterator[Problem]:
-    yield from dict.fromkeys(problem for _, run in sides for problem in unused_settings(run))
+def _problems(plan: Plan, runs: Sequence[Run], stopped: Stopped | None) -> Iterator[Problem]:
+    yield from dict.fromkeys(problem for run in runs for problem in unused_settings(run))
     if stopped:
         yield from stopped.problems
-    if stopped and stopped.cause == "errors":
-        for side in sides:
-            yield from trial_errors(*side, _RESUMING)
-        return
-    for label, run in sides:
-        for problem in trial_errors(label, run, "It counts at its worst for either verdict."):
-            yield attrs.evolve(problem, severity="warning")
+    for arm, run in enumerate(runs):
+        if stopped and stopped.cause == "errors":
+            yield from trial_errors(plan.label_of(arm), run, _RESUMING)
+        else:
+            tolerated = trial_errors(plan.label_of(arm), run, _AT_WORST)
+            yield from (attrs.evolve(problem, severity="warning") for problem in tolerated)

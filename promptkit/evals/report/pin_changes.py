@@ -265,7 +265,7 @@ class TracedChange:
     """The step from one version of a prompt to another."""
 
     edits: list[dict[str, Any]] | None
-    """The `part`, `parts`, `summary`, `notes` and `diff` of each. None if either version is lost."""
+    """The `part`, `parts`, `summary`, `notes` and `diff` of each. None if a version is lost."""
     span: dict[str, Any] | None
     """A `Span`. A comparison has none: its sides are not a history."""
     head: str | None

@@ -29,6 +29,8 @@ class Arm:
 
     prompt: Prompt
     model: str | None = None
+    name: str = ""
+    """What an experiment calls it."""
 
 
 class JobMaker:

@@ -74,6 +74,10 @@ class Plan:
         """Several, with commas between them, where the tests chose their own."""
         return ", ".join(sorted({planned.job.endpoint.id for planned in self.trials_of(arm)}))
 
+    def label_of(self, arm: int) -> str:
+        name = self.arms[arm].name
+        return f"{name} on {self.model_of(arm)}" if self.models_differ else name
+
     def with_warnings(self, *warnings: Problem) -> "Plan":
         return attrs.evolve(self, warnings=(*self.warnings, *warnings))
 
