@@ -26,6 +26,7 @@ class Assessor:
         self._options = plan.options
         self._store = store
         self._graders = graders
+        self._redactor = Redactor()
         self._earlier_endpoint = functools.cache(self._find_earlier_endpoint)
 
     async def check_grader(self, planned: PlannedTrial) -> None:
@@ -51,7 +52,7 @@ class Assessor:
                 message = f"the rubric was not graded by {name} with today's grading prompt"
                 outcome = Problem(message, "Use --reuse, which asks the grader.")
             if isinstance(outcome, Problem):
-                return Score("error", error=Redactor().text(str(outcome))), grader
+                return Score("error", error=self._redactor.text(str(outcome))), grader
             grade = outcome
         scorer = Scorer(
             case=job.case,
