@@ -11,15 +11,7 @@ import typer
 from promptkit import evals
 from promptkit.cli import output
 from promptkit.cli.evals import conclusion
-from promptkit.cli.evals.running import (
-    DecideOption,
-    DryRunOption,
-    JunitOption,
-    MarginOption,
-    MaxTrialsOption,
-    Progress,
-    with_run_options,
-)
+from promptkit.cli.evals.running import DryRunOption, JunitOption, Progress, with_run_options
 from promptkit.cli.options import JsonOption, new_app, prompt_names
 from promptkit.errors import listing, plural
 from promptkit.evals.experiments.ablate import AblationSummary
@@ -31,6 +23,13 @@ from promptkit.evals.runner.options import RunArguments
 from promptkit.files.write import write_atomic
 
 app = new_app()
+
+MarginOption = Annotated[
+    float, typer.Option(metavar="SHARE", help="The loss in pass rate that is tolerated.")
+]
+MaxTrialsOption = Annotated[
+    int | None, typer.Option(metavar="N", min=0, help="Never run more new trials than this.")
+]
 
 
 @app.command()
@@ -52,7 +51,9 @@ def compare(
         str | None, typer.Option(metavar="ID", help="Run the candidate on this model instead.")
     ] = None,
     margin: MarginOption = MARGIN,
-    decide: DecideOption = False,
+    decide: Annotated[
+        bool, typer.Option("--decide", help="Run rounds until there is a verdict on these tests.")
+    ] = False,
     max_trials: MaxTrialsOption = None,
     junit: JunitOption = None,
     markdown: Annotated[

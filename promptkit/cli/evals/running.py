@@ -21,15 +21,6 @@ from promptkit.evals.runner.options import Observer, PlanSummary, RunArguments
 from promptkit.evals.transcript import Event
 from promptkit.files.tree import show_path
 
-MarginOption = Annotated[
-    float, typer.Option(metavar="SHARE", help="The loss in pass rate that is tolerated.")
-]
-DecideOption = Annotated[
-    bool, typer.Option("--decide", help="Run rounds until there is a verdict on these tests.")
-]
-MaxTrialsOption = Annotated[
-    int | None, typer.Option(metavar="N", min=0, help="Never run more new trials than this.")
-]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Say what would run.")]
 JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")]
 

@@ -10,8 +10,6 @@ import random
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from promptkit.evals.experiments.statistics import require_scipy
-
 RISKS = (0.04, 0.01)
 """Of the first confirmation and of the second. Together, the risk of one comparison."""
 
@@ -130,7 +128,6 @@ def _fit(
     packs: Sequence[int], prompts: Sequence[Sequence[int]], results: Sequence[Sequence[bool]]
 ) -> list[Effect]:
     """Least squares, after taking each block's mean from its results."""
-    require_scipy()
     import numpy as np
 
     omitted = np.array([[pack in prompt for pack in packs] for prompt in prompts], dtype=float)

@@ -6,7 +6,7 @@ resuming makes the same choices from the same trials, and runs only the slots th
 
 import itertools
 import json
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from statistics import fmean
 from typing import NamedTuple, TypedDict, cast
@@ -33,6 +33,13 @@ from promptkit.files.text import sha256
 
 # Raise this when a change would make the same trials lead to other choices.
 _METHOD_VERSION = 2
+
+_DEPENDENT = Problem(
+    "the replies come from a script, so repeats are not independent trials, "
+    "and a verdict has no guarantee",
+    "Use a model that samples each reply anew.",
+    severity="warning",
+)
 
 
 class StoredBaseline(NamedTuple):
@@ -103,7 +110,7 @@ def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeSt
     that looks bad would bias the next. A finished one is read again only with `reuse`.
     """
     key = sha256(json.dumps([_METHOD_VERSION, question, _shape(plan)]))
-    reuse, warnings = plan.options.reuse, list(_dependent_trials(plan))
+    reuse, warnings = plan.options.reuse, [_DEPENDENT] if is_scripted(plan) else []
     with Store.open(plan.root, create=False) as store:
         saved = cast(_Saved | None, store.series(key))
         runs = [run for ids in saved["stages"].values() for run in ids] if saved else []
@@ -201,10 +208,8 @@ def _stored_baseline(plan: Plan, store: Store) -> dict[str, dict[str, StoredBase
     for repeat in itertools.count(1):
         before = sum(map(len, found.values()))
         for first in plan.trials_of(0):
-            planned, test = (
-                plan_trial(0, first.job, repeat, plan.options.harness),
-                first.job.case.key,
-            )
+            test = first.job.case.key
+            planned = plan_trial(0, first.job, repeat, plan.options.harness)
             for origin in store.origins(planned.inputs_key, test):
                 fits = origin.test == test and stands_for(origin, planned, store, plan.file_sha256)
                 if fits and (scored := store.first_scored(origin.id)):
@@ -224,16 +229,6 @@ def _tokens_a_trial(plan: Plan, store: Store) -> int | None:
     latest = (next(store.origins(t.inputs_key, t.job.case.key), None) for t in plan.trials_of(0))
     scored = [found for origin in latest if origin and (found := store.first_scored(origin.id))]
     return round(fmean(trial.tokens for _, trial in scored)) if scored else None
-
-
-def _dependent_trials(plan: Plan) -> Iterator[Problem]:
-    if is_scripted(plan):
-        yield Problem(
-            "the replies come from a script, so repeats are not independent trials, "
-            "and a verdict has no guarantee",
-            "Use a model that samples each reply anew.",
-            severity="warning",
-        )
 
 
 def is_scripted(plan: Plan) -> bool:

@@ -79,7 +79,6 @@ def _chance_below_zero(terms: Sequence[tuple[float, float]]) -> float:
 
     It inverts the characteristic function by the midpoint rule, in standard deviations.
     """
-    require_scipy()
     import numpy as np
 
     scales, shapes = np.array(terms).T
@@ -119,7 +118,6 @@ def ratio_interval(
 
 def _permutation_p_value(differences: Sequence[Fraction]) -> float:
     """The share of all ways to swap the sides of tests that give a total this far from zero."""
-    require_scipy()
     import numpy as np
 
     scale = min(math.lcm(*(difference.denominator for difference in differences)), _MOST_STEPS)

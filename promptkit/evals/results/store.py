@@ -144,9 +144,8 @@ class Store:
     def analyses(self, most: int | None = None) -> list[dict[str, Any]]:
         """All of them, or the latest `most`, oldest first."""
         query = "SELECT record FROM analyses ORDER BY id DESC LIMIT coalesce(?, -1)"
-        return [_decoded(json.loads, record) for (record,) in self._db.execute(query, (most,))][
-            ::-1
-        ]
+        newest_first = self._db.execute(query, (most,)).fetchall()
+        return [_decoded(json.loads, record) for (record,) in reversed(newest_first)]
 
     def series(self, key: str) -> dict[str, Any] | None:
         """What was last saved about an experiment that can be resumed."""
@@ -298,8 +297,6 @@ def _trial(trial_id: str, test: str, record: bytes) -> Trial:
     try:
         return structure(json.loads(record), Trial)
     except _DAMAGE:
-        case, score = (
-            Case(id=test, key=test, file=test, turns=()),
-            Score("error", error=_DAMAGED_TRIAL),
-        )
+        case = Case(id=test, key=test, file=test, turns=())
+        score = Score("error", error=_DAMAGED_TRIAL)
         return build_trial(trial_id, case, Transcript(events=()), score, model="unknown")

@@ -5,11 +5,7 @@ from collections.abc import Callable
 
 import attrs
 
-from promptkit.cases.config import (
-    DEFAULT_HARNESS,
-    DEFAULT_MAX_TOKENS,
-    DEFAULT_TIMEOUT_MS,
-)
+from promptkit.cases.config import DEFAULT_HARNESS, DEFAULT_MAX_TOKENS, DEFAULT_TIMEOUT_MS
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.settings import has_scopes, keys_in_force, read_controls
 from promptkit.evals.results.store import Store, StoredTranscript
