@@ -37,7 +37,6 @@ from promptkit.evals.experiments.series import (
     conditions,
     find_resume_state,
     open_series,
-    summarise_series,
 )
 from promptkit.evals.experiments.statistics import MARGIN, check_margin, require_scipy
 from promptkit.evals.harness import find_harness
@@ -126,7 +125,7 @@ def ablate(
         screen_trials=screen,
         screen_prompts=len(set(map(tuple, design(count)))),
         trials_to_decide=to_decide,
-        series=summarise_series(plan, resume),
+        series=resume.summary,
     )
     if dry_run:
         return summary

@@ -11,12 +11,7 @@ from promptkit.evals.blocking import run_to_end
 from promptkit.evals.experiments.archive import store_comparison
 from promptkit.evals.experiments.paired import Comparison, Side, compare_runs
 from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
-from promptkit.evals.experiments.series import (
-    ResumeState,
-    SeriesSummary,
-    find_resume_state,
-    summarise_series,
-)
+from promptkit.evals.experiments.series import ResumeState, SeriesSummary, find_resume_state
 from promptkit.evals.experiments.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
 from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.keys import PlannedTrial
@@ -103,7 +98,7 @@ def compare(
         baseline=_side(plan, 0),
         candidate=_side(plan, 1),
         identical=identical,
-        series=summarise_series(plan, resume) if resume else None,
+        series=resume.summary if resume else None,
     )
     if dry_run:
         return summary

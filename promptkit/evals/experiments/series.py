@@ -59,34 +59,6 @@ class _Saved(TypedDict):
     subagents: list[str]
 
 
-class ResumeState(NamedTuple):
-    """Where a series begins or resumes."""
-
-    key: str
-    saved: _Saved
-    stock: Mapping[str, Sequence[StoredBaseline]]
-    """By test, oldest first."""
-    trials: int
-    """How many the series has already."""
-    since: str | None
-    """When it was begun, if it is resumed."""
-    max_trials: int
-    """How many new ones may be run now."""
-    warnings: tuple[Problem, ...]
-
-    @property
-    def reusable(self) -> int:
-        """The trials that the series has, or at its start, the stored ones that it may use."""
-        return self.trials or sum(map(len, self.stock.values()))
-
-    def require_room(self, first_step: str, trials: int) -> None:
-        """Refuse a limit that leaves no room for the first step, which takes this many trials."""
-        if not self.trials and trials > self.max_trials:
-            takes = f"{first_step} takes {plural(trials, 'trial')}"
-            message = f"{takes}, over the limit of {self.max_trials:,}"
-            raise PromptkitError(Problem(message, "Raise --max-trials."))
-
-
 @attrs.frozen(kw_only=True)
 class SeriesSummary:
     """What an experiment in rounds has already, and what it may cost besides trials."""
@@ -101,6 +73,31 @@ class SeriesSummary:
     """An estimate from each test's latest stored baseline trial, if there are any."""
     graded_tests: int
     """Those with a rubric, for which each trial also calls the grader."""
+
+
+class ResumeState(NamedTuple):
+    """Where a series begins or resumes."""
+
+    key: str
+    saved: _Saved
+    stock: Mapping[str, Sequence[StoredBaseline]]
+    """By test, oldest first."""
+    summary: SeriesSummary
+    max_trials: int
+    """How many new ones may be run now."""
+    warnings: tuple[Problem, ...]
+
+    @property
+    def reusable(self) -> int:
+        """The trials that the series has, or at its start, the stored ones that it may use."""
+        return self.summary.resumed_trials or sum(map(len, self.stock.values()))
+
+    def require_room(self, first_step: str, trials: int) -> None:
+        """Refuse a limit that leaves no room for the first step, which takes this many trials."""
+        if not self.summary.resumed_trials and trials > self.max_trials:
+            takes = f"{first_step} takes {plural(trials, 'trial')}"
+            message = f"{takes}, over the limit of {self.max_trials:,}"
+            raise PromptkitError(Problem(message, "Raise --max-trials."))
 
 
 def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeState:
@@ -125,24 +122,20 @@ def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeSt
             usable = _stored_baseline(plan, store) if reuse and not unusable else {}
             ids = {test: list(stored) for test, stored in usable.items()}
             saved = _Saved(finished=False, stages={}, stock=ids, subagents=_subagents(plan))
+        tokens = _tokens_a_trial(plan, store)
     stock = {
         test: [usable[test].get(trial, StoredBaseline(None, "")) for trial in ids]
         for test, ids in saved["stock"].items()
     }
-    return ResumeState(key, saved, stock, len(trials), since, max_trials, tuple(warnings))
-
-
-def summarise_series(plan: Plan, resume: ResumeState) -> SeriesSummary:
-    with Store.open(plan.root, create=False) as store:
-        tokens = _tokens_a_trial(plan, store)
-    return SeriesSummary(
-        resumed_trials=resume.trials,
-        resumed_since=resume.since,
-        stored=summarise_stored([each for stored in resume.stock.values() for each in stored]),
+    summary = SeriesSummary(
+        resumed_trials=len(trials),
+        resumed_since=since,
+        stored=summarise_stored([each for stored in stock.values() for each in stored]),
         token_budget=plan.options.token_budget,
-        most_tokens=tokens * resume.max_trials if tokens else None,
+        most_tokens=tokens * max_trials if tokens else None,
         graded_tests=sum(bool(case.rubric) for case in plan.cases),
     )
+    return ResumeState(key, saved, stock, summary, max_trials, tuple(warnings))
 
 
 def summarise_stored(stored: Sequence[StoredBaseline]) -> StoredTrials | None:
