@@ -31,17 +31,12 @@ class FailingTest:
 
 
 @attrs.frozen(kw_only=True)
-class Regression:
+class Regression(FailingTest):
     """A failing test that had no failure in an earlier run, on other conversations.
 
     A test that was edited in between is another test.
     """
 
-    test: str
-    run: int
-    passed: int
-    trials: int
-    since_run: int
     previous_run: int
     """The last run in which it had no failure."""
     previous_passed: int
@@ -127,7 +122,7 @@ def _is_same_test(trial: Trial, other: Trial) -> bool:
 
 def _regression(failing: FailingTest, previous: _Attempt, since: Run) -> Regression:
     return Regression(
-        **attrs.asdict(failing, filter=attrs.filters.exclude("trial")),
+        **attrs.asdict(failing),
         previous_run=previous.run.id,
         previous_passed=previous.passed,
         previous_trials=len(previous.trials),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+from attrs.filters import exclude
 
 from promptkit.errors import Problem, PromptkitError, plural, suggest
 from promptkit.evals.report.per_test import (
@@ -156,7 +157,9 @@ class Report:
                 for ranking in self.rankings
             ],
             "failing": [attrs.asdict(test) for test in self.failing],
-            "regressions": [attrs.asdict(regression) for regression in self.regressions],
+            "regressions": [
+                attrs.asdict(test, filter=exclude("trial")) for test in self.regressions
+            ],
             "flaky": [attrs.asdict(test) for test in self.flaky],
             "removed_tests": sorted(self.removed_tests),
             "analyses": self.analyses,
@@ -165,7 +168,7 @@ class Report:
         }
 
     def _run(self, run: Run) -> dict[str, Any]:
-        fields = attrs.asdict(run, filter=attrs.filters.exclude("trials"))
+        fields = attrs.asdict(run, filter=exclude("trials"))
         more = {
             "pinned_now": self.pinned_now[run.id],
             "removed": run.id in self.removed_runs,
