@@ -37,7 +37,7 @@ _EVAL_COMMANDS = {
     "run": "evals.run",
     "validate": "evals.validate",
     "show": "evals.results",
-    "import": "evals.importing",
+    "import": "evals.results",
     "generate": "evals.generate",
     "compare": "evals.experiments",
     "ablate": "evals.experiments",

@@ -1,1 +1,1 @@
-"""`promptkit eval ...`: one module for each command."""
+"""`promptkit eval ...`: the commands that run tests and read their results."""

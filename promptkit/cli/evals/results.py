@@ -1,6 +1,7 @@
-"""`promptkit eval show` and `eval report`."""
+"""`promptkit eval show`, `eval report` and `eval import`: the trials in the store."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,11 +10,18 @@ from promptkit.cli import output
 from promptkit.cli.evals.run import describe_subject, seconds
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.layout import find_root
-from promptkit.errors import Problem, PromptkitError
+from promptkit.errors import Problem, PromptkitError, plural
+from promptkit.evals.importing.judging import (
+    Imported,
+    import_conversation,
+    is_about_source,
+    load_criteria,
+)
 from promptkit.evals.report import read_report, results_table, write_report
 from promptkit.evals.report.trials import (
     FoundTrial,
     conversation,
+    describe_finding,
     divergence,
     event_lines,
     find_trial,
@@ -135,3 +143,92 @@ def report(
         output.show_json({"path": page, **read_report(project).to_dict()})
     else:
         output.show(show_path(page))
+
+
+_MOST_LINES = 10
+_EXIT_CODES = {"passed": 0, "unscored": 0, "failed": 1, "error": 2}
+
+
+@app.command("import")
+def import_(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            help="A Claude Code or Codex .jsonl file, or an OpenCode session or export.",
+        ),
+    ],
+    test: Annotated[Path | None, typer.Option(metavar="FILE", help="Score by this test.")] = None,
+    rules: Annotated[
+        list[str] | None, typer.Option("--rules", metavar="RULES", help="Score by these, or all.")
+    ] = None,
+    grader: Annotated[
+        str | None, typer.Option(metavar="ID", help="The model for a rubric and unsure findings.")
+    ] = None,
+    base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="An OpenAI-style server for the grader.")
+    ] = None,
+    as_test: Annotated[bool, typer.Option("--as-test", help="Draft a test from it.")] = False,
+    draft_path: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Where the draft goes.")
+    ] = None,
+    root: RootOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Read a recorded conversation, to show it, score it or make a test of it."""
+    if draft_path and not as_test:
+        raise PromptkitError(Problem("--output names the file of a draft", "Add --as-test."))
+    project = find_root(root)
+    criteria = load_criteria(project, test, rules or (), grader=grader, base_url=base_url)
+    output.report(criteria.case.warnings if criteria.case else ())
+    imported = import_conversation(
+        project, source, criteria, as_test=as_test, draft_path=draft_path
+    )
+    trial, draft = imported.trial, imported.draft and show_path(imported.draft)
+    if json:
+        document = FoundTrial(imported.run, trial, imported.conversation.transcript).to_dict()
+        output.show_json(document | {"draft": draft, "ran_on": imported.ran_on})
+    else:
+        _show_findings(imported)
+        if draft:
+            output.show(f"Drafted {draft}. Read it before you rely on it.")
+        output.say(f"`promptkit eval show {trial.id}` prints the conversation.", root)
+        _show_verdict(trial)
+    raise typer.Exit(_EXIT_CODES[trial.verdict])
+
+
+def _show_findings(imported: Imported) -> None:
+    trial, conversation = imported.trial, imported.conversation
+    transcript = conversation.transcript
+    turns = sum(m.role == "user" and m.parent is None for _, m in transcript.messages())
+    calls = sum(1 for _ in transcript.tool_calls())
+    output.show(describe_subject(imported.run))
+    output.show(f"Trial {trial.id}: {plural(turns, 'turn')}, {plural(calls, 'tool call')}.")
+    _show_some([str(prompt) for prompt in imported.ran_on], None)
+    _show_some([_placed(gap.event, gap.message) for gap in conversation.gaps], "yellow")
+    output.show()
+    found = (finding for finding in trial.findings if finding.decisive)
+    _show_some([_placed(f.event, describe_finding(f)) for f in found], "red", indent="")
+
+
+def _show_verdict(trial: Trial) -> None:
+    notes = sum(not (f.decisive or f.expected or is_about_source(f)) for f in trial.findings)
+    noted = f" The rules left {plural(notes, 'note')}." if notes else ""
+    if trial.verdict == "unscored":
+        output.show(f"Not scored: add --test FILE or --rules RULES.{noted}")
+    elif trial.error:
+        output.show(f"No verdict: {trial.error}", colour="red")
+    else:
+        colour = "green" if trial.outcome == "passed" else "red"
+        output.show(f"{trial.outcome.capitalize()}, judged by {trial.test}.{noted}", colour=colour)
+
+
+def _placed(event: int | None, text: str) -> str:
+    return " ".join(text.split()) + ("" if event is None else f" (event {event})")
+
+
+def _show_some(lines: list[str], colour: str | None, *, indent: str = "  ") -> None:
+    for line in lines[:_MOST_LINES]:
+        output.show(indent + line, colour=colour)
+    if len(lines) > _MOST_LINES:
+        output.show(f"{indent}... and {len(lines) - _MOST_LINES:,} more")

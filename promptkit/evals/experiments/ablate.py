@@ -40,7 +40,6 @@ from promptkit.evals.experiments.series import (
 )
 from promptkit.evals.experiments.statistics import MARGIN, check_margin, require_scipy
 from promptkit.evals.harness import find_harness
-from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import (
     Observer,
     Options,
@@ -49,7 +48,7 @@ from promptkit.evals.runner.options import (
     resolve_options,
     returns,
 )
-from promptkit.evals.runner.plan import Plan, make_plan
+from promptkit.evals.runner.plan import Arm, Plan, make_plan
 
 _TOLERATED_ERRORS = 0.1
 """The share of the whole prompt's trials in a screen that may go wrong by chance."""

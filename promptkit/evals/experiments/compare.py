@@ -13,7 +13,6 @@ from promptkit.evals.experiments.paired import Comparison, Side, compare_runs
 from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
 from promptkit.evals.experiments.series import ResumeState, SeriesSummary, find_resume_state
 from promptkit.evals.experiments.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
-from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.options import (
     Observer,
@@ -23,7 +22,7 @@ from promptkit.evals.runner.options import (
     resolve_options,
     returns,
 )
-from promptkit.evals.runner.plan import Plan, make_plan
+from promptkit.evals.runner.plan import Arm, Plan, make_plan
 from promptkit.evals.runner.schedule import play_plan, with_reusable
 from promptkit.files.text import sha256
 from promptkit.pins.history import prompt_at

@@ -15,8 +15,8 @@ from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, name_without
 from promptkit.compose.tools import ToolFile, tool_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.experiments.paired import CostChange, Decided, Side, StopCause
-from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import Options
+from promptkit.evals.runner.plan import Arm
 from promptkit.files import yaml
 from promptkit.files.tree import OverlayTree
 

@@ -15,7 +15,6 @@ from promptkit.evals.harness.base import Agent
 from promptkit.evals.report.result_files import write_outputs
 from promptkit.evals.results.runs import Run
 from promptkit.evals.results.store import Store
-from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.keys import PlannedTrial, subagents_called
 from promptkit.evals.runner.options import (
     Interrupted,
@@ -26,7 +25,7 @@ from promptkit.evals.runner.options import (
     resolve_options,
     returns,
 )
-from promptkit.evals.runner.plan import Plan, make_plan
+from promptkit.evals.runner.plan import Arm, Plan, make_plan
 from promptkit.evals.runner.schedule import describe_run, play_plan, with_reusable
 from promptkit.evals.transcript import Transcript
 from promptkit.evidence.gate import Evidence, limits_sha256, tests_sha256
