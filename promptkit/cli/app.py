@@ -26,8 +26,7 @@ _COMMANDS = {
 _EVAL_COMMANDS = {
     "evals.run": ("run",),
     "evals.validate": ("validate",),
-    "evals.results": ("show", "report"),
-    "evals.importing": ("import",),
+    "evals.results": ("show", "import", "report"),
     "evals.generate": ("generate",),
     "evals.experiments": ("compare", "ablate"),
 }

@@ -6,7 +6,7 @@ resuming makes the same choices from the same trials, and runs only the slots th
 
 import itertools
 import json
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from statistics import fmean
 from typing import NamedTuple, TypedDict, cast
@@ -19,7 +19,7 @@ from promptkit.evals.harness.base import Agent
 from promptkit.evals.harness.settings import read_controls
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store, StoredTranscript
-from promptkit.evals.runner.execute import DROPPED, Executor, TrialRequest
+from promptkit.evals.runner.execute import DROPPED, Executor
 from promptkit.evals.runner.keys import (
     has_same_modules,
     plan_trial,
@@ -33,6 +33,13 @@ from promptkit.files.text import sha256
 
 # Raise this when a change would make the same trials lead to other choices.
 _METHOD_VERSION = 2
+
+_DEPENDENT = Problem(
+    "the replies come from a script, so repeats are not independent trials, "
+    "and a verdict has no guarantee",
+    "Use a model that samples each reply anew.",
+    severity="warning",
+)
 
 
 class StoredBaseline(NamedTuple):
@@ -52,34 +59,6 @@ class _Saved(TypedDict):
     subagents: list[str]
 
 
-class ResumeState(NamedTuple):
-    """Where a series begins or resumes."""
-
-    key: str
-    saved: _Saved
-    stock: Mapping[str, Sequence[StoredBaseline]]
-    """By test, oldest first."""
-    trials: int
-    """How many the series has already."""
-    since: str | None
-    """When it was begun, if it is resumed."""
-    max_trials: int
-    """How many new ones may be run now."""
-    warnings: tuple[Problem, ...]
-
-    @property
-    def reusable(self) -> int:
-        """The trials that the series has, or at its start, the stored ones that it may use."""
-        return self.trials or sum(map(len, self.stock.values()))
-
-    def require_room(self, first_step: str, trials: int) -> None:
-        """Refuse a limit that leaves no room for the first step, which takes this many trials."""
-        if not self.trials and trials > self.max_trials:
-            takes = f"{first_step} takes {plural(trials, 'trial')}"
-            message = f"{takes}, over the limit of {self.max_trials:,}"
-            raise PromptkitError(Problem(message, "Raise --max-trials."))
-
-
 @attrs.frozen(kw_only=True)
 class SeriesSummary:
     """What an experiment in rounds has already, and what it may cost besides trials."""
@@ -96,6 +75,31 @@ class SeriesSummary:
     """Those with a rubric, for which each trial also calls the grader."""
 
 
+class ResumeState(NamedTuple):
+    """Where a series begins or resumes."""
+
+    key: str
+    saved: _Saved
+    stock: Mapping[str, Sequence[StoredBaseline]]
+    """By test, oldest first."""
+    summary: SeriesSummary
+    max_trials: int
+    """How many new ones may be run now."""
+    warnings: tuple[Problem, ...]
+
+    @property
+    def reusable(self) -> int:
+        """The trials that the series has, or at its start, the stored ones that it may use."""
+        return self.summary.resumed_trials or sum(map(len, self.stock.values()))
+
+    def require_room(self, first_step: str, trials: int) -> None:
+        """Refuse a limit that leaves no room for the first step, which takes this many trials."""
+        if not self.summary.resumed_trials and trials > self.max_trials:
+            takes = f"{first_step} takes {plural(trials, 'trial')}"
+            message = f"{takes}, over the limit of {self.max_trials:,}"
+            raise PromptkitError(Problem(message, "Raise --max-trials."))
+
+
 def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeState:
     """Writes nothing. The plan has one repeat, and its first arm is the baseline.
 
@@ -103,7 +107,7 @@ def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeSt
     that looks bad would bias the next. A finished one is read again only with `reuse`.
     """
     key = sha256(json.dumps([_METHOD_VERSION, question, _shape(plan)]))
-    reuse, warnings = plan.options.reuse, list(_dependent_trials(plan))
+    reuse, warnings = plan.options.reuse, [_DEPENDENT] if is_scripted(plan) else []
     with Store.open(plan.root, create=False) as store:
         saved = cast(_Saved | None, store.series(key))
         runs = [run for ids in saved["stages"].values() for run in ids] if saved else []
@@ -118,24 +122,20 @@ def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeSt
             usable = _stored_baseline(plan, store) if reuse and not unusable else {}
             ids = {test: list(stored) for test, stored in usable.items()}
             saved = _Saved(finished=False, stages={}, stock=ids, subagents=_subagents(plan))
+        tokens = _tokens_a_trial(plan, store)
     stock = {
         test: [usable[test].get(trial, StoredBaseline(None, "")) for trial in ids]
         for test, ids in saved["stock"].items()
     }
-    return ResumeState(key, saved, stock, len(trials), since, max_trials, tuple(warnings))
-
-
-def summarise_series(plan: Plan, resume: ResumeState) -> SeriesSummary:
-    with Store.open(plan.root, create=False) as store:
-        tokens = _tokens_a_trial(plan, store)
-    return SeriesSummary(
-        resumed_trials=resume.trials,
-        resumed_since=resume.since,
-        stored=summarise_stored([each for stored in resume.stock.values() for each in stored]),
+    summary = SeriesSummary(
+        resumed_trials=len(trials),
+        resumed_since=since,
+        stored=summarise_stored([each for stored in stock.values() for each in stored]),
         token_budget=plan.options.token_budget,
-        most_tokens=tokens * resume.max_trials if tokens else None,
+        most_tokens=tokens * max_trials if tokens else None,
         graded_tests=sum(bool(case.rubric) for case in plan.cases),
     )
+    return ResumeState(key, saved, stock, summary, max_trials, tuple(warnings))
 
 
 def summarise_stored(stored: Sequence[StoredBaseline]) -> StoredTrials | None:
@@ -201,10 +201,8 @@ def _stored_baseline(plan: Plan, store: Store) -> dict[str, dict[str, StoredBase
     for repeat in itertools.count(1):
         before = sum(map(len, found.values()))
         for first in plan.trials_of(0):
-            planned, test = (
-                plan_trial(0, first.job, repeat, plan.options.harness),
-                first.job.case.key,
-            )
+            test = first.job.case.key
+            planned = plan_trial(0, first.job, repeat, plan.options.harness)
             for origin in store.origins(planned.inputs_key, test):
                 fits = origin.test == test and stands_for(origin, planned, store, plan.file_sha256)
                 if fits and (scored := store.first_scored(origin.id)):
@@ -224,16 +222,6 @@ def _tokens_a_trial(plan: Plan, store: Store) -> int | None:
     latest = (next(store.origins(t.inputs_key, t.job.case.key), None) for t in plan.trials_of(0))
     scored = [found for origin in latest if origin and (found := store.first_scored(origin.id))]
     return round(fmean(trial.tokens for _, trial in scored)) if scored else None
-
-
-def _dependent_trials(plan: Plan) -> Iterator[Problem]:
-    if is_scripted(plan):
-        yield Problem(
-            "the replies come from a script, so repeats are not independent trials, "
-            "and a verdict has no guarantee",
-            "Use a model that samples each reply anew.",
-            severity="warning",
-        )
 
 
 def is_scripted(plan: Plan) -> bool:
@@ -298,7 +286,7 @@ class Series:
             stage.resume(run_ids[name])
         else:
             await stage.prepare()
-            stage.begin(self._purpose, {})
+            stage.begin(self._purpose)
             run_ids[name] = [run.id for run in stage.runs]
             self._save()
         return stage
@@ -322,7 +310,7 @@ class SlotStage(Stage):
 
     async def prepare(self) -> None:
         if not self._prepared:
-            await self._executor.prepare([TrialRequest(planned) for planned in self._plan.trials])
+            await self._executor.prepare(self._plan.trials)
             self._prepared = True
 
     def can_fill(self, slots: Sequence[Slot], tolerance: Tolerance) -> bool:
@@ -370,11 +358,11 @@ class SlotStage(Stage):
         self._series.trials_left -= _count_new(slots)
         await self.prepare()
         # All keep the key of a first repeat, which is where later runs look for stored trials.
-        requests = [
-            TrialRequest(attrs.evolve(self._jobs[arm, test], repeat=number), stored)
+        batch = [
+            attrs.evolve(self._jobs[arm, test], repeat=number, stored=stored)
             for arm, test, number, stored in slots
         ]
-        if not await self.play(requests):
+        if not await self.play(batch):
             problem = Problem(reason := str(self._executor.halted), "The same command resumes.")
             raise Stopped("token-budget" if "token budget" in reason else "errors", problem)
 

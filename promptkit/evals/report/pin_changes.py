@@ -24,9 +24,10 @@ from promptkit.evals.results.runs import Run
 from promptkit.files.git import git, head_commit, snapshot
 from promptkit.files.tree import DiskTree
 from promptkit.files.write import write_atomic
-from promptkit.pins.explain import Cause, explain_between
+from promptkit.pins.changes import compare_parts
+from promptkit.pins.explain import explain_between
 from promptkit.pins.lockfile import Pin, read_lockfile
-from promptkit.pins.text_diff import line_diff, shortened
+from promptkit.pins.text_diff import shortened
 from promptkit.pins.which import Commit, History
 
 MOST_COMMITS = 100
@@ -51,7 +52,7 @@ class Versions:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.project = Assembler(DiskTree(root), budgets=False)
-        self._assembled: dict[tuple[str | None, str], Prompt | None] = {}
+        self._whole = functools.cache(self._assemble)
 
     def at(self, revision: str | None, run: Run) -> Prompt | None:
         """The run's prompt as a revision has it, or with None, as the working tree does."""
@@ -74,13 +75,10 @@ class Versions:
 
     def pinned(self, name: str, fits: Callable[[Identity], bool]) -> Prompt | None:
         """A version whose hashes fit, if it is at hand or was ever pinned."""
-
-        def candidates() -> Iterator[Prompt | None]:
-            yield self._whole(None, name)
-            if self._history:
-                yield self._history.assembled(name, fits)
-
-        return next((each for each in candidates() if each and fits(each.identity)), None)
+        if (now := self._whole(None, name)) and fits(now.identity):
+            return now
+        past = self._history.assembled(name, fits) if self._history else None
+        return past if past and fits(past.identity) else None
 
     @functools.cached_property
     def _history(self) -> History | None:
@@ -88,17 +86,13 @@ class Versions:
             return History(self.root, most=MOST_COMMITS)
         return None
 
-    def _whole(self, revision: str | None, name: str) -> Prompt | None:
-        key = revision, name
-        if key not in self._assembled:
-            self._assembled[key] = None
-            with suppress(PromptkitError):
-                if revision is None:
-                    self._assembled[key] = self.project.find(name)
-                else:
-                    with snapshot(self.root, revision) as tree:
-                        self._assembled[key] = Assembler(tree, budgets=False).find(name)
-        return self._assembled[key]
+    def _assemble(self, revision: str | None, name: str) -> Prompt | None:
+        with suppress(PromptkitError):
+            if revision is None:
+                return self.project.find(name)
+            with snapshot(self.root, revision) as tree:
+                return Assembler(tree, budgets=False).find(name)
+        return None
 
 
 def find_pinned(versions: Versions, runs: Sequence[Run]) -> dict[int, bool | None]:
@@ -204,11 +198,6 @@ def find_span(versions: Versions, before: Run, after: Run) -> Span | None:
     )
 
 
-def visible_causes(old: Prompt, new: Prompt) -> Iterator[Cause]:
-    """The edits between two prompts that a model can see."""
-    return (c for c in explain_between(old, new) if c.kind not in ("optional", "selection"))
-
-
 def _holder(versions: Versions, run: Run, later: str) -> str | None:
     """The run's own commit if that has what it tested, or else the first such in a range."""
     if versions.holds(run.git_commit, run):
@@ -228,7 +217,7 @@ def _commits(versions: Versions, run: Run, between: str) -> list[ChangingCommit]
         if not (new and parents and all(parents)):
             return None
         changed = [
-            {cause.part or cause.kind for cause in visible_causes(old, new)}
+            {part for edit in _edits(old, new) for part in edit["parts"]}
             for old in filter(None, parents)
         ]
         # A merge answers only for what it has from none of its parents.
@@ -276,7 +265,7 @@ class TracedChange:
     """The step from one version of a prompt to another."""
 
     edits: list[dict[str, Any]] | None
-    """The `part`, `summary`, `notes` and `diff` of each. None if either version is lost."""
+    """The `part`, `parts`, `summary`, `notes` and `diff` of each. None if a version is lost."""
     span: dict[str, Any] | None
     """A `Span`. A comparison has none: its sides are not a history."""
     head: str | None
@@ -352,14 +341,17 @@ def _hashes(run: Run) -> str:
 
 
 def _edits(old: Prompt, new: Prompt) -> Iterator[dict[str, Any]]:
-    was, now = ({part.name: part.text for part in prompt.parts} for prompt in (old, new))
-    for cause in visible_causes(old, new):
-        diff = cause.diff
-        if cause.part and not diff and cause.kind in ("added", "removed"):
-            diff = line_diff(was.get(cause.part, ""), now.get(cause.part, ""))
+    """Those that a model can see."""
+    causes = [c for c in explain_between(old, new) if c.kind not in ("optional", "selection")]
+    # Where text moved between files, one cause stands for several parts, and names only one.
+    changed = {change.name for change in compare_parts(Pin.of(old).parts, Pin.of(new).parts)}
+    unnamed = changed - {cause.part for cause in causes}
+    for cause in causes:
+        part = cause.part or cause.kind
         yield {
-            "part": cause.part or cause.kind,
+            "part": part,
+            "parts": sorted({part, *unnamed}) if cause.kind == "replaced" else [part],
             "summary": cause.summary,
             "notes": list(cause.notes),
-            "diff": shortened(diff, _MOST_DIFF_LINES),
+            "diff": shortened(cause.diff, _MOST_DIFF_LINES),
         }

@@ -5,8 +5,8 @@ import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack
-from typing import NamedTuple, Self
+from contextlib import AsyncExitStack, suppress
+from typing import Self
 
 import attrs
 
@@ -24,16 +24,17 @@ from promptkit.evals.harness.settings import (
     not_applied,
 )
 from promptkit.evals.models.chat import answers_only
-from promptkit.evals.models.endpoints import Endpoint
+from promptkit.evals.models.endpoints import Endpoint, resolve_grader
 from promptkit.evals.models.pool import Models
 from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id
 from promptkit.evals.results.store import Store, StoredTranscript
-from promptkit.evals.runner.assessment import Assessor
-from promptkit.evals.runner.jobs import MAX_TRIALS
+from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, rubric_record
 from promptkit.evals.runner.keys import PlannedTrial, subagent_digest, subagents_called
-from promptkit.evals.runner.options import Observer, Options
-from promptkit.evals.runner.plan import Plan
-from promptkit.evals.scoring import Score
+from promptkit.evals.runner.options import Observer
+from promptkit.evals.runner.plan import MAX_TRIALS, Plan
+from promptkit.evals.runner.unsure_findings import Scorer
+from promptkit.evals.scoring import Grade, Score
+from promptkit.evals.scoring.verdict import awaits_grade
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript
 from promptkit.files.text import sha256
@@ -97,13 +98,6 @@ DROPPED = "the command was ended while this trial was under way"
 _UNFINISHED = Transcript(events=(), error=DROPPED)
 
 
-class TrialRequest(NamedTuple):
-    """A trial to carry out, and the stored transcript that stands for it, if one does."""
-
-    planned: PlannedTrial
-    stored: StoredTranscript | None = None
-
-
 class Executor:
     """One harness, one set of graders and one token budget, for any number of batches of trials.
 
@@ -129,34 +123,38 @@ class Executor:
         self._duplicates = Duplicates()
 
     async def __aenter__(self) -> Self:
-        self._harness = await self._resources.enter_async_context(_open_harness(self._options))
+        kind, scheduler = find_harness(self._options.harness), self._options.scheduler
+        harness = kind() if scheduler is None else on_cluster(kind, scheduler)
+        self._harness = await self._resources.enter_async_context(harness)
         await self._resources.enter_async_context(self._graders)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._resources.aclose()
 
-    async def prepare(self, requests: Sequence[TrialRequest]) -> None:
+    async def prepare(self, trials: Sequence[PlannedTrial]) -> None:
         """Raise if they cannot be carried out. `play` then takes any repeats of their jobs."""
         if self._options.rescore:
             return
-        requests = [request for request in requests if not request.planned.job.case.unenforced]
-        jobs = [planned.job for planned, stored in requests if not stored]
+        trials = [planned for planned in trials if not planned.job.case.unenforced]
+        jobs = [planned.job for planned in trials if not planned.stored]
         if self._options.scheduler is None:  # Each worker checks its own.
             await check_sandbox(jobs)
         await self._harness.prepare(jobs)
-        for request in requests:
-            await self._assessor.check_grader(*request)
+        for planned in trials:
+            await self._assessor.check_grader(planned)
 
     async def play(
-        self, requests: Sequence[TrialRequest], runs: Sequence[Run], done: dict[int, Trial]
+        self, trials: Sequence[PlannedTrial], runs: Sequence[Run], done: dict[int, Trial]
     ) -> None:
         """Store each trial in the run of its arm, and put it in `done` under its index."""
+        options = self._options
+        at_once = options.concurrency or self._harness.threads or options.config.concurrency
 
         async def work(pending: Iterator[int]) -> None:
             while not self.halted and (index := next(pending, None)) is not None:
-                planned, stored = requests[index]
-                done[index] = trial = await self._run_one(runs[planned.arm], planned, stored)
+                planned = trials[index]
+                done[index] = trial = await self._run_one(runs[planned.arm], planned)
                 self._charge(trial, planned.job.endpoint)
                 self.observer.finished(trial)
                 await asyncio.sleep(0)  # Stored trials never wait, and Ctrl-C needs a turn.
@@ -165,37 +163,30 @@ class Executor:
             pending = iter(indexes)
             try:
                 async with asyncio.TaskGroup() as workers:
-                    for _ in range(min(self._concurrency, len(indexes))):
+                    for _ in range(min(at_once, len(indexes))):
                         workers.create_task(work(pending))
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from None
 
-        await run_all([index for index, request in enumerate(requests) if request.stored])
-        fresh = [index for index, request in enumerate(requests) if not request.stored]
-        size = self._options.batch_size or MAX_TRIALS
+        await run_all([index for index, planned in enumerate(trials) if planned.stored])
+        fresh = [index for index, planned in enumerate(trials) if not planned.stored]
+        size = options.batch_size or MAX_TRIALS
         start = 0
         while start < len(fresh) and not self.halted:
             if self._fresh and self._fresh % size == 0:
-                await asyncio.sleep(self._options.batch_delay)
+                await asyncio.sleep(options.batch_delay)
             batch = fresh[start : start + size - self._fresh % size]
             start += len(batch)
             self._fresh += len(batch)
             await run_all(batch)
 
-    @property
-    def _concurrency(self) -> int:
-        if self._options.concurrency_is_set:
-            return self._options.concurrency
-        return self._harness.threads or self._options.concurrency
-
     def remember(self, trial: Trial) -> None:
         """Note a trial from before the experiment was resumed, so that its replay is noticed."""
         self._duplicates.unless_replayed(trial.test, trial.id, self.store.transcript(trial.id))
 
-    async def _run_one(
-        self, run: Run, planned: PlannedTrial, stored: StoredTranscript | None
-    ) -> Trial:
-        job, trial_id = planned.job, stored.id if stored else new_trial_id()
+    async def _run_one(self, run: Run, planned: PlannedTrial) -> Trial:
+        job, stored = planned.job, planned.stored
+        trial_id = stored.id if stored else new_trial_id()
 
         def as_trial(transcript: Transcript, result: Score) -> Trial:
             trial = build_trial(trial_id, job.case, transcript, result, model=job.endpoint.id)
@@ -214,12 +205,10 @@ class Executor:
             transcript = self._duplicates.unless_alike(job, transcript, is_only_pair=arms == 2)
         if transcript.ends_run:
             self._halt_for(transcript.error or "")
-        result, grader_tokens, unavailable = await self._assessor.assess(
-            trial_id, planned, transcript
-        )
-        if unavailable:
-            self._halt_for(unavailable)
-        trial = attrs.evolve(as_trial(transcript, result), grader_tokens=grader_tokens)
+        result, grader = await self._assessor.assess(trial_id, job, transcript)
+        if grader.unavailable:
+            self._halt_for(grader.unavailable)
+        trial = attrs.evolve(as_trial(transcript, result), grader_tokens=grader.tokens)
         if holds_place:
             self.store.replace_trial(trial)
         else:
@@ -304,6 +293,63 @@ def _with_unused_settings(transcript: Transcript, job: Job, harness: type[Harnes
     return attrs.evolve(transcript, not_applied=unused | transcript.not_applied)
 
 
-def _open_harness(options: Options) -> Harness:
-    harness = find_harness(options.harness)
-    return harness() if options.scheduler is None else on_cluster(harness, options.scheduler)
+class Assessor:
+    """Scores the trials of one plan. To rescore, it uses stored grades and asks no model."""
+
+    def __init__(self, plan: Plan, store: Store, graders: Models) -> None:
+        self._plan = plan
+        self._options = plan.options
+        self._store = store
+        self._graders = graders
+        self._redactor = Redactor()
+        self._earlier_endpoint = functools.cache(self._find_earlier_endpoint)
+
+    async def check_grader(self, planned: PlannedTrial) -> None:
+        """Raise if the trial has a rubric to grade, and its grader cannot be reached."""
+        job, stored, rubric = planned.job, planned.stored, planned.job.case.rubric
+        endpoint = self._plan.grader or job.endpoint
+        grader = Grader(self._store, endpoint, job.max_tokens)
+        if rubric and not (stored and grader.stored(stored.id, INSTRUCTIONS, rubric)):
+            await self._graders.check(endpoint)
+
+    async def assess(self, trial_id: str, job: Job, transcript: Transcript) -> tuple[Score, Grader]:
+        """The score, and the grader, which knows what it was paid."""
+        name = self._options.config.grader or transcript.model or job.endpoint.id
+        grader, grade = self._grader(name, job), None
+        if (rubric := job.case.rubric) and awaits_grade(job.case, transcript):
+            outcome: Grade | Problem
+            if stored := grader.stored(trial_id, INSTRUCTIONS, rubric):
+                outcome = stored
+            elif grader.can_be_asked:
+                record = rubric_record(rubric, transcript)
+                outcome = await grader.grade(trial_id, [INSTRUCTIONS, rubric], record)
+            else:
+                message = f"the rubric was not graded by {name} with today's grading prompt"
+                outcome = Problem(message, "Use --reuse, which asks the grader.")
+            if isinstance(outcome, Problem):
+                return Score("error", error=self._redactor.text(str(outcome))), grader
+            grade = outcome
+        scorer = Scorer(
+            case=job.case,
+            transcript=transcript,
+            rules=self._options.rules,
+            custom_rules=self._plan.custom_rules,
+            rubric_grade=grade,
+            # Only the `grader` of eval.yaml settles unsure findings, never the model under test.
+            grader=grader if self._options.config.grader else None,
+        )
+        return await scorer.assess(), grader
+
+    def _grader(self, name: str, job: Job) -> Grader:
+        if self._options.rescore:
+            endpoint = self._earlier_endpoint(name)
+            served_as = None if self._options.base_url else name
+            return Grader(self._store, endpoint, job.max_tokens, served_as=served_as)
+        own = None if self._options.config.grader else job.endpoint
+        return Grader(self._store, self._plan.grader or own, job.max_tokens, self._graders)
+
+    def _find_earlier_endpoint(self, name: str) -> Endpoint | None:
+        """Rescoring needs no server, so it may not be told where the grader was."""
+        with suppress(PromptkitError):
+            return resolve_grader(name, self._options.base_url, root=self._plan.root)
+        return None

@@ -5,11 +5,7 @@ from collections.abc import Callable
 
 import attrs
 
-from promptkit.cases.config import (
-    DEFAULT_HARNESS,
-    DEFAULT_MAX_TOKENS,
-    DEFAULT_TIMEOUT_MS,
-)
+from promptkit.cases.config import DEFAULT_HARNESS, DEFAULT_MAX_TOKENS, DEFAULT_TIMEOUT_MS
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.settings import has_scopes, keys_in_force, read_controls
 from promptkit.evals.results.store import Store, StoredTranscript
@@ -37,6 +33,8 @@ class PlannedTrial:
     """A hash of all that shapes the conversation, and of none of the assertions."""
     earlier_keys: tuple[str, ...] = ()
     """Its keys under the defaults of earlier releases."""
+    stored: StoredTranscript | None = None
+    """The transcript that stands for it, if it is not to be played."""
 
 
 def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:

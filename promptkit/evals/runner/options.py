@@ -1,9 +1,9 @@
 """What a caller gives to run, compare and ablate, and what it is told as they go."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import TypeAlias, TypedDict
+from typing import Any, Literal, ParamSpec, Protocol, TypeAlias, TypedDict, TypeVar, cast, overload
 
 import attrs
 
@@ -95,8 +95,7 @@ class Options:
     rules: tuple[str, ...]
 
     repeat: int
-    concurrency: int
-    concurrency_is_set: bool
+    concurrency: int | None
     """If the user did not set it, a cluster runs as many trials at once as it has threads."""
     timeout_ms: int
     batch_size: int | None
@@ -123,6 +122,7 @@ def resolve_options(given: RunArguments, *, rescore: bool = False) -> Options:
         raise PromptkitError(Problem(message, "Define it at the top level of a file."))
 
     values, workspace = given.get("values") or {}, given.get("workspace")
+    configured = config.concurrency if config.source["concurrency"] else None
     return Options(
         project=project,
         config=config,
@@ -144,8 +144,7 @@ def resolve_options(given: RunArguments, *, rescore: bool = False) -> Options:
         workspace=Path(workspace) if workspace else None,
         rules=(*config.rules, *_split_at_commas(given.get("rules"))),
         repeat=given.get("repeat") or config.repeat,
-        concurrency=given.get("concurrency") or config.concurrency,
-        concurrency_is_set=bool(given.get("concurrency") or config.source["concurrency"]),
+        concurrency=given.get("concurrency") or configured,
         timeout_ms=given.get("timeout_ms") or config.timeout_ms,
         batch_size=given.get("batch_size"),
         batch_delay=given.get("batch_delay") or 0,
@@ -190,6 +189,27 @@ class PlanSummary:
     reused: int
     """Stored trials that it can use."""
     warnings: tuple[Problem, ...]
+
+
+_Own = ParamSpec("_Own")
+_Summary = TypeVar("_Summary", covariant=True)
+_Result = TypeVar("_Result", covariant=True)
+
+
+class _Command(Protocol[_Own, _Summary, _Result]):
+    @overload
+    def __call__(self, *names: str | None, dry_run: Literal[True], **more: Any) -> _Summary: ...
+    @overload
+    def __call__(self, *names: str | None, dry_run: bool, **more: Any) -> _Summary | _Result: ...
+    @overload
+    def __call__(self, *names: _Own.args, **more: _Own.kwargs) -> _Result: ...
+
+
+def returns(
+    result: type[_Result], *, if_dry_run: type[_Summary]
+) -> Callable[[Callable[_Own, object]], _Command[_Own, _Summary, _Result]]:
+    """Tell a type checker which of the two a call gives. It changes nothing else."""
+    return lambda function: cast(Any, function)
 
 
 class Observer:
