@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, Literal, Unpack, overload
 
 import attrs
 
@@ -46,7 +46,6 @@ from promptkit.evals.runner.options import (
     PlanSummary,
     RunArguments,
     resolve_options,
-    returns,
 )
 from promptkit.evals.runner.plan import Arm, Plan, make_plan
 
@@ -70,8 +69,23 @@ class AblationSummary(PlanSummary):
     series: SeriesSummary
 
 
-@returns(Ablation, if_dry_run=AblationSummary)
+@overload
 def ablate(
+    profile: str | None = None, *, dry_run: Literal[True], **arguments: Any
+) -> AblationSummary: ...
+@overload
+def ablate(
+    profile: str | None = None,
+    *,
+    margin: float = MARGIN,
+    max_trials: int | None = None,
+    decide: bool = False,
+    tools: bool = False,
+    observer: Observer | None = None,
+    dry_run: Literal[False] = False,
+    **arguments: Unpack[RunArguments],
+) -> Ablation: ...
+def ablate(  # type: ignore[misc]  # The first overload does not spell out its arguments.
     profile: str | None = None,
     *,
     margin: float = MARGIN,

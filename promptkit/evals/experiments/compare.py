@@ -1,7 +1,7 @@
 """`evals.compare`: running the same tests against two prompts, or one prompt on two models."""
 
 import functools
-from typing import Unpack
+from typing import Any, Literal, Unpack, overload
 
 import attrs
 
@@ -20,7 +20,6 @@ from promptkit.evals.runner.options import (
     PlanSummary,
     RunArguments,
     resolve_options,
-    returns,
 )
 from promptkit.evals.runner.plan import Arm, Plan, make_plan
 from promptkit.evals.runner.schedule import play_plan, with_reusable
@@ -40,8 +39,24 @@ class ComparisonSummary(PlanSummary):
     """Given if it is to `decide`."""
 
 
-@returns(Comparison, if_dry_run=ComparisonSummary)
+@overload
 def compare(
+    baseline: str, candidate: str | None = None, *, dry_run: Literal[True], **arguments: Any
+) -> ComparisonSummary: ...
+@overload
+def compare(
+    baseline: str,
+    candidate: str | None = None,
+    *,
+    candidate_model: str | None = None,
+    margin: float = MARGIN,
+    decide: bool = False,
+    max_trials: int | None = None,
+    observer: Observer | None = None,
+    dry_run: Literal[False] = False,
+    **arguments: Unpack[RunArguments],
+) -> Comparison: ...
+def compare(  # type: ignore[misc]  # The first overload does not spell out its arguments.
     baseline: str,
     candidate: str | None = None,
     *,

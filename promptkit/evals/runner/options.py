@@ -1,9 +1,9 @@
 """What a caller gives to run, compare and ablate, and what it is told as they go."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, ParamSpec, Protocol, TypeAlias, TypedDict, TypeVar, cast, overload
+from typing import TypeAlias, TypedDict
 
 import attrs
 
@@ -189,27 +189,6 @@ class PlanSummary:
     reused: int
     """Stored trials that it can use."""
     warnings: tuple[Problem, ...]
-
-
-_Own = ParamSpec("_Own")
-_Summary = TypeVar("_Summary", covariant=True)
-_Result = TypeVar("_Result", covariant=True)
-
-
-class _Command(Protocol[_Own, _Summary, _Result]):
-    @overload
-    def __call__(self, *names: str | None, dry_run: Literal[True], **more: Any) -> _Summary: ...
-    @overload
-    def __call__(self, *names: str | None, dry_run: bool, **more: Any) -> _Summary | _Result: ...
-    @overload
-    def __call__(self, *names: _Own.args, **more: _Own.kwargs) -> _Result: ...
-
-
-def returns(
-    result: type[_Result], *, if_dry_run: type[_Summary]
-) -> Callable[[Callable[_Own, object]], _Command[_Own, _Summary, _Result]]:
-    """Tell a type checker which of the two a call gives. It changes nothing else."""
-    return lambda function: cast(Any, function)
 
 
 class Observer:

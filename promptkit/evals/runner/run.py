@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Literal, Unpack, overload
 
 import attrs
 
@@ -23,7 +23,6 @@ from promptkit.evals.runner.options import (
     PlanSummary,
     RunArguments,
     resolve_options,
-    returns,
 )
 from promptkit.evals.runner.plan import Arm, Plan, make_plan
 from promptkit.evals.runner.schedule import describe_run, play_plan, with_reusable
@@ -181,8 +180,21 @@ class RunSummary(PlanSummary):
     """The tests that are known already to get no verdict, and why."""
 
 
-@returns(Run, if_dry_run=RunSummary)
+@overload
+def run(profile: str | None = None, *, dry_run: Literal[True], **arguments: Any) -> RunSummary: ...
+@overload
 def run(
+    profile: str | None = None,
+    *,
+    variant: str | None = None,
+    failed: bool = False,
+    rescore: bool = False,
+    record: bool = False,
+    observer: Observer | None = None,
+    dry_run: Literal[False] = False,
+    **arguments: Unpack[RunArguments],
+) -> Run: ...
+def run(  # type: ignore[misc]  # The first overload does not spell out its arguments.
     profile: str | None = None,
     *,
     variant: str | None = None,
