@@ -45,6 +45,8 @@ class Cause(Edit):
     kind: PartChangeKind | Literal["replaced", "settings", "tools", "optional", "selection"]
     part: str | None = None
     """The part's name, or that of the first new one; None for any other cause."""
+    parts: tuple[str, ...] = ()
+    """Where some parts replaced others, the names of them all."""
     prompts: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -173,6 +175,7 @@ def _replacement(
     return Cause(
         kind="replaced",
         part=after[0].name,
+        parts=tuple(sorted({part.name for part in (*before, *after)})),
         summary=f"{was} became {now} ({'the same text' if old == new else _sizes(before, after)})",
         notes=notes,
         diff=diff,

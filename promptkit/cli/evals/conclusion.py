@@ -137,7 +137,7 @@ def _reason(result: Comparison) -> str:
     if result.verdict == "no-worse":
         return f"on {tests}, the interval excludes a loss of {margin}."
     if not result.complete:
-        return "some trials gave no result. They count as ties, and widen the interval."
+        return "some trials gave no result. Each end of the interval takes them at their worst."
     if not result.baseline.passed:
         return "the baseline passed no trial, so no loss could be seen."
     needed = result.tests_needed

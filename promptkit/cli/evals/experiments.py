@@ -197,10 +197,7 @@ def ablate(
         output.show_json({"ok": result.complete, **attrs.asdict(result)})
     else:
         progress.report_new(result.problems)
-        _show_conclusion(result, limit_was_chosen=decide or max_trials is not None)
-        _show_hints(result)
-        if result.slimmer:
-            _show_proposal(result.slimmer, scripted=result.baseline.scripted)
+        _show_ablation(result, limit_was_chosen=decide or max_trials is not None)
     raise typer.Exit(0 if result.complete else 2)
 
 
@@ -215,10 +212,9 @@ def _describe_cost(plan: AblationSummary) -> str:
         f"Confirming runs rounds of {plural(plan.tests, 'test')} on each side. "
         f"In all, it takes at most {plural(plan.trials, 'new trial')}."
     )
-    lines += conclusion.describe_series(plan.series)
     if plan.trials + plan.reused < plan.screen_trials + 2 * plan.tests:
         lines.append(f"That is too few for a result. --decide allows {plan.trials_to_decide:,}.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *conclusion.describe_series(plan.series)])
 
 
 def _show_ablation_plan(plan: AblationSummary, *, json: bool) -> None:
@@ -230,27 +226,32 @@ def _show_ablation_plan(plan: AblationSummary, *, json: bool) -> None:
         output.show_json({name: getattr(plan, name) for name in names} | trials)
 
 
-def _show_conclusion(result: Ablation, *, limit_was_chosen: bool) -> None:
+def _show_ablation(result: Ablation, *, limit_was_chosen: bool) -> None:
+    """The verdict comes last, unless there is a profile to copy from the end."""
     if result.slimmer:
         packs = listing(result.together[-1].packs, most=_MOST_NAMES)
-        output.show(f"These tests can do without {packs}.", colour="green")
+        output.show(f"These tests can do without {packs}.\n", colour="green")
+        _show_findings(result)
+        _show_proposal(result.slimmer, scripted=result.baseline.scripted)
+        return
+    if result.baseline.trials:
+        _show_findings(result)
+        output.show()
+    else:
+        output.show("Nothing was run.")
+    if result.stopped == "max-trials" and not limit_was_chosen:
+        output.show("Stopped at the default limit on trials. To go on from here, add --decide.")
     elif result.stopped:
+        output.show(conclusion.describe_stop(result.stopped))
+    if result.stopped:
         packs = listing(result.undecided, most=_MOST_NAMES)
         output.show(f"No slimmer prompt yet: it is not decided whether {packs} can go.")
-        if result.stopped == "max-trials" and not limit_was_chosen:
-            output.show(
-                "Stopped at the default limit on trials. "
-                "To go on from here, add --decide or --max-trials N."
-            )
-        else:
-            output.show(conclusion.describe_stop(result.stopped))
     else:
         output.show("No slimmer prompt: none was shown to be safe.")
 
 
-def _show_hints(result: Ablation) -> None:
-    was_run = result.baseline.trials > 0
-    output.show(f"\n{conclusion.describe_side(result.baseline, with_model=was_run)}")
+def _show_findings(result: Ablation) -> None:
+    output.show(conclusion.describe_side(result.baseline))
     if result.hints:
         output.show()
         output.show_table(

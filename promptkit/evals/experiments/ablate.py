@@ -122,7 +122,7 @@ def ablate(  # type: ignore[misc]  # The first overload does not spell out its a
     default_limit = to_decide if decide else (count + 1) * tests * options.repeat
     question = ["ablate", float(margin), [(pack.name, pack.size) for pack in packs.optional]]
     resume = find_resume_state(plan, question, default_limit if max_trials is None else max_trials)
-    if max_trials is not None:
+    if decide and max_trials is not None:
         resume.require_room("the first step", screen or 2 * tests)
     plan = plan.with_warnings(*resume.warnings)
 
@@ -240,7 +240,7 @@ class _Bench:
             self.problems += stop.problems
             if stop.cause == "errors":
                 remedy = "The same command resumes, and runs it again."
-                self.problems += trial_errors(run.prompt, run, remedy)
+                self.problems += trial_errors(plan, [run], remedy)
             return []
         if len(trials) < len(slots):
             self.stopped = "max-trials"

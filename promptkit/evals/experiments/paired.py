@@ -255,22 +255,26 @@ def _change(
 
 
 def _problems(plan: Plan, runs: Sequence[Run]) -> Iterator[Problem]:
-    for arm, run in enumerate(runs):
-        remedy = "With --reuse, only such trials run again."
-        if any(trial.retried and trial.error for trial in run.trials):
-            remedy = "Compare without --reuse."
-        yield from trial_errors(plan.label_of(arm), run, remedy)
+    remedy = "With --reuse, only such trials run again."
+    if any(trial.retried and trial.error for run in runs for trial in run.trials):
+        remedy = "Compare without --reuse."
+    yield from trial_errors(plan, runs, remedy)
+    for run in runs:
         yield from unused_settings(run)
         if run.stopped:
             yield Problem(f"the comparison was stopped: {run.stopped}", "--reuse resumes.")
 
 
-def trial_errors(label: str, run: Run, remedy: str) -> Iterator[Problem]:
-    """One for each distinct error."""
-    examples = {trial.error: trial for trial in reversed(run.trials) if trial.outcome == "error"}
-    for error, trial in examples.items():
-        where = f"See `promptkit eval show {trial.id}`."
-        yield Problem(f"{label}: {trial.test}: {error}", f"{where} {remedy}")
+def trial_errors(plan: Plan, runs: Sequence[Run], remedy: str) -> Iterator[Problem]:
+    """One for each distinct error, with the sides that have it. `runs` are of the first arms."""
+    by_error: dict[str | None, dict[str, Trial]] = {}
+    for arm, run in enumerate(runs):
+        for trial in (trial for trial in run.trials if trial.outcome == "error"):
+            by_error.setdefault(trial.error, {}).setdefault(plan.label_of(arm), trial)
+    for error, examples in by_error.items():
+        first = next(iter(examples.values()))
+        where = f"See `promptkit eval show {first.id}`."
+        yield Problem(f"{' and '.join(examples)}: {first.test}: {error}", f"{where} {remedy}")
 
 
 def unused_settings(run: Run) -> Iterator[Problem]:

@@ -340,11 +340,12 @@ def _result(trial: Trial) -> bool | None:
 
 def _problems(plan: Plan, runs: Sequence[Run], stopped: Stopped | None) -> Iterator[Problem]:
     yield from dict.fromkeys(problem for run in runs for problem in unused_settings(run))
-    if stopped:
-        yield from stopped.problems
-    for arm, run in enumerate(runs):
-        if stopped and stopped.cause == "errors":
-            yield from trial_errors(plan.label_of(arm), run, _RESUMING)
-        else:
-            tolerated = trial_errors(plan.label_of(arm), run, _AT_WORST)
-            yield from (attrs.evolve(problem, severity="warning") for problem in tolerated)
+    if stopped and stopped.cause == "errors":
+        errors = [*trial_errors(plan, runs, _RESUMING)]
+        # The error that ended the run says why, and has the remedy.
+        yield from (p for p in stopped.problems if not any(p.message in e.message for e in errors))
+        yield from errors
+        return
+    yield from stopped.problems if stopped else ()
+    for problem in trial_errors(plan, runs, _AT_WORST):
+        yield attrs.evolve(problem, severity="warning")

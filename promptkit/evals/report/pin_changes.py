@@ -24,7 +24,6 @@ from promptkit.evals.results.runs import Run
 from promptkit.files.git import git, head_commit, snapshot
 from promptkit.files.tree import DiskTree
 from promptkit.files.write import write_atomic
-from promptkit.pins.changes import compare_parts
 from promptkit.pins.explain import explain_between
 from promptkit.pins.lockfile import Pin, read_lockfile
 from promptkit.pins.text_diff import shortened
@@ -343,14 +342,11 @@ def _hashes(run: Run) -> str:
 def _edits(old: Prompt, new: Prompt) -> Iterator[dict[str, Any]]:
     """Those that a model can see."""
     causes = [c for c in explain_between(old, new) if c.kind not in ("optional", "selection")]
-    # Where text moved between files, one cause stands for several parts, and names only one.
-    changed = {change.name for change in compare_parts(Pin.of(old).parts, Pin.of(new).parts)}
-    unnamed = changed - {cause.part for cause in causes}
     for cause in causes:
         part = cause.part or cause.kind
         yield {
             "part": part,
-            "parts": sorted({part, *unnamed}) if cause.kind == "replaced" else [part],
+            "parts": [*cause.parts] or [part],
             "summary": cause.summary,
             "notes": list(cause.notes),
             "diff": shortened(cause.diff, _MOST_DIFF_LINES),

@@ -73,7 +73,7 @@ class Stage:
             trials = tuple(trial for key, trial in self.trials.items() if key[0] == arm)
             rows = self._stored_rows[arm]
             # A function may never have asked for the model that it was offered.
-            used = {trial.model for trial in trials if trial.outcome != "error"}
+            used = {trial.model for trial in [t for t in trials if not t.error] or trials}
             self._update(
                 arm,
                 model=NO_MODEL if used == {NO_MODEL} else run.model,

@@ -43,10 +43,9 @@ def test_it_says_what_it_could_not_decide_and_decide_goes_on_from_there(lab, ser
     server.answer = answering(lambda packs, number: "b" in packs)
     first = lab.ok("eval", "ablate", "--margin", MARGIN, "--repeat", 2)
     assert "too few for a result. --decide allows 2,572" in first.err
-    assert first.out.splitlines()[:2] == [
+    assert first.out.splitlines()[-2:] == [
+        "Stopped at the default limit on trials. To go on from here, add --decide.",
         "No slimmer prompt yet: it is not decided whether a, b, c can go.",
-        "Stopped at the default limit on trials. "
-        "To go on from here, add --decide or --max-trials N.",
     ]
     assert "the screen has run only 24 of its 36 trials" in first.err
     assert [row["verdict"] for row in analyses(lab)[0]["rows"]] == ["spare", "suspect", "spare"]
@@ -54,6 +53,12 @@ def test_it_says_what_it_could_not_decide_and_decide_goes_on_from_there(lab, ser
     result = ablate(lab)
     assert (result.slimmer.omitted, result.undecided, result.problems) == (("a", "c"), (), ())
     assert len(server.requests) == 36 + 6 * result.together[0].comparison.rounds
+
+
+@pytest.mark.parametrize(("limit", "spent"), [(3, 0), (30, 24)])
+def test_without_decide_a_small_limit_screens_as_far_as_it_goes(lab, server, limit, spent):
+    out = lab.ok("eval", "ablate", "--margin", MARGIN, "--max-trials", limit).out
+    assert (len(server.requests), out.startswith("Nothing was run.")) == (spent, not spent)
 
 
 def test_a_limit_that_is_enough_needs_no_decide(lab):

@@ -39,7 +39,7 @@ def lab(folder, server):
         (COMPARE, -1, "no-worse: on 3 tests"),
         (DECIDE, -1, "no-worse on these 3 tests"),
         (ABLATE, 0, "These tests can do without a, b, c."),
-        (("ablate",), 0, "No slimmer prompt yet"),
+        (("ablate",), -1, "No slimmer prompt yet"),
     ],
 )
 def test_the_verdict_comes_first_or_last(lab, command, line, verdict):

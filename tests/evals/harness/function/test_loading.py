@@ -222,6 +222,17 @@ class TestOutsideAnyTrial:
         assert all(remedy in raised[0] for remedy in ("chat.prompt", "contextvars.copy_context"))
         assert pool.submit(way).result()
 
+    def test_a_comparison_tells_it_once_and_names_no_model_that_was_not_asked_for(self, edited):
+        code = (
+            "import concurrent.futures, promptkit\n"
+            "def agent(chat):\n"
+            "    concurrent.futures.ThreadPoolExecutor().submit(promptkit.load).exception()\n"
+        )
+        options = ("--harness", "agent.py:agent", "--model", "ollama/m", "--decide")
+        edited.write({"agent.py": code})
+        result = edited.cli("eval", "compare", "HEAD:builder", "builder", *options)
+        assert (result.code, result.err.count(OUTSIDE), "ollama" in result.out) == (2, 1, False)
+
     def test_each_sides_profile_is_under_test(self, project, pool):
         add_tests(project, a={})
         agent = after(swallowed(pool, lambda: promptkit.load("qa")))
