@@ -70,7 +70,7 @@ with tempfile.TemporaryDirectory() as folder:
     commands = {name: [PYTHON, "-c", code + check] for name, code in PROGRAMS.items()}
     commands["promptkit pin verify"] = [PROMPTKIT, "pin", "verify"]
     commands["prompt-linker verify"] = [SCRIPTS / "prompt-linker", "verify", "linker"]
-    seconds = {name: cost.cpu_seconds for name, cost in race(commands, folder, rounds=21).items()}
+    seconds = {name: cost.cpu_seconds for name, cost in race(commands, folder, rounds=61).items()}
 
 judge(
     ("load / Jinja2", seconds["promptkit"] / seconds["Jinja2"], 1.1),
