@@ -1,6 +1,6 @@
 """The lockfile format. It depends on the project's files alone, so it merges and diffs well.
 
-It is read without cattrs, whose import would add a sixth to the time of a `load`.
+It is read without cattrs, whose import would add an eighth to the time of a `load`.
 """
 
 import functools

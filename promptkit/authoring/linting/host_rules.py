@@ -1,4 +1,4 @@
-"""Rules about what the programs that read exports do to them. docs/lint.md gives the sources."""
+"""Rules about what the programs that read exports do to them. docs/lint.md lists the limits."""
 
 import datetime
 import os
