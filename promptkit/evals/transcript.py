@@ -12,6 +12,7 @@ from promptkit.tools import Kind
 # Every field that a later version added has a default, so all versions read the same way.
 FORMAT_VERSION = 3
 _DEEPEST_ARGUMENT = 32
+TESTED = ""
 
 
 @attrs.frozen(kw_only=True)
@@ -154,6 +155,11 @@ class Transcript:
     """Of what a user's function read of the prompt and the model."""
     also_loaded: tuple[str, ...] = ()
     """The other prompts that such a function loaded."""
+    texts_read: dict[str, tuple[str, ...]] = attrs.field(factory=dict, hash=False)
+    """The prompts whose text it read in this trial, each with the packs that it always left out.
+
+    The prompt under test is there as `TESTED`.
+    """
     modules: dict[str, str] = attrs.field(factory=dict, hash=False)
     """By path, the hashes of the project's modules that it loaded and that its key leaves out."""
 

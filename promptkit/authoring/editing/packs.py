@@ -10,10 +10,10 @@ import attrs
 
 from promptkit.authoring.change import Change, EditableProject
 from promptkit.authoring.editing.fetching import fetch_folder, without_credentials
-from promptkit.authoring.review.overview import assemble_each
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.layout import FRAGMENTS, find_root
 from promptkit.compose.prompt import Identity
+from promptkit.compose.roster import Roster
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, suggest
 from promptkit.files.text import sha256
 from promptkit.files.tree import Tree
@@ -228,6 +228,6 @@ def _write(change: Change, command: str) -> None:
 
 def _outcomes(project: Assembler) -> dict[str, _Outcome]:
     """Each prompt's identity, or why it has none. A broken profile must not block an update."""
-    prompts, broken = assemble_each(project)
+    prompts, broken = Roster.of(project)
     identities: dict[str, _Outcome] = {name: prompt.identity for name, prompt in prompts.items()}
     return identities | {name: list(problems) for name, problems in broken.items()}

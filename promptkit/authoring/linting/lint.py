@@ -13,11 +13,11 @@ from promptkit.authoring.linting.codes import (
 )
 from promptkit.authoring.linting.host_rules import HostRules
 from promptkit.authoring.linting.prompt_rules import PromptRules
-from promptkit.authoring.review.overview import assemble_each
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.layout import FRAGMENTS
 from promptkit.compose.profiles import Profile
 from promptkit.compose.prompt import Prompt
+from promptkit.compose.roster import Roster
 from promptkit.errors import Problem, PromptkitError, listing, suggest
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.tree import DiskTree
@@ -82,7 +82,7 @@ def _assemble(
     project: ProjectFolder,
 ) -> tuple[dict[str, list[Prompt]], list[ExportFile], list[Problem]]:
     """The prompts that can be assembled, by profile, the exports, and what is wrong."""
-    prompts, broken = assemble_each(project)
+    prompts, broken = Roster.of(project)
     families: dict[str, list[Prompt]] = {}
     for prompt in prompts.values():
         families.setdefault(prompt.profile, []).append(prompt)

@@ -8,11 +8,11 @@ from typing import Literal
 import attrs
 
 from promptkit.authoring.review.costs import Counter, as_counted, describe_counts, token_counter
-from promptkit.authoring.review.overview import assemble_each
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import Prompt
+from promptkit.compose.roster import Roster
 from promptkit.errors import PromptkitError, listing, plural
 from promptkit.evidence.gate import Evidence, EvidenceStatus
 from promptkit.files.git import snapshot
@@ -107,7 +107,7 @@ def diff(
     counter = token_counter(tokenizer)
     with snapshot(project.root, revision) as tree:
         base = Assembler(tree, budgets=False)
-        old, broken = assemble_each(base)
+        old, broken = Roster.of(base)
         repairs = {name: _repairs(new[name], base, project) for name in broken if name in new}
     changed, identical = [], []
     for name in sorted(old | new):

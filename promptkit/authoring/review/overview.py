@@ -6,8 +6,7 @@ from typing import Literal
 import attrs
 
 from promptkit.compose.assembly import Assembler, open_project
-from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, prompt_name
-from promptkit.errors import Problem, PromptkitError
+from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.evidence.gate import Evidence, EvidenceStatus
 from promptkit.pins.lockfile import Pin, read_lockfile
 
@@ -42,19 +41,6 @@ def overview(
     pins = read_lockfile(project).pins
     evidence = Evidence(project.root)
     return [_entry(project, p, pins.get(p.name), evidence.standing(p)) for p in prompts]
-
-
-def assemble_each(project: Assembler) -> tuple[dict[str, Prompt], dict[str, tuple[Problem, ...]]]:
-    """The prompts that can be assembled, and what is wrong with each of the others."""
-    prompts, broken = {}, {}
-    for profile in project.profile_names:
-        for variant in dict.fromkeys((DEFAULT_VARIANT, *project.variant_paths(profile))):
-            name = prompt_name(profile, variant)
-            try:
-                prompts[name] = project.prompt(profile, variant)
-            except PromptkitError as error:
-                broken[name] = error.problems
-    return prompts, broken
 
 
 def _entry(project: Assembler, prompt: Prompt, pin: Pin | None, evidence: EvidenceStatus) -> Entry:

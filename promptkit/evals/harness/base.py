@@ -20,6 +20,7 @@ from promptkit.cases.config import PromptAs, ShellPolicy, Toolbox
 from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.compose.header import Settings
 from promptkit.compose.prompt import Prompt
+from promptkit.compose.roster import Roster
 from promptkit.compose.tools import ToolFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.function_source import FunctionSource
@@ -127,6 +128,16 @@ class Agent:
         return sha256(json.dumps([self.text, self.settings, *filter(None, [self.tools.sha256])]))
 
 
+class Leeway(NamedTuple):
+    """What lets today's code use every side's version of a profile."""
+
+    variables: frozenset[str] = frozenset()
+    packs: frozenset[str] = frozenset()
+    """Like the variables, those of any side. A side that lacks one passes over it."""
+    dropped: Mapping[str, str | None] = {}
+    """The variables that only a past revision has, each with the run's value, if it has one."""
+
+
 class FunctionSetup(NamedTuple):
     """The user's function that plays a trial, and what it is given."""
 
@@ -134,6 +145,16 @@ class FunctionSetup(NamedTuple):
     prompt: Prompt
     values: dict[str, str]
     """For those of the prompt's variables that the run has a value for."""
+    roster: Roster
+    """Its side's other prompts."""
+    leeway: Mapping[str, Leeway]
+    """For the profile under test, and for each other one that differs between the sides."""
+    may_skip_prompt: bool = False
+    """Whether a trial has a verdict too if it reads only other prompts."""
+
+    @property
+    def differing(self) -> set[str]:
+        return self.leeway.keys() - {self.prompt.profile}
 
 
 class HostSetup(NamedTuple):

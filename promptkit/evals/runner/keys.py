@@ -9,7 +9,7 @@ from promptkit.cases.config import DEFAULT_HARNESS, DEFAULT_MAX_TOKENS, DEFAULT_
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.settings import has_scopes, keys_in_force, read_controls
 from promptkit.evals.results.store import Store, StoredTranscript
-from promptkit.evals.transcript import Transcript
+from promptkit.evals.transcript import TESTED, Transcript
 from promptkit.files.text import sha256
 from promptkit.tools import TASK
 
@@ -75,7 +75,12 @@ def stands_for(
     digests = {name: subagent_digest(planned.job, name) for name in origin.subagents}
     if origin.key not in (planned.key, *planned.earlier_keys) or origin.subagents != digests:
         return False
-    return not planned.job.function or has_same_modules(store.transcript(origin.id), file_sha256)
+    if (function := planned.job.function) is None:
+        return True
+    transcript = store.transcript(origin.id)
+    skipped_prompt = transcript.texts_read and TESTED not in transcript.texts_read
+    is_whole = function.may_skip_prompt or not skipped_prompt
+    return is_whole and has_same_modules(transcript, file_sha256)
 
 
 def has_same_modules(transcript: Transcript, file_sha256: Callable[[str], str | None]) -> bool:

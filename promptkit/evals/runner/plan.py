@@ -18,10 +18,11 @@ from promptkit.cases.validation import check_schemas, unmet_expectations
 from promptkit.cases.values import Unenforced
 from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
 from promptkit.compose.layout import EVALS
-from promptkit.compose.prompt import Prompt, prompt_name
+from promptkit.compose.prompt import Prompt
+from promptkit.compose.roster import Roster
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors, suggest
 from promptkit.evals.harness import find_harness
-from promptkit.evals.harness.base import Agent, FunctionSetup, HostSetup, Job, Needs
+from promptkit.evals.harness.base import Agent, FunctionSetup, HostSetup, Job, Leeway, Needs
 from promptkit.evals.harness.builtin_tools import builtin_tools, own_tools
 from promptkit.evals.harness.settings import Permissions
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
@@ -31,6 +32,7 @@ from promptkit.evals.runner.options import Options
 from promptkit.evals.scoring import Rule, check_rule_names, unknown_rules
 from promptkit.files.text import sha256
 from promptkit.files.tree import read_file
+from promptkit.tools import TASK
 
 _LISTED = ("description", "mode", "tools", "disallowedTools", "permission")
 MAX_TRIALS = 1_000_000
@@ -44,13 +46,21 @@ class Arm:
     model: str | None = None
     name: str = ""
     """What an experiment calls it."""
+    roster: Roster | None = attrs.field(default=None, eq=False)
+    """The other prompts that its agent may load. None stands for the working tree's."""
 
 
 class JobMaker:
     """Makes each trial's job, from what the trials of a run have in common."""
 
     def __init__(
-        self, options: Options, arms: Sequence[Arm], workspace: Workspace, needs: Needs
+        self,
+        options: Options,
+        arms: Sequence[Arm],
+        workspace: Workspace,
+        needs: Needs,
+        *,
+        for_proof: bool,
     ) -> None:
         project, config, function = options.project, options.config, options.function
         self._options = options
@@ -58,24 +68,44 @@ class JobMaker:
         self._workspace = workspace
         self._needs = needs
         self._endpoint = functools.cache(self._find_endpoint)
-        declared = {name for arm in arms for name in arm.prompt.variables}
-        if unknown := set(options.given_values) - declared:
+        self._today = Roster.of(project)
+        self._rosters = [arm.roster or self._today for arm in arms]
+        prompts = [arm.prompt for arm in arms]
+        prompts += (prompt for roster in self._rosters for prompt in roster.prompts.values())
+        if unknown := set(options.given_values).difference(*(p.variables for p in prompts)):
             arms[0].prompt.render(**dict.fromkeys((*unknown, *arms[0].prompt.variables)))
         self._agents = [self._agent(arm.prompt) for arm in arms]
-        profiles = self._profiles()
-        self._subagents = [profiles | {agent.profile: agent} for agent in self._agents]
-        agents = (*self._agents, *profiles.values())
+        profiles = self._profiles(self._today)
+        self._subagents = [
+            # A function gets the working tree's prompt for one that its side lacks.
+            (profiles if function or not arm.roster else {})
+            | (self._profiles(arm.roster) if arm.roster else {})
+            | {agent.profile: agent}
+            for arm, agent in zip(arms, self._agents, strict=True)
+        ]
+        agents = [agent for side in self._subagents for agent in side.values()]
         self._tool_names = [name for a in agents if isinstance(a, Agent) for name in own_tools(a)]
         self._toolbox = Toolbox()
         if function:
             self._toolbox = config.toolbox.with_files(project.root, *filter(None, [function.file]))
         elif needs.tool_schemas and any(isinstance(a, Agent) and a.tools.sha256 for a in agents):
             self._toolbox = config.toolbox.with_files(project.root)
-        self._functions = [
-            FunctionSetup(function, arm.prompt, self._values_for(arm.prompt)) if function else None
-            for arm in arms
-        ]
+        self._functions = [self._function(arm, for_proof=for_proof) for arm in arms]
         self._hosts = list(map(self._host, self._agents, self._subagents))
+
+    @functools.cached_property
+    def differing(self) -> list[str]:
+        """The prompts that an agent can load, besides its own, and that some side has otherwise."""
+        first, *others = self._rosters
+        names = {name for other in others if other is not first for name in first.differing(other)}
+        names = {n for n in names if any(n.partition("@")[0] != a.profile for a in self._agents)}
+        if self._options.function:
+            return sorted(names)
+        can_delegate = self._needs.host or any(
+            TASK in builtin_tools(agent, self._toolbox) and Permissions(agent.settings).offers(TASK)
+            for agent in self._agents
+        )
+        return sorted(name for name in names if can_delegate and "@" not in name)
 
     def interleaved(self, cases: Sequence[Case]) -> Iterator[PlannedTrial]:
         repeats, arms = self._options.repeat, len(self._arms)
@@ -195,18 +225,37 @@ class JobMaker:
             tools=prompt._tools,
         )
 
-    def _profiles(self) -> dict[str, Agent | str]:
+    def _profiles(self, roster: Roster) -> dict[str, Agent | str]:
         """A profile that is broken matters only to a trial that delegates to it."""
         profiles: dict[str, Agent | str] = {}
-        project, names = self._options.project, list(self._options.project.profile_names)
-        if self._options.function:
-            names += [prompt_name(name, v) for name in names for v in project.variant_paths(name)]
-        for name in names:
+        for name in sorted((*roster.prompts, *roster.broken)):
+            if "@" in name and not self._options.function:
+                continue
             try:
-                profiles[name] = self._agent(project.find(name))
+                raise_errors(roster.broken.get(name, ()))
+                profiles[name] = self._agent(roster.prompts[name])
             except PromptkitError as error:
                 profiles[name] = str(error)
         return profiles
+
+    def _function(self, arm: Arm, *, for_proof: bool) -> FunctionSetup | None:
+        if (source := self._options.function) is None:
+            return None
+        leeway = {}
+        for profile in {name.partition("@")[0] for name in self.differing}:
+            if all(profile in roster.prompts for roster in self._rosters):
+                leeway[profile] = self._leeway([r.prompts[profile] for r in self._rosters])
+        leeway[arm.prompt.profile] = self._leeway([each.prompt for each in self._arms])
+        values, roster = self._values_for(arm.prompt), arm.roster or self._today
+        return FunctionSetup(source, arm.prompt, values, roster, leeway, may_skip_prompt=for_proof)
+
+    def _leeway(self, versions: Sequence[Prompt]) -> Leeway:
+        variables = frozenset(name for prompt in versions for name in prompt.variables)
+        today = filter(None, (self._today.prompts.get(prompt.profile) for prompt in versions))
+        values = {n: v for prompt in versions for n, v in self._values_for(prompt).items()}
+        dropped = variables.difference(*(prompt.variables for prompt in today))
+        packs = frozenset(pack for prompt in versions for pack in prompt.optional)
+        return Leeway(variables, packs, {name: values.get(name) for name in dropped})
 
 
 @attrs.frozen(kw_only=True)
@@ -215,6 +264,10 @@ class Plan:
 
     options: Options
     arms: tuple[Arm, ...]
+    differing: tuple[str, ...]
+    """The other prompts that an agent can load, and that are not the same in every arm."""
+    for_proof: bool
+    """Whether the caller checks for itself which prompts the trials saw."""
     cases: tuple[Case, ...]
     suite: str | None
     whole_suite: bool
@@ -269,7 +322,11 @@ class Plan:
 
 
 def make_plan(
-    options: Options, arms: Sequence[Arm], *, only: Collection[str] | None = None
+    options: Options,
+    arms: Sequence[Arm],
+    *,
+    only: Collection[str] | None = None,
+    for_proof: bool = False,
 ) -> Plan:
     """Plan each selected test for each arm; with `only`, just the tests with those keys.
 
@@ -294,7 +351,7 @@ def make_plan(
     if needs.sandbox:
         workspace = project_workspace(root, options.workspace, tests_folder(options.tests))
 
-    jobs = JobMaker(options, arms, workspace, needs)
+    jobs = JobMaker(options, arms, workspace, needs, for_proof=for_proof)
     trials = tuple(jobs.interleaved(cases))
     may_grade = not options.rescore and (options.rules or any(map(_may_need_grader, cases)))
     files = {case.file for case in selection.cases} - {case.file for case in cases}
@@ -302,6 +359,8 @@ def make_plan(
     plan = Plan(
         options=options,
         arms=tuple(arms),
+        differing=tuple(jobs.differing),
+        for_proof=for_proof,
         cases=cases,
         suite=selection.suite,
         whole_suite=only is None and options.whole_suite,

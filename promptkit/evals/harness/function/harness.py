@@ -14,7 +14,7 @@ from promptkit.cases.checks import LoadsContext, ReadsFiles
 from promptkit.cases.config import NO_MODEL
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.evals.blocking import in_thread, start_thread
-from promptkit.evals.harness.base import UNREAD_MODEL, Emit, Harness, Job, Needs
+from promptkit.evals.harness.base import UNREAD_MODEL, Agent, Emit, Harness, Job, Needs
 from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.function.chat import Chat
 from promptkit.evals.harness.function.recording import (
@@ -24,10 +24,10 @@ from promptkit.evals.harness.function.recording import (
     on_behalf_of,
 )
 from promptkit.evals.harness.function_source import Function, LoadedModules, imported, raised
-from promptkit.evals.harness.settings import not_applied
+from promptkit.evals.harness.settings import labelled, not_applied
 from promptkit.evals.harness.trial import Clock, ended_by
 from promptkit.evals.secrets import Redactor
-from promptkit.evals.transcript import Event, Message, Transcript
+from promptkit.evals.transcript import TESTED, Event, Message, Transcript
 from promptkit.tools import READ
 
 _SECONDS_TO_STOP = 2
@@ -45,7 +45,6 @@ class FunctionHarness(Harness):
         super().__init__()
         self._function: Function | None = None
         self._loop: _SharedLoop | None = None
-        self._under_way: set[Recording] = set()
         self._redactor = Redactor(follows_environment=True)
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
@@ -60,6 +59,7 @@ class FunctionHarness(Harness):
         root = self._resources.enter_context(files.on_disk())
         self._loads = RunLoads(root if root == files.root else None)
         self._loads.tested.update(job.agent.profile for job in jobs)
+        self._loads.differing = setup.differing
         self._resources.enter_context(self._loads.watching())
         self._modules = LoadedModules(root, files)
         self._resources.enter_context(self._modules.watching())
@@ -85,7 +85,7 @@ class FunctionHarness(Harness):
         def notify(event: Event) -> None:
             loop.call_soon_threadsafe(news.put_nowait, event)
 
-        recording = Recording(job, self._redactor, notify, self._under_way)
+        recording = Recording(job, self._redactor, notify, self._loads)
         playing = asyncio.create_task(self._call(recording))
         playing.add_done_callback(lambda _: news.put_nowait(None))
         cause = None
@@ -110,9 +110,10 @@ class FunctionHarness(Harness):
 
     async def _ended(self, recording: Recording, cause: PromptkitError | None) -> Transcript:
         transcript = recording.transcript(
-            not_applied=dict(_unread(recording)),
+            not_applied=dict(_unread(recording)) | recording.not_applied,
             taken_sha256=recording.taken_sha256(),
             also_loaded=tuple(sorted(recording.loaded | self._loads.others)),
+            texts_read=dict(recording.texts_read),
             modules=self._modules.so_far(),
         )
         try:
@@ -240,13 +241,21 @@ def _check_canned_tools_exist(recording: Recording) -> None:
 def _unread(recording: Recording) -> Iterator[tuple[str, str]]:
     """What the run offered and the function never looked at."""
     job, setup = recording.job, recording.setup
-    settings = not_applied(job.agent.settings, (), model=job.endpoint.id, tools=None)
-    for aspect, attribute, names in (
-        ("settings", "prompt.settings", list(settings)),
-        ("tools", "prompt.tools", ["tool_schemas"] if job.agent.tools.sha256 else []),
-        ("values", "values", [f"variables.{name}" for name in setup.values]),
-        ("model", "model", [UNREAD_MODEL] if job.endpoint.id != NO_MODEL else []),
-        ("base_url", "base_url", ["--base-url"] if job.endpoint.base_url else []),
+    for aspect, names in (
+        ("values", [f"variables.{name}" for name in setup.values]),
+        ("model", [UNREAD_MODEL] if job.endpoint.id != NO_MODEL else []),
+        ("base_url", ["--base-url"] if job.endpoint.base_url else []),
     ):
         if not recording.took(aspect):
-            yield from ((name, f"the function did not read chat.{attribute}") for name in names)
+            yield from ((name, f"the function did not read chat.{aspect}") for name in names)
+    for owner in dict.fromkeys((TESTED, *recording.texts_read)):
+        agent = job.agent if owner == TESTED else job.subagents[owner]
+        if not isinstance(agent, Agent):
+            continue
+        settings = not_applied(agent.settings, (), model=job.endpoint.id, tools=None)
+        tools = ["tool_schemas"] if agent.tools.sha256 else []
+        for aspect, names in (("settings", [*settings]), ("tools", tools)):
+            if not recording.took(aspect, of=owner):
+                where = f"chat.prompt.{aspect}" if owner == TESTED else f"its {aspect}"
+                why = f"the function did not read {where}"
+                yield from ((labelled(name, owner, TESTED), why) for name in names)

@@ -19,14 +19,13 @@ from typing import Any, NamedTuple
 import attrs
 
 from promptkit.cases.case import Turn
-from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import NoProject
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Emit, Job
+from promptkit.evals.harness.base import Emit, Job, Leeway
 from promptkit.evals.harness.trial import Trial
 from promptkit.evals.secrets import Redactor
-from promptkit.evals.transcript import Event, ToolCall
+from promptkit.evals.transcript import TESTED, Event, ToolCall
 from promptkit.files.text import sha256
 from promptkit.files.tree import DiskTree
 from promptkit.pins.check import mismatch
@@ -43,30 +42,30 @@ class Helper(NamedTuple):
 class Recording(Trial):
     """Any thread may add to it until it is over. Whoever tries after that is cancelled."""
 
-    def __init__(
-        self, job: Job, redactor: Redactor, emit: Emit, under_way: set["Recording"]
-    ) -> None:
+    def __init__(self, job: Job, redactor: Redactor, emit: Emit, run: "RunLoads") -> None:
         """It is among the run's trials that are `under_way` until it is over."""
         super().__init__(job, redactor, emit)
         assert self.job.function
         self.setup = self.job.function
         self.loaded: set[str] = set()
         """The other prompts that the function loaded."""
+        self.texts_read: dict[str, tuple[str, ...]] = {}
+        """As in a transcript."""
         self.helpers: list[Helper] = []
         """Those, of any trial, that loaded a prompt while this one and another side were open."""
         self.mistake: PromptkitError | None = None
         """The function's first, which spoils the trial even if a framework swallows it."""
         self.lock = threading.RLock()
-        self._taken: set[tuple[str, str | None]] = set()
+        self._taken: set[tuple[str, str, str | None]] = set()
         self._turns = self._granted = 0
         self._awaits_reply = self.is_over = False
-        self._under_way = under_way
-        under_way.add(self)
+        self.run = run
+        run.under_way.add(self)
 
     def end(self) -> None:
         with self.lock:
             self.is_over = True
-        self._under_way.discard(self)
+        self.run.under_way.discard(self)
 
     def require_open(self) -> None:
         # Frameworks catch a tool's `Exception`, and would go on calling the model.
@@ -124,26 +123,36 @@ class Recording(Trial):
                 self._awaits_reply = False
 
     def opposes(self, other: "Recording") -> bool:
-        """Whether the two trials have different prompts under test."""
+        """Whether the two trials have different prompts."""
+        if self.setup.differing and self.setup.roster is not other.setup.roster:
+            return True
         return self.job.agent.fingerprint != other.job.agent.fingerprint
 
     def note_helper(self, helper: Helper) -> None:
         """While only one side is under way, whoever the helper works for gets the right prompt."""
-        if opposed := [trial for trial in tuple(self._under_way) if self.opposes(trial)]:
+        if opposed := [trial for trial in tuple(self.run.under_way) if self.opposes(trial)]:
             for trial in (self, *opposed):
                 trial.helpers.append(helper)
 
-    def take(self, aspect: str, value: str | None = None) -> None:
+    def take(self, aspect: str, value: str | None = None, *, of: str = TESTED) -> None:
         with self.lock:
             if not self.is_over:
-                self._taken.add((aspect, value))
+                self._taken.add((of, aspect, value))
 
-    def took(self, aspect: str) -> bool:
-        return any(taken == aspect for taken, _ in self._taken)
+    def take_text(self, name: str, omitted: tuple[str, ...]) -> None:
+        with self.lock:
+            if not self.is_over:
+                before = self.texts_read.get(name, omitted)
+                self.texts_read[name] = tuple(pack for pack in before if pack in omitted)
+
+    def took(self, aspect: str, *, of: str = TESTED) -> bool:
+        return any(taken[:2] == (of, aspect) for taken in self._taken)
 
     def taken_sha256(self) -> str:
         """Of all that the function read, and in which two arms can differ."""
-        return sha256(json.dumps(sorted(map(json.dumps, self._taken))))
+        owners = {TESTED, *self.setup.differing}
+        read = (what for name, *what in self._taken if name.partition("@")[0] in owners)
+        return sha256(json.dumps(sorted(map(json.dumps, read))))
 
     def check_complete(self) -> None:
         """Raise unless the function, which has returned, played the whole test on this prompt."""
@@ -152,7 +161,7 @@ class Recording(Trial):
                 f"the function returned after {self._turns} of {len(self.job.case.turns)} turns"
             )
             raise self.spoil(message, "Loop over all of `chat.turns()`.")
-        if not self.took("text"):
+        if not (self.texts_read if self.setup.may_skip_prompt else self.took("text")):
             name = self.setup.prompt.profile
             others = f" It loaded only {', '.join(sorted(self.loaded))}." * bool(self.loaded)
             raise self.spoil(
@@ -184,10 +193,13 @@ class RunLoads:
         """`root` is None on a machine where the project may be anywhere, as on a dask worker."""
         self.tested: set[str] = set()
         """The profile of each side."""
+        self.differing: set[str] = set()
+        """The other profiles that are not the same on every side."""
         self.others: set[str] = set()
         """The other prompts that were loaded. Any trial may have used them."""
         self.mistake: PromptkitError | None = None
         """The first refusal. What the code fell back on may serve any trial from then on."""
+        self.under_way: set[Recording] = set()
         self._root = root and root.resolve()
 
     @contextlib.contextmanager
@@ -207,10 +219,19 @@ class RunLoads:
             if is_over:  # A worker that the file started has kept this context.
                 return None
             prompt = request.find()
-            if prompt.profile in self.tested:
-                return _WatchedPrompt.of(prompt, functools.partial(_check_imported, prompt))
-            self.others.add(prompt.name)
+            if prompt.profile not in self.tested:
+                self.others.add(prompt.name)
+            if prompt.profile in self.tested | self.differing:
+                return _WatchedPrompt.of(prompt, check, Leeway(), {})
             return prompt
+
+        def check(prompt: Prompt, aspect: str) -> None:
+            if isinstance(reader := CURRENT_TRIAL.get(), _TrialLoads):
+                _check_imported(reader.recording, prompt, aspect)
+            elif prompt.profile not in self.tested:
+                # No trial has to read this one, so nothing else would show that it was kept.
+                message = f"{prompt.name} differs between the sides, and was read at import"
+                self.mistake = self.mistake or PromptkitError(Problem(message, _ANEW))
 
         try:
             with _answered_by(answer):
@@ -219,13 +240,11 @@ class RunLoads:
             is_over = True
 
     def _outside_trials(self, request: LoadRequest) -> PromptkitError | None:
-        # A worker has no project, and a trial there gets the prompt under test all the same.
-        with contextlib.suppress(NoProject):
-            if not self._may_be_ours(request.project()):
-                return None
+        if not self.is_ours(request):
+            return None
         # What cannot be assembled here raises again in the load itself.
         with contextlib.suppress(PromptkitError):
-            if (profile := request.profile()) in self.tested:
+            if (profile := request.profile()) in self.tested | self.differing:
                 message = f"{profile} is under test, and was loaded outside any trial"
                 refusal = PromptkitError(Problem(message, _REMEDY))
                 self.mistake = self.mistake or refusal
@@ -241,12 +260,16 @@ class RunLoads:
             remedy = "Pin it, or load it in the trial's context, with `contextvars.copy_context`."
             self.mistake = self.mistake or PromptkitError(Problem(message, remedy))
 
-    def _may_be_ours(self, project: Assembler) -> bool:
-        """An installed package may hold a copy of the project under test."""
-        if self._root is None or not isinstance(project.tree, DiskTree):
+    def is_ours(self, request: LoadRequest) -> bool:
+        """Whether it may be for the project under test, of which a package may hold a copy."""
+        try:
+            tree = request.project().tree
+        except NoProject:
+            return True  # As on a worker.
+        if self._root is None or not isinstance(tree, DiskTree):
             return True
-        root = project.tree.root
-        return root == self._root or not {"site-packages", "dist-packages"}.isdisjoint(root.parts)
+        installed = not {"site-packages", "dist-packages"}.isdisjoint(tree.root.parts)
+        return tree.root == self._root or installed
 
 
 def on_behalf_of(recording: Recording) -> contextlib.AbstractContextManager[None]:
@@ -257,27 +280,36 @@ def on_behalf_of(recording: Recording) -> contextlib.AbstractContextManager[None
 def prompt_of(recording: Recording) -> Prompt:
     """The trial's prompt under test."""
     recording.require_open()
+    return _watched(recording, TESTED, recording.setup.prompt)
 
-    def note(aspect: str, value: str | None) -> None:
-        recording.take(aspect, value)
+
+def _watched(recording: Recording, name: str, prompt: Prompt) -> Prompt:
+    leeway = recording.setup.leeway.get(prompt.profile)
+
+    def note(read: Prompt, aspect: str) -> None:
+        recording.take(aspect, _hash_of(aspect, read), of=name)
+        if aspect == "text":
+            recording.take_text(name, read.omitted)
         reader = CURRENT_TRIAL.get()
         if (
-            isinstance(reader, _TrialLoads)
+            leeway
+            and isinstance(reader, _TrialLoads)
             and reader.is_sure()
             and reader.recording.opposes(recording)
         ):
             reader.recording.spoil("the function read the prompt of another side's trial", _ANEW)
 
-    return _WatchedPrompt.of(recording.setup.prompt, note)
+    return _WatchedPrompt.of(prompt, note, leeway or Leeway(), recording.not_applied)
 
 
-def _check_imported(imported: Prompt, aspect: str, _: str | None) -> None:
+def _check_imported(recording: Recording, imported: Prompt, aspect: str) -> None:
     """A trial may read what the file loaded as it was imported only if that is its own too."""
-    if isinstance(reader := CURRENT_TRIAL.get(), _TrialLoads):
-        own = reader.recording.setup.prompt
-        if _hash_of(aspect, own) != _hash_of(aspect, imported):
-            message = f"the function read the {aspect} that it loaded at import, not this trial's"
-            reader.recording.spoil(message, _ANEW)
+    own: Prompt | None = recording.setup.prompt
+    if imported.profile in recording.setup.differing:
+        own = recording.setup.roster.prompts.get(imported.name)
+    if own and _hash_of(aspect, own) != _hash_of(aspect, imported._whole or imported):
+        message = f"the function read the {aspect} that it loaded at import, not this trial's"
+        recording.spoil(message, _ANEW)
 
 
 def _hash_of(aspect: str, prompt: Prompt) -> str | None:
@@ -317,45 +349,70 @@ class _TrialLoads:
         return _task_or_thread() is self.entered_by
 
     def __call__(self, request: LoadRequest) -> Prompt | None:
-        recording = self.recording
+        recording, setup = self.recording, self.recording.setup
         if recording.is_over and not self.is_sure():
             return None
-        if request.profile() == recording.setup.prompt.profile:
+        if (profile := request.profile()) in setup.leeway:
             if os.getpid() != self.process:
-                message = f"{request.profile()} is under test, and was loaded in a forked process"
+                message = f"{profile} is under test, and was loaded in a forked process"
                 raise PromptkitError(Problem(message, "Pass `chat.prompt` to that process."))
             if not self.is_sure():
                 recording.note_helper(Helper(recording, _still_running()))
+        if profile == setup.prompt.profile:
             return prompt_of(recording)
-        # An edit is tested before it is pinned, so no pin is checked here.
-        other = request.find()
+        own = None
+        if recording.run.is_ours(request):
+            name = request.name or setup.roster.default() or profile
+            own = setup.roster.find(name, variant=request.variant, model=request.model)
+        # What this side lacks is the working tree's. An edit is tested before it is pinned, so no
+        # pin is checked here.
+        other = own or request.find()
         with recording.lock:
             recording.require_open()
             recording.loaded.add(other.name)
-        return other
+        return _watched(recording, other.name, other) if own else other
 
 
 class _WatchedPrompt(Prompt):
-    """A prompt that tells `_on_read` of each aspect that is read, with its hash."""
+    """A prompt that tells `_on_read` of each aspect that is read."""
 
     _plain: Prompt
-    _on_read: Callable[[str, str | None], None]
+    _on_read: Callable[[Prompt, str], None]
+    _leeway: Leeway
+    _not_applied: dict[str, str]
 
     @classmethod
-    def of(cls, prompt: Prompt, on_read: Callable[[str, str | None], None]) -> Prompt:
+    def of(
+        cls,
+        prompt: Prompt,
+        on_read: Callable[[Prompt, str], None],
+        leeway: Leeway,
+        not_applied: dict[str, str],
+    ) -> Prompt:
         watched = object.__new__(cls)
         for field in attrs.fields(Prompt):
             object.__setattr__(watched, field.name, getattr(prompt, field.name))
-        vars(watched).update(_plain=prompt, _on_read=on_read)
+        own = {"_on_read": on_read, "_leeway": leeway, "_not_applied": not_applied}
+        vars(watched).update(own, _plain=prompt)
         return watched
 
     def __getattribute__(self, name: str) -> Any:
         if aspect := _ASPECTS.get(name):
-            self._on_read(aspect, _hash_of(aspect, self._plain))
+            self._on_read(self._plain, aspect)
         return super().__getattribute__(name)
 
     def without(self, *packs: str) -> Prompt:
-        return self.of(self._plain.without(*packs), self._on_read)
+        lacking = self._leeway.packs.difference(self.optional)
+        reduced = self._plain.without(*(pack for pack in packs if pack not in lacking))
+        return self.of(reduced, self._on_read, self._leeway, self._not_applied)
+
+    def render(self, /, **values: object) -> str:
+        lacking = self._leeway.variables.difference(self.variables)
+        for name in lacking.intersection(values, self._leeway.dropped):
+            why = f"{self.name} no longer declares it, so outside a trial `render` refuses it"
+            self._not_applied[f"variables.{name}"] = why
+        given = {n: v for n, v in self._leeway.dropped.items() if v is not None} | values
+        return super().render(**{n: v for n, v in given.items() if n not in lacking})
 
     def __eq__(self, other: object) -> bool:
         return self._plain == getattr(other, "_plain", other)
