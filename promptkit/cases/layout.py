@@ -39,6 +39,10 @@ def suite_owner(suite: Path) -> Path:
     return folder
 
 
+def has_tests(folder: Path) -> bool:
+    return folder.is_dir() and any(map(is_test, files_below(tests_folder(folder))))
+
+
 def is_test(path: str) -> bool:
     folder, _, name = path.rpartition("/")
     is_settings = name in _SETTINGS_FILES or (name == "config.yaml" and _is_config(folder))

@@ -14,7 +14,7 @@ from pathlib import Path
 import attrs
 
 from promptkit.cases.workspace import MAX_BYTES, MAX_FILES
-from promptkit.compose.layout import EVALS, EVIDENCE, RESULTS
+from promptkit.compose.layout import EVALS, EVIDENCE, PROOFS, RESULTS
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.text import sha256
@@ -164,7 +164,7 @@ def matching_files(root: Path, pattern: str) -> list[str]:
         for name in found
         if (root / name).is_file()
         and "__pycache__" not in name.split("/")
-        and not name.startswith((f"{RESULTS}/", f"{EVIDENCE}/"))
+        and not name.startswith((f"{RESULTS}/", f"{EVIDENCE}/", f"{PROOFS}/"))
     ]
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import attrs
 
 from promptkit.cases.layout import ANNOTATIONS, is_case_folder
-from promptkit.compose.layout import EVALS, EVIDENCE, WORKSPACE
+from promptkit.compose.layout import EVALS, EVIDENCE, PROOFS, WORKSPACE
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.checkout import require_checked_out, staged_modes, switched_off
 from promptkit.files.git import EXECUTABLE_MODE, LINK_MODE, git_paths, unignored_files, work_tree
@@ -63,9 +63,8 @@ def project_workspace(
     folder = named or root / WORKSPACE
     require_checked_out(folder)
     if folder.is_dir():
-        return read_workspace(
-            folder, without=[root / EVALS, root / EVIDENCE, *filter(None, [tests])]
-        )
+        results = (root / name for name in (EVALS, EVIDENCE, PROOFS))
+        return read_workspace(folder, without=[*results, *filter(None, [tests])])
     if named:
         raise PromptkitError(Problem("no such folder", "Check --workspace.", file=str(named)))
     return NO_FILES

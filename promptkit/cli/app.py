@@ -41,8 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     invocation = output.Invocation()
     try:
         if plain := hook.plain_verify(arguments):
-            invocation.root, staged = plain
-            sys.exit(hook.verify(invocation.root, staged=staged))
+            invocation.root, staged, against = plain
+            sys.exit(hook.verify(invocation.root, staged=staged, against=against))
         _build(arguments)(arguments, prog_name="promptkit", obj=invocation)
     except PromptkitError as error:
         output.report(error.problems, invocation.root)

@@ -2,34 +2,53 @@
 
 from pathlib import Path
 
+import attrs
+
 from promptkit.cli import output
-from promptkit.compose.layout import find_root
+from promptkit.compose.layout import EVALS, find_root
+from promptkit.errors import Problem, PromptkitError
 from promptkit.project import Project
 
 
-def plain_verify(arguments: list[str]) -> tuple[Path | None, bool] | None:
-    """The root and `--staged`, if the command line is `pin verify` with no other option."""
-    root, words = None, []
-    remaining = iter(arguments)
+def plain_verify(arguments: list[str]) -> tuple[Path | None, bool, str | None] | None:
+    """The root, `--staged` and `--against`, if it is `pin verify` with no other option."""
+    values: dict[str, str] = {}
+    words, remaining = [], iter(arguments)
     for word in remaining:
-        if word != "--root":
+        if word not in ("--root", "--against"):
             words.append(word)
-        elif (folder := next(remaining, "")) and root is None:
-            root = Path(folder)
+        elif (value := next(remaining, "")) and word not in values:
+            values[word] = value
         else:
             return None
-    if words in (["pin", "verify"], ["pin", "verify", "--staged"]):
-        return root, "--staged" in words
-    return None
+    if words not in (["pin", "verify"], ["pin", "verify", "--staged"]):
+        return None
+    root = Path(values["--root"]) if "--root" in values else None
+    return root, "--staged" in words, values.get("--against")
 
 
-def verify(root: Path | None, *, staged: bool, evidence: bool = False, json: bool = False) -> int:
+def verify(
+    root: Path | None,
+    *,
+    staged: bool,
+    against: str | None,
+    evidence: bool = False,
+    markdown: Path | None = None,
+    json: bool = False,
+) -> int:
     """Print the report, and return the exit code."""
+    if markdown and against is None:
+        raise PromptkitError(Problem("--markdown writes a summary of proofs", "Add --against REV."))
     result = Project.open(root).verify(staged=staged)
-    if evidence:
-        from promptkit.evidence.gate import with_evidence
+    if result.drift:
+        from promptkit.cases.layout import has_tests
 
-        result = with_evidence(result, find_root(root))
+        result = attrs.evolve(result, has_tests=has_tests(find_root(root) / EVALS))
+    if evidence or against is not None:
+        from promptkit.evidence.gate import with_gates
+
+        folder = find_root(root)
+        result = with_gates(result, folder, evidence=evidence, against=against, markdown=markdown)
     if json:
         output.show_json({"ok": result.ok, **output.public_fields(result)})
     else:

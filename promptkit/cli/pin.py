@@ -1,6 +1,7 @@
 """`promptkit pin verify`, `update` and `which`."""
 
 import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -25,14 +26,24 @@ def verify(
     staged: Annotated[
         bool, typer.Option("--staged", help="Check git's index, not the working tree.")
     ] = False,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="REV", help="Also demand a proof of each change since this revision."),
+    ] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the proofs' summary for a review.")
+    ] = None,
     evidence: Annotated[
         bool, typer.Option("--evidence", help="Also demand recorded eval results.")
     ] = False,
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Fail if a prompt or export differs from its pin. Never writes."""
-    raise typer.Exit(hook.verify(root, staged=staged, evidence=evidence, json=json))
+    """Fail if a prompt or export differs from its pin. Never changes the project."""
+    code = hook.verify(
+        root, staged=staged, against=against, evidence=evidence, markdown=markdown, json=json
+    )
+    raise typer.Exit(code)
 
 
 @pin.command()

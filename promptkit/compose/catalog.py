@@ -29,6 +29,10 @@ class Catalog:
     def profile_names(self) -> list[str]:
         return sorted(self._profile_files)
 
+    def has_prompt(self, name: str) -> bool:
+        profile, at, variant = name.partition("@")
+        return profile in self._profile_files and (not at or variant in self.variant_paths(profile))
+
     @cached_property
     def lockfile_bytes(self) -> bytes | None:
         return self.tree.read(LOCKFILE)

@@ -1,6 +1,6 @@
 """The `evidence` block of eval.yaml."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from promptkit.compose.assembly import Assembler
@@ -15,13 +15,21 @@ from promptkit.files.fields import (
     by_name,
 )
 
+MARGIN = 0.05
+USUAL_SUITE = "core-tests"
+
 
 class Demand(NamedTuple):
-    """What a prompt's evidence must be. With no `model`, any will do."""
+    """What a prompt's evidence and proofs must be. With no `model`, any will do."""
 
     model: str | None
-    suite: str = "core-tests"
+    suite: str = ""
+    """Empty for all the tests."""
     threshold: float = 0.85
+    margin: float = MARGIN
+
+    def is_met(self, pass_rate: float) -> bool:
+        return pass_rate >= self.threshold - 1e-9
 
 
 class Policy:
@@ -40,15 +48,19 @@ class Policy:
         profile, own = (self._overrides.get(name, {}) for name in (prompt.profile, prompt.name))
         return Demand(**recommended | self._common | profile | own)
 
-    def required(self, project: Assembler, prompts: Mapping[str, Prompt]) -> list[Prompt]:
-        """Those under `prompts`; else the default, the stable variants and any with an entry."""
+    def listed(self, known: Collection[str]) -> list[str] | None:
+        """The names under `prompts`, if there is such a list. Raises for a name that is unknown."""
         listed = {item.text() or "": item for item in self._block["prompts"].items()}
         raise_errors(
-            field.problem(f"no prompt {name!r}", suggest(name, prompts))
+            field.problem(f"no prompt {name!r}", suggest(name, known))
             for name, field in (listed | self._block["profiles"].entries()).items()
-            if name not in prompts
+            if name not in known
         )
-        if self._block["prompts"]:
+        return [*listed] if self._block["prompts"] else None
+
+    def required(self, project: Assembler, prompts: Mapping[str, Prompt]) -> list[Prompt]:
+        """Those under `prompts`; else the default, the stable variants and any with an entry."""
+        if (listed := self.listed(prompts)) is not None:
             return [prompts[name] for name in listed]
         default = project.marked_default() or (len(project.profile_names) == 1 and min(prompts))
         return [
@@ -76,18 +88,32 @@ def _read_threshold(field: Field) -> float | None:
     return number / 100 if text.endswith("%") or number > 1 else number
 
 
+def _read_margin(field: Field) -> float | None:
+    """0.05 or 5%. A bare 1 could be either, so it is refused."""
+    if not (text := field.word()):
+        return None
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = -1
+    if not 0 <= share < 1:
+        field.complain(f"{text!r} is not a margin", "Write it as 0.05 or 5%.")
+    return share
+
+
 _DEMAND_KEYS = Keys(
     {
-        "suite": Key(TEXT, "The suite to pass. By default, core-tests."),
+        "suite": Key(TEXT, "The suite to pass. By default core-tests, or else all tests."),
         "threshold": Key(TEXT.read_by(_read_threshold), "The pass rate, as 0.85 or 85%."),
+        "margin": Key(TEXT.read_by(_read_margin), "The loss that a proof rules out. Else 5%."),
         "model": Key(TEXT, "By default, the prompt's first recommended model."),
     }
 )
 _BLOCK_KEYS = Keys(
     {
         **_DEMAND_KEYS,
-        "prompts": Key(TEXT_LIST, "Exactly the prompts that need evidence."),
+        "prompts": Key(TEXT_LIST, "Exactly the prompts that need evidence and proofs."),
         "profiles": Key(by_name(_DEMAND_KEYS.shape), "Demands by profile or variant."),
     }
 )
-EVIDENCE_KEY = Key(_BLOCK_KEYS.shape, "What `pin verify --evidence` demands.")
+EVIDENCE_KEY = Key(_BLOCK_KEYS.shape, "What `prove` and `pin verify` demand.")

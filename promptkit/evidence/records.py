@@ -1,6 +1,6 @@
 """The files in pins/evidence/: for each prompt, its latest run of each suite and set-up."""
 
-from pathlib import Path
+from collections.abc import Iterable
 from typing import TypedDict
 
 import attrs
@@ -8,8 +8,7 @@ import attrs
 from promptkit.compose.layout import EVIDENCE
 from promptkit.compose.prompt import Aspect, Identity
 from promptkit.files.stored import StoredFormat, structure
-from promptkit.files.tree import DiskTree, read_file, show_path
-from promptkit.files.write import write_atomic
+from promptkit.files.tree import Tree
 
 _FORMAT = StoredFormat(
     version=3,
@@ -30,6 +29,7 @@ class Record:
     """A complete run with a real model, and hashes of what it ran on."""
 
     suite: str
+    """Empty for all the tests of a project that has no suite."""
     model: str
     harness: str
     own_server: bool
@@ -40,7 +40,7 @@ class Record:
     settings_sha256: str
     tests_sha256: str
     workspace_sha256: str
-    tests: dict[str, Count]
+    tests: dict[str, Count] = attrs.field()
     """By the test's path."""
     tools_sha256: str | None = None
     variables: tuple[str, ...] | None = None
@@ -60,6 +60,21 @@ class Record:
     """The model that the run offered to a function which never asked for it."""
     sent_whole_tools: bool = False
     """False in earlier versions, whose builtin harness left out options such as `strict`."""
+    lost: tuple[str, ...] = ()
+    """The tests that always fail in it, and always passed in an earlier record."""
+    lost_since: dict[str, str | None] = attrs.field(factory=dict)
+    """That record's `fingerprints`."""
+
+    @tests.validator
+    def _check_counts(self, _: object, tests: dict[str, Count]) -> None:
+        if not tests or not all(0 <= t["passed"] <= t["total"] > 0 for t in tests.values()):
+            raise ValueError("its counts are impossible")
+
+    def fingerprints(self, name: str) -> dict[str, str | None]:
+        """Of the prompt under test, which has this name, and of each other that took part."""
+        variables = self.variables or ()
+        ran = Identity(self.prompt_sha256, self.settings_sha256, variables, self.tools_sha256)
+        return {**(self.subagents or {}), name: ran.fingerprint}
 
     def differences(self, prompt: Identity) -> tuple[Aspect, ...]:
         """How a prompt differs from the one that ran."""
@@ -96,27 +111,13 @@ def evidence_path(prompt: str) -> str:
     return f"{EVIDENCE}/{prompt}.json"
 
 
-def read_records(tree: DiskTree, prompt: str) -> list[Record]:
+def read_records(tree: Tree, prompt: str) -> list[Record]:
     """Oldest first."""
-    return _parse(tree.read(evidence_path(prompt)), tree.show(evidence_path(prompt)))
-
-
-def _parse(data: bytes | None, file: str) -> list[Record]:
-    if data is None:
+    if (data := tree.read(evidence_path(prompt))) is None:
         return []
-    with _FORMAT.reading(data, file) as (_, document):
-        records = structure(document, _File)["records"]
-        for tests in (record.tests.values() for record in records):
-            if not tests or not all(0 <= t["passed"] <= t["total"] > 0 for t in tests):
-                raise ValueError("its counts are impossible")
-        return [*records]
+    with _FORMAT.reading(data, tree.show(evidence_path(prompt))) as (_, document):
+        return [*structure(document, _File)["records"]]
 
 
-def add_record(root: Path, prompt: str, record: Record) -> Path:
-    path = root / evidence_path(prompt)
-    found = read_file(path, show_path(path))
-    others = [r for r in _parse(found, show_path(path)) if r.setup != record.setup]
-    write_atomic(
-        path, _FORMAT.dumps({"records": [*map(attrs.asdict, (*others, record))]}), was=found
-    )
-    return path
+def dump_records(records: Iterable[Record]) -> str:
+    return _FORMAT.dumps({"records": [*map(attrs.asdict, records)]})

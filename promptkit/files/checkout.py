@@ -3,11 +3,19 @@
 import os
 import posixpath
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from promptkit.errors import Problem, PromptkitError, listing
-from promptkit.files.git import common_dir, git, git_dir, git_paths, work_tree
+from promptkit.files.git import (
+    Git,
+    common_dir,
+    git,
+    git_dir,
+    git_paths,
+    git_with_index,
+    work_tree,
+)
 from promptkit.files.tree import as_utf8, show_path
 
 
@@ -26,13 +34,30 @@ def require_checked_out(folder: Path, paths: Collection[str] = (".",)) -> None:
         raise PromptkitError(Problem(message, f"Run `{command}`."))
 
 
-def copy_staged(root: Path, paths: Collection[str], target: Path) -> None:
-    """Write what the index has at or below `paths` into `target`, which stands for the top."""
-    records = git_paths(root, "ls-files", "-t", "--", *paths)
-    files = os.fsencode("".join(f"{record[2:]}\0" for record in records))
-    # git before 2.36 lacks this option, so it is given only where it is needed.
-    sparse = ["--ignore-skip-worktree-bits"] if any(r[0] == "S" for r in records) else []
-    git(root, "checkout-index", "-f", "-z", "--stdin", *sparse, f"--prefix={target}/", stdin=files)
+class Copy:
+    """A temporary folder, into which files of git's index or of a commit are written on demand."""
+
+    def __init__(self, root: Path, scratch: Path, commit: str | None) -> None:
+        self._top = scratch.resolve() / "files"
+        self.root = self._top / git(root, "rev-parse", "--show-prefix")[:-1]
+        """What stands for the project's root."""
+        self._git = git_with_index(root, scratch / "index") if commit else Git(root)
+        self._asked: set[str] = set()
+        if commit:
+            self._git.output("read-tree", commit)
+
+    def fetch(self, paths: Iterable[str]) -> bool:
+        """Write what is at or below these paths from the root. False if all were asked before."""
+        new = {path for path in paths if path not in self._asked}
+        self._asked |= new
+        if inside := [p for p in new if (self.root / p).resolve().is_relative_to(self._top)]:
+            records = self._git.output("ls-files", "-z", "-t", "--", *inside).split("\0")[:-1]
+            files = os.fsencode("".join(f"{record[2:]}\0" for record in records))
+            # git before 2.36 lacks this option, so it is given only where it is needed.
+            sparse = ["--ignore-skip-worktree-bits"] if any(r[0] == "S" for r in records) else []
+            command = ("checkout-index", "-f", "-z", "--stdin", *sparse, f"--prefix={self._top}/")
+            self._git.output(*command, stdin=files)
+        return bool(new)
 
 
 def cut_off_commits(root: Path) -> set[str]:

@@ -127,9 +127,9 @@ class Git:
             output, complaint = process.communicate(stdin)
         return process.returncode, output, complaint
 
-    def output(self, *args: str, fine: tuple[int, ...] = (0,)) -> str:
+    def output(self, *args: str, stdin: bytes = b"", fine: tuple[int, ...] = (0,)) -> str:
         """Raises unless the exit code is one of `fine`."""
-        code, output, complaint = self.run(*args)
+        code, output, complaint = self.run(*args, stdin=stdin)
         if code not in fine:
             raise self.error(complaint)
         return os.fsdecode(output)
@@ -165,6 +165,11 @@ class Git:
         message = f"git says: {reason.removeprefix('fatal: ')}"
         remedy = remedy or "Check that `git status` works there."
         return PromptkitError(Problem(message, remedy, file=show_path(self._folder)))
+
+
+def git_with_index(folder: Path, index: Path) -> Git:
+    """Git on the folder's repository, with another file as its index."""
+    return Git(folder, _environment_for(folder) | {"GIT_INDEX_FILE": str(index)})
 
 
 def git(folder: Path, *args: str, stdin: bytes = b"", fine: tuple[int, ...] = (0,)) -> str:
@@ -243,18 +248,40 @@ def snapshot(root: Path, revision: str | None = None) -> Iterator[Tree]:
         yield _GitTree(root, revision, commit, read_blob)
 
 
+def merge_base(root: Path, revision: str) -> str:
+    """The commit at which the work in hand left `revision`. A merge that is under way counts."""
+    is_merging = (top := work_tree(root)) and (git_dir(top) / "MERGE_HEAD").exists()
+    ends = [_commit(root, revision), "HEAD", *["MERGE_HEAD"] * bool(is_merging)]
+    if base := git(root, "merge-base", *ends, fine=(0, 1)).strip():
+        return base
+    remedy = _if_shallow(root) or "Name a branch or commit that this one started from."
+    raise PromptkitError(Problem(f"git knows no common ancestor of {revision} and HEAD", remedy))
+
+
 def _commit(root: Path, revision: str) -> str:
-    asked = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-    # For a range, git prints both ends and fails.
-    if len(found := git(root, *asked, fine=(0, 1, 128)).split()) == 1 and found[0].isalnum():
-        return found[0]
+    def find(name: str) -> str | None:
+        asked = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        # For a range, git prints both ends and fails.
+        found = git(root, *asked, fine=(0, 1, 128)).split()
+        return found[0] if len(found) == 1 and found[0].isalnum() else None
+
+    if commit := find(revision):
+        return commit
     remedy = "Name one commit, branch or tag, not a range. If it is new, run `git fetch`."
-    if git(root, "rev-parse", "--is-shallow-repository").strip() == "true":
-        remedy = (
-            "This clone is shallow. For older commits, run `git fetch --unshallow`; for another "
-            "branch, `git fetch origin BRANCH:BRANCH`. With actions/checkout, set `fetch-depth: 0`."
-        )
-    raise PromptkitError(Problem(f"git has no revision {revision!r}", remedy))
+    if find(f"origin/{revision}"):
+        remedy = f"Did you mean origin/{revision}?"
+    elif revision == "HEAD":
+        remedy = "Make a first commit."
+    raise PromptkitError(Problem(f"git has no revision {revision!r}", _if_shallow(root) or remedy))
+
+
+def _if_shallow(root: Path) -> str | None:
+    if git(root, "rev-parse", "--is-shallow-repository").strip() != "true":
+        return None
+    return (
+        "This clone is shallow. For older commits, run `git fetch --unshallow`; for another "
+        "branch, `git fetch origin BRANCH:BRANCH`. With actions/checkout, set `fetch-depth: 0`."
+    )
 
 
 class _Blob(NamedTuple):

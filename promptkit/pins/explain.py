@@ -37,6 +37,11 @@ class Edit:
     diff: str = ""
     """A unified diff, where the old text could be found."""
 
+    @property
+    def in_full(self) -> str:
+        """The notes as comments, and then the diff."""
+        return "".join(f"# {note}\n" for note in self.notes) + self.diff
+
 
 @attrs.frozen(kw_only=True)
 class Cause(Edit):

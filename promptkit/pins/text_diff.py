@@ -17,6 +17,7 @@ from promptkit.files.text import (
     HIDDEN,
     ODD_SPACES,
     ZERO_WIDTH,
+    code_block,
     line_at,
     sha256,
     split_lines,
@@ -26,6 +27,9 @@ from promptkit.files.text import (
 # difflib's time grows with the square of the lines in the worst case.
 MAX_DIFFED_LINES = 5_000
 _CONTEXT = 2
+COMMENT_BUDGET = 60_000
+"""GitHub refuses a comment of more than 65,536 characters."""
+_COMMENT_EDIT = 12_000
 _SHOWN_LINES = 60
 
 
@@ -67,6 +71,15 @@ def shortened(diff: str, most: int = _SHOWN_LINES) -> str:
     if len(lines) <= most:
         return diff
     return "".join(lines[:most]) + f"... and {len(lines) - most:,} more lines\n"
+
+
+def diff_block(content: str) -> str:
+    """In a Markdown fence, and cut to fit a comment."""
+    content = visible(content)
+    if len(content) > _COMMENT_EDIT:
+        left_out = plural(len(split_lines(content[_COMMENT_EDIT:])), "more line")
+        content = f"{content[:_COMMENT_EDIT]}\n# ... and {left_out}\n"
+    return code_block(content, "diff")
 
 
 def changed_lines(old: str, new: str) -> list[range]:

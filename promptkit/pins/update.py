@@ -55,11 +55,12 @@ def update_pins(
     *,
     force: bool = False,
     seen: Mapping[Path, bytes] | None = None,
+    dry_run: bool = False,
 ) -> Update:
     """Pin the named prompts, or all. Nothing is written unless everything can be.
 
     `seen` is what the caller read of files that `force` may overwrite. If one of them holds
-    anything else by now, `FileChanged` is raised.
+    anything else by now, `FileChanged` is raised. A `dry_run` refuses the same, and writes nothing.
     """
     with writing(root):
         project = open_project(root)
@@ -92,6 +93,8 @@ def update_pins(
                 f for f in exports if f.state == "switched" and f.export.profile in profiles
             ]
             _refuse(switched + _hand_written(due), project, "pin", "update", *names)
+        if dry_run:
+            return Update(moved=moved, written=())
 
         edits = [problem for found in pack_problems(project.tree).values() for problem in found]
         pins = {name: pin for name, pin in old.pins.items() if name not in chosen}

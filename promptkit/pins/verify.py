@@ -38,6 +38,10 @@ class Verification:
     """The prompts whose evidence was checked."""
     edited_packs: tuple[str, ...] = ()
     """The installed packs that were edited here. `problems` names the files."""
+    against: str | None = None
+    proofs: tuple[str, ...] = ()
+    """The prompts that differ from that revision, and whose proofs were checked."""
+    _has_tests: bool = False
 
     @property
     def ok(self) -> bool:
@@ -51,7 +55,8 @@ class Verification:
             exports = f" and {plural(len(self.exports), 'export')}" if self.exports else ""
             where = " in git's index" if self.staged else ""
             evidence = f", with evidence for {listing(self.evidence)}" if self.evidence else ""
-            return f"Verified {plural(len(self.prompts), 'prompt')}{exports}{where}{evidence}."
+            pins = f"Verified {plural(len(self.prompts), 'prompt')}{exports}{where}{evidence}."
+            return f"{pins} {self._proved()}" if self.against is not None else pins
         # Taken by remedy, so that hundreds of stale exports cannot hide one that was edited.
         problems = first_of_each(self.problems, lambda p: p.remedy, most=_SHOWN_ALIKE)[0]
         sections = [
@@ -61,12 +66,26 @@ class Verification:
         ]
         if self.edited_packs:
             sections.append(f"First restore the installed pack: {listing(self.edited_packs)}.")
-        elif self.drift:
-            then = ", then `git add` what it writes" if self.staged else ""
-            sections.append(f"To approve this, run `promptkit pin update`{then}.")
+        elif self.drift and not (self.proofs and self.problems):
+            sections.append(self._how_to_approve())
         else:
             sections.append(f"Verification failed: {plural(len(self.problems), 'problem')}.")
         return "\n\n".join(sections)
+
+    def _proved(self) -> str:
+        if not self.proofs:
+            return f"None needs a proof against {self.against}."
+        return f"Proved or accepted against {self.against}: {listing(self.proofs)}."
+
+    def _how_to_approve(self) -> str:
+        then = ", then `git add` what it writes" if self.staged else ""
+        is_edit = any(drift.state != "orphaned" for drift in self.drift)
+        if self._has_tests and is_edit:
+            return (
+                f"To test and approve this, run `promptkit prove`{then}.\n"
+                "To approve it untested, run `promptkit pin update`."
+            )
+        return f"To approve this, run `promptkit pin update`{then}."
 
     def _drift_table(self) -> Iterator[str]:
         if self.drift:

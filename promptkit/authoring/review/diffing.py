@@ -14,15 +14,15 @@ from promptkit.compose.layout import find_root
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
 from promptkit.errors import PromptkitError, listing, plural
-from promptkit.evidence.gate import Evidence, EvidenceStatus
+from promptkit.evidence.status import Evidence, EvidenceStatus
 from promptkit.files.git import snapshot
-from promptkit.files.text import code_block, code_span, split_lines, table, visible
+from promptkit.files.text import code_span, table
 from promptkit.pins.changes import compare_parts, compare_selection
 from promptkit.pins.explain import Edit, explain_between
 from promptkit.pins.exports import export_problem, inspect_exports
 from promptkit.pins.history import prompt_at, written_text
 from promptkit.pins.lockfile import Pin, read_lockfile
-from promptkit.pins.text_diff import compare_texts
+from promptkit.pins.text_diff import COMMENT_BUDGET, compare_texts, diff_block
 
 
 @attrs.frozen(kw_only=True)
@@ -275,10 +275,7 @@ def _side(prompt: Prompt, counter: Counter) -> PromptSide:
 
 HEADINGS = ("Prompt", "Bytes", "Tokens", "Cacheable prefix kept", "Fragments")
 
-# GitHub refuses a comment of more than 65,536 characters.
-_COMMENT_BUDGET = 60_000
 _COMMENT_ROWS = 50
-_COMMENT_EDIT = 12_000
 
 
 def headline(diff: Diff, quote: Callable[[str], str] = str) -> str:
@@ -340,11 +337,11 @@ def markdown(diff: Diff) -> str:
             sections.append(f"And {plural(len(diff.changed) - len(rows), 'more prompt')}.")
     for title, lines in remarks(diff).items():
         content = "".join(f"{line}\n" for line in lines[:_COMMENT_ROWS])
-        sections.append(f"**{title}**\n\n{_fence(content)}")
+        sections.append(f"**{title}**\n\n{diff_block(content)}")
     if diff.identical:
         names = listing(map(code_span, diff.identical), most=_COMMENT_ROWS)
         sections.append(f"**Identical, no eval needed:** {names}")
-    sections += _edit_sections(diff, _COMMENT_BUDGET - sum(map(len, sections)))
+    sections += _edit_sections(diff, COMMENT_BUDGET - sum(map(len, sections)))
     if diff.changed:
         estimated = diff.tokenizer is None
         sections.append(describe_counts(None if estimated else code_span(str(diff.tokenizer))))
@@ -355,17 +352,9 @@ def _edit_sections(diff: Diff, budget: int) -> Iterator[str]:
     reach = edits_with_prompts(diff)
     for index, (edit, prompts) in enumerate(reach.items()):
         section = f"#### {code_span(edit.summary)}\n\nIn {listing(map(code_span, prompts))}."
-        if content := "".join(f"# {note}\n" for note in edit.notes) + edit.diff:
-            section += "\n\n" + _fence(content)
+        if edit.in_full:
+            section += "\n\n" + diff_block(edit.in_full)
         if (budget := budget - len(section)) < 0:
             yield f"{plural(len(reach) - index, 'more edit')} left out: run `promptkit diff`."
             return
         yield section
-
-
-def _fence(content: str) -> str:
-    content = visible(content)
-    if len(content) > _COMMENT_EDIT:
-        left_out = plural(len(split_lines(content[_COMMENT_EDIT:])), "more line")
-        content = f"{content[:_COMMENT_EDIT]}\n# ... and {left_out}\n"
-    return code_block(content, "diff")

@@ -7,7 +7,7 @@ import attrs
 
 from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
-from promptkit.evidence.gate import Evidence, EvidenceStatus
+from promptkit.evidence.status import Evidence, EvidenceStatus
 from promptkit.pins.lockfile import Pin, read_lockfile
 
 

@@ -1,0 +1,114 @@
+"""The commit that a change starts from: which prompts differ, and whether a proof leads from it."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from promptkit.compose.assembly import Assembler
+from promptkit.compose.prompt import Prompt
+from promptkit.errors import PromptkitError
+from promptkit.evidence.proofs import AgentResult, Proof
+from promptkit.evidence.status import Evidence, fingerprints_in
+from promptkit.files.git import merge_base, snapshot
+from promptkit.pins.lockfile import Pin, read_lockfile
+
+
+class Base:
+    """The merge base of `revision`, and `now`, the project that is judged against it."""
+
+    def __init__(self, revision: str, commit: str, project: Assembler, now: Evidence) -> None:
+        self.revision = revision
+        self.commit = commit
+        self.project = project
+        self.now = now
+        self.fingerprint = fingerprints_in(project)
+        self.pins: dict[str, Pin] = {}
+        with suppress(PromptkitError):
+            self.pins = read_lockfile(project).pins
+
+    def changed(self, names: Iterable[str]) -> list[str]:
+        """Those of today's prompts that are new or different. One that was renamed is neither."""
+        names = [name for name in names if self.fingerprint(name) != self.now.fingerprint(name)]
+        if all(map(self.fingerprint, names)):
+            return names
+        gone = (name for name in self.pins if not self.now.project.has_prompt(name))
+        renamed = {*map(self.fingerprint, gone)}
+        return [n for n in names if self.fingerprint(n) or self.now.fingerprint(n) not in renamed]
+
+    def is_about(self, proof: Proof) -> bool:
+        """Whether it leads from exactly the base's bytes to exactly today's."""
+        ends = self.fingerprint(proof.name), self.now.fingerprint(proof.name)
+        return (proof.before, proof.after) == ends
+
+    def flaw(self, name: str, proof: Proof | None) -> str | None:
+        """Why the gate does not take this as the proof of the named prompt."""
+        if proof is None or proof.name != name or not proof.ok:
+            return "it has no proof"
+        if proof.after != self.now.fingerprint(name):
+            return "it has changed since its last proof"
+        if not self.is_about(proof):
+            return f"its proof starts from other bytes than {self.revision} has"
+        if proof.verdict == "accepted":
+            return None
+        if stale := self.why_stale(proof):
+            return stale
+        demand = self.now.demand(self.now.project.find(name))
+        for result in proof.results:
+            if shortfall := self.shortfall(result):
+                return f"its proof is {shortfall}"
+            if proof.before is None and not demand.is_met(rate := result.record.pass_rate):
+                return f"it passed {rate:.1%} in its proof, and needs {demand.threshold:.1%}"
+        return None
+
+    def why_stale(self, proof: Proof) -> str | None:
+        """What is no longer as it was when its trials ran, on either side."""
+        agents = [result.agent for result in proof.results]
+        if not agents or (self.now.has_own_tests(proof.name) and proof.name not in agents):
+            return "its proof did not run its own tests"
+        for result in proof.results:
+            if not self.now.fingerprint(result.agent):
+                return f"its proof is stale: {result.agent} is gone"
+            changed = self.now.changed_since(result.record, self.now.project.find(result.agent))
+            changed = [result.agent if what == "the prompt" else what for what in changed]
+            moved = (name for name, was in result.before.items() if was != self.fingerprint(name))
+            if changed := changed or [f"{name} in {self.revision}" for name in moved]:
+                return f"its proof is stale: {' and '.join(changed)} changed"
+        return None
+
+    def shortfall(self, result: AgentResult) -> str | None:
+        """How the trials were not what the policy asks for, as "on A instead of B"."""
+        agent = self.now.project.find(result.agent)
+        allowed = self.now.demand(agent).margin
+        if result.contrast and (margin := result.contrast.margin) > allowed + 1e-9:
+            return f"at a margin of {margin * 100:g} points, and the policy's is {allowed * 100:g}"
+        return self.now.mismatch(result.record, agent)
+
+
+@contextmanager
+def open_base(root: Path, revision: str, now: Evidence) -> Iterator[Base]:
+    commit = merge_base(root, revision)
+    with snapshot(root, commit) as tree:
+        yield Base(revision, commit, Assembler(tree, budgets=False), now)
+
+
+def known_loads(evidence: Evidence, agent: Prompt, among: Collection[str]) -> set[str]:
+    """Those of the prompts that the agent is, that its trials have loaded, or that it names.
+
+    A function names a prompt by a string in its files, and any other agent by a word in its text.
+    """
+    records = []
+    with suppress(PromptkitError):  # After a merge, the file may have conflict markers.
+        records = evidence.records(agent.name)
+    loaded = {agent.name, *(name for record in records for name in record.subagents or ())}
+    if function_file := evidence.harness.rpartition(":")[0]:
+        files = evidence.toolbox(function_file).files
+        code = b"\n".join(files.files.values() if files else ()).decode(errors="replace")
+        strings = set(re.findall(r"""["'](?=([^"'\n@]+)["'@])""", code))
+        return {name for name in among if name in loaded or name.partition("@")[0] in strings}
+
+    def is_named(name: str) -> bool:
+        word = rf"(?<![\w-]){re.escape(name)}(?![\w-])"
+        return name in agent.text and bool(re.search(word, agent.text))
+
+    return {name for name in among if name in loaded or is_named(name)}

@@ -1,0 +1,183 @@
+"""Proofs for a reviewer: what changed, each verdict, and what could make a verdict mislead."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import attrs
+
+from promptkit.cases.config import NO_MODEL
+from promptkit.compose.layout import EVAL_CONFIG
+from promptkit.errors import PromptkitError, listing, plural
+from promptkit.evidence.base import Base
+from promptkit.evidence.proofs import AgentResult, Contrast, CostChange, Proof
+from promptkit.evidence.status import evidence_at
+from promptkit.files.text import code_span, dollars, table
+from promptkit.pins.explain import Edit, explain_between
+from promptkit.pins.text_diff import COMMENT_BUDGET, compare_texts, diff_block
+
+_MOST_NAMES = 20
+
+_Quote = Callable[[str], str]
+
+
+@attrs.frozen(kw_only=True)
+class Review:
+    """The verdict on each prompt that differs from a revision."""
+
+    against: str
+    commit: str
+    """The merge base."""
+    prompts: tuple[Proof, ...]
+    edits: dict[str, tuple[Edit, ...]]
+    """By prompt."""
+    edited_tests: tuple[str, ...]
+    removed_tests: tuple[str, ...]
+    """Since the base, like the edited ones. A test that left the suite counts as removed."""
+    notes: tuple[str, ...]
+    """What else differs from the base or from the policy."""
+
+    @property
+    def ok(self) -> bool:
+        return all(proof.ok for proof in self.prompts)
+
+
+def review(root: Path, base: Base, proofs: Sequence[Proof]) -> Review:
+    results = {result.agent: result for proof in proofs for result in proof.results}
+    agents = [base.now.project.find(name) for name in {*results, *(p.name for p in proofs)}]
+    edited, removed, notes = set[str](), set[str](), []
+    try:
+        with evidence_at(root, base.commit) as past:
+            for agent in agents:
+                today = {case.key: case for case in base.now.tests_for(agent)}
+                for case in past.tests_for(agent):
+                    if case.key not in today:
+                        removed.add(case.key)
+                    elif case.fingerprint() != today[case.key].fingerprint():
+                        edited.add(case.key)
+            if agents and past.config.source.data() != base.now.config.source.data():
+                notes.append(f"{EVAL_CONFIG} was edited too.")
+    except PromptkitError as error:
+        notes.append(f"The tests were not compared with the base's: {error.problems[0].headline}")
+    for result in results.values():
+        policy = base.now.demand(base.now.project.find(result.agent)).margin
+        if result.contrast and (margin := result.contrast.margin) != policy:
+            notes.append(
+                f"The margin was {margin * 100:g} points; the policy's is {policy * 100:g}."
+            )
+    return Review(
+        against=base.revision,
+        commit=base.commit,
+        prompts=tuple(proofs),
+        edits={proof.name: _edits(base, proof) for proof in proofs},
+        edited_tests=tuple(sorted(edited)),
+        removed_tests=tuple(sorted(removed)),
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def _edits(base: Base, proof: Proof) -> tuple[Edit, ...]:
+    new = base.now.project.find(proof.name)
+    if proof.before is None:
+        return (Edit(f"{proof.name} is new", *compare_texts("", new.text)),)
+    causes = explain_between(base.project.find(proof.name), new)
+    return tuple(Edit(cause.summary, cause.notes, cause.diff) for cause in causes)
+
+
+def acceptances(review: Review, quote: _Quote = str) -> Iterator[str]:
+    """A sentence for each reason, with the prompts that it was given for."""
+    by_reason: dict[str, list[str]] = {}
+    for proof in (proof for proof in review.prompts if proof.verdict == "accepted"):
+        overridden = f", over the verdict {proof.overrides}" if proof.overrides else ""
+        by_reason.setdefault(proof.reason or "", []).append(quote(proof.name) + overridden)
+    for reason, names in by_reason.items():
+        yield f"Accepted without proof ({'; '.join(names)}): {quote(reason)}"
+
+
+def remarks(review: Review, quote: _Quote = str) -> Iterator[str]:
+    for what, tests in (("edited", review.edited_tests), ("removed", review.removed_tests)):
+        if tests:
+            names = listing(map(quote, tests), most=_MOST_NAMES)
+            yield f"{plural(len(tests), 'test')} {what} since {quote(review.against)}: {names}."
+    yield from map(quote, review.notes)
+
+
+def findings(proof: Proof, quote: _Quote = str) -> Iterator[str]:
+    """The figures and the reason behind a verdict, as sentences."""
+    if proof.reason and proof.verdict != "accepted":
+        yield quote(f"{proof.reason[0].upper()}{proof.reason[1:]}.")
+    for result in proof.results:
+        record = result.record
+        where = plural(len(record.tests), "test")
+        where += f" of {quote(result.agent)}" * (result.agent != proof.name)
+        where += f", on {quote(record.model)}" * (record.model != NO_MODEL)
+        if proof.before is None or result.contrast is None:
+            yield f"It passed {record.pass_rate:.1%} of its trials of {where}."
+        else:
+            yield from _contrast(result.contrast, where, quote)
+
+
+def _contrast(contrast: Contrast, where: str, quote: _Quote) -> Iterator[str]:
+    ends = f"{contrast.low * 100:+z.1f}, {contrast.high * 100:+z.1f}"
+    yield (
+        f"Pass rate: {contrast.difference * 100:+z.1f} points [{contrast.confidence:.0%}: {ends}], "
+        f"after {plural(contrast.rounds, 'round')} of {where}."
+    )
+    if contrast.broken:
+        yield f"Broken outright: {listing(map(quote, contrast.broken), most=_MOST_NAMES)}."
+    if contrast.tokens:
+        cost = _change(contrast.dollars, dollars) if contrast.dollars else "unknown"
+        yield f"Tokens a trial: {_change(contrast.tokens, '{:,.0f}'.format)}. Cost a trial: {cost}."
+
+
+def _change(change: CostChange, show: Callable[[float], str]) -> str:
+    return f"{show(change.baseline)} -> {show(change.candidate)} ({change.relative:+z.1%})"
+
+
+def flip_rows(result: AgentResult, quote: _Quote = str) -> Iterator[tuple[str, str, str, str]]:
+    """Each flipped test, its passes before and after, and the command that shows a failure."""
+    flipped, flips = (
+        (result.contrast.flipped, result.contrast.flips) if result.contrast else ((), 0)
+    )
+    for flip in flipped:
+        passes = f"{flip.baseline}/{flip.trials}", f"{flip.candidate}/{flip.trials}"
+        yield quote(flip.test), *passes, quote(f"promptkit eval show {flip.failed_trial}")
+    if flips > len(flipped):
+        yield f"and {flips - len(flipped):,} more", "", "", quote("promptkit eval report")
+
+
+def markdown(review: Review) -> str:
+    """For a pull request. Everything that a user or a model wrote stands in a span or a fence."""
+    against = code_span(review.against)
+    blocks = [f"### Prompt changes: {'proved' if review.ok else 'not proved'}"]
+    if any(proof.verdict == "accepted" for proof in review.prompts) and review.ok:
+        blocks = ["### Prompt changes: accepted"]
+    blocks += (f"**{line}**" for line in acceptances(review, code_span))
+    if not review.prompts:
+        blocks = [f"### No prompt needs a proof against {against}"]
+    blocks += remarks(review, code_span)
+    shown: set[object] = set()
+    room = COMMENT_BUDGET - sum(map(len, blocks))
+    # The worst come first, so that they are never the ones left out.
+    for index, proof in enumerate(sorted(review.prompts, key=lambda proof: proof.ok)):
+        section = "\n\n".join(_section(proof, review.edits[proof.name], shown))
+        if (room := room - len(section)) < 0:
+            blocks.append(f"And {plural(len(review.prompts) - index, 'more prompt')}.")
+            break
+        blocks.append(section)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _section(proof: Proof, edits: Sequence[Edit], shown: set[object]) -> Iterator[str]:
+    """An edit or an agent's flipped tests are given once, under the first prompt that has them."""
+    yield f"#### {code_span(proof.name)}: {proof.verdict}"
+    if lines := [f"- {line}" for line in findings(proof, code_span)]:
+        yield "\n".join(lines)
+    for edit in edits:
+        yield code_span(edit.summary) + ", as above." * (edit in shown)
+        if edit not in shown and edit.in_full:
+            yield diff_block(edit.in_full)
+        shown.add(edit)
+    for result in proof.results:
+        if result.agent not in shown and (rows := [*flip_rows(result, code_span)]):
+            yield table(("Flipped test", ">Before", ">After", "To see a failure"), rows)
+        shown.add(result.agent)
