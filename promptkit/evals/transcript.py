@@ -87,11 +87,17 @@ class ModelCall:
     """Cached tokens included; None if not reported."""
     output_tokens: int | None = None
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    """The input tokens that were written to the cache, which can cost more."""
     at_ms: int | None = None
     duration_ms: int | None = None
     parent: str | None = None
     stamp: str | None = None
     """A hash of the reply's id, time and content. Only a replay has the same one again."""
+
+    @property
+    def tokens(self) -> int:
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
 
 
 Event: TypeAlias = Message | ToolCall | ModelCall

@@ -30,7 +30,7 @@ from promptkit.evals.harness.trial import (
 from promptkit.evals.models.chat import Call, Model, Reply, Request, Tool, ToolResult, Turn
 from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import Redactor
-from promptkit.evals.transcript import ModelCall, Transcript, recordable
+from promptkit.evals.transcript import Transcript, recordable
 from promptkit.tools import TASK, kinds_of, traits
 
 
@@ -164,17 +164,8 @@ class _BuiltinTrial(RefereedTrial):
             start = self.clock.now_ms()
             reply = await self._model.complete(request)
             self.clock.touch()
-            self.add(
-                ModelCall(
-                    input_tokens=reply.input_tokens,
-                    output_tokens=reply.output_tokens,
-                    cached_tokens=reply.cached_tokens,
-                    at_ms=start,
-                    duration_ms=self.clock.now_ms() - start,
-                    parent=conversation.parent,
-                    stamp=reply.stamp,
-                )
-            )
+            took = self.clock.now_ms() - start
+            self.add(reply.as_call(at_ms=start, duration_ms=took, parent=conversation.parent))
             if reply.text.strip():
                 self.add_message("assistant", reply.text, conversation.parent)
             for name, why in reply.not_applied:

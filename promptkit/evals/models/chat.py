@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import attrs
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.transcript import Transcript
+from promptkit.evals.transcript import ModelCall, Transcript
 
 _ATTEMPTS = 50
 
@@ -38,6 +38,7 @@ class Reply(NamedTuple):
     output_tokens: int | None = None
     """Reasoning included."""
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     raw: Any = None
     """The provider's own form of it. Some want their reasoning back exactly as they sent it."""
     stamp: str | None = None
@@ -46,6 +47,17 @@ class Reply(NamedTuple):
     @property
     def is_empty(self) -> bool:
         return not (self.text.strip() or self.calls)
+
+    def as_call(self, **more: Any) -> ModelCall:
+        """Its token counts and its stamp, as a transcript holds them."""
+        return ModelCall(
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            cached_tokens=self.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens,
+            stamp=self.stamp,
+            **more,
+        )
 
 
 class ToolResult(NamedTuple):

@@ -72,6 +72,7 @@ def _decode_chat(body: Any, sent: dict[str, Any]) -> Reply:
         input_tokens=wire.count(usage, "prompt_tokens"),
         output_tokens=wire.generated(usage, "prompt_tokens", "completion_tokens"),
         cached_tokens=wire.count(usage, "prompt_tokens_details", "cached_tokens"),
+        cache_write_tokens=wire.count(usage, "prompt_tokens_details", "cache_write_tokens"),
         raw=raw | {"content": content},
     )
     cap = sent.get("max_tokens") or sent["max_completion_tokens"]
@@ -170,6 +171,7 @@ def _decode_responses(body: Any, sent: dict[str, Any]) -> Reply:
         input_tokens=wire.count(usage, "input_tokens"),
         output_tokens=wire.generated(usage, "input_tokens", "output_tokens"),
         cached_tokens=wire.count(usage, "input_tokens_details", "cached_tokens"),
+        cache_write_tokens=wire.count(usage, "input_tokens_details", "cache_write_tokens"),
         raw=raw,
     )
     cap, status = sent["max_output_tokens"], body.get("status")
@@ -287,6 +289,7 @@ def _decode_messages(body: Any, sent: dict[str, Any]) -> Reply:
         input_tokens=None if fresh is None else fresh + (cached or 0) + (written or 0),
         output_tokens=wire.count(usage, "output_tokens"),
         cached_tokens=cached,
+        cache_write_tokens=written,
         raw=blocks,
     )
     reason, cap = body.get("stop_reason"), sent["max_tokens"]

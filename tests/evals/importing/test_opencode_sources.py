@@ -121,6 +121,7 @@ def test_each_step_of_an_older_message_is_a_model_call(project):
     document = read(project, user("Go"), assistant(*first, *second, *step(text("Done."), input=0)))
     counts = [(e["input_tokens"], e["output_tokens"]) for e in events(document, "model")]
     assert counts == [(16, 2), (5, 5), (None, None)]
+    assert [e["cache_write_tokens"] for e in events(document, "model")] == [1, 0, None]
 
 
 def test_a_change_of_agent_or_model_leaves_them_unknown(project):

@@ -124,6 +124,7 @@ def usage(line: JsonObject) -> dict[str, int | None]:
         "input_tokens": None if fresh is None else fresh + (cached or 0) + (written or 0),
         "output_tokens": counts.number("output_tokens"),
         "cached_tokens": cached,
+        "cache_write_tokens": written,
     }
 
 

@@ -359,6 +359,7 @@ def _usage_by_reply(entries: Sequence[_Entry]) -> dict[int, dict[str, int | None
                     "input_tokens": counts.number("input_tokens"),
                     "output_tokens": counts.number("output_tokens"),
                     "cached_tokens": counts.number("cached_input_tokens"),
+                    "cache_write_tokens": counts.number("cache_write_input_tokens"),
                 }
             total = info["total_token_usage"].data or total
     return usage

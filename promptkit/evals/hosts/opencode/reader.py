@@ -339,12 +339,13 @@ def _patched_files(part: JsonObject) -> list[str]:
 
 def _usage(tokens: JsonObject) -> dict[str, int]:
     """OpenCode writes zeros where the provider reported nothing."""
-    cached = tokens["cache"].number("read") or 0
-    prompt = (tokens.number("input") or 0) + cached + (tokens["cache"].number("write") or 0)
+    cached, written = tokens["cache"].number("read") or 0, tokens["cache"].number("write") or 0
+    prompt = (tokens.number("input") or 0) + cached + written
     reply, reasoning = tokens.number("output") or 0, tokens.number("reasoning") or 0
     # Only some releases count reasoning apart from the output, which their total shows.
     if tokens.number("total") == prompt + reply + reasoning:
         reply += reasoning
     if not prompt + reply:
         return {}
-    return {"input_tokens": prompt, "output_tokens": reply, "cached_tokens": cached}
+    cache = {"cached_tokens": cached, "cache_write_tokens": written}
+    return {"input_tokens": prompt, "output_tokens": reply, **cache}

@@ -44,6 +44,7 @@ def test_a_reply_over_several_lines_is_one_model_call_with_its_results_matched_b
     assert [(e["input_tokens"], e["output_tokens"]) for e in events(document, "model")] == [
         (123, 7)
     ] * 2
+    assert events(document, "model")[0]["cache_write_tokens"] == 20
     assert (document["model"], document["transcript"]["agent"]) == ("claude-x", None)
     assert "the agent's name" in gaps(document)
 
