@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict, get_args
 
 import attrs
 
@@ -33,6 +33,7 @@ from promptkit.files.fields import (
     Field,
     Key,
     Keys,
+    Shape,
     by_name,
     choice,
     one_or_more,
@@ -201,6 +202,14 @@ class ShellPolicy:
     """No confinement. Only the caller can ask for this; a file in the repository cannot."""
 
 
+class Price(TypedDict):
+    """A model's rates, in dollars for a million tokens."""
+
+    input: float
+    output: float
+    cached: NotRequired[float]
+
+
 @attrs.frozen(kw_only=True)
 class EvalConfig:
     """The settings of eval.yaml, with their defaults."""
@@ -220,6 +229,7 @@ class EvalConfig:
     timeout_ms: int = DEFAULT_TIMEOUT_MS
     max_steps: int = 30
     max_tokens: int = DEFAULT_MAX_TOKENS
+    prices: dict[str, Price] = attrs.field(factory=dict)
     shell: ShellPolicy = attrs.field(factory=ShellPolicy)
     toolbox: Toolbox
     warnings: tuple[Problem, ...]
@@ -270,6 +280,14 @@ _SHELL_KEYS = Keys(
         "env": Key(TEXT_BY_NAME.then(lambda env: tuple(env.items())), "Variables for them."),
     }
 )
+_RATE = Shape({"type": ["number"], "minimum": 0}, Field.number)
+_PRICE_KEYS = Keys(
+    {
+        "input": Key(_RATE, "Dollars for a million input tokens.", required="3"),
+        "output": Key(_RATE, "Dollars for a million output tokens.", required="15"),
+        "cached": Key(_RATE, "For input that is read from the cache. By default, as `input`."),
+    }
+)
 CONFIG_KEYS = Keys(
     {
         "model": Key(TEXT, "For prompts and tests that name none."),
@@ -284,6 +302,7 @@ CONFIG_KEYS = Keys(
         "timeout": Key(POSITIVE, "For each turn, in milliseconds.", "timeout_ms"),
         "max_steps": Key(POSITIVE, "Model calls in one turn."),
         "max_tokens": Key(POSITIVE, "Of one reply."),
+        "prices": Key(by_name(_PRICE_KEYS.shape), "By model. They add to or replace known prices."),
         "shell": Key(
             _SHELL_KEYS.shape.then(lambda given: ShellPolicy(**given)),
             "How the agent's shell commands are confined.",

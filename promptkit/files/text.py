@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -77,6 +78,14 @@ def line_at(text: str, offset: int) -> int:
 def shortened(text: str, most: int) -> str:
     """`text`, or its start and "...", in at most `most` characters."""
     return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def dollars(amount: float | None) -> str:
+    """To the cent, or to two digits if that takes more places. None is "unknown"."""
+    if amount is None:
+        return "unknown"
+    places = 1 - math.floor(math.log10(amount)) if 0 < amount < 0.1 else 2
+    return f"${amount:,.{places}f}"
 
 
 def both_ends(text: str, most: int, fate: str = "left out") -> str:

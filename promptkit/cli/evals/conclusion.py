@@ -1,4 +1,4 @@
-"""A comparison in words and figures: for the terminal, a pull request and a CI server."""
+"""Comparisons and costs in words and figures: for the terminal, a pull request and a CI server."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -9,7 +9,9 @@ from promptkit.evals.experiments.paired import Comparison, CostChange, Decided, 
 from promptkit.evals.experiments.series import SeriesSummary
 from promptkit.evals.experiments.statistics import CONFIDENCE, Difference
 from promptkit.evals.report.result_files import element, junit_suite, properties
-from promptkit.files.text import code_span, table
+from promptkit.evals.results.runs import Spent
+from promptkit.evals.runner.options import PlanSummary
+from promptkit.files.text import code_span, dollars, table
 
 MOST_ROWS = 20
 
@@ -54,12 +56,39 @@ def describe_stored(stored: StoredTrials) -> str:
     )
 
 
+def describe_spent(spent: Spent, quote: Callable[[str], str] = str) -> str:
+    """One or two sentences. `quote` is for names."""
+    if spent.cost is None and not spent.tokens:
+        return "No tokens were reported, so the cost is unknown."
+    return f"Used {_tokens_and_cost(spent.tokens, spent.cost, [*map(quote, spent.unpriced)])}"
+
+
+def describe_estimate(plan: PlanSummary) -> str:
+    if plan.tokens is None:
+        return "With no stored trial to go by, the tokens and their cost are unknown."
+    amount = _tokens_and_cost(plan.tokens, plan.cost, plan.unpriced)
+    if plan.is_floor:
+        return f"Going by the prompt's size, the floor for those trials is {amount}"
+    return f"Going by stored trials, that is about {amount}" if plan.tokens else f"That is {amount}"
+
+
+def _tokens_and_cost(tokens: int, cost: float | None, unpriced: Sequence[str]) -> str:
+    count = plural(tokens, "token")
+    if cost is not None:
+        return f"{count}, which cost {dollars(cost)}."
+    if not unpriced:
+        return f"{count}. The cost is unknown, since some calls reported no usable counts."
+    if NO_MODEL in unpriced:
+        return f"{count}. To price them, name the model with --model."
+    return f"{count}. The price of {listing(unpriced)} is unknown; `prices` in eval.yaml gives one."
+
+
 def describe_series(series: SeriesSummary) -> Iterator[str]:
     """What an experiment in rounds has already, and what limits it besides trials."""
     if series.token_budget:
         yield f"It also stops once {series.token_budget:,} tokens are spent."
-    elif series.most_tokens:
-        yield f"That is at most about {series.most_tokens:,} tokens, going by stored trials."
+    if series.max_cost:
+        yield f"It also stops once {dollars(series.max_cost)} is spent."
     if graded := series.graded_tests:
         yield f"Each trial of {plural(graded, 'test')} with a rubric also calls the grader."
     if series.resumed_since:
@@ -88,6 +117,8 @@ def figures(result: Comparison) -> Iterator[_Row]:
     if tokens := result.tokens:
         counts = f"{tokens.baseline:,.0f}", f"{tokens.candidate:,.0f}"
         yield "tokens a trial", *counts, describe_change(tokens)
+    if cost := result.dollars:
+        yield "cost a trial", dollars(cost.baseline), dollars(cost.candidate), describe_change(cost)
     yield "errors", before.errors, after.errors, ""
     if before.not_run or after.not_run:
         yield "not run", before.not_run, after.not_run, ""
@@ -199,6 +230,7 @@ def markdown(result: Comparison) -> str:
     if result.verdict != "identical":
         change = f"Change, with its {result.confidence:.0%} interval"
         blocks.append(_table(("", "Baseline", "Candidate", change), figures(result)))
+        blocks.append(describe_spent(result.spent, code_span))
     if result.flipped:
         rows = ((code_span(str(test)), *rest) for test, *rest in flips(result))
         blocks.append(_table(("Flipped test", "Baseline", "Candidate", "Failed trial"), rows))

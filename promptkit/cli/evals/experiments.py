@@ -11,7 +11,13 @@ import typer
 from promptkit import evals
 from promptkit.cli import output
 from promptkit.cli.evals import conclusion
-from promptkit.cli.evals.running import DryRunOption, JunitOption, Progress, with_run_options
+from promptkit.cli.evals.running import (
+    DryRunOption,
+    JunitOption,
+    Progress,
+    estimate_fields,
+    with_run_options,
+)
 from promptkit.cli.options import JsonOption, new_app, prompt_names
 from promptkit.errors import listing, plural
 from promptkit.evals.experiments.ablate import AblationSummary
@@ -72,11 +78,11 @@ def compare(
     if dry_run:
         _show_plan(evals.compare(baseline, candidate, dry_run=True, **own, **shared), json=json)
         return
-    progress = Progress(debug=shared["debug"], describe_cost=_describe_rounds)
+    progress = Progress(debug=shared["debug"], describe_cost=_describe_comparison)
     with interruptible("the same command" if decide else "--reuse"), progress:
         result = evals.compare(baseline, candidate, observer=progress, **own, **shared)
     if json:
-        output.show_json({"ok": result.ok, **attrs.asdict(result)})
+        output.show_json({"ok": result.ok, "cost": result.spent.cost, **attrs.asdict(result)})
     else:
         progress.report_new(result.problems)
         _show(result)
@@ -97,33 +103,36 @@ def interruptible(what_resumes: str) -> Iterator[None]:
         raise
 
 
-def _describe_rounds(plan: ComparisonSummary) -> str:
+def _describe_comparison(plan: ComparisonSummary) -> str:
+    estimate = conclusion.describe_estimate(plan)
     if not plan.series:
-        return ""
+        cost = f"Comparing takes {plural(plan.trials, 'new trial')}.\n{estimate}"
+        return cost if plan.trials else ""
     cost = (
         f"Deciding takes at most {plural(plan.trials, 'new trial')}, in rounds of "
         f"{plural(plan.tests, 'test')} on each side, and stops at the first verdict."
     )
-    return "\n".join([cost, *conclusion.describe_series(plan.series)])
+    return "\n".join([cost, estimate, *conclusion.describe_series(plan.series)])
 
 
 def _show_plan(plan: ComparisonSummary, *, json: bool) -> None:
     output.report(plan.warnings)
     if json:
         names = "identical", "tests", "trials", "reused", "left_out"
-        output.show_json({name: getattr(plan, name) for name in names})
+        output.show_json({name: getattr(plan, name) for name in names} | estimate_fields(plan))
         return
     sides = plan.baseline, plan.candidate
     _show_sides(*(conclusion.describe_side(s, with_model=not plan.identical) for s in sides))
     if plan.identical:
         output.show("identical: the same bytes, settings and model. Nothing would be run.")
     elif plan.series:
-        output.show(_describe_rounds(plan))
+        output.show(_describe_comparison(plan))
     else:
         output.show(
             f"Would run {plural(plan.trials, 'trial')} of {plural(plan.tests, 'test')}, reuse "
             f"{plan.reused:,} and leave out {plural(plan.left_out, 'test')} for other profiles."
         )
+        output.show(conclusion.describe_estimate(plan))
 
 
 def _show_sides(baseline: str, candidate: str) -> None:
@@ -154,6 +163,7 @@ def _show_figures(result: Comparison) -> None:
         output.show(f"Left out: {plural(result.left_out, 'test')} for other profiles.")
     if reused := result.baseline.reused + result.candidate.reused:
         output.show(f"Reused {plural(reused, 'trial')}, whose times are from when they ran.")
+    output.show(conclusion.describe_spent(result.spent))
 
 
 _MOST_NAMES = 20
@@ -194,7 +204,7 @@ def ablate(
     with interruptible("the same command"), progress:
         result = evals.ablate(profile, observer=progress, **own, **shared)
     if json:
-        output.show_json({"ok": result.complete, **attrs.asdict(result)})
+        output.show_json({"ok": result.complete, "cost": result.spent.cost, **attrs.asdict(result)})
     else:
         progress.report_new(result.problems)
         _show_ablation(result, limit_was_chosen=decide or max_trials is not None)
@@ -202,7 +212,7 @@ def ablate(
 
 
 def _describe_cost(plan: AblationSummary) -> str:
-    lines = []
+    lines, estimate = [], conclusion.describe_estimate(plan)
     if plan.screen_trials:
         lines.append(
             f"Screening {len(plan.packs):,} packs takes up to "
@@ -214,7 +224,7 @@ def _describe_cost(plan: AblationSummary) -> str:
     )
     if plan.trials + plan.reused < plan.screen_trials + 2 * plan.tests:
         lines.append(f"That is too few for a result. --decide allows {plan.trials_to_decide:,}.")
-    return "\n".join([*lines, *conclusion.describe_series(plan.series)])
+    return "\n".join([*lines, estimate, *conclusion.describe_series(plan.series)])
 
 
 def _show_ablation_plan(plan: AblationSummary, *, json: bool) -> None:
@@ -223,7 +233,9 @@ def _show_ablation_plan(plan: AblationSummary, *, json: bool) -> None:
     if json:
         names = "prompt", "packs", "untested", "tests", "reused", "left_out", "warnings"
         trials = {"trials": min(plan.screen_trials, plan.trials), "most_trials": plan.trials}
-        output.show_json({name: getattr(plan, name) for name in names} | trials)
+        output.show_json(
+            {name: getattr(plan, name) for name in names} | trials | estimate_fields(plan)
+        )
 
 
 def _show_ablation(result: Ablation, *, limit_was_chosen: bool) -> None:
@@ -271,6 +283,7 @@ def _show_findings(result: Ablation) -> None:
         output.show(f"Never left out: {listing(result.untested, most=_MOST_NAMES)}.")
     if result.left_out:
         output.show(f"Not run: {plural(result.left_out, 'test')} for other profiles.")
+    output.show(conclusion.describe_spent(result.spent))
 
 
 def _show_proposal(slimmer: Slimmer, *, scripted: bool) -> None:

@@ -29,6 +29,7 @@ from promptkit.evals.report.trials import (
     trial_fields,
 )
 from promptkit.evals.results.runs import IMPORT, Run, Trial
+from promptkit.files.text import dollars
 from promptkit.files.tree import show_path
 
 app = new_app()
@@ -85,6 +86,10 @@ def _show(found: FoundTrial, *, tools_only: bool) -> None:
     time = "" if transcript.duration_ms is None else f", in {seconds(transcript.duration_ms)}"
     output.show(f"{trial.test or 'No test'}: {trial.verdict}{time}")
     output.show(describe_subject(run))
+    if trial.tokens:
+        output.show(f"Agent: {plural(trial.tokens, 'token')}, cost {dollars(trial.cost)}")
+    if graded := trial.grader_tokens:
+        output.show(f"Grader: {plural(graded, 'token')}, cost {dollars(trial.grader_cost)}")
     output.show()
     for line in conversation(transcript, trial.findings, tools_only=tools_only):
         output.show(line, colour=_COLOURS.get(line.split()[0]))

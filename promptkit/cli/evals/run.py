@@ -7,7 +7,14 @@ import typer
 
 from promptkit import evals
 from promptkit.cli import output
-from promptkit.cli.evals.running import DryRunOption, JunitOption, Progress, with_run_options
+from promptkit.cli.evals.conclusion import describe_estimate, describe_spent
+from promptkit.cli.evals.running import (
+    DryRunOption,
+    JunitOption,
+    Progress,
+    estimate_fields,
+    with_run_options,
+)
 from promptkit.cli.options import JsonOption, new_app, profile_names
 from promptkit.compose.layout import RESULTS, find_root
 from promptkit.errors import Problem, listing, plural
@@ -97,15 +104,16 @@ def _show_reasons(troubled: Sequence[Trial], warnings: Sequence[Problem]) -> Non
 
 def _show_totals(run: Run) -> None:
     fresh = [trial for trial in run.trials if not trial.reused]
+    output.show(describe_spent(run.spent))
+    if grading := sum(trial.grader_tokens for trial in run.trials):
+        output.show(f"Grading took {grading:,} of those tokens.")
     if tokens := sum(trial.tokens for trial in fresh):
         cached = sum(trial.cached_tokens or 0 for trial in fresh)
         model, tools = sum(t.model_ms for t in fresh), sum(t.tool_ms for t in fresh)
         output.show(
-            f"Used {tokens:,} tokens ({cached:,} cached); "
+            f"The agent took {tokens:,} tokens ({cached:,} cached); "
             f"{seconds(model)} in the model and {seconds(tools)} in tools."
         )
-    if grading := sum(trial.grader_tokens for trial in run.trials):
-        output.show(f"Grading took {grading:,} more tokens.")
     if run.stopped:
         missing = plural(run.planned - len(run.trials), "trial")
         output.show(
@@ -196,7 +204,7 @@ def _show_plan(plan: RunSummary, *, json: bool) -> None:
     if json:
         no_verdict = {test: str(problem) for test, problem in plan.no_verdict.items()}
         document = {"prompt": plan.prompt, "left_out": plan.left_out, "trials": plan.listed}
-        output.show_json(document | {"no_verdict": no_verdict})
+        output.show_json(document | {"no_verdict": no_verdict} | estimate_fields(plan))
         return
     rows = ((trial.test, trial.turns, trial.model) for trial in plan.listed if trial.repeat == 1)
     output.show_table(("TEST", ">TURNS", "MODEL"), rows)
@@ -204,10 +212,8 @@ def _show_plan(plan: RunSummary, *, json: bool) -> None:
         f"\nWould run {plural(plan.trials, 'trial')} of {plan.prompt}, reuse {plan.reused:,} "
         f"and leave out {plural(plan.left_out, 'test')} for other profiles."
     )
-    output.show(
-        f"That is at least {plural(plan.model_calls, 'model call')}, "
-        f"each with a prompt of about {plan.prompt_bytes // 4:,} tokens."
-    )
+    output.show(f"That is at least {plural(plan.model_calls, 'model call')}.")
+    output.show(describe_estimate(plan))
     if plan.no_verdict:
         tests = plural(len(plan.no_verdict), "test")
         output.show(f"{tests} can have no verdict: {listing(plan.no_verdict)}. See the warnings.")

@@ -54,6 +54,7 @@ def _flags(
     batch_size: Annotated[int | None, _flag("--batch-size", "N", "Trials in a batch.")] = None,
     batch_delay: Annotated[float | None, _flag("--batch-delay", "SECONDS", "After one.")] = None,
     token_budget: Annotated[int | None, _flag("--token-budget", "N", "Stop past this.")] = None,
+    max_cost: Annotated[float | None, _flag("--max-cost", "DOLLARS", "Stop past this.")] = None,
     reuse: Annotated[bool, typer.Option("--reuse", help="Use stored transcripts.")] = False,
     unsafe_shell: Annotated[
         bool, typer.Option("--unsafe-shell", help="Run the agent's commands with no sandbox.")
@@ -85,6 +86,11 @@ def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
+
+
+def estimate_fields(plan: PlanSummary) -> dict[str, object]:
+    """For the JSON of a dry run."""
+    return {name: getattr(plan, name) for name in ("tokens", "cost", "is_floor", "unpriced")}
 
 
 if TYPE_CHECKING:

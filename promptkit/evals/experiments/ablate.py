@@ -40,6 +40,7 @@ from promptkit.evals.experiments.series import (
 )
 from promptkit.evals.experiments.statistics import MARGIN, check_margin, require_scipy
 from promptkit.evals.harness import find_harness
+from promptkit.evals.runner.estimate import estimate
 from promptkit.evals.runner.options import (
     Observer,
     Options,
@@ -131,6 +132,7 @@ def ablate(  # type: ignore[misc]  # The first overload does not spell out its a
         left_out=plan.left_out,
         trials=resume.max_trials,
         reused=resume.reusable,
+        **estimate(plan, resume.max_trials)._asdict(),
         warnings=plan.warnings,
         prompt=packs.prompt.name,
         packs=tuple(pack.name for pack in packs.optional),
@@ -185,6 +187,7 @@ async def _search(
         undecided=tuple(pack.name for pack in bench.in_question) if bench.stopped else (),
         untested=packs.untested,
         left_out=plan.left_out,
+        spent=series.executor.spent,
         problems=plan.warnings_and(problems),
     )
 

@@ -16,6 +16,7 @@ from promptkit.evals.runner.plan import Plan
 Row = dict[str, Any]
 
 _MOST_PROBLEMS = 50
+_CHANGES = ("tokens", "dollars", "time_ms")
 
 
 def store_comparison(plan: Plan, result: Comparison) -> None:
@@ -66,7 +67,7 @@ def _store(
 
 def _comparison_row(result: Comparison) -> Row:
     fields = attrs.asdict(result)
-    shown = "difference", "low", "high", "confidence", "verdict", "tokens", "time_ms", "flipped"
+    shown = "difference", "low", "high", "confidence", "verdict", "flipped", *_CHANGES
     own = [name for name in fields if name not in attrs.fields_dict(Comparison)]
     return {
         "label": result.candidate.label,
@@ -88,7 +89,7 @@ def _omission_row(omission: Omission) -> Row:
 
 def _hint_row(hint: Hint) -> Row:
     return {
-        **dict.fromkeys(("confidence", "tokens", "time_ms", "flipped", "sequential")),
+        **dict.fromkeys(("confidence", "flipped", "sequential", *_CHANGES)),
         **attrs.asdict(hint, filter=attrs.filters.exclude("pack", "size")),
         "label": f"without {hint.pack}",
         "role": "screen",

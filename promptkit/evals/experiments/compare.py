@@ -13,6 +13,7 @@ from promptkit.evals.experiments.paired import Comparison, Side, compare_runs
 from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
 from promptkit.evals.experiments.series import ResumeState, SeriesSummary, find_resume_state
 from promptkit.evals.experiments.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
+from promptkit.evals.runner.estimate import estimate
 from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.options import (
     Observer,
@@ -108,6 +109,7 @@ def compare(  # type: ignore[misc]  # The first overload does not spell out its 
         left_out=plan.left_out,
         trials=trials,
         reused=reused,
+        **estimate(plan, trials)._asdict(),
         warnings=plan.warnings,
         baseline=_side(plan, 0),
         candidate=_side(plan, 1),

@@ -8,13 +8,13 @@ import attrs
 
 from promptkit.errors import Problem
 from promptkit.evals.experiments.statistics import CONFIDENCE, Difference, judge, ratio_interval
-from promptkit.evals.results.runs import Run, Trial
+from promptkit.evals.results.runs import Run, Spent, Trial
 from promptkit.evals.runner.plan import Plan
 
 TOLERATED_ERRORS = 0.02
 """The share of an experiment's trials that may go wrong by chance."""
 
-StopCause: TypeAlias = Literal["max-trials", "token-budget", "errors"]
+StopCause: TypeAlias = Literal["max-trials", "token-budget", "max-cost", "errors"]
 
 
 @attrs.frozen(kw_only=True)
@@ -78,7 +78,10 @@ class Comparison(Difference):
     """Selected tests that are for another profile."""
     time_ms: CostChange | None = None
     tokens: CostChange | None = None
-    """Like the time, None unless it was measured on both sides for two tests."""
+    dollars: CostChange | None = None
+    """All three are the agent's, and None unless measured on both sides for two tests."""
+    spent: Spent = attrs.field(factory=Spent)
+    """By this call, so nothing for what was resumed or reused."""
     flipped: tuple[Flip, ...] = ()
     """The greatest loss first."""
     problems: tuple[Problem, ...] = ()
@@ -128,7 +131,7 @@ class Decided(Comparison):
 
     @property
     def complete(self) -> bool:
-        """Whether neither errors nor the token budget stopped it."""
+        """Whether neither errors nor a limit on tokens or dollars stopped it."""
         return self.stopped in (None, "max-trials")
 
 
@@ -177,6 +180,8 @@ def compare_runs(
         candidate=side_of(plan, 1, candidate),
         time_ms=_change(paired, lambda trial: trial.duration_ms, cost_confidence),
         tokens=_change(paired, lambda trial: trial.tokens or None, cost_confidence),
+        dollars=_change(paired, lambda trial: trial.cost, cost_confidence),
+        spent=baseline.spent + candidate.spent,
         flipped=tuple(sorted(flips, key=lambda f: (f.candidate - f.baseline) / f.trials)),
         problems=tuple(dict.fromkeys(_problems(plan, (baseline, candidate)))),
     )
@@ -234,7 +239,7 @@ def _flip(pairs: _Pairs) -> Flip | None:
 
 
 def _change(
-    tests: Sequence[_Pairs], cost: Callable[[Trial], int | None], confidence: float
+    tests: Sequence[_Pairs], cost: Callable[[Trial], float | None], confidence: float
 ) -> CostChange | None:
     before, after = [], []
     for pairs in tests:

@@ -15,6 +15,7 @@ from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, name_without
 from promptkit.compose.tools import ToolFile, tool_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.experiments.paired import CostChange, Decided, Side, StopCause
+from promptkit.evals.results.runs import Spent
 from promptkit.evals.runner.options import Options
 from promptkit.evals.runner.plan import Arm
 from promptkit.files import yaml
@@ -106,12 +107,14 @@ class Ablation:
     """Packs that are required, empty or the whole prompt."""
     left_out: int
     """Selected tests that are for another profile."""
+    spent: Spent
+    """By this call, in all its screens and confirmations."""
     problems: tuple[Problem, ...]
     """Why trials gave no result, and as warnings, what limits the conclusion."""
 
     @property
     def complete(self) -> bool:
-        """Whether neither errors in trials nor the token budget cut it short."""
+        """Whether neither errors in trials nor a limit on tokens or dollars cut it short."""
         return self.stopped in (None, "max-trials")
 
 

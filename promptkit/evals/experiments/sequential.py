@@ -269,6 +269,8 @@ async def decide(series: Series, name: str, plan: Plan, margin: float, risk: flo
         left_out=plan.left_out,
         time_ms=usual.time_ms,
         tokens=usual.tokens,
+        dollars=usual.dollars,
+        spent=runs[0].spent + runs[1].spent,
         flipped=usual.flipped,
         problems=tuple(_problems(plan, runs, stopped)),
         intervals=tuple((low, high) for low, high in contest.rounds.intervals),

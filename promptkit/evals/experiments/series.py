@@ -8,7 +8,6 @@ import itertools
 import json
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from statistics import fmean
 from typing import NamedTuple, TypedDict, cast
 
 import attrs
@@ -69,8 +68,7 @@ class SeriesSummary:
     stored: StoredTrials | None
     """The baseline trials of earlier runs that it draws on first."""
     token_budget: int | None
-    most_tokens: int | None
-    """An estimate from each test's latest stored baseline trial, if there are any."""
+    max_cost: float | None
     graded_tests: int
     """Those with a rubric, for which each trial also calls the grader."""
 
@@ -122,7 +120,6 @@ def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeSt
             usable = _stored_baseline(plan, store) if reuse and not unusable else {}
             ids = {test: list(stored) for test, stored in usable.items()}
             saved = _Saved(finished=False, stages={}, stock=ids, subagents=_subagents(plan))
-        tokens = _tokens_a_trial(plan, store)
     stock = {
         test: [usable[test].get(trial, StoredBaseline(None, "")) for trial in ids]
         for test, ids in saved["stock"].items()
@@ -132,7 +129,7 @@ def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeSt
         resumed_since=since,
         stored=summarise_stored([each for stored in stock.values() for each in stored]),
         token_budget=plan.options.token_budget,
-        most_tokens=tokens * max_trials if tokens else None,
+        max_cost=plan.options.max_cost,
         graded_tests=sum(bool(case.rubric) for case in plan.cases),
     )
     return ResumeState(key, saved, stock, summary, max_trials, tuple(warnings))
@@ -218,12 +215,6 @@ def _stored_baseline(plan: Plan, store: Store) -> dict[str, dict[str, StoredBase
     }
 
 
-def _tokens_a_trial(plan: Plan, store: Store) -> int | None:
-    latest = (next(store.origins(t.inputs_key, t.job.case.key), None) for t in plan.trials_of(0))
-    scored = [found for origin in latest if origin and (found := store.first_scored(origin.id))]
-    return round(fmean(trial.tokens for _, trial in scored)) if scored else None
-
-
 def is_scripted(plan: Plan) -> bool:
     return any(planned.job.endpoint.script for planned in plan.trials)
 
@@ -262,7 +253,7 @@ class Tolerance(NamedTuple):
 async def open_series(
     plan: Plan, resume: ResumeState, observer: Observer, purpose: str
 ) -> AsyncIterator["Series"]:
-    """All its stages share one harness and one token budget."""
+    """All its stages share one harness and one budget."""
     with Store.open(plan.root) as store:
         async with Executor(plan, store, observer, in_rounds=True) as executor:
             yield Series(resume, executor, purpose)
@@ -363,8 +354,8 @@ class SlotStage(Stage):
             for arm, test, number, stored in slots
         ]
         if not await self.play(batch):
-            problem = Problem(reason := str(self._executor.halted), "The same command resumes.")
-            raise Stopped("token-budget" if "token budget" in reason else "errors", problem)
+            problem = Problem(str(self._executor.halted), "The same command resumes.")
+            raise Stopped(self._executor.halted_by, problem)
 
 
 def _count_new(slots: Sequence[Slot]) -> int:

@@ -91,6 +91,8 @@ def results_document(run: Run) -> dict[str, Any]:
             "duration_ms": run.duration_ms,
             "pass_rate": run.pass_rate,
         },
+        "cost": run.spent.cost,
+        "spent": attrs.asdict(run.spent),
         "by_category": run.by_category(),
         "tests": [_test(trial) for trial in run.trials],
     }

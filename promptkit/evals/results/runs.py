@@ -1,11 +1,11 @@
 """Runs, their trials and analyses, as they are stored and returned.
 
 Version 2 added `scope`, `proposal` and `problems`, and the keys of `_ROW_DEFAULTS`.
-Earlier records of version 2 lack `stopped`.
+Earlier records of version 2 lack `stopped`, and `dollars` in their rows.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from promptkit.cases.config import NO_MODEL
 from promptkit.compose.prompt import prompt_name
 from promptkit.errors import plural
 from promptkit.evals.harness.base import UNREAD_MODEL
+from promptkit.evals.models.prices import total_cost
 from promptkit.evals.scoring import Finding, Score, context_reads
 from promptkit.evals.transcript import ModelCall, Transcript
 from promptkit.tools import TASK
@@ -64,8 +65,13 @@ class Trial:
     input_tokens: int | None
     output_tokens: int | None
     cached_tokens: int | None
+    cost: float | None = None
+    """Of the agent's model calls, in dollars. None if the price or a token count is unknown."""
     grader_tokens: int = 0
-    """Spent in this run on grading its rubric."""
+    grader_cost: float | None = attrs.field()
+    """Both were spent in this run on grading it."""
+    unpriced: tuple[str, ...] = ()
+    """The models for want of whose price this run's cost of it is unknown."""
     not_applied: dict[str, str] = attrs.field(factory=dict, hash=False)
     """The settings that had no effect on it, and why."""
     outage: bool = False
@@ -73,6 +79,10 @@ class Trial:
     """Both as in `Transcript`."""
     test_sha256: str | None = None
     """Of what the test did and asserted. None in a store before version 4."""
+
+    @grader_cost.default
+    def _free_unless_graded(self) -> float | None:
+        return None if self.grader_tokens else 0.0
 
     @property
     def tokens(self) -> int:
@@ -82,6 +92,11 @@ class Trial:
     def spent_tokens(self) -> int:
         """What this run paid for, and so what counts against a token budget."""
         return self.grader_tokens + (0 if self.reused else self.tokens)
+
+    @property
+    def spent_cost(self) -> float | None:
+        """The same in dollars, which counts against `max_cost`."""
+        return total_cost([self.grader_cost, 0.0 if self.reused else self.cost])
 
     @property
     def verdict(self) -> str:
@@ -97,6 +112,36 @@ class Trial:
     def __str__(self) -> str:
         lines = [f"{self.test}: {self.outcome} (promptkit eval show {self.id})", *self.reasons]
         return "\n  ".join(lines)
+
+
+@attrs.frozen(kw_only=True)
+class Spent:
+    """What was paid for, graders included. `Spent()` is nothing, and two can be added."""
+
+    trials: int = 0
+    """New ones."""
+    tokens: int = 0
+    cost: float | None = 0.0
+    """In dollars. None if any part is unknown."""
+    unpriced: tuple[str, ...] = attrs.field(default=(), eq=False)
+    """The models for want of whose price the cost is unknown."""
+
+    @classmethod
+    def of(cls, trials: Collection[Trial]) -> "Spent":
+        return cls(
+            trials=sum(not trial.reused for trial in trials),
+            tokens=sum(trial.spent_tokens for trial in trials),
+            cost=total_cost(trial.spent_cost for trial in trials),
+            unpriced=tuple(sorted({model for trial in trials for model in trial.unpriced})),
+        )
+
+    def __add__(self, other: "Spent") -> "Spent":
+        return Spent(
+            trials=self.trials + other.trials,
+            tokens=self.tokens + other.tokens,
+            cost=total_cost([self.cost, other.cost]),
+            unpriced=tuple(sorted({*self.unpriced, *other.unpriced})),
+        )
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -162,6 +207,10 @@ class Run:
     @property
     def ok(self) -> bool:
         return self.passed == self.planned
+
+    @property
+    def spent(self) -> Spent:
+        return Spent.of(self.trials)
 
     @property
     def flaky(self) -> tuple[str, ...]:
@@ -279,7 +328,8 @@ _ROW_DEFAULTS: dict[str, Any] = {
 
 def upgraded(analysis: dict[str, Any]) -> dict[str, Any]:
     """An analysis of any version, with every key of the present one. None is "not recorded"."""
-    analysis = {"stopped": None, **analysis}
+    rows = [{"dollars": None, **row} for row in analysis["rows"]]
+    analysis = {"stopped": None, **analysis, "rows": rows}
     if analysis["version"] > 1:
         return analysis
     is_ablation, runs = analysis["kind"] == "ablate", analysis["runs"]

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
-from typing import Self
+from typing import Literal, Self
 
 import attrs
 
@@ -26,8 +26,10 @@ from promptkit.evals.harness.settings import (
 from promptkit.evals.models.chat import answers_only
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader
 from promptkit.evals.models.pool import Models
-from promptkit.evals.results.runs import Run, Trial, build_trial, new_trial_id
+from promptkit.evals.models.prices import cost_of, has_price, total_cost
+from promptkit.evals.results.runs import Run, Spent, Trial, build_trial, new_trial_id
 from promptkit.evals.results.store import Store, StoredTranscript
+from promptkit.evals.runner.estimate import require_prices
 from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, rubric_record
 from promptkit.evals.runner.keys import PlannedTrial, subagent_digest, subagents_called
 from promptkit.evals.runner.options import Observer
@@ -36,7 +38,7 @@ from promptkit.evals.runner.unsure_findings import Scorer
 from promptkit.evals.scoring import Grade, Score
 from promptkit.evals.scoring.verdict import awaits_grade
 from promptkit.evals.secrets import Redactor
-from promptkit.evals.transcript import Transcript
+from promptkit.evals.transcript import ModelCall, Transcript
 from promptkit.files.text import sha256
 
 _REPLAYED = Problem(
@@ -99,7 +101,7 @@ _UNFINISHED = Transcript(events=(), error=DROPPED)
 
 
 class Executor:
-    """One harness, one set of graders and one token budget, for any number of batches of trials.
+    """One harness, one set of graders and one budget, for any number of batches of trials.
 
     It is an async context manager. The plan gives the options and rules, not the trials.
     """
@@ -108,10 +110,13 @@ class Executor:
         self, plan: Plan, store: Store, observer: Observer, *, in_rounds: bool = False
     ) -> None:
         """With `in_rounds`, a trial is in its run from its start: as `DROPPED`, until it ends."""
+        require_prices(plan)
         self.store = store
         self.observer = observer
         self.halted: str | None = None
         """Why no more trials are started."""
+        self.halted_by: Literal["errors", "token-budget", "max-cost"] = "errors"
+        self.spent = Spent()
         self._plan = plan
         self._options = plan.options
         self._in_rounds = in_rounds
@@ -119,7 +124,8 @@ class Executor:
         self._graders = Models()
         self._redactor = Redactor()
         self._assessor = Assessor(plan, store, self._graders)
-        self._tokens = self._fresh = 0
+        self._fresh = 0
+        self._known_cost = 0.0
         self._duplicates = Duplicates()
 
     async def __aenter__(self) -> Self:
@@ -208,7 +214,7 @@ class Executor:
         result, grader = await self._assessor.assess(trial_id, job, transcript)
         if grader.unavailable:
             self._halt_for(grader.unavailable)
-        trial = attrs.evolve(as_trial(transcript, result), grader_tokens=grader.tokens)
+        trial = self._priced(as_trial(transcript, result), job, transcript, grader)
         if holds_place:
             self.store.replace_trial(trial)
         else:
@@ -263,14 +269,40 @@ class Executor:
         """The trial's own error has the server's words and the remedy."""
         self.halted = self.halted or error.splitlines()[0].partition(": ")[0]
 
+    def _priced(self, trial: Trial, job: Job, transcript: Transcript, grader: Grader) -> Trial:
+        prices, by = self._options.config.prices, grader.endpoint or job.endpoint
+        calls = [event for event in transcript.events if isinstance(event, ModelCall)]
+        if self._options.rescore:  # The job's model need not be the one that played it.
+            first = self.store.first_scored(trial.id)
+            cost = first[1].cost if first else 0.0
+        else:  # An error can come before any call, but a function may just not have told of one.
+            is_reported = calls or (trial.error and not job.function)
+            cost = cost_of(calls, job.endpoint, prices) if is_reported else None
+        grader_tokens = sum(call.tokens for call in grader.calls)
+        paid = [job.endpoint] * bool(trial.spent_tokens) + [by] * bool(grader_tokens)
+        return attrs.evolve(
+            trial,
+            cost=cost,
+            grader_tokens=grader_tokens,
+            grader_cost=cost_of(grader.calls, by, prices),
+            unpriced=tuple(sorted({each.id for each in paid if not has_price(each, prices)})),
+        )
+
     def _charge(self, trial: Trial, endpoint: Endpoint) -> None:
-        if (budget := self._options.token_budget) is None:
-            return
-        self._tokens += trial.spent_tokens
-        if self._tokens >= budget:
-            self.halted = "the token budget is spent"
-        elif not (trial.tokens or trial.reused or trial.error or endpoint.script):
-            self.halted = f"{endpoint.id} reports no token counts, so no token budget can be kept"
+        self.spent += Spent.of([trial])
+        self._known_cost = total_cost([self._known_cost, trial.spent_cost or 0]) or 0
+        budget, limit = self._options.token_budget, self._options.max_cost
+        if budget and self.spent.tokens >= budget:
+            self.halted, self.halted_by = "the token budget is spent", "token-budget"
+        elif budget and not (trial.tokens or trial.reused or trial.error or endpoint.script):
+            reason = f"{endpoint.id} reports no token counts, so no token budget can be kept"
+            self.halted, self.halted_by = reason, "token-budget"
+        elif limit and trial.spent_cost is None and (trial.tokens or not trial.error):
+            who = endpoint.id if trial.cost is None and not trial.reused else "the grader"
+            reason = f"{who} reports no usable token counts, so no cost limit can be kept"
+            self.halted, self.halted_by = reason, "max-cost"
+        elif limit and self._known_cost >= limit:
+            self.halted, self.halted_by = "the cost limit is reached", "max-cost"
 
 
 def _with_unused_settings(transcript: Transcript, job: Job, harness: type[Harness]) -> Transcript:

@@ -14,7 +14,7 @@ from promptkit.evals.models.pool import Models
 from promptkit.evals.results.store import Store
 from promptkit.evals.scoring import Grade
 from promptkit.evals.secrets import Redactor
-from promptkit.evals.transcript import ChangedFile, Message, ToolCall, Transcript
+from promptkit.evals.transcript import ChangedFile, Message, ModelCall, ToolCall, Transcript
 from promptkit.files.text import both_ends, sha256, strict_json
 
 INSTRUCTIONS = """\
@@ -56,8 +56,8 @@ class Grader:
     """With None, only stored grades are used."""
     served_as: str | None = None
     """If given, a model of this name at any base URL counts as the grader too."""
-    tokens: int = 0
-    """What it was paid so far."""
+    calls: list[ModelCall] = attrs.field(factory=list)
+    """What it was paid for so far."""
     unavailable: str | None = None
     """The error, once it will answer nothing more, as with a spent quota."""
 
@@ -95,7 +95,7 @@ class Grader:
                     reply = await self.models[self.endpoint].complete(request)
             except TimeoutError:
                 return Problem(f"the grader took over {_SECONDS} s", "Check it.")
-            self.tokens += (reply.input_tokens or 0) + (reply.output_tokens or 0)
+            self.calls.append(reply.as_call())
             if isinstance(outcome := _read_grade(reply), Grade):
                 return attrs.evolve(outcome, reason=Redactor().text(outcome.reason))
             flaw = outcome

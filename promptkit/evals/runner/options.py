@@ -1,5 +1,6 @@
 """What a caller gives to run, compare and ablate, and what it is told as they go."""
 
+import math
 import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -56,6 +57,8 @@ class RunArguments(TypedDict, total=False):
     batch_delay: float | None
     """In seconds."""
     token_budget: int | None
+    max_cost: float | None
+    """In dollars."""
     reuse: bool
     unsafe_shell: bool
     debug: bool
@@ -101,6 +104,7 @@ class Options:
     batch_size: int | None
     batch_delay: float
     token_budget: int | None
+    max_cost: float | None
     reuse: bool
     rescore: bool
     shell: ShellPolicy
@@ -149,6 +153,7 @@ def resolve_options(given: RunArguments, *, rescore: bool = False) -> Options:
         batch_size=given.get("batch_size"),
         batch_delay=given.get("batch_delay") or 0,
         token_budget=given.get("token_budget"),
+        max_cost=given.get("max_cost"),
         reuse=bool(given.get("reuse")),
         rescore=rescore,
         shell=attrs.evolve(config.shell, unsafe=bool(given.get("unsafe_shell"))),
@@ -161,6 +166,9 @@ def _mistakes(given: RunArguments) -> Iterator[Problem]:
         count = given.get(name)
         if count is not None and not (isinstance(count, int) and count >= 1):
             yield Problem(f"{name} is {count}", "Give a whole number of at least 1.")
+    limit = given.get("max_cost")
+    if limit is not None and not (isinstance(limit, int | float) and 0 < limit < math.inf):
+        yield Problem(f"max_cost is {limit!r}", "Give a number of dollars above zero.")
     if given.get("batch_delay") and not given.get("batch_size"):
         yield Problem("a batch delay needs a batch size", "Add --batch-size.")
     if given.get("debug") and given.get("scheduler") is not None:
@@ -188,6 +196,13 @@ class PlanSummary:
     """The most new trials that it takes."""
     reused: int
     """Stored trials that it can use."""
+    tokens: int | None
+    cost: float | None
+    """Both are estimates for all of `trials`, graders included. None if there is none."""
+    is_floor: bool
+    """Whether some test has no stored trial to go by, so that only the prompt's size counts."""
+    unpriced: tuple[str, ...]
+    """The models for want of whose price the cost is unknown."""
     warnings: tuple[Problem, ...]
 
 

@@ -15,6 +15,7 @@ from promptkit.evals.harness.base import Agent
 from promptkit.evals.report.result_files import write_outputs
 from promptkit.evals.results.runs import Run
 from promptkit.evals.results.store import Store
+from promptkit.evals.runner.estimate import estimate
 from promptkit.evals.runner.keys import PlannedTrial, subagents_called
 from promptkit.evals.runner.options import (
     Interrupted,
@@ -172,7 +173,6 @@ class RunSummary(PlanSummary):
     """What a run would do."""
 
     prompt: str
-    prompt_bytes: int
     listed: tuple[ListedTrial, ...]
     model_calls: int
     """The fewest that the new trials take."""
@@ -271,9 +271,9 @@ def _summarise(plan: Plan) -> RunSummary:
         left_out=plan.left_out,
         trials=len(listed) - plan.reused,
         reused=plan.reused,
+        **estimate(plan, len(listed) - plan.reused)._asdict(),
         warnings=plan.warnings,
         prompt=prompt.name,
-        prompt_bytes=prompt.size,
         listed=listed,
         model_calls=sum(trial.turns for trial in listed if not trial.reused),
         no_verdict=dict(plan.no_verdict),

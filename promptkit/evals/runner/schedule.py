@@ -43,7 +43,9 @@ class Stage:
         for arm, run_id in enumerate(run_ids):
             self.runs.append(attrs.evolve(store.run(run_id), model=self._plan.model_of(arm)))
             for trial in store.trials(run_id):
-                self._keep(arm, attrs.evolve(trial, reused=True))
+                # An earlier command paid for it, and for its grading.
+                paid = attrs.evolve(trial, grader_tokens=0, grader_cost=0.0, unpriced=())
+                self._keep(arm, attrs.evolve(paid, reused=True))
                 self._executor.remember(trial)
 
     async def play(self, batch: Sequence[PlannedTrial]) -> bool:

@@ -132,7 +132,7 @@ def test_one_prompt_on_two_models_of_one_server(lab, server):
     server.answer = lambda request: "yes" if request.body["model"] == "big:70b" else "no"
     models = ("--model", "big:70b", "--candidate-model", "org/small@q4")
     result = compare(lab, "main", *models, "--base-url", server.url, "--json")
-    assert (result.json["verdict"], result.err) == ("worse", "")
+    assert (result.json["verdict"], result.json["problems"]) == ("worse", [])
     assert result.json["candidate"]["label"] == "main on org/small@q4"
 
 

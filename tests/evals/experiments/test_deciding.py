@@ -354,7 +354,7 @@ def test_scripts_are_flagged(lab):
 def test_the_most_tokens_are_estimated_from_stored_trials(lab, server):
     server.answer = lambda request: Reply("yes", input_tokens=95)
     promptkit.evals.run("main", root=lab.path)
-    assert "at most about 5,000 tokens" in lab.ok(*DECIDE, "--dry-run", "--max-trials", 50).out
+    assert "that is about 5,000 tokens" in lab.ok(*DECIDE, "--dry-run", "--max-trials", 50).out
 
 
 def test_a_dry_run_writes_and_calls_nothing(lab, server):
