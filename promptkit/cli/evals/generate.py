@@ -12,6 +12,7 @@ import typer
 
 from promptkit import evals
 from promptkit.cli import output
+from promptkit.cli.evals.conclusion import describe_spent
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.errors import listing, plural
 from promptkit.evals.generation.generate import Generation
@@ -59,6 +60,7 @@ def generate(
     output.report(result.warnings)
     if json:
         fields = attrs.asdict(result, recurse=False)
+        fields["cost"] = None if dry_run else result.spent.cost
         output.show_json({"ok": result.ok, "missing": result.missing, **fields})
     elif dry_run:
         _show_plan(result)
@@ -109,6 +111,7 @@ def _show_result(result: Generation, root: Path | None) -> None:
         ),
     )
     output.show()
+    output.show(describe_spent(result.spent))
     for seed in (seed for seed in result.seeds if seed.missing):
         short = f"{plural(seed.missing, 'case')} short after {plural(seed.requests, 'request')}"
         output.show(f"{seed.category} is {short}.", colour="red")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import attrs
 
-from promptkit.cases.config import DEFAULT_MAX_TOKENS
+from promptkit.cases.config import CONFIG_KEYS, DEFAULT_MAX_TOKENS
 from promptkit.compose.layout import EVAL_CONFIG, EVALS, NoProject, find_root, named_root
 from promptkit.errors import Problem, PromptkitError, plural
 from promptkit.evals.blocking import run_to_end
@@ -18,7 +18,10 @@ from promptkit.evals.generation.repository import Context, Excerpt, Repository
 from promptkit.evals.models.chat import Model, ModelError, Reply, Request
 from promptkit.evals.models.endpoints import Endpoint, resolve_model
 from promptkit.evals.models.pool import Models
+from promptkit.evals.models.prices import cost_of, has_price
+from promptkit.evals.results.runs import Spent
 from promptkit.evals.secrets import Redactor
+from promptkit.evals.transcript import ModelCall
 from promptkit.files.fields import Field
 from promptkit.files.text import shortened
 from promptkit.files.tree import read_text, show_path
@@ -92,6 +95,7 @@ class Generation:
     """The files from which the model may be shown excerpts, in that order."""
     seeds: tuple[SeedReport, ...]
     warnings: tuple[Problem, ...]
+    spent: Spent = attrs.field(factory=Spent)
 
     @property
     def missing(self) -> int:
@@ -125,6 +129,7 @@ class Generator:
     dataset: OutputFolder
     redactor: Redactor
     on_progress: Callable[[], None]
+    calls: list[ModelCall] = attrs.field(factory=list)
 
     async def fill(self, orders: Iterable[tuple[Seed, SeedReport]]) -> tuple[SeedReport, ...]:
         async with Models() as models:
@@ -145,6 +150,7 @@ class Generator:
         rejected: list[Rejection] = []
         while report.missing and report.requests < allowed and fruitless < _ATTEMPTS:
             reply = await model.complete(self._request(seed, report, rejected))
+            self.calls.append(reply.as_call())
             outcomes = list(self._take(reply, seed, report.missing))
             written = [name for name in outcomes if isinstance(name, str)]
             rejected = [outcome for outcome in outcomes if isinstance(outcome, Rejection)]
@@ -264,6 +270,9 @@ def generate(
     """
     file = _shown(config or _project_config(root))
     document = Field.parse(read_text(file), str(file))
+    # The block's reader makes a mistake outside it a warning, so an entry may be incomplete.
+    given = CONFIG_KEYS["prices"].shape.read(document["prices"])
+    prices = {name: price for name, price in given.items() if {"input", "output"} <= price.keys()}
     block = read_generation(document, file.parent, registry or BuiltinPromptRegistry.discover())
     redactor = Redactor([base_url or ""])
     context = Context(block.context, redactor)
@@ -310,8 +319,13 @@ def generate(
         redactor=redactor,
         on_progress=lambda: on_progress(dataset.added, plan.missing) if on_progress else None,
     )
-    orders = zip(block.seeds, plan.seeds, strict=True)
-    return attrs.evolve(plan, seeds=run_to_end(generator.fill(orders)))
+    seeds = run_to_end(generator.fill(zip(block.seeds, plan.seeds, strict=True)))
+    spent = Spent(
+        tokens=sum(call.tokens for call in generator.calls),
+        cost=cost_of(generator.calls, endpoint, prices),
+        unpriced=() if has_price(endpoint, prices) else (endpoint.id,),
+    )
+    return attrs.evolve(plan, seeds=seeds, spent=spent)
 
 
 def _shown(path: _PathLike) -> Path:

@@ -23,6 +23,17 @@ from servers import Reply, call, in_turn
 GOOD = json.dumps(question())
 
 
+@pytest.mark.parametrize(
+    ("price", "cost"), [("{input: 10, output: 6}", 0.02), ("{input: 1}", None)]
+)
+def test_the_cost_counts_every_request(folder, server, price, cost):
+    shop(folder).append("eval.yaml", f"prices: {{openai/m: {price}}}\n")
+    reply_with(server, Reply("No.", input_tokens=997), Reply(f"[{GOOD}]", input_tokens=997))
+    result = generate(folder, "--json").json
+    assert (result["spent"]["tokens"], result["cost"]) == (2_004, cost)
+    assert bool(result["warnings"]) == (cost is None)
+
+
 def test_only_good_cases_are_written_and_they_tell_agents_apart(project, server):
     shop(project, NAVIGATION | {"count": 2})
     invented = question("How do I roll back?", expected_files=["docs/rollback.md"])
