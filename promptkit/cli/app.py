@@ -21,6 +21,7 @@ _COMMANDS = {
     "adopt": ("adopt", "absorb"),
     "editing": ("split", "mv", "recover", "variant", "pack"),
     "pin": ("pin",),
+    "evals.prove": ("prove",),
     "review": ("diff", "stats", "lint"),
 }
 _EVAL_COMMANDS = {

@@ -6,6 +6,7 @@ from promptkit.evals.experiments.sequential import compare_rounds
 from promptkit.evals.experiments.statistics import compare_outcomes
 from promptkit.evals.generation.generate import generate
 from promptkit.evals.harness.function.chat import Chat
+from promptkit.evals.proving.prove import prove
 from promptkit.evals.runner.options import Observer
 from promptkit.evals.runner.run import run
 from promptkit.evals.scoring import Finding
@@ -19,5 +20,6 @@ __all__ = [
     "compare_outcomes",
     "compare_rounds",
     "generate",
+    "prove",
     "run",
 ]

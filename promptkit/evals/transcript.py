@@ -78,6 +78,11 @@ class ToolCall:
     redacted: bool = False
     """Whether a secret was taken out of the arguments."""
 
+    @property
+    def subagent(self) -> str:
+        """The profile that a `task` call names."""
+        return str(self.arguments.get("subagent_type")).rpartition("/")[2]
+
 
 @attrs.frozen(kw_only=True)
 class ModelCall:

@@ -92,7 +92,9 @@ def open_base(root: Path, revision: str, now: Evidence) -> Iterator[Base]:
         yield Base(revision, commit, Assembler(tree, budgets=False), now)
 
 
-def known_loads(evidence: Evidence, agent: Prompt, among: Collection[str]) -> set[str]:
+def known_loads(
+    evidence: Evidence, agent: Prompt, among: Collection[str], function_file: str | None
+) -> set[str]:
     """Those of the prompts that the agent is, that its trials have loaded, or that it names.
 
     A function names a prompt by a string in its files, and any other agent by a word in its text.
@@ -101,7 +103,7 @@ def known_loads(evidence: Evidence, agent: Prompt, among: Collection[str]) -> se
     with suppress(PromptkitError):  # After a merge, the file may have conflict markers.
         records = evidence.records(agent.name)
     loaded = {agent.name, *(name for record in records for name in record.subagents or ())}
-    if function_file := evidence.harness.rpartition(":")[0]:
+    if function_file:
         files = evidence.toolbox(function_file).files
         code = b"\n".join(files.files.values() if files else ()).decode(errors="replace")
         strings = set(re.findall(r"""["'](?=([^"'\n@]+)["'@])""", code))

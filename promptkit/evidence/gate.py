@@ -52,7 +52,10 @@ def _with_proofs(result: Verification, base: Base, changed: list[str]) -> Verifi
     now, needed = base.now, changed
     if changed and (listed := now.policy.listed(set(result.prompts))) is not None:
         others = {*changed}.difference(listed)
-        loads = (known_loads(now, now.project.find(name), others) for name in listed if others)
+        agents = map(now.project.find, listed if others else ())
+        loads = (
+            known_loads(now, agent, others, now.harness.rpartition(":")[0]) for agent in agents
+        )
         demanded = set(listed).union(*loads)
         needed = [name for name in changed if name in demanded]
     command = ["promptkit", "prove", "--against", base.revision, *needed * (needed != changed)]

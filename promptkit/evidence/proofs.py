@@ -1,6 +1,6 @@
 """The files in pins/proofs/: for each prompt, how its latest change was judged."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import attrs
 
@@ -20,6 +20,11 @@ ProofVerdict: TypeAlias = Literal[
 ]
 """From the worst to the best."""
 PASSES: tuple[ProofVerdict, ...] = ("accepted", "passing", "no-worse", "better")
+
+
+def rank_of(verdict: ProofVerdict) -> int:
+    """Lower is worse."""
+    return get_args(ProofVerdict).index(verdict)
 
 
 @attrs.frozen(kw_only=True)

@@ -9,7 +9,7 @@ from promptkit.cases.config import NO_MODEL
 from promptkit.compose.layout import EVAL_CONFIG
 from promptkit.errors import PromptkitError, listing, plural
 from promptkit.evidence.base import Base
-from promptkit.evidence.proofs import AgentResult, Contrast, CostChange, Proof
+from promptkit.evidence.proofs import AgentResult, Contrast, CostChange, Proof, rank_of
 from promptkit.evidence.status import evidence_at
 from promptkit.files.text import code_span, dollars, table
 from promptkit.pins.explain import Edit, explain_between
@@ -158,7 +158,7 @@ def markdown(review: Review) -> str:
     shown: set[object] = set()
     room = COMMENT_BUDGET - sum(map(len, blocks))
     # The worst come first, so that they are never the ones left out.
-    for index, proof in enumerate(sorted(review.prompts, key=lambda proof: proof.ok)):
+    for index, proof in enumerate(sorted(review.prompts, key=lambda p: rank_of(p.verdict))):
         section = "\n\n".join(_section(proof, review.edits[proof.name], shown))
         if (room := room - len(section)) < 0:
             blocks.append(f"And {plural(len(review.prompts) - index, 'more prompt')}.")

@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 
 from promptkit.cases.config import NO_MODEL
 from promptkit.errors import listing, plural
-from promptkit.evals.experiments.paired import Comparison, CostChange, Decided, Side, StoredTrials
+from promptkit.evals.experiments.paired import Comparison, Decided, Side, StoredTrials
 from promptkit.evals.experiments.series import SeriesSummary
 from promptkit.evals.experiments.statistics import CONFIDENCE, Difference
 from promptkit.evals.report.result_files import element, junit_suite, properties
 from promptkit.evals.results.runs import Spent
 from promptkit.evals.runner.options import PlanSummary
+from promptkit.evidence.proofs import CostChange
 from promptkit.files.text import code_span, dollars, table
 
 MOST_ROWS = 20
@@ -131,8 +132,10 @@ def flips(result: Comparison) -> list[_Row]:
     ]
 
 
-def verdict(result: Comparison) -> str:
+def verdict(result: Comparison, quote: Callable[[str], str] = str) -> str:
     """The verdict with its reason."""
+    if result.unreached:
+        return f"{result.verdict}: {quote(result.unreached)}."
     if not isinstance(result, Decided):
         return f"{result.verdict}: {_reason(result)}"
     tests = "this 1 test" if result.tests == 1 else f"these {result.tests:,} tests"
@@ -153,10 +156,12 @@ def verdict(result: Comparison) -> str:
 
 def notes(result: Comparison, quote: Callable[[str], str] = str) -> list[str]:
     """What qualifies the verdict. `quote` is for names."""
-    if not isinstance(result, Decided):
-        return []
-    stop = [describe_stop(result.stopped) + _ruled_out(result)] if result.stopped else []
-    return [*notes_on_rounds(result, quote), *stop]
+    others = listing(map(quote, result.also_differ), most=MOST_ROWS)
+    found = [f"The sides also differ in {others}, which trials loaded."] if others else []
+    if isinstance(result, Decided) and not result.unreached:
+        found += notes_on_rounds(result, quote)
+        found += [describe_stop(result.stopped) + _ruled_out(result)] if result.stopped else []
+    return found
 
 
 def _reason(result: Comparison) -> str:
@@ -223,7 +228,7 @@ def markdown(result: Comparison) -> str:
     baseline, candidate = map(code_span, describe_sides(result))
     blocks = [
         f"### promptkit eval compare: {'passed' if result.ok else 'not passed'}",
-        f"**{verdict(result)}**",
+        f"**{verdict(result, code_span)}**",
         *notes(result, code_span),
         f"- Baseline: {baseline}\n- Candidate: {candidate}",
     ]

@@ -1,8 +1,5 @@
 """`promptkit eval compare` and `eval ablate`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated, Any
 
 import attrs
@@ -14,8 +11,11 @@ from promptkit.cli.evals import conclusion
 from promptkit.cli.evals.running import (
     DryRunOption,
     JunitOption,
+    MarkdownOption,
+    MaxTrialsOption,
     Progress,
     estimate_fields,
+    interruptible,
     with_run_options,
 )
 from promptkit.cli.options import JsonOption, new_app, prompt_names
@@ -24,17 +24,14 @@ from promptkit.evals.experiments.ablate import AblationSummary
 from promptkit.evals.experiments.compare import ComparisonSummary
 from promptkit.evals.experiments.paired import Comparison
 from promptkit.evals.experiments.proposal import TOOL_PREFIX, Ablation, Slimmer
-from promptkit.evals.experiments.statistics import MARGIN
 from promptkit.evals.runner.options import RunArguments
+from promptkit.evidence.policy import MARGIN
 from promptkit.files.write import write_atomic
 
 app = new_app()
 
 MarginOption = Annotated[
     float, typer.Option(metavar="SHARE", help="The loss in pass rate that is tolerated.")
-]
-MaxTrialsOption = Annotated[
-    int | None, typer.Option(metavar="N", min=0, help="Never run more new trials than this.")
 ]
 
 
@@ -62,9 +59,7 @@ def compare(
     ] = False,
     max_trials: MaxTrialsOption = None,
     junit: JunitOption = None,
-    markdown: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a summary for a pull request.")
-    ] = None,
+    markdown: MarkdownOption = None,
     dry_run: DryRunOption = False,
     json: JsonOption = False,
 ) -> None:
@@ -91,16 +86,6 @@ def compare(
     if markdown:
         write_atomic(markdown, conclusion.markdown(result))
     raise typer.Exit(2 if not result.complete else 0 if result.ok else 1)
-
-
-@contextmanager
-def interruptible(what_resumes: str) -> Iterator[None]:
-    """An experiment that is interrupted has no verdict."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        output.say(f"Interrupted. The finished trials are stored, and {what_resumes} resumes.")
-        raise
 
 
 def _describe_comparison(plan: ComparisonSummary) -> str:
@@ -144,6 +129,8 @@ def _show(result: Comparison) -> None:
     _show_sides(*conclusion.describe_sides(result))
     if result.verdict != "identical":
         _show_figures(result)
+    if result.verdict != "identical" or result.spent.trials:
+        output.show(conclusion.describe_spent(result.spent))
     for note in conclusion.notes(result):
         output.show(note)
     colour = "green" if result.ok else "yellow" if result.verdict == "inconclusive" else "red"
@@ -163,7 +150,6 @@ def _show_figures(result: Comparison) -> None:
         output.show(f"Left out: {plural(result.left_out, 'test')} for other profiles.")
     if reused := result.baseline.reused + result.candidate.reused:
         output.show(f"Reused {plural(reused, 'trial')}, whose times are from when they ran.")
-    output.show(conclusion.describe_spent(result.spent))
 
 
 _MOST_NAMES = 20

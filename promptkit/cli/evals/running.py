@@ -5,7 +5,8 @@ import inspect
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -22,6 +23,12 @@ from promptkit.evals.transcript import Event
 from promptkit.files.tree import show_path
 
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Say what would run.")]
+MaxTrialsOption = Annotated[
+    int | None, typer.Option(metavar="N", min=0, help="Never run more new trials than this.")
+]
+MarkdownOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write a summary for a pull request.")
+]
 JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")]
 
 
@@ -67,13 +74,15 @@ def _flags(
     """One parameter for each key of `RunArguments`."""
 
 
-def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_run_options(
+    command: Callable[..., None], *, but: Collection[str] = ()
+) -> Callable[..., None]:
     """Give a command these flags. It gets them as its first argument, to pass on as keywords.
 
     Typer reads a command's flags from its signature, and has no groups of flags. Without this,
     each command would list them all twice: to declare them, and to pass them on.
     """
-    shared = inspect.signature(_flags).parameters
+    shared = {n: p for n, p in inspect.signature(_flags).parameters.items() if n not in but}
     _, *own = inspect.signature(command).parameters.values()
 
     @functools.wraps(command)
@@ -105,6 +114,16 @@ def _ruler(low: float, high: float) -> str:
     """The interval on a scale from -30 to +30 points, with a bar at zero."""
     left, right = round(low * 50), round(high * 50)
     return "".join("|" if n == 0 else "=" if left <= n <= right else "." for n in range(-15, 16))
+
+
+@contextmanager
+def interruptible(what_resumes: str) -> Iterator[None]:
+    """An experiment that is interrupted has no verdict."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        output.say(f"Interrupted. The finished trials are stored, and {what_resumes} resumes.")
+        raise
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

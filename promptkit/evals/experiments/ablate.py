@@ -38,7 +38,7 @@ from promptkit.evals.experiments.series import (
     find_resume_state,
     open_series,
 )
-from promptkit.evals.experiments.statistics import MARGIN, check_margin, require_scipy
+from promptkit.evals.experiments.statistics import check_margin, require_scipy
 from promptkit.evals.harness import find_harness
 from promptkit.evals.runner.estimate import estimate
 from promptkit.evals.runner.options import (
@@ -49,6 +49,7 @@ from promptkit.evals.runner.options import (
     resolve_options,
 )
 from promptkit.evals.runner.plan import Arm, Plan, make_plan
+from promptkit.evidence.policy import MARGIN
 
 _TOLERATED_ERRORS = 0.1
 """The share of the whole prompt's trials in a screen that may go wrong by chance."""

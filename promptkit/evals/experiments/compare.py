@@ -1,18 +1,22 @@
 """`evals.compare`: running the same tests against two prompts, or one prompt on two models."""
 
 import functools
-from typing import Any, Literal, Unpack, overload
+from pathlib import Path
+from typing import Any, Literal, TypeVar, Unpack, overload
 
 import attrs
 
-from promptkit.compose.prompt import name_without
-from promptkit.errors import Problem, PromptkitError, gather
+from promptkit.compose.assembly import ProjectFolder
+from promptkit.compose.prompt import Prompt, name_without
+from promptkit.compose.roster import Roster
+from promptkit.errors import Problem, PromptkitError, gather, listing
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.experiments.archive import store_comparison
 from promptkit.evals.experiments.paired import Comparison, Side, compare_runs
+from promptkit.evals.experiments.reach import KEPT, Reach
 from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
 from promptkit.evals.experiments.series import ResumeState, SeriesSummary, find_resume_state
-from promptkit.evals.experiments.statistics import CONFIDENCE, MARGIN, check_margin, require_scipy
+from promptkit.evals.experiments.statistics import CONFIDENCE, check_margin, require_scipy
 from promptkit.evals.runner.estimate import estimate
 from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.options import (
@@ -24,8 +28,13 @@ from promptkit.evals.runner.options import (
 )
 from promptkit.evals.runner.plan import Arm, Plan, make_plan
 from promptkit.evals.runner.schedule import play_plan, with_reusable
+from promptkit.evidence.base import known_loads
+from promptkit.evidence.policy import MARGIN
+from promptkit.evidence.status import Evidence
 from promptkit.files.text import sha256
-from promptkit.pins.history import prompt_at
+from promptkit.pins.history import project_at
+
+_Result = TypeVar("_Result", bound=Comparison)
 
 
 @attrs.frozen(kw_only=True)
@@ -71,9 +80,10 @@ def compare(  # type: ignore[misc]  # The first overload does not spell out its 
 ) -> Comparison | ComparisonSummary:
     """Run the same tests on both sides in turns, judge the difference, and store the results.
 
-    A prompt is `builder`, `builder@llama` or, from git, `HEAD:builder`. `model` is for both
-    sides, unless there is a `candidate_model`; `candidate` may then be left out. Sides with the
-    same bytes, settings and model are `identical`, and no model is called.
+    A prompt is `builder`, `builder@llama` or, from git, `HEAD:builder`, which brings that
+    revision's other prompts along. `model` is for both sides, unless there is a `candidate_model`;
+    `candidate` may then be left out. Sides with the same prompts and model are `identical`, and no
+    model is called.
     `without` is for both sides too, but one prompt alone is compared with itself less those packs.
 
     With `decide`, it runs rounds until there is a verdict about these tests, or until one more
@@ -93,8 +103,8 @@ def compare(  # type: ignore[misc]  # The first overload does not spell out its 
     if decide:
         options = attrs.evolve(options, repeat=1)
     plan = _plan(options, baseline, candidate, candidate_model)
-    identical, resume = _all_alike(plan), None
-    plan = _keep_apart(plan)
+    is_alike, resume = _all_alike(plan), None
+    identical, plan = is_alike and not plan.differing, keep_apart(plan)
     if identical:
         trials = reused = 0
     elif decide:
@@ -123,15 +133,40 @@ def compare(  # type: ignore[misc]  # The first overload does not spell out its 
     if identical:
         return _identical(summary, margin)
     require_scipy()
+    reach = Reach(plan, needed=plan.differing if is_alike else ())
     result: Comparison
     if resume:
-        result = run_to_end(compare_in_rounds(plan, resume, observer, margin))
+        result = run_to_end(compare_in_rounds(plan, resume, observer, margin, reach))
     else:
         runs = play_plan(plan, observer, "compare")
+        reach.trials = [*runs[0].trials], [*runs[1].trials]
         result = compare_runs(plan, *runs, margin=margin, rounds=options.repeat)
-    result = attrs.evolve(result, problems=plan.warnings_and(result.problems))
+    if is_alike and result.complete and not _may_load_others(plan, reach):
+        unreached = f"only {listing(plan.differing)} changed, which this agent never loaded"
+        return attrs.evolve(_identical(summary, margin), spent=result.spent, unreached=unreached)
+    result = with_reach(result, plan, reach)
     store_comparison(plan, result)
     return result
+
+
+def _may_load_others(plan: Plan, reach: Reach) -> bool:
+    """Whether there is any sign that the agent loads one of the prompts that differ."""
+    file = plan.options.function.file if plan.options.function else None
+    known = known_loads(Evidence(plan.root), plan.arms[1].prompt, plan.differing, file)
+    return not known.union(reach.loaded()).isdisjoint(plan.differing)
+
+
+def with_reach(result: _Result, plan: Plan, reach: Reach) -> _Result:
+    """With the plan's warnings, and without a pass that rests on what no trial saw."""
+    loaded = tuple(name for name in reach.loaded() if name in plan.differing)
+    unseen = {name: why for name in (*reach.needed, *loaded) if (why := reach.why_unseen(name))}
+    doubts = [name for name, why in unseen.items() if why == KEPT]
+    if reach.needed and unseen.keys() >= {*reach.needed}:
+        doubts = sorted(reach.needed, key=lambda name: name not in loaded)
+    if doubts and result.complete and reach.trials[1]:
+        unreached = f"{doubts[0]} differs between the sides, but {unseen[doubts[0]]}"
+        result = attrs.evolve(result, verdict="inconclusive", unreached=unreached)
+    return attrs.evolve(result, also_differ=loaded, problems=plan.warnings_and(result.problems))
 
 
 def _find_rounds(plan: Plan, margin: float, max_trials: int | None) -> ResumeState:
@@ -159,13 +194,14 @@ def _plan(
         remedy = "Name a second prompt, a second model with --candidate-model, or --without."
         raise PromptkitError(Problem(f"nothing to compare {baseline} with", remedy))
     candidate = candidate or baseline
-    find = functools.partial(prompt_at, options.project.root)
-    before, after = gather(find, (baseline, candidate))
+    find = functools.partial(_find, options.project.root)
+    (before, old_roster), (after, new_roster) = gather(find, (baseline, candidate))
     after = after.without(*options.without)
     if baseline != candidate or candidate_model:
         before = before.without(*options.without)
     old, new = name_without(baseline, before.omitted), name_without(candidate, after.omitted)
-    plan = make_plan(options, [Arm(before, name=old), Arm(after, candidate_model, name=new)])
+    arms = Arm(before, None, old, old_roster), Arm(after, candidate_model, new, new_roster)
+    plan = make_plan(options, arms)
     if plan.models_differ and not candidate_model:
         message = f"the sides differ in model too: {plan.model_of(0)} and {plan.model_of(1)}"
         remedy = "To compare only the prompts, pass --model."
@@ -173,13 +209,20 @@ def _plan(
     return plan
 
 
+def _find(root: Path, reference: str) -> tuple[Prompt, Roster | None]:
+    """The prompt and, if it is from git, all the others of that revision."""
+    with project_at(root, reference) as (project, name):
+        roster = None if isinstance(project, ProjectFolder) else Roster.of(project)
+        return project.find(name), roster
+
+
 def _all_alike(plan: Plan) -> bool:
-    """Whether every arm would be sent exactly the same for every trial."""
+    """Whether every arm would be sent exactly the same for every trial, until it loads another."""
     keys = {(planned.job.case.key, planned.key) for planned in plan.trials}
     return len(keys) * len(plan.arms) == len(plan.trials)
 
 
-def _keep_apart(plan: Plan) -> Plan:
+def keep_apart(plan: Plan) -> Plan:
     """Where the sides coincide, give the candidate its own key: no transcript may serve both."""
     baseline = {(planned.job.case.key, planned.key) for planned in plan.trials_of(0)}
 

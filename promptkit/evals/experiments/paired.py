@@ -10,6 +10,7 @@ from promptkit.errors import Problem
 from promptkit.evals.experiments.statistics import CONFIDENCE, Difference, judge, ratio_interval
 from promptkit.evals.results.runs import Run, Spent, Trial
 from promptkit.evals.runner.plan import Plan
+from promptkit.evidence.proofs import CostChange, Flip
 
 TOLERATED_ERRORS = 0.02
 """The share of an experiment's trials that may go wrong by chance."""
@@ -40,33 +41,6 @@ class Side:
 
 
 @attrs.frozen(kw_only=True)
-class CostChange:
-    """A cost for each trial on both sides. The rest are shares: -0.25 is a quarter less."""
-
-    baseline: float
-    candidate: float
-    relative: float
-    low: float
-    high: float
-
-
-@attrs.frozen(kw_only=True)
-class Flip:
-    """A test that passed more often on one side."""
-
-    test: str
-    baseline: int
-    candidate: int
-    trials: int
-    """The passes are out of this many, the repeats that gave a result on both sides."""
-    failed_trial: str
-    """One that failed where the other side passed, for `promptkit eval show`."""
-    baseline_trial: str
-    candidate_trial: str
-    """That trial and its partner, by side."""
-
-
-@attrs.frozen(kw_only=True)
 class Comparison(Difference):
     """A difference in pass rate, with where it came from and what it costs."""
 
@@ -84,6 +58,10 @@ class Comparison(Difference):
     """By this call, so nothing for what was resumed or reused."""
     flipped: tuple[Flip, ...] = ()
     """The greatest loss first."""
+    also_differ: tuple[str, ...] = ()
+    """The other prompts that trials loaded, and that are not the same on both sides."""
+    unreached: str | None = None
+    """Why the trials say nothing of a difference between the sides, if they do not."""
     problems: tuple[Problem, ...] = ()
     """Why trials gave no result, and as warnings, what limits the conclusion."""
 

@@ -19,6 +19,7 @@ from promptkit.evals.experiments.paired import (
     trial_errors,
     unused_settings,
 )
+from promptkit.evals.experiments.reach import Reach
 from promptkit.evals.experiments.series import (
     ResumeState,
     Series,
@@ -32,7 +33,6 @@ from promptkit.evals.experiments.series import (
     summarise_stored,
 )
 from promptkit.evals.experiments.statistics import (
-    MARGIN,
     Difference,
     Interval,
     Outcomes,
@@ -45,6 +45,7 @@ from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.runner.execute import DROPPED
 from promptkit.evals.runner.options import Observer
 from promptkit.evals.runner.plan import Plan
+from promptkit.evidence.policy import MARGIN
 
 RISK = 0.05
 """The chance that one end of the interval is ever wrong."""
@@ -116,7 +117,7 @@ class Rounds:
     def __init__(self, tests: Sequence[str], margin: float, risk: float = RISK) -> None:
         self.intervals: list[Interval] = []
         """After each round."""
-        self._tests = tests
+        self.tests = tests
         self._margin = margin
         self._low = _LowerBound(len(tests), margin or 0.1, risk)
         self._high = _LowerBound(len(tests), 2 * margin or 0.1, risk)
@@ -142,7 +143,7 @@ class Rounds:
 
     @property
     def suspects(self) -> tuple[str, ...]:
-        return tuple(filter(self.is_suspect, self._tests))
+        return tuple(filter(self.is_suspect, self.tests))
 
     def is_suspect(self, test: str) -> bool:
         undecided = self._at_worst[test] > 1 and self._against[test] < self._proof_of_breaking
@@ -154,7 +155,7 @@ class Rounds:
         A trial with no result takes, for each end of the interval, the value that is worst for it.
         """
         least, most = [], []
-        for test, (baseline, candidate) in zip(self._tests, results, strict=True):
+        for test, (baseline, candidate) in zip(self.tests, results, strict=True):
             passes, unknown = sum(map(bool, baseline)), sum(o is None for o in baseline)
             least.append(bool(candidate) - (passes + unknown) / len(baseline))
             most.append((candidate is None or bool(candidate)) - passes / len(baseline))
@@ -173,12 +174,12 @@ class Rounds:
         verdict = verdict_of(self.interval, self._margin)
         return Decision(
             verdict="inconclusive" if verdict == "no-worse" and not self._could_lose else verdict,
-            difference=self._total / (self.count * len(self._tests) or 1),
+            difference=self._total / (self.count * len(self.tests) or 1),
             low=self.interval.low,
             high=self.interval.high,
             rounds=self.count,
-            tests=len(self._tests),
-            broken=tuple(t for t in self._tests if self._against[t] >= self._proof_of_breaking),
+            tests=len(self.tests),
+            broken=tuple(t for t in self.tests if self._against[t] >= self._proof_of_breaking),
             suspects=self.suspects if self.settled else (),
         )
 
@@ -232,20 +233,22 @@ def usual_limit(tests: int) -> int:
 
 
 async def compare_in_rounds(
-    plan: Plan, resume: ResumeState, observer: Observer, margin: float
+    plan: Plan, resume: ResumeState, observer: Observer, margin: float, reach: Reach
 ) -> Decided:
     """As `decide`, in a series of its own."""
     async with open_series(plan, resume, observer, "compare") as series:
-        result = await decide(series, "", plan, margin, RISK)
+        result = await decide(series, "", plan, margin, RISK, reach)
         if not result.stopped:
             series.finish()
         return result
 
 
-async def decide(series: Series, name: str, plan: Plan, margin: float, risk: float) -> Decided:
-    """The plan has one repeat of a baseline and a candidate."""
-    stage = await series.stage(name, plan)
-    contest = _Contest(series, stage, plan, Rounds([c.key for c in plan.cases], margin, risk))
+async def decide(
+    series: Series, name: str, plan: Plan, margin: float, risk: float, reach: Reach | None = None
+) -> Decided:
+    """The plan has one repeat of a baseline and a candidate. `reach` gets the judged trials."""
+    stage, reach = await series.stage(name, plan), reach or Reach(plan)
+    contest = _Contest(series, stage, reach, Rounds([c.key for c in plan.cases], margin, risk))
     stopped = None
     try:
         await contest.play()
@@ -253,7 +256,7 @@ async def decide(series: Series, name: str, plan: Plan, margin: float, risk: flo
         stopped = stop
     cause = stopped.cause if stopped else None
     runs, decision, confidence = stage.end(cause), contest.rounds.decision(), 1 - 2 * risk
-    before, after = (attrs.evolve(runs[arm], trials=tuple(contest.paired[arm])) for arm in (0, 1))
+    before, after = (attrs.evolve(runs[arm], trials=tuple(reach.trials[arm])) for arm in (0, 1))
     usual = compare_runs(
         plan, before, after, margin=margin, rounds=decision.rounds or 1, cost_confidence=confidence
     )
@@ -282,14 +285,13 @@ async def decide(series: Series, name: str, plan: Plan, margin: float, risk: flo
 
 
 class _Contest:
-    def __init__(self, series: Series, stage: SlotStage, plan: Plan, rounds: Rounds) -> None:
+    def __init__(self, series: Series, stage: SlotStage, reach: Reach, rounds: Rounds) -> None:
         self.rounds = rounds
         self.spent: list[StoredBaseline] = []
-        self.paired: tuple[list[Trial], list[Trial]] = ([], [])
-        """Of each side, one trial for each test and judged round, with the round as its repeat."""
+        self._reach = reach
         self._series = series
         self._stage = stage
-        self._tests = [case.key for case in plan.cases]
+        self._tests = rounds.tests
         self._numbers: Counter[tuple[int, str]] = Counter()
         self._trials = self._errors = 0
 
@@ -297,8 +299,10 @@ class _Contest:
         # Fixed beforehand: how many trials one test has left may depend on how they came out.
         depth = min(len(self._series.stock.get(test, ())) for test in self._tests)
         group = stored_a_round(depth * len(self._tests))
-        while not self.rounds.settled:
+        while not self.rounds.settled or self._reach.needs_round(self.rounds.count):
             await self._round(group if self.rounds.count < depth // group else 1)
+            if self._reach.is_in_vain(self.rounds.count):
+                return
         while suspects := self.rounds.suspects:
             slots = [self._next(arm, test) for test in suspects for arm in (0, 1)]
             trials = iter(await self._stage.fill(slots, Tolerance(0)))
@@ -319,7 +323,7 @@ class _Contest:
             trials.setdefault((slot.arm, slot.test), []).append(trial)
             self._errors += trial.outcome == "error" and trial.error != DROPPED
         for (arm, _), (first, *_) in trials.items():
-            self.paired[arm].append(attrs.evolve(first, repeat=number))
+            self._reach.trials[arm].append(attrs.evolve(first, repeat=number))
         self.rounds.add(
             [([*map(_result, trials[0, t])], _result(trials[1, t][0])) for t in self._tests]
         )

@@ -102,7 +102,7 @@ def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeSt
     """Writes nothing. The plan has one repeat, and its first arm is the baseline.
 
     An unfinished series with the same plan and `question` is always resumed, because dropping one
-    that looks bad would bias the next. A finished one is read again only with `reuse`.
+    that looks bad would bias the next. A finished one is read again for a proof, or with `reuse`.
     """
     key = sha256(json.dumps([_METHOD_VERSION, question, _shape(plan)]))
     reuse, warnings = plan.options.reuse, [_DEPENDENT] if is_scripted(plan) else []
@@ -110,7 +110,8 @@ def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeSt
         saved = cast(_Saved | None, store.series(key))
         runs = [run for ids in saved["stages"].values() for run in ids] if saved else []
         trials = [trial for run in runs for trial in store.trials(run)]
-        if saved and (reuse or not saved["finished"]) and _still_fit(saved, trials, plan, store):
+        resumes = saved and (reuse or plan.for_proof or not saved["finished"])
+        if saved and resumes and _still_fit(saved, trials, plan, store):
             since = store.run(runs[0]).started_at
             usable = _stored_baseline(plan, store) if saved["stock"] else {}
         else:

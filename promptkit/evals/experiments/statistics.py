@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import attrs
 
 from promptkit.errors import Problem, PromptkitError, listing, missing_extra, raise_errors
+from promptkit.evidence.policy import MARGIN
 
 CONFIDENCE = 0.95
 
@@ -18,8 +19,6 @@ CONFIDENCE = 0.95
 _MOST_STEPS = 840
 # With one degree of freedom, an interval can reach past what a float holds.
 _MOST_LOG_RATIO = math.log(1e6)
-
-MARGIN = 0.05
 
 _MOST_TESTS = 1_000_000
 

@@ -49,8 +49,7 @@ def _listed_cost(
 ) -> float | None:
     """Only at the provider that the model's name starts with. No provider is guessed."""
     provider, _, name = endpoint.id.casefold().partition("/")
-    is_at_base_url = endpoint.provider is None and endpoint.is_own_server
-    if is_at_base_url or not name or provider in ("ollama", "script"):
+    if not name or provider in ("ollama", "script"):
         return None
     provider = _LISTED_AS.get(provider, provider)
     try:

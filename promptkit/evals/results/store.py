@@ -12,9 +12,10 @@ import attrs
 from promptkit.cases.case import Case
 from promptkit.compose.layout import RESULTS
 from promptkit.errors import Problem, PromptkitError, listing
-from promptkit.evals.results.runs import Run, Trial, build_trial
+from promptkit.evals.results.runs import Run, Trial, build_trial, timestamp
 from promptkit.evals.scoring import Grade, Score
 from promptkit.evals.transcript import Transcript
+from promptkit.evidence.proofs import Proof
 from promptkit.files.stored import structure, too_new
 from promptkit.files.tree import show_path
 from promptkit.files.write import write_new
@@ -49,6 +50,10 @@ _MIGRATIONS = (
     SET rubric_sha256 = '82a450bf45a0e5ecd257f2ecb7171386bd3d93e1ecf502a5c14c9dcea2f0ef65 '
         || rubric_sha256
     WHERE id IN (SELECT id FROM transcripts WHERE instr(record, '"version": 2'))
+    """,
+    """
+    CREATE TABLE proofs (id INTEGER PRIMARY KEY, prompt TEXT, judged_at TEXT, record TEXT);
+    CREATE INDEX proofs_by_prompt ON proofs (prompt)
     """,
 )
 _BUSY_SECONDS = 60
@@ -146,6 +151,18 @@ class Store:
         query = "SELECT record FROM analyses ORDER BY id DESC LIMIT coalesce(?, -1)"
         newest_first = self._db.execute(query, (most,)).fetchall()
         return [_decoded(json.loads, record) for (record,) in reversed(newest_first)]
+
+    def add_proof(self, proof: Proof) -> None:
+        """Keep a verdict of `prove`, whether or not it passed."""
+        row = (proof.name, timestamp(), json.dumps(attrs.asdict(proof)))
+        self._db.execute("INSERT INTO proofs (prompt, judged_at, record) VALUES (?, ?, ?)", row)
+
+    def proofs(self, prompt: str | None = None, most: int = -1) -> list[tuple[str, Proof]]:
+        """The latest `most`, of a prompt or of all, oldest first and each with its time."""
+        only, values = ("WHERE prompt = ?", (prompt, most)) if prompt else ("", (most,))
+        query = f"SELECT judged_at, record FROM proofs {only} ORDER BY id DESC LIMIT ?"
+        rows = self._db.execute(query, values).fetchall()
+        return [(time, _decoded(_proof, record)) for time, record in reversed(rows)]
 
     def series(self, key: str) -> dict[str, Any] | None:
         """What was last saved about an experiment that can be resumed."""
@@ -290,6 +307,10 @@ def _decoded(decode: Callable[[str], _Value], record: str) -> _Value:
 
 def _run(run_id: int, record: str) -> Run:
     return _decoded(lambda text: structure(json.loads(text) | {"id": run_id}, Run), record)
+
+
+def _proof(record: str) -> Proof:
+    return structure(json.loads(record), Proof)
 
 
 def _trial(trial_id: str, test: str, record: bytes) -> Trial:

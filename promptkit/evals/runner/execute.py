@@ -207,7 +207,7 @@ class Executor:
         else:
             transcript = await self._play(run, trial_id, planned)
         transcript, arms = answers_only(transcript), len(self._plan.arms)
-        if arms > 1 or self._in_rounds:
+        if (arms > 1 or self._in_rounds) and not self._plan.for_proof:
             transcript = self._duplicates.unless_alike(job, transcript, is_only_pair=arms == 2)
         if transcript.ends_run:
             self._halt_for(transcript.error or "")

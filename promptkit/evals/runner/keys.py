@@ -89,8 +89,7 @@ def has_same_modules(transcript: Transcript, file_sha256: Callable[[str], str | 
 
 def subagents_called(transcript: Transcript) -> set[str]:
     """The prompts that were delegated to or loaded. No other makes a stored trial out of date."""
-    tasks = (call for _, call in transcript.tool_calls() if call.tool == TASK)
-    named = {str(call.arguments.get("subagent_type")).rpartition("/")[2] for call in tasks}
+    named = {call.subagent for _, call in transcript.tool_calls() if call.tool == TASK}
     return named.union(transcript.also_loaded)
 
 

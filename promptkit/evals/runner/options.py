@@ -213,7 +213,7 @@ class Observer:
         """Before any trial. A dry run returns the same summary."""
 
     def began(self, stage: str) -> None:
-        """An ablation has come to a screen or a confirmation."""
+        """An ablation has come to a screen or a confirmation, or a proof to an agent."""
 
     def started(self, trials: int) -> None:
         """A batch of this many trials, new or stored, is about to be run."""

@@ -69,9 +69,9 @@ class JobMaker:
         self._needs = needs
         self._endpoint = functools.cache(self._find_endpoint)
         self._today = Roster.of(project)
-        self._rosters = [arm.roster or self._today for arm in arms]
+        self.rosters = [arm.roster or self._today for arm in arms]
         prompts = [arm.prompt for arm in arms]
-        prompts += (prompt for roster in self._rosters for prompt in roster.prompts.values())
+        prompts += (prompt for roster in self.rosters for prompt in roster.prompts.values())
         if unknown := set(options.given_values).difference(*(p.variables for p in prompts)):
             arms[0].prompt.render(**dict.fromkeys((*unknown, *arms[0].prompt.variables)))
         self._agents = [self._agent(arm.prompt) for arm in arms]
@@ -96,7 +96,7 @@ class JobMaker:
     @functools.cached_property
     def differing(self) -> list[str]:
         """The prompts that an agent can load, besides its own, and that some side has otherwise."""
-        first, *others = self._rosters
+        first, *others = self.rosters
         names = {name for other in others if other is not first for name in first.differing(other)}
         names = {n for n in names if any(n.partition("@")[0] != a.profile for a in self._agents)}
         if self._options.function:
@@ -243,8 +243,8 @@ class JobMaker:
             return None
         leeway = {}
         for profile in {name.partition("@")[0] for name in self.differing}:
-            if all(profile in roster.prompts for roster in self._rosters):
-                leeway[profile] = self._leeway([r.prompts[profile] for r in self._rosters])
+            if all(profile in roster.prompts for roster in self.rosters):
+                leeway[profile] = self._leeway([r.prompts[profile] for r in self.rosters])
         leeway[arm.prompt.profile] = self._leeway([each.prompt for each in self._arms])
         values, roster = self._values_for(arm.prompt), arm.roster or self._today
         return FunctionSetup(source, arm.prompt, values, roster, leeway, may_skip_prompt=for_proof)
@@ -264,6 +264,8 @@ class Plan:
 
     options: Options
     arms: tuple[Arm, ...]
+    rosters: tuple[Roster, ...] = attrs.field(eq=False)
+    """Of each arm."""
     differing: tuple[str, ...]
     """The other prompts that an agent can load, and that are not the same in every arm."""
     for_proof: bool
@@ -359,6 +361,7 @@ def make_plan(
     plan = Plan(
         options=options,
         arms=tuple(arms),
+        rosters=tuple(jobs.rosters),
         differing=tuple(jobs.differing),
         for_proof=for_proof,
         cases=cases,

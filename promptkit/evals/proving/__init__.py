@@ -1,0 +1,1 @@
+"""`promptkit prove`: from an edit to the proofs that the gate reads."""

@@ -1,0 +1,116 @@
+"""Which agents' tests may reach the changed prompts, and a plan for each."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import attrs
+
+from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
+from promptkit.compose.roster import Roster
+from promptkit.errors import Problem
+from promptkit.evals.experiments.compare import keep_apart
+from promptkit.evals.harness import find_harness
+from promptkit.evals.runner.estimate import require_prices
+from promptkit.evals.runner.options import Options
+from promptkit.evals.runner.plan import Arm, Plan, make_plan
+from promptkit.evals.runner.recording import require_recordable, why_not_counted
+from promptkit.evals.runner.schedule import with_reusable
+from promptkit.evidence.base import Base, known_loads
+
+
+class Errand(NamedTuple):
+    """An agent to be tested, for the sake of some changed prompts."""
+
+    agent: str
+    changed: tuple[str, ...]
+    comparison: Plan | None
+    """One round on each side, unless all those prompts are new."""
+    new: tuple[str, ...]
+    run: Plan | None
+    """Of the changed side alone, if some are new."""
+    margin: float
+    is_fallback: bool
+    """Whether it is needed only if no other agent loads this prompt."""
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [plan for plan in (self.comparison, self.run) if plan]
+
+
+def find_errands(
+    options: Options, base: Base, pending: Collection[str], margin: float | None
+) -> list[Errand]:
+    """In the order in which to run them. Raises now what would stop one of them later.
+
+    A test without an `agent` is first of all for the default profile and the policy's prompts.
+    It runs on any other prompt only if none of those loads that prompt.
+    """
+    now, today, before = base.now, Roster.of(options.project), Roster.of(base.project)
+    main = {today.default(), *(p.name for p in now.policy.required(now.project, today.prompts))}
+
+    def is_agent(prompt: Prompt) -> bool:
+        is_meant = prompt.name in pending or prompt.variant == DEFAULT_VARIANT
+        return prompt.name in main or (is_meant and now.has_own_tests(prompt.name))
+
+    agents = [prompt for prompt in today.prompts.values() if is_agent(prompt)]
+    fallbacks = [today.prompts[name] for name in pending if not is_agent(today.prompts[name])]
+    # Only trials can show who loads a prompt that is no agent. A host offers every subagent.
+    try_all = fallbacks or find_harness(options.harness).needs.host
+    file = options.function.file if options.function else None
+    agents = [agent for agent in agents if try_all or known_loads(now, agent, pending, file)]
+    # The changed ones go first, as the likeliest to matter.
+    agents.sort(key=lambda agent: agent.name not in pending)
+    errands = (
+        _errand(options, base, agent, before, pending, margin, is_fallback=agent in fallbacks)
+        for agent in (*agents, *fallbacks)
+        if now.tests_for(agent)
+    )
+    return [errand for errand in errands if errand.plans]
+
+
+def _errand(
+    options: Options,
+    base: Base,
+    agent: Prompt,
+    before: Roster,
+    pending: Collection[str],
+    margin: float | None,
+    *,
+    is_fallback: bool,
+) -> Errand:
+    demand = base.now.demand(agent)
+    options = attrs.evolve(options, suite=demand.suite or None, model=options.model or demand.model)
+    # Both sides run on today's model, and on today's prompt where the base has none.
+    old = before.prompts.get(agent.name, agent)
+    old = attrs.evolve(old, recommended_models=agent.recommended_models)
+    arms = (
+        Arm(old, name=f"{base.revision}:{agent.name}", roster=before),
+        Arm(agent, name=agent.name),
+    )
+    both = keep_apart(make_plan(attrs.evolve(options, repeat=1), arms, for_proof=True))
+    wanted = [agent.name] if is_fallback else [agent.name, *both.differing]
+    changed = tuple(name for name in wanted if name in pending and name in before.prompts)
+    new = tuple(name for name in wanted if name in pending and name not in before.prompts)
+    margin = demand.margin if margin is None else margin
+    if changed or new:
+        require_recordable(both)
+        require_prices(both)
+    warnings = [*filter(None, [why_not_counted(both, base.now, "proof")])]
+    run = None
+    if new:
+        # Stored trials are what resumes a single run.
+        run = make_plan(attrs.evolve(options, reuse=True), arms[1:], for_proof=True)
+        run = with_reusable(run).with_warnings(*warnings)
+    comparison = both.with_warnings(*warnings, *_too_wide(margin, demand.margin))
+    return Errand(
+        agent.name, changed, comparison if changed else None, new, run, margin, is_fallback
+    )
+
+
+def _too_wide(margin: float, allowed: float) -> Iterator[Problem]:
+    if margin > allowed:
+        yield Problem(
+            f"the proof will not count, since the policy's margin is {allowed * 100:g} points",
+            f"To allow this one, set `evidence: {{margin: {margin:g}}}` in eval.yaml.",
+            severity="warning",
+        )

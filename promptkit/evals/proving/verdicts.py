@@ -1,0 +1,196 @@
+"""Running each agent's tests within one budget, and each changed prompt's verdict from them."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from promptkit.errors import Problem
+from promptkit.evals.blocking import run_to_end
+from promptkit.evals.experiments.archive import store_comparison
+from promptkit.evals.experiments.compare import with_reach
+from promptkit.evals.experiments.paired import Decided, trial_errors
+from promptkit.evals.experiments.reach import NOT_LOADED, Reach
+from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
+from promptkit.evals.experiments.series import ResumeState, find_resume_state
+from promptkit.evals.proving.agents import Errand
+from promptkit.evals.results.runs import Spent
+from promptkit.evals.results.store import Store
+from promptkit.evals.runner.keys import subagents_called
+from promptkit.evals.runner.options import Observer
+from promptkit.evals.runner.plan import Plan
+from promptkit.evals.runner.recording import record_of
+from promptkit.evals.runner.schedule import play_plan
+from promptkit.evidence.base import Base
+from promptkit.evidence.proofs import AgentResult, Contrast, Proof, ProofVerdict, rank_of
+
+_MOST_FLIPS = 10
+_RESUME = "The same command resumes."
+
+
+def find_rounds(errand: Errand, plan: Plan, max_trials: int | None) -> ResumeState:
+    limit = usual_limit(len(plan.cases)) if max_trials is None else max_trials
+    return find_resume_state(plan, ["prove", errand.margin], limit)
+
+
+class Prover:
+    """`max_trials`, the token budget and the cost limit each hold for all errands together."""
+
+    def __init__(self, base: Base, observer: Observer, max_trials: int | None) -> None:
+        self.spent = Spent()
+        self.problems: list[Problem] = []
+        """One that is an error has stopped the trials."""
+        self._base = base
+        self._observer = observer
+        self._max_trials = max_trials
+        self._results: dict[str, list[AgentResult]] = {}
+        """By each prompt that the agent loaded."""
+        self._stopped: dict[str, str] = {}
+        """By prompt, what stopped an agent that may load it."""
+
+    def run(self, errand: Errand) -> None:
+        if errand.is_fallback and (errand.agent in self._results or errand.agent in self._stopped):
+            return
+        self._observer.began(f"The tests of {errand.agent}")
+        new = errand.new
+        if errand.comparison and (plan := self._within_budget(errand, errand.comparison, 0)):
+            loaded = self._compare(errand, plan)
+            new = tuple(name for name in new if name in loaded and name not in self._results)
+        if new and errand.run:
+            trials = len(errand.run.trials) - errand.run.reused
+            if plan := self._within_budget(errand, errand.run, trials):
+                self._run_alone(errand, plan)
+
+    def _within_budget(self, errand: Errand, plan: Plan, trials: int) -> Plan | None:
+        """With what is left of the budget, unless that or the room for these trials is used up."""
+        options = plan.options
+        tokens = options.token_budget and options.token_budget - self.spent.tokens
+        cost = options.max_cost and options.max_cost - (self.spent.cost or 0)
+        if any(problem.severity == "error" for problem in self.problems):
+            self._stop(errand, "an earlier agent's trials were stopped")
+        elif any(left is not None and left <= 0 for left in (tokens, cost)):
+            self.problems.append(Problem("the budget is spent", _RESUME))
+            self._stop(errand, "the budget is spent")
+        elif self._max_trials is not None and self.spent.trials + trials > self._max_trials:
+            self._stop(errand, "it was stopped at --max-trials")
+        else:
+            options = attrs.evolve(options, token_budget=tokens, max_cost=cost)
+            return attrs.evolve(plan, options=options)
+        return None
+
+    def _stop(self, errand: Errand, why: str) -> None:
+        self._stopped |= dict.fromkeys((*errand.changed, *errand.new), why)
+
+    def _compare(self, errand: Errand, plan: Plan) -> list[str]:
+        """Returns the prompts that were loaded."""
+        left = self._max_trials and self._max_trials - self.spent.trials
+        resume, reach = find_rounds(errand, plan, left), Reach(plan, errand.changed)
+        result = run_to_end(compare_in_rounds(plan, resume, self._observer, errand.margin, reach))
+        is_seen = not all(map(reach.why_unseen, errand.changed))
+        contrast = _contrast(result)
+        result = with_reach(result, plan, reach)
+        self.spent += result.spent
+        self.problems += result.problems
+        if result.spent.trials:
+            store_comparison(plan, result)
+        if result.stopped:
+            cause = "by errors" if result.stopped == "errors" else f"at --{result.stopped}"
+            self._stop(errand, f"it was stopped {cause}")
+        if result.rounds:
+            # One round that was given up is too little to judge a new prompt by.
+            names = (*errand.changed, *errand.new * is_seen)
+            self._keep(errand, plan, reach, result.candidate.run or 0, names, contrast)
+        return [] if result.stopped else [errand.agent, *reach.loaded()]
+
+    def _run_alone(self, errand: Errand, plan: Plan) -> None:
+        (run,) = play_plan(plan, self._observer, "run")
+        self.spent += run.spent
+        self.problems += plan.warnings_and(trial_errors(plan, [run], _RESUME))
+        if run.stopped:
+            self.problems.append(Problem(run.stopped, _RESUME))
+        if run.stopped or run.errors:
+            self._stop(errand, run.stopped or "some trials gave no result")
+            return
+        reach = Reach(plan)
+        reach.trials[1].extend(run.trials)
+        self._keep(errand, plan, reach, run.id, errand.new, None)
+
+    def _keep(
+        self,
+        errand: Errand,
+        plan: Plan,
+        reach: Reach,
+        run_id: int,
+        names: Sequence[str],
+        contrast: Contrast | None,
+    ) -> None:
+        with Store.open(plan.root) as store:
+            record = record_of(plan, store.run(run_id), reach.trials[1], store)
+            on_baseline = (subagents_called(store.transcript(t.id)) for t in reach.trials[0])
+            used = {errand.agent, *(record.subagents or ())}.union(*on_baseline)
+        loaded = [name for name in reach.loaded() if name in (errand.agent, *names)]
+        unseen = {name: why for name in loaded if (why := reach.why_unseen(name))}
+        result = AgentResult(
+            agent=errand.agent,
+            before={name: self._base.fingerprint(name) for name in sorted(used)},
+            record=record,
+            contrast=contrast,
+            seen=tuple(name for name in loaded if name not in unseen),
+            unseen=unseen,
+        )
+        for name in names:
+            if name in loaded or (name == errand.agent and not errand.is_fallback):
+                self._results.setdefault(name, []).append(result)
+
+    def proof(self, name: str) -> Proof:
+        """The prompt's verdict, once every errand has been run."""
+        base, results = self._base, self._results.get(name, [])
+        verdict, reason = self._verdict(name, results)
+        if (stopped := self._stopped.get(name)) and verdict not in ("worse", "failing"):
+            verdict, reason = "inconclusive", f"{stopped}; the same command resumes"
+        return Proof(
+            name=name,
+            before=base.fingerprint(name),
+            after=base.now.fingerprint(name) or "",
+            verdict=verdict,
+            reason=reason,
+            results=tuple(results),
+            is_finished=not stopped,
+        )
+
+    def _verdict(
+        self, name: str, results: Sequence[AgentResult]
+    ) -> tuple[ProofVerdict, str | None]:
+        now = self._base.now
+        prompt, saw = now.project.find(name), [r for r in results if name in r.seen]
+        if not saw:
+            unseen = next((r.unseen[name] for r in results if name in r.unseen), None)
+            suite = now.demand(prompt).suite
+            no_test = f"it has no test{f' in {suite}' * bool(suite)}, and {NOT_LOADED}"
+            return "untested", unseen or (NOT_LOADED if now.tests_for(prompt) else no_test)
+        if self._base.fingerprint(name) is None:
+            demand = now.demand(prompt)
+            is_met = all(demand.is_met(result.record.pass_rate) for result in saw)
+            reason = f"it is new, so it must pass {demand.threshold:.1%} of its trials"
+            return "passing" if is_met else "failing", reason
+        contrasts = [result.contrast for result in saw if result.contrast]
+        verdict = min((each.verdict for each in contrasts), key=rank_of)
+        return verdict, "the baseline passed no trial" if verdict == "inconclusive" else None
+
+
+def _contrast(result: Decided) -> Contrast:
+    assert result.verdict != "identical"
+    is_open = result.suspects and result.verdict != "worse"
+    return Contrast(
+        verdict="worse" if result.broken else "inconclusive" if is_open else result.verdict,
+        margin=result.margin,
+        difference=result.difference,
+        low=result.low,
+        high=result.high,
+        confidence=result.confidence,
+        rounds=result.rounds,
+        broken=result.broken,
+        flipped=result.flipped[:_MOST_FLIPS],
+        flips=len(result.flipped),
+        tokens=result.tokens,
+        dollars=result.dollars,
+    )
