@@ -204,11 +204,11 @@ class Evidence:
         return None
 
     def is_covered(self, name: str, record: Record) -> bool:
-        """Whether proofs lead from the prompts that passed its lost tests to those that fail."""
+        """Whether each prompt that changed since its lost tests passed has a proof of that."""
         now = record.fingerprints(name)
         steps = {n: (old, now[n]) for n, old in record.lost_since.items() if now.get(n, old) != old}
         proofs = ((self.proof(prompt), step) for prompt, step in steps.items())
-        return bool(steps) and all(p and p.ok and (p.before, p.after) == s for p, s in proofs)
+        return all(p and p.ok and (p.before, p.after) == s for p, s in proofs)
 
     def with_record(self, name: str, records: Sequence[Record], new: Record) -> list[Record]:
         """`new` replaces the record of its set-up, and notes the tests that were lost since."""

@@ -160,10 +160,11 @@ def test_a_known_price_is_that_of_the_named_provider(lab, model, cost):
     assert function_run(lab, model, (1_000, 100)).spent.cost == cost
 
 
-def test_a_model_at_a_base_url_has_no_providers_price(lab, server):
-    server.models = ["openai/gpt-4o"]
-    run = evals.run(root=lab.path, model="openai/gpt-4o", base_url=server.url)
-    assert (run.ok, run.spent.cost, run.spent.unpriced) == (True, None, ("openai/gpt-4o",))
+@pytest.mark.parametrize(("model", "is_priced"), [("gpt-4o", False), ("openai/gpt-4o", True)])
+def test_at_a_base_url_the_provider_is_not_guessed(lab, server, model, is_priced):
+    server.models = [model]
+    run = evals.run(root=lab.path, model=model, base_url=server.url)
+    assert (run.ok, run.spent.cost is not None) == (True, is_priced)
 
 
 def test_each_call_is_priced_at_its_own_tier(lab):

@@ -43,7 +43,7 @@ class Reach:
         if self._may_be_kept(after, len(before)):
             return KEPT
         always_out = set.intersection(*({*trial.texts_read[key]} for trial in after))
-        if packs := sorted(p for p in always_out if _text_of(p, old) != _text_of(p, new)):
+        if packs := sorted(p for p in always_out if _differs_in(p, old, new)):
             return f"every trial left out the changed pack {packs[0]}"
         if unapplied := next(_unapplied(old, new, key, before, after), None):
             return unapplied
@@ -85,9 +85,10 @@ def _read(trial: Trial, key: str) -> bool:
     return key in trial.texts_read and trial.outcome != "error"
 
 
-def _text_of(pack: str, prompt: Prompt) -> list[str]:
-    paths = dict(prompt._optional).get(pack, ())
-    return [part.text for part in prompt.parts if part.path in paths]
+def _differs_in(pack: str, old: Prompt, new: Prompt) -> bool:
+    paths = {path for prompt in (old, new) for path in dict(prompt._optional).get(pack, ())}
+    was, now = ([part.text for part in prompt.parts if part.path in paths] for prompt in (old, new))
+    return was != now
 
 
 def _settings(prompt: Prompt) -> dict[str, str]:

@@ -77,8 +77,10 @@ class Prover:
             return attrs.evolve(plan, options=options)
         return None
 
-    def _stop(self, errand: Errand, why: str) -> None:
-        self._stopped |= dict.fromkeys((*errand.changed, *errand.new), why)
+    def _stop(self, errand: Errand, why: str, reached: Sequence[str] | None = None) -> None:
+        """Until a round has shown which prompts are `reached`, any of the errand's may be."""
+        names = (name for name in (*errand.changed, *errand.new) if not reached or name in reached)
+        self._stopped |= dict.fromkeys(names, why)
 
     def _compare(self, errand: Errand, plan: Plan) -> list[str]:
         """Returns the prompts that were loaded."""
@@ -94,7 +96,8 @@ class Prover:
             store_comparison(plan, result)
         if result.stopped:
             cause = "by errors" if result.stopped == "errors" else f"at --{result.stopped}"
-            self._stop(errand, f"it was stopped {cause}")
+            reached = [errand.agent, *reach.loaded()] if result.rounds else None
+            self._stop(errand, f"it was stopped {cause}", reached)
         if result.rounds:
             # One round that was given up is too little to judge a new prompt by.
             names = (*errand.changed, *errand.new * is_seen)

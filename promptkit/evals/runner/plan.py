@@ -98,7 +98,12 @@ class JobMaker:
         """The prompts that an agent can load, besides its own, and that some side has otherwise."""
         first, *others = self.rosters
         names = {name for other in others if other is not first for name in first.differing(other)}
-        names = {n for n in names if any(n.partition("@")[0] != a.profile for a in self._agents)}
+        names = {
+            name
+            for agent, roster in zip(self._agents, self.rosters, strict=True)
+            for name in names & roster.prompts.keys()
+            if roster.prompts[name].profile != agent.profile
+        }
         if self._options.function:
             return sorted(names)
         can_delegate = self._needs.host or any(

@@ -361,7 +361,8 @@ class _TrialLoads:
         if profile == setup.prompt.profile:
             return prompt_of(recording)
         own = None
-        if recording.run.is_ours(request):
+        # A run that was given its `root` may have started in another project's folder.
+        if recording.run.is_ours(request) or not request.project().has_prompt(profile):
             name = request.name or setup.roster.default() or profile
             own = setup.roster.find(name, variant=request.variant, model=request.model)
         # What this side lacks is the working tree's. An edit is tested before it is pinned, so no
