@@ -17,6 +17,7 @@ Row = dict[str, Any]
 
 _MOST_PROBLEMS = 50
 _CHANGES = ("tokens", "dollars", "time_ms")
+_REACH = ("also_differ", "unreached")
 
 
 def store_comparison(plan: Plan, result: Comparison) -> None:
@@ -67,7 +68,7 @@ def _store(
 
 def _comparison_row(result: Comparison) -> Row:
     fields = attrs.asdict(result)
-    shown = "difference", "low", "high", "confidence", "verdict", "flipped", *_CHANGES
+    shown = "difference", "low", "high", "confidence", "verdict", "flipped", *_CHANGES, *_REACH
     own = [name for name in fields if name not in attrs.fields_dict(Comparison)]
     return {
         "label": result.candidate.label,
@@ -89,7 +90,7 @@ def _omission_row(omission: Omission) -> Row:
 
 def _hint_row(hint: Hint) -> Row:
     return {
-        **dict.fromkeys(("confidence", "flipped", "sequential", *_CHANGES)),
+        **dict.fromkeys(("confidence", "flipped", "sequential", *_CHANGES, *_REACH)),
         **attrs.asdict(hint, filter=attrs.filters.exclude("pack", "size")),
         "label": f"without {hint.pack}",
         "role": "screen",

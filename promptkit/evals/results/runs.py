@@ -338,7 +338,8 @@ _ROW_DEFAULTS: dict[str, Any] = {
 
 def upgraded(analysis: dict[str, Any]) -> dict[str, Any]:
     """An analysis of any version, with every key of the present one. None is "not recorded"."""
-    rows = [{"dollars": None, **row} for row in analysis["rows"]]
+    added = dict.fromkeys(("dollars", "also_differ", "unreached"))
+    rows = [added | row for row in analysis["rows"]]
     analysis = {"stopped": None, **analysis, "rows": rows}
     if analysis["version"] > 1:
         return analysis

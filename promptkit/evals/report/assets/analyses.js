@@ -1,7 +1,7 @@
 // Comparisons and ablations: the answer first, then the forest plot and the flipped tests.
 
 const BYTES_PER_TOKEN = 4;
-const EXTRA_TRIALS = "Extra trials are outside the rounds of --decide, and count in no rate: they "
+const EXTRA_TRIALS = "Extra trials are outside the judged rounds, and count in no rate: they "
   + "ran again a test that looked broken or a trial that erred, or their round was not finished.";
 
 function analysesView(state) {
@@ -60,11 +60,12 @@ function wholePrompt(rows) {
 }
 
 function sidesTable({ baseline, rows: [row], number }) {
-  const hash = (digest) => (digest ? el("code", { title: digest }, digest.slice(0, 12)) : NOTHING);
   const figures = (draw) => ({ run, measures }) => (measures ? draw({ ...measures, id: run }) : NOTHING);
   const columns = [
     ["Side", ({ role, label }) => [el("div.name", label), el("div.detail", role)]],
-    ["sha256 and fingerprint", (side) => [hash(side.prompt_sha256), el("div.detail", hash(side.fingerprint))]],
+    ["sha256 and fingerprint", (side) => [
+      digestLabel(side.prompt_sha256), el("div.detail", digestLabel(side.fingerprint)),
+    ]],
     ["Model and harness", ({ model, scripted, harness }) => [
       modelLabel({ model, scripted }), el("div.detail", `${harness} harness`),
     ]],
@@ -76,12 +77,15 @@ function sidesTable({ baseline, rows: [row], number }) {
   return sides.length && el("div.compared", table(`sides${number}`, columns, sides));
 }
 
-function differences({ sides: [before, after] }) {
+function differences({ sides: [before, after], also_differ: others }) {
   if (!after) return null;
   const traced = changes.get(changeKey(before.run, after.run));
   return el("div.about.differences",
-    el("h4", "What differs in the prompt"),
-    traced ? editsOf(traced, before, after) : el("p.detail", "Nothing: both sides have the same text, settings and tools."),
+    el("h4", "What differs"),
+    others?.length && el("p", `Other prompts that the agent loaded: ${listing(others)}.`),
+    traced
+      ? editsOf(traced, before, after)
+      : el("p.detail", "The prompt under test has the same text, settings and tools on both sides."),
   );
 }
 
@@ -94,36 +98,37 @@ function estimate({ difference, low, high }) {
 }
 
 function verdictOf({ rows: [row], tests, margin, scope }) {
-  const { verdict, sequential, complete, tokens, time_ms: time } = row;
+  const { verdict, sequential, complete, unreached, tokens, dollars: cost, time_ms: time } = row;
   const broken = sequential?.broken.length && verdict !== "worse";
   const where = scope === "suite" ? `on these ${plural(tests, "test")}` : `on ${plural(tests, "test")}`;
-  const open = verdict === "inconclusive" && scope !== "suite" && complete !== false;
+  const open = verdict === "inconclusive" && scope !== "suite" && complete !== false && !unreached;
   return lead(rowTone(row),
-    [verdict, broken && " on average", ` ${where}: ${estimate(row)}`],
+    [verdict, unreached ? `: ${unreached}` : [broken && " on average", ` ${where}: ${estimate(row)}`]],
+    unreached && el("p", "The figures below are no evidence about that change."),
     open && el("p", `That does not rule out a loss of ${Number((margin * 100).toFixed(2))} points. `,
       "For a verdict on just these tests, add ", el("code", "--decide"), "."),
     complete === false && el("p", "Some trials gave no result."),
     roundsNotes(row),
-    (tokens || time) && el("p.detail", [
+    (tokens || cost || time) && el("p.detail", [
       tokens && `${count(Math.round(tokens.baseline))} → ${count(Math.round(tokens.candidate))} tokens a trial (${relative(tokens)})`,
+      cost && `cost a trial ${dollars(cost.baseline)} → ${dollars(cost.candidate)} (${relative(cost)})`,
       time && `${duration(Math.round(time.baseline))} → ${duration(Math.round(time.candidate))} a trial (${relative(time)})`,
     ].filter(Boolean).join(" · ")),
   );
 }
 
 /** What qualifies a verdict that was reached in rounds. */
-function roundsNotes({ sequential }) {
+function roundsNotes({ sequential, unreached }) {
   if (!sequential) return [];
-  const { rounds, broken, suspects, stopped, stored, independent, unseen } = sequential;
+  const { rounds, broken, suspects, stopped, stored, unseen } = sequential;
   const cause = stopped === "errors" ? "by trials that erred" : `at --${stopped}`;
   return [
     broken.length && el("p", el("strong.bad", "Broken outright: "), `${listing(broken)}.`),
     suspects.length && el("p", el("strong.warn", "May be broken: "), `${listing(suspects)}.`),
     stopped && el("p", `Stopped ${cause}. The same command resumes.`),
-    !independent && el("p", "The trials may not be independent, so this has no guarantee."),
     el("p.detail", `After ${plural(rounds, "round")}. `,
       stored && `${plural(stored.trials, "baseline trial")} came from the store, the oldest of ${day(stored.oldest)}. `,
-      unseen && `On tasks that you have no test for, at 95%: ${estimate(unseen)}, ${unseen.verdict}.`),
+      unseen && !unreached && `On tasks that you have no test for, at 95%: ${estimate(unseen)}, ${unseen.verdict}.`),
   ];
 }
 

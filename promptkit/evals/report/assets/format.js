@@ -34,6 +34,11 @@ function duration(ms) {
   return ms < 120_000 ? `${(ms / 1000).toFixed(1)} s` : `${(ms / 60_000).toFixed(1)} min`;
 }
 
+/** To the cent, or to two digits if that takes more places. */
+function dollars(amount) {
+  return `$${amount > 0 && amount < 0.1 ? amount.toPrecision(2) : amount.toFixed(2)}`;
+}
+
 function day(iso) {
   return DAY.format(new Date(iso));
 }

@@ -55,6 +55,10 @@ function hashLabel(run) {
   return run.prompt_sha256 ? el("code", { title: run.prompt_sha256 }, shortHash(run)) : NOTHING;
 }
 
+function digestLabel(digest) {
+  return digest ? el("code", { title: digest }, digest.slice(0, 12)) : NOTHING;
+}
+
 /** Marks a run of anything but what the lockfile pins today. */
 function pinMark(run) {
   if (run.removed) return badge("removed");
