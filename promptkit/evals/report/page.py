@@ -13,6 +13,7 @@ from typing import Any
 
 from promptkit.compose.layout import RESULTS
 from promptkit.evals.report.pin_changes import MOST_CHANGES
+from promptkit.evals.report.proofs import MOST_PROOFS
 from promptkit.evals.report.standings import MOST_RUNS, MOST_TRIALS
 from promptkit.evals.report.summary import MOST_ANALYSES, Report, summarise
 from promptkit.evals.results.runs import Run, Trial
@@ -28,7 +29,7 @@ _STYLES = ("page.css", "charts.css", "analyses.css", "dialog.css")
 _SCRIPTS = (
     *("data.js", "format.js", "address.js", "dom.js", "parts.js", "charts.js", "search.js"),
     *("changes.js", "tests.js", "overview.js", "analyses.js", "runs.js", "trials.js"),
-    *("transcript.js", "dialog.js", "main.js"),
+    *("proofs.js", "transcript.js", "dialog.js", "main.js"),
 )
 
 MOST_TRANSCRIPT_BYTES = 6_000_000
@@ -56,6 +57,7 @@ def write_report(root: Path) -> Path:
                 "runs": MOST_RUNS,
                 "trials": MOST_TRIALS,
                 "analyses": MOST_ANALYSES,
+                "proofs": MOST_PROOFS,
                 "changes": MOST_CHANGES,
                 "earlier_transcripts": MOST_EARLIER_TRANSCRIPTS,
                 "transcript_bytes": MOST_TRANSCRIPT_BYTES,

@@ -28,6 +28,7 @@ from promptkit.evals.report.pin_changes import (
     latest_steps,
     removed_tests,
 )
+from promptkit.evals.report.proofs import list_proofs
 from promptkit.evals.report.standings import (
     MOST_RUNS,
     Group,
@@ -136,6 +137,7 @@ class Report:
     regressions: list[Regression]
     flaky: list[FlakyTest]
     analyses: list[dict[str, Any]]
+    proofs: list[Row]
     changes: dict[str, TracedChange]
     """What differs between two runs, under their ids, as in `3-7`."""
     left_out: Size
@@ -163,6 +165,7 @@ class Report:
             "flaky": [attrs.asdict(test) for test in self.flaky],
             "removed_tests": sorted(self.removed_tests),
             "analyses": self.analyses,
+            "proofs": self.proofs,
             "changes": {name: attrs.asdict(change) for name, change in self.changes.items()},
             "left_out": self.left_out._asdict(),
         }
@@ -222,6 +225,7 @@ def summarise(root: Path, store: Store, *, keep_traces: bool = False) -> Report:
             analysis | {"rows": [with_sides(row, carried, arms) for row in analysis["rows"]]}
             for analysis in analyses
         ],
+        proofs=list_proofs(versions.project.tree, store),
         changes=changes,
         left_out=Size(runs=size.runs - len(runs), analyses=size.analyses - len(analyses)),
     )

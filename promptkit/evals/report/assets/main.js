@@ -74,7 +74,7 @@ function drawView(state) {
   const followedLink = container.contains(document.activeElement);
   const view = VIEWS.get(state.view) ?? overviewView;
   const start = empty("No results yet. Start with ", el("code", "promptkit eval run"), ".");
-  replace(container, subjects.length ? view(state) : start);
+  replace(container, view === overviewView && proofsSection(state), subjects.length ? view(state) : start);
   if (followedLink) document.querySelector("main").focus({ preventScroll: true });
 }
 
@@ -86,6 +86,8 @@ function drawFooter() {
       + `${count(limits.runs)} runs or ${count(limits.trials)} trials)`,
     leftOut.analyses && `${plural(leftOut.analyses, "older comparison")} `
       + `(it holds ${limits.analyses})`,
+    report.proofs.filter((proof) => proof.judged_at).length === limits.proofs
+      && `any older proofs (it holds ${limits.proofs}, and those in pins/proofs)`,
     missing && `${plural(missing, "transcript")} (it holds ${limits.transcript_bytes / 1e6} MB, `
       + `and ${count(limits.earlier_transcripts)} from before the newest run)`,
   ].filter(Boolean);
