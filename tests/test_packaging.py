@@ -10,6 +10,7 @@ from hatchling.builders.wheel import WheelBuilder
 
 import promptkit
 
+from evals.teams import make_team
 from support import CHECKOUT, Folder, needs_network
 
 RECIPE = (CHECKOUT / "docs/production.md").read_text("utf-8")
@@ -55,6 +56,13 @@ def test_an_install_outside_the_checkout_works(source, wheel, folder, tmp_path):
     expected = promptkit.load("data-qa", root=CHECKOUT).text
     assert folder.run(program, "assemble", "data-qa").out == expected
     assert folder.run(program, "pin", "verify").code == 0
+
+    team = make_team(Folder(tmp_path / "team")).append("fragments/seats.md", "Go.\n")
+    gate = (program, "pin", "verify", "--against", "main")
+    team.ok("pin", "update")
+    assert team.run(*gate).code == 1
+    team.ok("prove")
+    assert team.run(*gate, "--evidence", "--markdown", "summary.md").code == 0
 
 
 @pytest.fixture

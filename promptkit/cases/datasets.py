@@ -12,9 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import regex
-
-from promptkit.cases.numbers import dump_json, exact_number, load_json
+from promptkit.cases.decimals import dump_json, exact_number, load_json
+from promptkit.cases.matching import as_pattern
 from promptkit.errors import Problem, PromptkitError, listing, suggest
 from promptkit.files.fields import Field
 from promptkit.files.text import BOM, line_at, sha256, unique_keys
@@ -391,14 +390,14 @@ def _node(value: Any, key: str, line: int) -> Node:
         return Node([_node(item, key, line) for item in value], line)
     text = value if isinstance(value, str) else dump_json(value)
     if _PATTERN.fullmatch(key):
-        return Node(regex.escape(text), line)
+        return Node(as_pattern(text), line)
     return Node(text, line, plain=not isinstance(value, str))
 
 
 def _filling(row: Row, key: str, template: str, found: re.Match[str]) -> str:
     cell = row[found[1]]
     if _PATTERN.fullmatch(key) or _SCHEMA_PATTERN.fullmatch(key):
-        return regex.escape(cell)
+        return as_pattern(cell)
     if _COMMAND.fullmatch(key):
         return _shell_word(row, cell, before=template[: found.start()])
     is_number = key.endswith("answer.number")

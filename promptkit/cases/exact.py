@@ -9,7 +9,7 @@ from typing import Any
 
 from promptkit.cases import checks
 from promptkit.cases.checks import Check
-from promptkit.cases.numbers import EXACT, dump_json, exact_number, load_json, lone_number
+from promptkit.cases.decimals import EXACT, dump_json, exact_number, load_json
 from promptkit.cases.values import (
     PATHS,
     PATTERNS,
@@ -80,6 +80,8 @@ def _number(answer: Field) -> Iterator[Check]:
 
 
 def _decimal(field: Field) -> Decimal:
+    from promptkit.cases.numbers import lone_number  # Its patterns are slow to compile.
+
     text = field.text()
     if text is not None and (value := lone_number(text)) is not None:
         return value

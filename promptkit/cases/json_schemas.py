@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from promptkit.cases.numbers import load_json
+from promptkit.cases.decimals import load_json
 from promptkit.errors import Problem, PromptkitError, missing_extra, suggest
 from promptkit.files.text import shortened
 

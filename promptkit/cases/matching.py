@@ -5,8 +5,6 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-import regex
-
 from promptkit.errors import Problem, PromptkitError
 
 PATTERN_SECONDS = 1
@@ -14,6 +12,8 @@ PATTERN_SECONDS = 1
 
 def pattern_mistake(pattern: str) -> str | None:
     """Why the pattern cannot be used, if it cannot."""
+    import regex
+
     try:
         regex.compile(pattern)
     except (regex.error, OverflowError, RecursionError) as error:
@@ -21,8 +21,17 @@ def pattern_mistake(pattern: str) -> str | None:
     return None
 
 
+def as_pattern(text: str) -> str:
+    """The pattern that matches this very text."""
+    import regex
+
+    return regex.escape(text)
+
+
 def is_found(pattern: str, text: str) -> bool:
     """Whether the pattern matches anywhere in `text`. Raises if finding out takes too long."""
+    import regex
+
     pattern, text = unicodedata.normalize("NFC", pattern), unicodedata.normalize("NFC", text)
     try:
         return regex.search(pattern, text, timeout=PATTERN_SECONDS) is not None
@@ -32,12 +41,12 @@ def is_found(pattern: str, text: str) -> bool:
         raise PromptkitError(Problem(message, remedy)) from None
 
 
-_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}[\p{Cc}--\s]]+", regex.V1)
+_INVISIBLE = r"(?V1)[\p{Default_Ignorable_Code_Point}[\p{Cc}--\s]]+"
 # Ligatures and wide or styled letters, but not symbols: 10² is not 102, and ™ is not in HTML.
-_STYLED = regex.compile(r"[[\p{L}\p{Nd}\p{Zs}\uff01-\uffee]--\p{ASCII}]+", regex.V1)
+_STYLED = r"(?V1)[[\p{L}\p{Nd}\p{Zs}\uff01-\uffee]--\p{ASCII}]+"
 # No script puts more on one letter, and normalising them would take quadratic time.
-_EXCESS_MARKS = regex.compile(r"\p{M}{30}\K\p{M}+")
-_APOSTROPHE = regex.compile(r"(?<=\p{L})[\u2019\u02bc](?=\p{L})")
+_EXCESS_MARKS = r"\p{M}{30}\K\p{M}+"
+_APOSTROPHE = r"(?<=\p{L})[\u2019\u02bc](?=\p{L})"
 _EMPHASIS = re.compile(r"(?<![\w*`])(\*{1,3}|_{1,2}|`)(?=\S)([^\n]{1,200}?)(?<=\S)\1(?![\w*`])")
 _JSON_LINE = re.compile(r"""(?m)^[ \t]*+[{\[]\s{0,200}+["{]""")
 _JSON_ESCAPES = re.compile(r"""(?:\\u[\da-fA-F]{4}|\\["\\/nrt])++""", re.ASCII)
@@ -51,10 +60,12 @@ _LINE_LEAD = re.compile(r"""[#>/|"'\s\d.)]*""")
 
 def plain(text: str) -> str:
     """The text without invisible characters, and with one form for what looks the same."""
-    text = _EXCESS_MARKS.sub("", _INVISIBLE.sub("", text))
-    text = _STYLED.sub(lambda styled: unicodedata.normalize("NFKC", styled[0]), text)
+    import regex
+
+    text = regex.sub(_EXCESS_MARKS, "", regex.sub(_INVISIBLE, "", text))
+    text = regex.sub(_STYLED, lambda styled: unicodedata.normalize("NFKC", styled[0]), text)
     text = re.sub(r"\r\n|[\x85\u2028\u2029]", "\n", re.sub(r"[\u2010\u2011]", "-", text))
-    return _APOSTROPHE.sub("'", unicodedata.normalize("NFC", text))
+    return regex.sub(_APOSTROPHE, "'", unicodedata.normalize("NFC", text))
 
 
 def contains(text: str, phrase: str) -> bool:

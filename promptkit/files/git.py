@@ -242,8 +242,9 @@ def _stand_in_for(top: Path) -> Iterator[dict[str, str]]:
 @contextmanager
 def snapshot(root: Path, revision: str | None = None) -> Iterator[Tree]:
     """The project at `root` as `revision` holds it, or with None, as the index does."""
-    git(root, "rev-parse", "--git-dir")
     commit = None if revision is None else _commit(root, revision)
+    if commit is None:
+        git(root, "rev-parse", "--git-dir")  # Raises outside a repository, as `_commit` does.
     with Git(root).blobs() as read_blob:
         yield _GitTree(root, revision, commit, read_blob)
 

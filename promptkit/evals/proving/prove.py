@@ -132,10 +132,16 @@ def prove(  # type: ignore[misc]  # The first overload does not spell out its ar
             spent=prover.spent,
             problems=tuple(dict.fromkeys((*summary.warnings, *prover.problems))),
         )
-    _store(options, [proof for proof in proofs if proof != known.get(proof.name)])
-    if not result.ok:
-        return result
-    return attrs.evolve(result, written=approve(project, proofs, to_pin))
+    if new := [proof for proof in proofs if proof != known.get(proof.name)]:
+        # Passed or not, so that each verdict stands and the dashboard lists it.
+        with Store.open(project.root) as store:
+            for proof in new:
+                store.add_proof(proof)
+    if result.ok:
+        result = attrs.evolve(result, written=approve(project, proofs, to_pin))
+    if new or (proofs and result.written):
+        write_report(project.root)
+    return result
 
 
 def _check_arguments(arguments: RunArguments, margin: float | None, accept: str | None) -> None:
@@ -234,12 +240,3 @@ def _summarise(
         standing=tuple(known),
         agents=tuple(errand.agent for errand in errands),
     )
-
-
-def _store(options: Options, proofs: Sequence[Proof]) -> None:
-    """Keep new verdicts, passed or not, so that they stand and the dashboard lists them."""
-    if proofs:
-        with Store.open(options.project.root) as store:
-            for proof in proofs:
-                store.add_proof(proof)
-        write_report(options.project.root)

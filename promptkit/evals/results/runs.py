@@ -1,7 +1,8 @@
 """Runs, their trials and analyses, as they are stored and returned.
 
 Version 2 added `scope`, `proposal` and `problems`, and the keys of `_ROW_DEFAULTS`.
-Earlier records of version 2 lack `stopped`, and `dollars` in their rows.
+Earlier records of version 2 lack `stopped`, and in their rows `dollars`, `also_differ` and
+`unreached`.
 """
 
 import os

@@ -11,10 +11,11 @@ from typing import Any
 
 from promptkit.cases import checks, matching
 from promptkit.cases.case import Case
+from promptkit.cases.decimals import EXACT, load_json
 from promptkit.cases.exact import has_arguments
 from promptkit.cases.json_schemas import schema_objection
 from promptkit.cases.matching import is_found, plain
-from promptkit.cases.numbers import EXACT, last_number, load_json, whole_number
+from promptkit.cases.numbers import last_number, whole_number
 from promptkit.cases.values import clean_path
 from promptkit.errors import listing, nearest, plural
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding

@@ -322,6 +322,10 @@ class TestReports:
         failures = ElementTree.parse(team / "pr.xml").findall(".//testcase[failure]")
         assert [case.get("name") for case in failures] == ["seats", "triage", "t.yaml#seat1"]
 
+    def test_the_dashboard_knows_what_was_just_approved(self, team):
+        team.append("fragments/seats.md", "Typo.\n").ok("prove", "--accept", "A typo")
+        assert '"in_pins":true' in team.read("evals/results/index.html")
+
     def test_it_names_tests_and_settings_that_were_edited(self, team):
         team.replace("evals/tests/t.yaml", "answer: 'yes'", "answer: {matches: '.'}")
         team.replace("evals/eval.yaml", "20%", "30%")
