@@ -10,11 +10,12 @@ import typer
 from promptkit import authoring
 from promptkit.authoring.absorption.absorb import Absorption
 from promptkit.authoring.adoption.proposal import Adoption, NearCopy
-from promptkit.cli import output
+from promptkit.cli import hook, output
 from promptkit.cli.options import DryRunOption, JsonOption, RootOption, new_app
 from promptkit.compose.assembly import open_project
 from promptkit.errors import listing, plural
 from promptkit.files.tree import DiskTree
+from promptkit.pins.verify import how_to_approve
 
 app = new_app()
 
@@ -197,7 +198,7 @@ def absorb(
     _show_absorption(result, open_project(root).tree)
     output.report(result.warnings, root)
     if result.exports and not dry_run:
-        output.say("No pin has moved. To approve this, run `promptkit pin update`.", root)
+        output.say(f"No pin has moved. {how_to_approve(can_prove=hook.can_prove(root))}", root)
 
 
 def _show_absorption(result: Absorption, tree: DiskTree) -> None:

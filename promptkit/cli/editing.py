@@ -12,7 +12,7 @@ from promptkit.authoring.editing.packs import PackUpdate, add_pack, list_packs, 
 from promptkit.authoring.editing.rearranging import Rearrangement
 from promptkit.authoring.editing.variant_files import new_variant, validate_paths, validate_project
 from promptkit.authoring.review.overview import overview
-from promptkit.cli import output
+from promptkit.cli import hook, output
 from promptkit.cli.options import (
     DryRunOption,
     JsonOption,
@@ -30,6 +30,7 @@ from promptkit.errors import listing, plural
 from promptkit.files import transaction
 from promptkit.files.tree import DiskTree, show_path
 from promptkit.pins.update import use_variant
+from promptkit.pins.verify import how_to_approve
 
 app = new_app()
 
@@ -245,7 +246,7 @@ def update(
     elif dry_run:
         output.say(f"A dry run: {plural(len(updated), 'pack')} would be updated.")
     else:
-        approve = " No pin moved. To approve this, run `promptkit pin update`."
+        approve = f" No pin moved. {how_to_approve(can_prove=hook.can_prove(root))}"
         reaches = any(result.prompts for result in updated)
         output.say(f"Updated {plural(len(updated), 'pack')}.{approve if reaches else ''}", root)
 

@@ -27,6 +27,12 @@ def plain_verify(arguments: list[str]) -> tuple[Path | None, bool, str | None] |
     return root, "--staged" in words, values.get("--against")
 
 
+def can_prove(root: Path | None) -> bool:
+    from promptkit.cases.layout import has_tests
+
+    return has_tests(find_root(root) / EVALS)
+
+
 def verify(
     root: Path | None,
     *,
@@ -41,9 +47,7 @@ def verify(
         raise PromptkitError(Problem("--markdown writes a summary of proofs", "Add --against REV."))
     result = Project.open(root).verify(staged=staged)
     if result.drift:
-        from promptkit.cases.layout import has_tests
-
-        result = attrs.evolve(result, has_tests=has_tests(find_root(root) / EVALS))
+        result = attrs.evolve(result, has_tests=can_prove(root))
     if evidence or against is not None:
         from promptkit.evidence.gate import with_gates
 

@@ -107,6 +107,7 @@ def known_loads(
         files = evidence.toolbox(function_file).files
         code = b"\n".join(files.files.values() if files else ()).decode(errors="replace")
         strings = set(re.findall(r"""["'](?=([^"'\n@]+)["'@])""", code))
+        strings.discard(agent.profile)  # Its other variants are agents of their own.
         return {name for name in among if name in loaded or name.partition("@")[0] in strings}
 
     def is_named(name: str) -> bool:

@@ -43,10 +43,17 @@ class Policy:
         self._overrides: dict[str, dict[str, Any]] = given.get("profiles", {})
 
     def demand(self, prompt: Prompt) -> Demand:
-        """A variant's own entry beats its profile's, which beats the block's."""
         recommended: dict[str, Any] = {"model": next(iter(prompt.recommended_models), None)}
+        return Demand(**recommended | self._written(prompt))
+
+    def model(self, prompt: Prompt) -> str | None:
+        """The one that the block itself names."""
+        return self._written(prompt).get("model")
+
+    def _written(self, prompt: Prompt) -> dict[str, Any]:
+        """A variant's own entry beats its profile's, which beats the block's."""
         profile, own = (self._overrides.get(name, {}) for name in (prompt.profile, prompt.name))
-        return Demand(**recommended | self._common | profile | own)
+        return self._common | profile | own
 
     def listed(self, known: Collection[str]) -> list[str] | None:
         """The names under `prompts`, if there is such a list. Raises for a name that is unknown."""

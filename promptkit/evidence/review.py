@@ -64,6 +64,8 @@ def review(root: Path, base: Base, proofs: Sequence[Proof]) -> Review:
             notes.append(
                 f"The margin was {margin * 100:g} points; the policy's is {policy * 100:g}."
             )
+    flaws = {proof.name: base.flaw(proof.name, proof) for proof in proofs if proof.ok}
+    notes += (f"The gate will refuse {name}, since {why}." for name, why in flaws.items() if why)
     return Review(
         against=base.revision,
         commit=base.commit,

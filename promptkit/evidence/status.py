@@ -145,7 +145,9 @@ class Evidence:
         model = given or demand.model or self._default_model(prompt)
         # A function that asks for no model has its own, which only the policy can overrule.
         has_own = record.model == NO_MODEL and record.unread_model in (None, model)
-        if model not in (None, record.model) and (model == demand.model or not has_own):
+        if model not in (None, record.model) and (
+            model == self.policy.model(prompt) or not has_own
+        ):
             return f"on {record.model} instead of {model}"
         return None
 

@@ -67,7 +67,9 @@ class Verification:
         if self.edited_packs:
             sections.append(f"First restore the installed pack: {listing(self.edited_packs)}.")
         elif self.drift and not (self.proofs and self.problems):
-            sections.append(self._how_to_approve())
+            then = ", then `git add` what it writes" if self.staged else ""
+            is_edit = any(drift.state != "orphaned" for drift in self.drift)
+            sections.append(how_to_approve(then, can_prove=self._has_tests and is_edit))
         else:
             sections.append(f"Verification failed: {plural(len(self.problems), 'problem')}.")
         return "\n\n".join(sections)
@@ -76,16 +78,6 @@ class Verification:
         if not self.proofs:
             return f"None needs a proof against {self.against}."
         return f"Proved or accepted against {self.against}: {listing(self.proofs)}."
-
-    def _how_to_approve(self) -> str:
-        then = ", then `git add` what it writes" if self.staged else ""
-        is_edit = any(drift.state != "orphaned" for drift in self.drift)
-        if self._has_tests and is_edit:
-            return (
-                f"To test and approve this, run `promptkit prove`{then}.\n"
-                "To approve it untested, run `promptkit pin update`."
-            )
-        return f"To approve this, run `promptkit pin update`{then}."
 
     def _drift_table(self) -> Iterator[str]:
         if self.drift:
@@ -96,6 +88,15 @@ class Verification:
             where = ", as staged" if self.staged else ""
             title = f"{plural(len(self.drift), 'prompt')} {verb} not match the lockfile{where}:"
             yield "\n".join((title, *rows))
+
+
+def how_to_approve(then: str = "", *, can_prove: bool) -> str:
+    if can_prove:
+        return (
+            f"To test and approve this, run `promptkit prove`{then}.\n"
+            "To approve it untested, run `promptkit pin update`."
+        )
+    return f"To approve this, run `promptkit pin update`{then}."
 
 
 def _abridged(shown: Sequence[object], whole: Sized, noun: str) -> Iterator[str]:

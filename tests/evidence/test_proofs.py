@@ -100,8 +100,17 @@ def test_a_proof_does_not_pass_for_another_prompt_with_the_same_bytes(proved):
 def test_a_wider_margin_than_the_policys_is_refused(team):
     result = team.append("fragments/seats.md", "Go.\n").ok("prove", "--margin", 0.3)
     assert "the proof will not count, since the policy's margin is 20 points" in result.err
+    assert "The gate will refuse seats, since its proof is at a margin of 30" in result.out
     assert "at a margin of 30 points, and the policy's is 20" in gate(team).out
     assert (prove(team, "--margin", 0.1)[0], gate(team).code) == (0, 0)
+
+
+def test_a_function_with_a_model_of_its_own_is_overruled_only_by_the_policy(team):
+    team.replace("evals/team.py", "chat.model and ", "")
+    team.append("profiles/triage.yaml", "recommended_models: [local/big]\n")
+    assert (prove(team.append("fragments/seats.md", "Go.\n"))[0], gate(team).code) == (0, 0)
+    team.append("evals/eval.yaml", "  model: local/big\n")
+    assert "its proof is on no model instead of local/big" in gate(team).out
 
 
 @pytest.mark.parametrize("margin", ["5", "1", "-1%", "wide", "nan"])
@@ -187,6 +196,11 @@ class TestTheList:
         listed.append("fragments/seats.md", "Go.\n").ok("pin", "update")
         assert "Run `promptkit prove --against main seats`." in gate(listed).out
         assert (prove(listed, "--against", "main", "seats")[0], gate(listed).code) == (0, 0)
+
+    def test_nor_do_the_variants_of_a_listed_one(self, listed):
+        listed.write({"profiles/triage/llama.md": "---\nmodel_family: llama\n---\nGo.\n"})
+        listed.ok("pin", "update")
+        assert gate(listed).code == 0
 
     def test_a_record_shows_what_the_code_does_not_name(self, listed):
         listed.replace("evals/team.py", '"seats"', '"SEATS".lower()')

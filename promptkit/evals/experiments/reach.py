@@ -23,7 +23,7 @@ class Reach:
         self.trials: tuple[list[Trial], list[Trial]] = ([], [])
         """Of each side, one trial for each test and round, with the round as its repeat."""
         self.needed = needed
-        self._plan = plan
+        self.plan = plan
         self._tested = plan.arms[-1].prompt
 
     def loaded(self) -> list[str]:
@@ -36,12 +36,13 @@ class Reach:
         old, new = self._versions(name)
         key = TESTED if name == self._tested.name else name
         before, after = ([t for t in side if _read(t, key)] for side in self.trials)
+        differs = old and new and old.fingerprint != new.fingerprint
+        if differs and self._may_be_kept([*before, *after]):
+            return KEPT
         if not (after if new else before):
             return NOT_LOADED
-        if not (old and new) or old.fingerprint == new.fingerprint:
+        if not (old and new and differs):
             return None
-        if self._may_be_kept(after, len(before)):
-            return KEPT
         always_out = set.intersection(*({*trial.texts_read[key]} for trial in after))
         if packs := sorted(p for p in always_out if _differs_in(p, old, new)):
             return f"every trial left out the changed pack {packs[0]}"
@@ -52,31 +53,34 @@ class Reach:
             return "it changed only in settings that no trial uses, such as its description"
         return None
 
-    def needs_round(self, rounds: int) -> bool:
+    def needs_round(self) -> bool:
         """Whether a second round could show that a prompt is not kept between trials."""
-        return rounds == 1 and any(self.why_unseen(name) == KEPT for name in self.loaded())
+        return self._rounds() == 1 and any(self.why_unseen(name) == KEPT for name in self.loaded())
 
-    def is_in_vain(self, rounds: int) -> bool:
-        if not self.needed or rounds not in (1, _PATIENCE):
+    def is_in_vain(self) -> bool:
+        if not self.needed or (rounds := self._rounds()) not in (1, _PATIENCE):
             return False
         if rounds == 1:
             return set(self.needed).isdisjoint(self.loaded())
         return all(map(self.why_unseen, self.needed))
 
+    def _rounds(self) -> int:
+        return len(self.trials[1]) // len(self.plan.cases)
+
     def _versions(self, name: str) -> Sequence[Prompt | None]:
         """The baseline's and the candidate's. One side may lack it."""
         if name == self._tested.name:
-            return self._plan.arms[0].prompt, self._tested
-        return [self._plan.rosters[arm].prompts.get(name) for arm in (0, -1)]
+            return self.plan.arms[0].prompt, self._tested
+        return [self.plan.rosters[arm].prompts.get(name) for arm in (0, -1)]
 
-    def _may_be_kept(self, readers: Sequence[Trial], on_baseline: int) -> bool:
+    def _may_be_kept(self, readers: Sequence[Trial]) -> bool:
         """A function that caches a text loads it only in the first trials that need it."""
-        options, judged = self._plan.options, [t for t in self.trials[1] if not t.error]
-        if options.function is None or len(readers) == len(judged):
+        options = self.plan.options
+        judged = [trial for side in self.trials for trial in side if trial.outcome != "error"]
+        if options.function is None or len(readers) in (0, len(judged)):
             return False
         if {trial.repeat for trial in judged} == {1}:
-            at_once = options.concurrency or options.config.concurrency
-            return len(readers) + on_baseline <= at_once
+            return len(readers) <= (options.concurrency or options.config.concurrency)
         rounds = {trial.repeat for trial in readers}
         return all(number + 1 not in rounds for number in rounds)
 

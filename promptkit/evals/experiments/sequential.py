@@ -299,15 +299,20 @@ class _Contest:
         # Fixed beforehand: how many trials one test has left may depend on how they came out.
         depth = min(len(self._series.stock.get(test, ())) for test in self._tests)
         group = stored_a_round(depth * len(self._tests))
-        while not self.rounds.settled or self._reach.needs_round(self.rounds.count):
+        while not (self.rounds.settled or self._is_lost()) or self._reach.needs_round():
             await self._round(group if self.rounds.count < depth // group else 1)
-            if self._reach.is_in_vain(self.rounds.count):
+            if self._reach.is_in_vain():
                 return
-        while suspects := self.rounds.suspects:
+        while not self._is_lost() and (suspects := self.rounds.suspects):
             slots = [self._next(arm, test) for test in suspects for arm in (0, 1)]
             trials = iter(await self._stage.fill(slots, Tolerance(0)))
             for test, before, after in zip(suspects, trials, trials, strict=True):
                 self.rounds.add_extra_pair(test, _result(before), _result(after))
+
+    def _is_lost(self) -> bool:
+        """A proof needs no more trials once it cannot pass. A comparison goes on to say why."""
+        decision = self.rounds.decision()
+        return self._reach.plan.for_proof and (decision.verdict == "worse" or bool(decision.broken))
 
     async def _round(self, group: int) -> None:
         number, slots = self.rounds.count + 1, []

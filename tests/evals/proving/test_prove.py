@@ -67,6 +67,15 @@ class TestVerdicts:
         assert (proof.verdict, contrast.broken) == ("worse", ("t.yaml#hi7",))
         assert contrast.low > -0.2
 
+    def test_it_stops_as_soon_as_it_cannot_pass(self, team):
+        assert prove(team.append("fragments/triage.md", "Refuse all.\n"))[0] == 1
+        assert calls(team) == 12
+        # One test of twenty is a loss of exactly the margin, which the mean never settles.
+        team.append("evals/tests/t.csv", "".join(f"hi{n}\n" for n in range(14)))
+        team.write({"fragments/triage.md": "Refuse hi7.\n"})
+        result = evals.prove(root=team.path, margin=0.05)
+        assert (result.prompts[0].verdict, result.trials) == ("worse", 200)
+
     def test_a_mended_prompt_is_better(self, team):
         team.append("fragments/triage.md", "Refuse all.\n").ok("pin", "update")
         team.commit().write({"fragments/triage.md": "Route well.\n"})
