@@ -7,6 +7,7 @@ an empty folder if it has the comment `<!-- starts empty -->`. By a block's info
   anything, and exit 0, or as a trailing `# exits N` says.
 - `console recorded` shows a run on a real model. Its command must pass with `--dry-run`, and
   each hash of a prompt in its output must be that of a prompt in the working tree or in `HEAD`.
+  A recorded `prove` is run on the loopback server instead, and must give the verdict shown.
 - `python` is run, and `pycon` is run by doctest.
 - anything with `title="PATH"` is written to that path.
 
@@ -38,6 +39,9 @@ def run_console(folder, block):
 
 def check_recorded(folder, block):
     command = block.partition("\n")[0]
+    if verdict := re.search(r"(?m)^\S+: (worse|no-worse)$", block):
+        run_console(folder, f"{command}\n...\n{verdict[0]}\n...\n")
+        return
     run_console(folder, f"{command} --dry-run\n...\n")
     for prompt, shown in re.findall(r"(\S+) \(([0-9a-f]{12})\b", block):
         assert folder.ok("assemble", prompt, "--json").json["sha256"].startswith(shown)
@@ -62,10 +66,19 @@ def run_page(folder, text):
             assert result.code == 0, result.out + result.err
 
 
+def rate(request):
+    """Stands in for the tutorial's model."""
+    label = "good" if request.said[0].startswith(("Great", "Lovely", "Works")) else "bad"
+    return label if label in request.system else "Positive"
+
+
 @needs("bash")
 @needs("git")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_as_shown(folder, server, page):
+def test_examples_run_as_shown(folder, server, page, monkeypatch):
+    if page.name == "tutorial.md":
+        server.models, server.answer = ["smol"], rate
+        monkeypatch.setenv("OLLAMA_BASE_URL", server.url)
     run_page(folder, page.read_text("utf-8"))
     if page.name == "production.md":
         expected = folder.ok("assemble", "dated", "--set", "today=2030-01-31").out

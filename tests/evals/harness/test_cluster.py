@@ -19,7 +19,9 @@ import promptkit.evals
 from promptkit.evals.results.store import STORE
 
 from evals.experiments.lab import answering, build
+from evals.teams import make_team, prove
 from servers import Reply, call
+from support import Folder
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
 dask = pytest.importorskip("dask")
@@ -476,3 +478,8 @@ def test_a_worker_runs_the_users_function_from_a_copy_of_its_files(project, clus
     monkeypatch.setattr(remote, "prepare", without_the_files)
     result = run(project, pattern="own.yaml", repeat=4, scheduler=cluster.address)
     assert result.passed == 4, result
+
+
+def test_a_worker_gets_each_sides_other_prompts(tmp_path, cluster):
+    team = make_team(Folder(tmp_path / "team")).append("fragments/seats.md", "Refuse all.\n")
+    assert prove(team, "--scheduler", cluster.address) == (1, {"seats": "worse"})
