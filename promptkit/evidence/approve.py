@@ -86,7 +86,7 @@ def _files(evidence: Evidence, proofs: Sequence[Proof]) -> Iterator[tuple[str, s
     for proof in proofs:
         if proof == evidence.proof(proof.name):
             continue  # Its evidence may have been recorded anew since.
-        yield proof_path(proof.name), proof.dumps()
+        yield proof_path(proof.name), proof.replacing(evidence.proof(proof.name)).dumps()
         for result in proof.results if proof.verdict != "accepted" else ():
             if result.agent == proof.name and proof.name in result.seen:
                 earlier: list[Record] = []

@@ -58,20 +58,25 @@ def _with_proofs(result: Verification, base: Base, changed: list[str]) -> Verifi
         )
         demanded = set(listed).union(*loads)
         needed = [name for name in changed if name in demanded]
-    command = ["promptkit", "prove", "--against", base.revision, *needed * (needed != changed)]
-    then = " and `git add` what it writes" * result.staged
-    problems: list[Problem] = []
+    flaws, problems = {}, list[Problem]()
     for name in needed:
         try:
-            flaw = base.flaw(name, read_proof(now.project.tree, name))
+            if flaw := base.flaw(name, read_proof(now.project.tree, name)):
+                flaws[name] = flaw
         except PromptkitError as error:
             problems += error.problems
-            continue
-        if flaw:
-            state = "differs from" if base.fingerprint(name) else "is not in"
-            message = f"{name} {state} {base.revision}, and {flaw}"
-            file = now.project.tree.show(proof_path(name))
-            problems.append(Problem(message, f"Run `{shlex.join(command)}`{then}.", file=file))
+    command = [
+        "promptkit",
+        "prove",
+        "--against",
+        base.revision,
+        *(flaws if needed != changed else ()),
+    ]
+    remedy = f"Run `{shlex.join(command)}`{' and `git add` what it writes' * result.staged}."
+    for name, flaw in flaws.items():
+        state = "differs from" if base.fingerprint(name) else "is not in"
+        file = now.project.tree.show(proof_path(name))
+        problems.append(Problem(f"{name} {state} {base.revision}, and {flaw}", remedy, file=file))
     problems = [*dict.fromkeys((*result.problems, *problems))]
     return attrs.evolve(
         result, against=base.revision, proofs=tuple(needed), problems=tuple(problems)
@@ -109,8 +114,8 @@ def _lacks(evidence: Evidence, prompt: Prompt, result: Verification) -> Iterator
     remedy = f"Run `{_record_command(prompt, evidence.demand(prompt))}`."
     if status.lost:
         remedy = (
-            "If the change is meant, run `promptkit prove --accept REASON` against the revision "
-            f"before it. If a test is only flaky, record with --repeat. {remedy}"
+            "If the change is meant, run `promptkit prove --against REV --accept REASON`, where "
+            "REV is from before it. If the test is only flaky, record again with --repeat."
         )
     file = evidence.project.tree.show(evidence_path(prompt.name))
     yield Problem(f"{prompt.name}: {status.summary}", remedy, file=file)

@@ -14,6 +14,7 @@ _FORMAT = StoredFormat(
     if_damaged="Restore it from git, or run `promptkit prove` again.",
     if_conflicted="Neither side proves the merged prompt. Run `promptkit prove` again.",
 )
+_MOST_EARLIER = 10
 
 ProofVerdict: TypeAlias = Literal[
     "worse", "failing", "inconclusive", "untested", "accepted", "passing", "no-worse", "better"
@@ -86,8 +87,8 @@ class AgentResult:
     """The changed side's trials, and the tests, code and set-up that both sides ran on."""
     contrast: Contrast | None
     """None if only new prompts were at stake, so that the base was not run."""
-    seen: tuple[str, ...]
-    """The prompts whose change the trials saw, and the agent's own if they read it."""
+    seen: dict[str, int]
+    """The agent and each prompt whose change the trials saw, with how many tests loaded it."""
     unseen: dict[str, str]
     """The changed prompts that were loaded, but of whose change no trial saw all, and why."""
 
@@ -109,10 +110,23 @@ class Proof:
     """Of each agent that loaded it."""
     is_finished: bool = True
     """False if a limit or an error stopped it, so that the same command resumes."""
+    earlier: tuple[str, ...] = attrs.field(default=(), eq=False)
+    """The last few fingerprints from which an unbroken line of proofs leads to `before`."""
 
     @property
     def ok(self) -> bool:
         return self.verdict in PASSES
+
+    @property
+    def tested_by(self) -> list[AgentResult]:
+        """The results whose trials saw this change."""
+        return [result for result in self.results if self.name in result.seen]
+
+    def replacing(self, old: "Proof | None") -> "Proof":
+        """With the line of proofs that `old` ends, if this one continues it."""
+        line = [*old.earlier, old.before, old.after] if old else []
+        start = line[: line.index(self.before)] if self.before in line else []
+        return attrs.evolve(self, earlier=tuple(filter(None, start))[-_MOST_EARLIER:])
 
     def dumps(self) -> str:
         return _FORMAT.dumps(attrs.asdict(self))

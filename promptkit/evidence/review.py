@@ -1,6 +1,7 @@
 """Proofs for a reviewer: what changed, each verdict, and what could make a verdict mislead."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import attrs
@@ -12,7 +13,9 @@ from promptkit.evidence.base import Base
 from promptkit.evidence.proofs import AgentResult, Contrast, CostChange, Proof, rank_of
 from promptkit.evidence.status import evidence_at
 from promptkit.files.text import code_span, dollars, table
+from promptkit.pins.changes import compare_selection
 from promptkit.pins.explain import Edit, explain_between
+from promptkit.pins.lockfile import Pin
 from promptkit.pins.text_diff import COMMENT_BUDGET, compare_texts, diff_block
 
 _MOST_NAMES = 20
@@ -35,10 +38,22 @@ class Review:
     """Since the base, like the edited ones. A test that left the suite counts as removed."""
     notes: tuple[str, ...]
     """What else differs from the base or from the policy."""
+    refused: dict[str, str]
+    """By prompt, why the gate will not take a proof that passed."""
 
     @property
     def ok(self) -> bool:
         return all(proof.ok for proof in self.prompts)
+
+    @property
+    def outcome(self) -> str:
+        if not self.ok:
+            return "not proved"
+        if self.refused:
+            return "passed, but not as the gate demands"
+        return (
+            "accepted" if any(proof.verdict == "accepted" for proof in self.prompts) else "proved"
+        )
 
 
 def review(root: Path, base: Base, proofs: Sequence[Proof]) -> Review:
@@ -64,8 +79,8 @@ def review(root: Path, base: Base, proofs: Sequence[Proof]) -> Review:
             notes.append(
                 f"The margin was {margin * 100:g} points; the policy's is {policy * 100:g}."
             )
+    notes += _without_proof(base)
     flaws = {proof.name: base.flaw(proof.name, proof) for proof in proofs if proof.ok}
-    notes += (f"The gate will refuse {name}, since {why}." for name, why in flaws.items() if why)
     return Review(
         against=base.revision,
         commit=base.commit,
@@ -74,7 +89,19 @@ def review(root: Path, base: Base, proofs: Sequence[Proof]) -> Review:
         edited_tests=tuple(sorted(edited)),
         removed_tests=tuple(sorted(removed)),
         notes=tuple(dict.fromkeys(notes)),
+        refused={name: flaw for name, flaw in flaws.items() if flaw},
     )
+
+
+def _without_proof(base: Base) -> Iterator[str]:
+    """The changes that alter no prompt's bytes, but may alter which prompt an agent gets."""
+    project = base.now.project
+    if gone := [name for name in base.pins if not project.has_prompt(name)]:
+        yield f"Removed or renamed, which no trial tests: {listing(gone, most=_MOST_NAMES)}."
+    for name, pin in base.pins.items():
+        if name not in gone:
+            for change in compare_selection(pin, Pin.of(project.find(name))):
+                yield f"{name} is chosen differently, which no trial tests: {change}."
 
 
 def _edits(base: Base, proof: Proof) -> tuple[Edit, ...]:
@@ -100,22 +127,34 @@ def remarks(review: Review, quote: _Quote = str) -> Iterator[str]:
         if tests:
             names = listing(map(quote, tests), most=_MOST_NAMES)
             yield f"{plural(len(tests), 'test')} {what} since {quote(review.against)}: {names}."
-    yield from map(quote, review.notes)
+    refusals = (
+        f"The gate will refuse {name}, since {why}." for name, why in review.refused.items()
+    )
+    yield from map(quote, (*review.notes[:_MOST_NAMES], *islice(refusals, _MOST_NAMES)))
 
 
 def findings(proof: Proof, quote: _Quote = str) -> Iterator[str]:
     """The figures and the reason behind a verdict, as sentences."""
     if proof.reason and proof.verdict != "accepted":
         yield quote(f"{proof.reason[0].upper()}{proof.reason[1:]}.")
-    for result in proof.results:
+    for result in proof.tested_by:
         record = result.record
         where = plural(len(record.tests), "test")
         where += f" of {quote(result.agent)}" * (result.agent != proof.name)
         where += f", on {quote(record.model)}" * (record.model != NO_MODEL)
-        if proof.before is None or result.contrast is None:
-            yield f"It passed {record.pass_rate:.1%} of its trials of {where}."
-        else:
+        if proof.before and result.contrast:
             yield from _contrast(result.contrast, where, quote)
+        else:
+            yield f"It passed {record.pass_rate:.1%} of its trials of {where}."
+            if failed := [test for test, n in record.tests.items() if n["passed"] < n["total"]]:
+                yield f"Failed: {listing(map(quote, failed), most=_MOST_NAMES)}."
+        if (reached := result.seen[proof.name]) < len(record.tests):
+            yield f"Only {reached:,} of those tests loaded it."
+        used = record.fingerprints(result.agent).items()
+        if others := [
+            name for name, now in used if name != proof.name and result.before[name] != now
+        ]:
+            yield f"The same trials had the changes of {listing(map(quote, others))}."
 
 
 def _contrast(contrast: Contrast, where: str, quote: _Quote) -> Iterator[str]:
@@ -150,9 +189,7 @@ def flip_rows(result: AgentResult, quote: _Quote = str) -> Iterator[tuple[str, s
 def markdown(review: Review) -> str:
     """For a pull request. Everything that a user or a model wrote stands in a span or a fence."""
     against = code_span(review.against)
-    blocks = [f"### Prompt changes: {'proved' if review.ok else 'not proved'}"]
-    if any(proof.verdict == "accepted" for proof in review.prompts) and review.ok:
-        blocks = ["### Prompt changes: accepted"]
+    blocks = [f"### Prompt changes: {review.outcome}"]
     blocks += (f"**{line}**" for line in acceptances(review, code_span))
     if not review.prompts:
         blocks = [f"### No prompt needs a proof against {against}"]
@@ -179,7 +216,7 @@ def _section(proof: Proof, edits: Sequence[Edit], shown: set[object]) -> Iterato
         if edit not in shown and edit.in_full:
             yield diff_block(edit.in_full)
         shown.add(edit)
-    for result in proof.results:
+    for result in proof.tested_by:
         if result.agent not in shown and (rows := [*flip_rows(result, code_span)]):
             yield table(("Flipped test", ">Before", ">After", "To see a failure"), rows)
         shown.add(result.agent)

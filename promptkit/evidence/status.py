@@ -208,9 +208,15 @@ class Evidence:
     def is_covered(self, name: str, record: Record) -> bool:
         """Whether each prompt that changed since its lost tests passed has a proof of that."""
         now = record.fingerprints(name)
-        steps = {n: (old, now[n]) for n, old in record.lost_since.items() if now.get(n, old) != old}
-        proofs = ((self.proof(prompt), step) for prompt, step in steps.items())
-        return all(p and p.ok and (p.before, p.after) == s for p, s in proofs)
+
+        def is_proved(prompt: str, since: str | None) -> bool:
+            if (proof := self.proof(prompt)) is None or proof.after != now[prompt]:
+                return False
+            return proof.ok and since in (proof.before, *proof.earlier)
+
+        return all(
+            now.get(n, old) == old or is_proved(n, old) for n, old in record.lost_since.items()
+        )
 
     def with_record(self, name: str, records: Sequence[Record], new: Record) -> list[Record]:
         """`new` replaces the record of its set-up, and notes the tests that were lost since."""

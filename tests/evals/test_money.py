@@ -356,7 +356,7 @@ def test_a_dry_run_gives_a_floor_until_each_test_has_a_stored_trial(graded):
     graded.write({"fragments/core.md": "x" * 339})  # The prompt then has 400 bytes.
     assert planned() == (400, 0.004, True)
     said = graded.ok(*RUN, "--dry-run").out
-    assert "the floor for those trials is 400 tokens, which cost $0.0040." in said
+    assert "the floor for all those trials is 400 tokens, which cost $0.0040." in said
     assert not (graded / "evals/results").exists()
     graded.ok(*RUN, "--pattern", "t000.yaml")
     assert planned() == (2_977 + 300, 0.015, True)

@@ -100,6 +100,7 @@ def test_a_proof_does_not_pass_for_another_prompt_with_the_same_bytes(proved):
 def test_a_wider_margin_than_the_policys_is_refused(team):
     result = team.append("fragments/seats.md", "Go.\n").ok("prove", "--margin", 0.3)
     assert "the proof will not count, since the policy's margin is 20 points" in result.err
+    assert "Against HEAD: passed, but not as the gate demands." in result.out
     assert "The gate will refuse seats, since its proof is at a margin of 30" in result.out
     assert "at a margin of 30 points, and the policy's is 20" in gate(team).out
     assert (prove(team, "--margin", 0.1)[0], gate(team).code) == (0, 0)
@@ -250,6 +251,13 @@ class TestLostTests:
             self.check(lost)
         lost.ok("prove", "--accept", "Seat 1 is gone")
         assert self.check(lost).code == 0
+
+    def test_so_does_a_line_of_proofs(self, lost):
+        lost.write({"fragments/seats.md": "Seat well.\n"}).ok("prove")
+        lost.commit().append("fragments/seats.md", "Refuse seat1.\n").ok("pin", "update")
+        assert self.check(lost).code == 1
+        lost.ok("prove", "--accept", "Seat 1 is gone")
+        assert (self.check(lost).code, gate(lost, against="HEAD").code) == (0, 0)
 
     def test_a_proof_of_a_later_change_does_not(self, lost):
         lost.commit().append("fragments/seats.md", "Typo.\n").ok("prove", "--accept", "A typo")

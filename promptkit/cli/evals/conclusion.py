@@ -69,7 +69,7 @@ def describe_estimate(plan: PlanSummary) -> str:
         return "With no stored trial to go by, the tokens and their cost are unknown."
     amount = _tokens_and_cost(plan.tokens, plan.cost, plan.unpriced)
     if plan.is_floor:
-        return f"Going by the prompt's size, the floor for those trials is {amount}"
+        return f"Going by the prompt's size, the floor for all those trials is {amount}"
     return f"Going by stored trials, that is about {amount}" if plan.tokens else f"That is {amount}"
 
 

@@ -15,7 +15,6 @@ from promptkit.cli.evals.running import (
     MaxTrialsOption,
     Progress,
     estimate_fields,
-    interruptible,
     with_run_options,
 )
 from promptkit.cli.options import JsonOption, new_app, prompt_names
@@ -74,7 +73,7 @@ def compare(
         _show_plan(evals.compare(baseline, candidate, dry_run=True, **own, **shared), json=json)
         return
     progress = Progress(debug=shared["debug"], describe_cost=_describe_comparison)
-    with interruptible("the same command" if decide else "--reuse"), progress:
+    with progress.interruptible("the same command" if decide else "--reuse"):
         result = evals.compare(baseline, candidate, observer=progress, **own, **shared)
     if json:
         output.show_json({"ok": result.ok, "cost": result.spent.cost, **attrs.asdict(result)})
@@ -187,7 +186,7 @@ def ablate(
         _show_ablation_plan(evals.ablate(profile, dry_run=True, **own, **shared), json=json)
         return
     progress = Progress(debug=shared["debug"], describe_cost=_describe_cost)
-    with interruptible("the same command"), progress:
+    with progress.interruptible("the same command"):
         result = evals.ablate(profile, observer=progress, **own, **shared)
     if json:
         output.show_json({"ok": result.complete, "cost": result.spent.cost, **attrs.asdict(result)})

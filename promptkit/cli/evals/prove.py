@@ -15,7 +15,6 @@ from promptkit.cli.evals.running import (
     MarkdownOption,
     MaxTrialsOption,
     Progress,
-    interruptible,
     with_run_options,
 )
 from promptkit.cli.options import JsonOption, new_app, prompt_names
@@ -25,6 +24,7 @@ from promptkit.evals.proving.prove import NOT_FOR_PROOFS, ProofSummary, Proving
 from promptkit.evals.report.result_files import element, junit_suite
 from promptkit.evals.runner.options import RunArguments
 from promptkit.evidence import review
+from promptkit.files.text import dollars
 from promptkit.files.tree import show_path
 from promptkit.files.write import write_atomic
 
@@ -68,7 +68,7 @@ def prove(
         _show_plan(evals.prove(*names, dry_run=True, **own, **shared), json=json)
         return
     progress = Progress(debug=shared["debug"], describe_cost=_describe_plan)
-    with interruptible("the same command"), progress:
+    with progress.interruptible("the same command"):
         result = evals.prove(*names, observer=progress, **own, **shared)
     if json:
         totals = {"ok": result.ok, "trials": result.trials, "cost": result.cost}
@@ -91,6 +91,10 @@ def _describe_plan(plan: ProofSummary) -> str:
         f"verdict, and takes at most {plural(plan.trials, 'new trial')}.",
         describe_estimate(plan),
     ]
+    if plan.cost and not plan.is_floor:
+        lines.append(
+            f"Most verdicts come much sooner, at {dollars(plan.cost / plan.trials)} a trial."
+        )
     if plan.reused:
         lines.append(f"It goes on from {plural(plan.reused, 'stored trial')}.")
     return "\n".join(lines)
@@ -125,8 +129,8 @@ def _show(result: Proving, shared: RunArguments) -> None:
         output.show("No trial was run: a finished verdict stands.")
     for path in result.written:
         output.show(f"Wrote {show_path(find_root(shared['root']) / path)}")
-    output.show(_conclusion(result), colour="green" if result.ok else "red")
-    results = {each.agent: each for proof in result.prompts for each in proof.results}
+    output.show(_conclusion(result), colour="green" if result.ok and not result.refused else "red")
+    results = {each.agent: each for proof in result.prompts for each in proof.tested_by}
     if rows := [row for each in results.values() for row in review.flip_rows(each)]:
         output.show()
         output.show_table(("FLIPPED TEST", ">BEFORE", ">AFTER", "TO SEE A FAILURE"), rows)
@@ -136,9 +140,9 @@ def _conclusion(result: Proving) -> str:
     if not result.prompts:
         return f"No prompt differs from {result.against}, so there is nothing to prove."
     if result.ok:
-        is_proved = all(proof.verdict != "accepted" for proof in result.prompts)
-        then = " `git add` what was written, and commit it with the edit." * bool(result.written)
-        return f"{'Proved' if is_proved else 'Approved'} against {result.against}.{then}"
+        then = " `git add` what was written, and commit it with the edit."
+        outcome = f"Against {result.against}: {result.outcome}."
+        return outcome + then * bool(result.written and not result.refused)
     if not all(proof.is_finished for proof in result.prompts):
         return "Not proved yet, and no pin was moved."
     return "Not proved, and no pin was moved. If the change is meant, add --accept REASON."
@@ -155,7 +159,7 @@ def _junit(result: Proving) -> bytes:
         if not proof.ok:
             is_error = not (proof.is_finished or result.complete)
             details = [element("error" if is_error else "failure", message=text)]
-            contrasts = filter(None, (each.contrast for each in proof.results))
+            contrasts = filter(None, (each.contrast for each in proof.tested_by))
             broken |= dict.fromkeys(test for contrast in contrasts for test in contrast.broken)
         cases.append(element("testcase", *details, classname="prove", name=proof.name))
     for test in broken:

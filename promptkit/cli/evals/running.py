@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from promptkit.cli import output
+from promptkit.cli.evals.conclusion import describe_spent
 from promptkit.cli.options import RootOption, SetOption, WithoutOption, parse_values
 from promptkit.errors import Problem
 from promptkit.evals.report.trials import event_lines
-from promptkit.evals.results.runs import Trial
+from promptkit.evals.results.runs import Spent, Trial
 from promptkit.evals.runner.options import Observer, PlanSummary, RunArguments
 from promptkit.evals.transcript import Event
 from promptkit.files.tree import show_path
@@ -116,16 +117,6 @@ def _ruler(low: float, high: float) -> str:
     return "".join("|" if n == 0 else "=" if left <= n <= right else "." for n in range(-15, 16))
 
 
-@contextmanager
-def interruptible(what_resumes: str) -> Iterator[None]:
-    """An experiment that is interrupted has no verdict."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        output.say(f"Interrupted. The finished trials are stored, and {what_resumes} resumes.")
-        raise
-
-
 def _interrupt(number: int, frame: FrameType | None) -> None:
     # A shell's background job ignores SIGINT, and then the event loop has no handler for it.
     handler = signal.getsignal(signal.SIGINT)
@@ -143,6 +134,7 @@ class Progress(Observer):
         self._describe_cost = describe_cost
         self._bar: rich.progress.Progress | None = None
         self._total = self._done = self._passed = 0
+        self._spent = Spent()
         self._last_line = time.monotonic()
 
     def __enter__(self) -> "Progress":
@@ -153,6 +145,17 @@ class Progress(Observer):
         signal.signal(signal.SIGTERM, self._on_term)
         if self._bar:
             self._bar.stop()
+
+    @contextmanager
+    def interruptible(self, what_resumes: str) -> Iterator[None]:
+        """For an experiment, which has no result if it is interrupted."""
+        try:
+            with self:
+                yield
+        except KeyboardInterrupt:
+            output.say(f"Interrupted. The finished trials are stored, and {what_resumes} resumes.")
+            output.say(describe_spent(self._spent))
+            raise
 
     def planned(self, summary: PlanSummary) -> None:
         self.warnings = summary.warnings
@@ -198,6 +201,7 @@ class Progress(Observer):
 
     def finished(self, trial: Trial) -> None:
         self._done += 1
+        self._spent += Spent.of([trial])
         self._passed += trial.outcome == "passed"
         if self._bar:
             (task,) = self._bar.task_ids

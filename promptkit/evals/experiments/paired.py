@@ -149,6 +149,8 @@ def compare_runs(
         )
     paired = [[(before[s], after[s]) for s in test if s in before and s in after] for test in slots]
     flips = filter(None, map(_flip, paired))
+    if plan.for_proof and len(paired) == 1:  # A proof is about just this test, so rounds will do.
+        paired = [[pair] for pair in paired[0]]
     return Comparison(
         **attrs.asdict(difference),
         margin=margin,

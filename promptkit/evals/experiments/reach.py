@@ -9,7 +9,8 @@ from promptkit.evals.runner.plan import Plan
 from promptkit.evals.transcript import TESTED
 
 NOT_LOADED = "no trial loaded it"
-KEPT = "too few trials loaded it to rule out that the agent keeps its text between trials"
+KEPT = "too few trials loaded it to rule out that the agent keeps its text; load it anew in each"
+NEVER_PASSED = "no trial that loaded it passed on either side, so no loss could be seen"
 
 _PATIENCE = 3
 """The rounds after which a prompt that is loaded, and still not seen, is given up."""
@@ -51,7 +52,11 @@ class Reach:
         text_aside = old.identity._replace(settings_sha256=new.settings_sha256)
         if text_aside == new.identity and _settings(old) == _settings(new):
             return "it changed only in settings that no trial uses, such as its description"
-        return None
+        return None if any(t.outcome == "passed" for t in (*before, *after)) else NEVER_PASSED
+
+    def tests_that_load(self, name: str) -> int:
+        key = TESTED if name == self._tested.name else name
+        return len({trial.test for trial in self.trials[1] if _read(trial, key)})
 
     def needs_round(self) -> bool:
         """Whether a second round could show that a prompt is not kept between trials."""

@@ -52,6 +52,9 @@ RISK = 0.05
 MOST_EXTRA_PAIRS = 10
 
 _USUAL_LIMIT = 2_500
+# A proof's verdict stands, so it must seldom refuse a harmless edit, or give up on one.
+_PROOF_LIMIT = 5_000
+_PROOF_RISK_OF_WORSE = 0.02
 _AT_WORST = "It counts at its worst for either verdict."
 _RESUMING = "The same command resumes, and runs it again unless the prompt may be its cause."
 
@@ -114,13 +117,16 @@ def stored_a_round(stored: int) -> int:
 class Rounds:
     """The evidence so far. Add whole rounds until it is `settled`, then pairs for `suspects`."""
 
-    def __init__(self, tests: Sequence[str], margin: float, risk: float = RISK) -> None:
+    def __init__(
+        self, tests: Sequence[str], margin: float, risk: float = RISK, *, for_proof: bool = False
+    ) -> None:
         self.intervals: list[Interval] = []
         """After each round."""
         self.tests = tests
         self._margin = margin
         self._low = _LowerBound(len(tests), margin or 0.1, risk)
-        self._high = _LowerBound(len(tests), 2 * margin or 0.1, risk)
+        risk_of_worse = _PROOF_RISK_OF_WORSE if for_proof else risk
+        self._high = _LowerBound(len(tests), 2 * margin or 0.1, risk_of_worse)
         self._total = 0.0
         self._could_lose = False
         self._against = dict.fromkeys(tests, 1.0)
@@ -227,9 +233,9 @@ class _LowerBound:
         return max(-1.0, self._gain / self._stake)
 
 
-def usual_limit(tests: int) -> int:
+def usual_limit(tests: int, *, for_proof: bool = False) -> int:
     """The default for `max_trials`. A large suite still gets three rounds."""
-    return max(_USUAL_LIMIT, 3 * 2 * tests)
+    return max(_PROOF_LIMIT if for_proof else _USUAL_LIMIT, 3 * 2 * tests)
 
 
 async def compare_in_rounds(
@@ -248,7 +254,8 @@ async def decide(
 ) -> Decided:
     """The plan has one repeat of a baseline and a candidate. `reach` gets the judged trials."""
     stage, reach = await series.stage(name, plan), reach or Reach(plan)
-    contest = _Contest(series, stage, reach, Rounds([c.key for c in plan.cases], margin, risk))
+    rounds = Rounds([case.key for case in plan.cases], margin, risk, for_proof=plan.for_proof)
+    contest = _Contest(series, stage, reach, rounds)
     stopped = None
     try:
         await contest.play()

@@ -43,7 +43,7 @@ def find_errands(
     """In the order in which to run them. Raises now what would stop one of them later.
 
     A test without an `agent` is first of all for the default profile and the policy's prompts.
-    It runs on any other prompt only if none of those loads that prompt.
+    It runs on any other prompt only if none of those loads that prompt, or is known to.
     """
     now, today, before = base.now, Roster.of(options.project), Roster.of(base.project)
     main = {today.default(), *(p.name for p in now.policy.required(now.project, today.prompts))}
@@ -52,18 +52,20 @@ def find_errands(
         is_meant = prompt.name in pending or prompt.variant == DEFAULT_VARIANT
         return prompt.name in main or (is_meant and now.has_own_tests(prompt.name))
 
-    agents = [prompt for prompt in today.prompts.values() if is_agent(prompt)]
-    fallbacks = [today.prompts[name] for name in pending if not is_agent(today.prompts[name])]
-    # Only trials can show who loads a prompt that is no agent. A host offers every subagent.
-    try_all = fallbacks or find_harness(options.harness).needs.host
     file = options.function.file if options.function else None
-    agents = [agent for agent in agents if try_all or known_loads(now, agent, pending, file)]
+    agents = [agent for agent in today.prompts.values() if is_agent(agent) and now.tests_for(agent)]
+    loads = {agent.name: known_loads(now, agent, pending, file) for agent in agents}
+    others = [today.prompts[name] for name in pending if name not in loads]
+    # Only trials can show who loads a prompt that is no agent. A host offers every subagent.
+    if all(map(is_agent, others)) and not find_harness(options.harness).needs.host:
+        agents = [agent for agent in agents if loads[agent.name]]
+    loaded = set[str]().union(*loads.values())
+    fallbacks = [prompt for prompt in others if prompt.name not in loaded and now.tests_for(prompt)]
     # The changed ones go first, as the likeliest to matter.
     agents.sort(key=lambda agent: agent.name not in pending)
     errands = (
-        _errand(options, base, agent, before, pending, margin, is_fallback=agent in fallbacks)
+        _errand(options, base, agent, before, pending, margin, is_fallback=agent.name not in loads)
         for agent in (*agents, *fallbacks)
-        if now.tests_for(agent)
     )
     return [errand for errand in errands if errand.plans]
 

@@ -101,6 +101,7 @@ def prove(  # type: ignore[misc]  # The first overload does not spell out its ar
     If all pass, it moves their pins and writes their proofs and evidence. A finished verdict
     stands, and an unfinished one is resumed. With a reason in `accept`, what is unproved passes
     and no model is called. `margin` is the policy's by default. `dry_run` only says what would run.
+    An acceptance stands too, unless its prompt is named.
 
     Errors in trials are in the result. What keeps it from starting raises `PromptkitError`.
     """
@@ -112,7 +113,7 @@ def prove(  # type: ignore[misc]  # The first overload does not spell out its ar
         chosen = known_prompts(prompts, project.prompts())
         changed = [name for name in differing if name in chosen or not chosen]
         to_pin, warnings = pins_to_move(project, base, differing, changed)
-        known = _known_proofs(options, base, changed, margin)
+        known = _known_proofs(options, base, changed, margin, keep_accepted=not chosen)
         pending = [name for name in changed if name not in known]
         errands = find_errands(options, base, pending, margin) if pending and not accept else []
         summary = _summarise(errands, changed, known, max_trials, warnings)
@@ -155,7 +156,12 @@ def _check_arguments(arguments: RunArguments, margin: float | None, accept: str 
 
 
 def _known_proofs(
-    options: Options, base: Base, names: Collection[str], margin: float | None
+    options: Options,
+    base: Base,
+    names: Collection[str],
+    margin: float | None,
+    *,
+    keep_accepted: bool,
 ) -> dict[str, Proof]:
     """The verdicts that stand: the one in pins/, or else the first that the store has."""
 
@@ -181,7 +187,8 @@ def _known_proofs(
     with Store.open(options.project.root, create=False) as store:
         for name in names:
             written = base.now.proof(name)
-            if written and written.verdict == "accepted" and not base.flaw(name, written):
+            is_accepted = keep_accepted and written and written.verdict == "accepted"
+            if written and is_accepted and not base.flaw(name, written):
                 known[name] = written
                 continue
             earlier = (*filter(None, [written]), *(proof for _, proof in store.proofs(name)))

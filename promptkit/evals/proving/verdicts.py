@@ -9,7 +9,7 @@ from promptkit.evals.blocking import run_to_end
 from promptkit.evals.experiments.archive import store_comparison
 from promptkit.evals.experiments.compare import with_reach
 from promptkit.evals.experiments.paired import Decided, trial_errors
-from promptkit.evals.experiments.reach import NOT_LOADED, Reach
+from promptkit.evals.experiments.reach import NEVER_PASSED, NOT_LOADED, Reach
 from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
 from promptkit.evals.experiments.series import ResumeState, find_resume_state
 from promptkit.evals.proving.agents import Errand
@@ -24,11 +24,12 @@ from promptkit.evidence.base import Base
 from promptkit.evidence.proofs import AgentResult, Contrast, Proof, ProofVerdict, rank_of
 
 _MOST_FLIPS = 10
+_RAN_ALONE = "no agent loaded it, so it ran by itself on the tests that name no agent"
 _RESUME = "The same command resumes."
 
 
 def find_rounds(errand: Errand, plan: Plan, max_trials: int | None) -> ResumeState:
-    limit = usual_limit(len(plan.cases)) if max_trials is None else max_trials
+    limit = usual_limit(len(plan.cases), for_proof=True) if max_trials is None else max_trials
     return find_resume_state(plan, ["prove", errand.margin], limit)
 
 
@@ -46,11 +47,14 @@ class Prover:
         """By each prompt that the agent loaded."""
         self._stopped: dict[str, str] = {}
         """By prompt, what stopped an agent that may load it."""
+        self._ran_alone: set[str] = set()
 
     def run(self, errand: Errand) -> None:
         if errand.is_fallback and (errand.agent in self._results or errand.agent in self._stopped):
             return
         self._observer.began(f"The tests of {errand.agent}")
+        if errand.is_fallback and "@" not in errand.agent:
+            self._ran_alone.add(errand.agent)
         new = errand.new
         if errand.comparison and (plan := self._within_budget(errand, errand.comparison, 0)):
             loaded = self._compare(errand, plan)
@@ -137,7 +141,7 @@ class Prover:
             before={name: self._base.fingerprint(name) for name in sorted(used)},
             record=record,
             contrast=contrast,
-            seen=tuple(name for name in loaded if name not in unseen),
+            seen={name: reach.tests_that_load(name) for name in loaded if name not in unseen},
             unseen=unseen,
         )
         for name in names:
@@ -167,6 +171,8 @@ class Prover:
         prompt, saw = now.project.find(name), [r for r in results if name in r.seen]
         if not saw:
             unseen = next((r.unseen[name] for r in results if name in r.unseen), None)
+            if unseen == NEVER_PASSED:
+                return "inconclusive", unseen
             suite = now.demand(prompt).suite
             no_test = f"it has no test{f' in {suite}' * bool(suite)}, and {NOT_LOADED}"
             return "untested", unseen or (NOT_LOADED if now.tests_for(prompt) else no_test)
@@ -177,7 +183,9 @@ class Prover:
             return "passing" if is_met else "failing", reason
         contrasts = [result.contrast for result in saw if result.contrast]
         verdict = min((each.verdict for each in contrasts), key=rank_of)
-        return verdict, "the baseline passed no trial" if verdict == "inconclusive" else None
+        if verdict == "inconclusive":
+            return verdict, "the baseline passed no trial"
+        return verdict, _RAN_ALONE if name in self._ran_alone else None
 
 
 def _contrast(result: Decided) -> Contrast:

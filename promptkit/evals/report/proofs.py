@@ -48,8 +48,7 @@ def _row(proof: Proof, judged_at: str | None) -> dict[str, Any]:
             "pass_rate": result.record.pass_rate,
             "contrast": result.contrast and attrs.asdict(result.contrast),
         }
-        for result in proof.results
-        if proof.name in result.seen
+        for result in proof.tested_by
     ]
     times = (datetime.fromisoformat(each.record.recorded_at).isoformat() for each in proof.results)
     when = {"judged_at": judged_at, "tested_at": max(times, default=None)}

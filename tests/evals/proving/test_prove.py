@@ -7,6 +7,7 @@ import pytest
 
 import promptkit
 from promptkit import PromptkitError, evals
+from promptkit.evals.experiments.reach import NEVER_PASSED
 
 from evals.running import after_each_trial
 from evals.teams import calls, gate, make_team, prove
@@ -69,12 +70,16 @@ class TestVerdicts:
 
     def test_it_stops_as_soon_as_it_cannot_pass(self, team):
         assert prove(team.append("fragments/triage.md", "Refuse all.\n"))[0] == 1
-        assert calls(team) == 12
+        assert calls(team) == 24
         # One test of twenty is a loss of exactly the margin, which the mean never settles.
         team.append("evals/tests/t.csv", "".join(f"hi{n}\n" for n in range(14)))
         team.write({"fragments/triage.md": "Refuse hi7.\n"})
         result = evals.prove(root=team.path, margin=0.05)
         assert (result.prompts[0].verdict, result.trials) == ("worse", 200)
+
+    def test_by_default_it_allows_twice_the_trials_of_a_comparison(self, team):
+        team.append("fragments/triage.md", "Go.\n")
+        assert evals.prove(root=team.path, dry_run=True).trials == 5_000
 
     def test_a_mended_prompt_is_better(self, team):
         team.append("fragments/triage.md", "Refuse all.\n").ok("pin", "update")
@@ -84,7 +89,12 @@ class TestVerdicts:
     def test_a_baseline_that_passes_nothing_proves_nothing(self, team):
         team.append("fragments/triage.md", "Refuse all.\n").ok("pin", "update")
         team.commit().append("fragments/triage.md", "More.\n")
-        assert reason(team) == ("inconclusive", "the baseline passed no trial")
+        assert reason(team) == ("inconclusive", NEVER_PASSED)
+
+    def test_nor_do_the_passes_of_tests_that_never_load_the_prompt(self, team):
+        team.append("fragments/seats.md", "Refuse all.\n").ok("pin", "update")
+        team.commit().append("fragments/seats.md", "More.\n")
+        assert reason(team) == ("inconclusive", NEVER_PASSED)
 
     def test_one_prompt_that_does_not_pass_holds_back_every_pin(self, team):
         team.append("fragments/triage.md", "Be brief.\n").append("fragments/spare.md", "More.\n")
@@ -133,6 +143,14 @@ class TestUntested:
         assert reason(team) == ("untested", "no trial loaded it")
         assert calls(team) == 24  # As a subagent of triage, and then as the prompt under test.
         assert (prove(team), calls(team)) == ((1, {"spare": "untested"}), 24)
+
+    def test_a_subagent_that_no_test_reaches_is_not_run_in_its_agents_place(self, team):
+        team.replace("evals/team.py", 'promptkit.load("triage")', "chat.prompt")
+        team.write({"evals/tests/t.csv": "id\nhello0\nhello1\n"})
+        assert reason(team.append("fragments/seats.md", "Go.\n")) == (
+            "untested",
+            "no trial loaded it",
+        )
 
     def test_a_text_that_the_agent_caches(self, team):
         team.replace("evals/team.py", 'promptkit.load("seats").text', "seats()")
@@ -183,6 +201,7 @@ class TestNewPrompts:
         grown.write({"fragments/meals.md": "Refuse seat1.\n"})
         assert (prove(grown), calls(grown)) == ((1, {"meals": "failing"}), 6)
         assert (prove(grown), calls(grown)) == ((1, {"meals": "failing"}), 6)
+        assert "Failed: t.yaml#seat1." in grown.cli("prove").out
         grown.append("evals/eval.yaml", "  threshold: 80%\n")
         assert (prove(grown), calls(grown), gate(grown).code) == ((0, {"meals": "passing"}), 6, 0)
         grown.replace("evals/eval.yaml", "80%", "90%")
@@ -266,6 +285,10 @@ class TestAccepting:
         prove(team.append("fragments/triage.md", "Go.\n").append("fragments/spare.md", "More.\n"))
         assert prove(team, "--accept", "Unused") == (0, {"spare": "accepted", "triage": "no-worse"})
 
+    def test_naming_the_prompt_tests_it_after_all(self, team):
+        team.append("fragments/seats.md", "Go.\n").ok("prove", "--accept", "Later")
+        assert prove(team, "seats") == prove(team) == (0, {"seats": "no-worse"})
+
     def test_it_needs_a_reason(self, team):
         assert team.append("fragments/seats.md", "Go.\n").cli("prove", "--accept", " ").code == 2
 
@@ -325,11 +348,25 @@ class TestReports:
             "-20.0 points [90%: ",
             "Tokens a trial: 38 -> 61 (+58.6%). Cost a trial: $0.038 -> $0.061 (+58.6%).",
             "| `t.yaml#seat1` |",
+            "Only 3 of those tests loaded it.",
+            "The same trials had the changes of `triage`.",
         ):
             assert line in summary
         assert (summary.count("+Refuse seat1."), "edited" in summary) == (1, False)
         failures = ElementTree.parse(team / "pr.xml").findall(".//testcase[failure]")
         assert [case.get("name") for case in failures] == ["seats", "triage", "t.yaml#seat1"]
+
+    def test_one_test_is_enough_for_the_change_in_cost(self, team):
+        team.write({"evals/tests/t.csv": "id\nhello\n"}).append(
+            "fragments/triage.md", "Be brief.\n"
+        )
+        assert "Cost a trial: $0.028 -> $0.038 (+35.7%)." in team.ok("prove").out
+
+    def test_it_names_what_needs_no_proof_and_may_still_matter(self, team):
+        (team / "profiles/spare.yaml").unlink()
+        out = team.append("profiles/seats.yaml", "recommended_models: [local/n]\n").ok("prove").out
+        assert "Removed or renamed, which no trial tests: spare." in out
+        assert "seats is chosen differently, which no trial tests: recommended_models" in out
 
     def test_the_dashboard_knows_what_was_just_approved(self, team):
         team.append("fragments/seats.md", "Typo.\n").ok("prove", "--accept", "A typo")
@@ -370,6 +407,7 @@ class TestDelegation:
         office.replace("evals/tests/b.yaml", "delegate", "ho")
         (proof,) = evals.prove(root=office.append("fragments/qa.md", "Go.\n").path).prompts
         assert (proof.verdict, [each.agent for each in proof.results]) == ("no-worse", ["qa"])
+        assert proof.reason.startswith("no agent loaded it, so it ran by itself")
 
     def test_an_agent_with_tests_of_its_own_troubles_no_other(self, office, server):
         office.write({"evals/tests/c.yaml": "agent: qa\nprompt: hi\nanswer: 'yes'\n"})
