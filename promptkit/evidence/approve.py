@@ -11,7 +11,7 @@ from promptkit.errors import Problem, PromptkitError, listing
 from promptkit.evidence.base import Base
 from promptkit.evidence.proofs import Proof, proof_path, proved_names
 from promptkit.evidence.records import Record, dump_records, evidence_path, read_records
-from promptkit.evidence.status import Evidence, fingerprints_in
+from promptkit.evidence.status import Evidence, Fingerprints
 from promptkit.files.stored import ConflictedFile
 from promptkit.files.transaction import FileEdit, all_or_nothing, writing
 from promptkit.pins.attributes import folder_rule
@@ -53,7 +53,7 @@ def approve(
     tested: ProjectFolder, proofs: Sequence[Proof], pins: Sequence[str] | None
 ) -> tuple[str, ...]:
     """Write it all as one, and name the files that changed. `pins` is from `pins_to_move`."""
-    root, fingerprint = tested.root, fingerprints_in(tested)
+    root, fingerprint = tested.root, Fingerprints(tested)
     with writing(root):
         evidence = Evidence(root)
         tree = evidence.project.tree

@@ -9,7 +9,7 @@ from promptkit.compose.assembly import Assembler
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import PromptkitError
 from promptkit.evidence.proofs import AgentResult, Proof
-from promptkit.evidence.status import Evidence, fingerprints_in
+from promptkit.evidence.status import Evidence, Fingerprints
 from promptkit.files.git import merge_base, snapshot
 from promptkit.pins.lockfile import Pin, read_lockfile
 
@@ -22,7 +22,7 @@ class Base:
         self.commit = commit
         self.project = project
         self.now = now
-        self.fingerprint = fingerprints_in(project)
+        self.fingerprint = Fingerprints(project)
         self.pins: dict[str, Pin] = {}
         with suppress(PromptkitError):
             self.pins = read_lockfile(project).pins

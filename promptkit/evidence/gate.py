@@ -1,7 +1,7 @@
 """What `pin verify` demands besides pins: proofs with `--against`, and evidence."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from promptkit.evidence.proofs import Proof, proof_path, read_proof
 from promptkit.evidence.records import evidence_path
 from promptkit.evidence.status import Evidence, evidence_at
 from promptkit.files.write import write_atomic
-from promptkit.pins.lockfile import read_lockfile
+from promptkit.pins.lockfile import Pin, read_lockfile
 from promptkit.pins.verify import Verification
 
 
@@ -38,14 +38,29 @@ def with_gates(
             # Read first, while the parse of `verify` is still the one that is kept.
             pins = read_lockfile(now.project).pins
             with open_base(root, against, now) as base:
-                # Assembling the others in the base too would double the time of a large project.
-                moved = {drift.prompt for drift in result.drift}
-                moved.update(name for name in pins if pins[name] != base.pins.get(name))
-                changed = base.changed(name for name in result.prompts if name in moved)
-                result = _with_proofs(result, base, changed)
+                result = _with_proofs(result, base, _changed(result, base, pins))
                 if markdown:
                     _write_summary(root, base, result.proofs, markdown)
         return _with_evidence(result, now) if evidence else result
+
+
+def _changed(result: Verification, base: Base, pins: Mapping[str, Pin]) -> list[str]:
+    """Assembling every prompt again, on both sides, would triple the time of a large project.
+
+    So today's pins, which were just checked, speak for today's prompts. A pin of the base speaks
+    for its prompt if it is the same as today's, or is what the proof starts from.
+    """
+    drifted = {drift.prompt for drift in result.drift}
+    moved = [
+        name for name in result.prompts if name in drifted or pins[name] != base.pins.get(name)
+    ]
+    for name in moved:
+        if name not in drifted:
+            base.now.fingerprint.known[name] = pins[name].identity.fingerprint
+        pin, proof = base.pins.get(name), base.now.proof(name)
+        if pin and proof and proof.before == pin.identity.fingerprint:
+            base.fingerprint.known[name] = proof.before
+    return base.changed(moved)
 
 
 def _with_proofs(result: Verification, base: Base, changed: list[str]) -> Verification:
@@ -65,13 +80,8 @@ def _with_proofs(result: Verification, base: Base, changed: list[str]) -> Verifi
                 flaws[name] = flaw
         except PromptkitError as error:
             problems += error.problems
-    command = [
-        "promptkit",
-        "prove",
-        "--against",
-        base.revision,
-        *(flaws if needed != changed else ()),
-    ]
+    command = ["promptkit", "prove", "--against", base.revision]
+    command += flaws if needed != changed else ()
     remedy = f"Run `{shlex.join(command)}`{' and `git add` what it writes' * result.staged}."
     for name, flaw in flaws.items():
         state = "differs from" if base.fingerprint(name) else "is not in"

@@ -34,6 +34,7 @@ from promptkit.evidence.proofs import Proof, proved_names, read_proof
 from promptkit.evidence.records import Record, read_records
 from promptkit.files.checkout import Copy
 from promptkit.files.git import snapshot
+from promptkit.files.stored import ConflictedFile, DamagedFile
 from promptkit.files.text import sha256
 from promptkit.files.tree import DiskTree
 
@@ -76,7 +77,7 @@ class Evidence:
         self._tree = DiskTree(root)
         self._fetch = fetch
         self.project = project or Assembler(self._tree)
-        self.fingerprint = fingerprints_in(self.project)
+        self.fingerprint = Fingerprints(self.project)
         self.toolbox = functools.cache(self._toolbox)
         self.suite = functools.cache(self._suite)
         self._suite_names = functools.cache(lambda: suite_files(root / EVALS).keys())
@@ -200,8 +201,8 @@ class Evidence:
         return found
 
     def proof(self, name: str) -> Proof | None:
-        """None also for one that cannot be read. The gate says why, if it needs that one."""
-        with suppress(PromptkitError):
+        """None also for one that is damaged. The gate says why, if it needs that one."""
+        with suppress(DamagedFile, ConflictedFile):
             return read_proof(self.project.tree, name)
         return None
 
@@ -273,16 +274,20 @@ class Evidence:
         return toolbox.with_files(self._tree.root, *function)
 
 
-def fingerprints_in(project: Assembler) -> Callable[[str], str | None]:
-    """By name. None if there is no such prompt, or if it cannot be assembled."""
+class Fingerprints:
+    """Gives a prompt's by its name, or None if there is none or it cannot be assembled."""
 
-    @functools.cache
-    def fingerprint(name: str) -> str | None:
-        with suppress(PromptkitError):
-            return project.find(name).fingerprint if project.has_prompt(name) else None
-        return None
+    def __init__(self, project: Assembler) -> None:
+        self.known: dict[str, str | None] = {}
+        self._project = project
 
-    return fingerprint
+    def __call__(self, name: str) -> str | None:
+        if name not in self.known:
+            self.known[name] = None
+            with suppress(PromptkitError):
+                if self._project.has_prompt(name):
+                    self.known[name] = self._project.find(name).fingerprint
+        return self.known[name]
 
 
 def _named(suite: str) -> str:
