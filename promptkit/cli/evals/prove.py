@@ -145,6 +145,8 @@ def _conclusion(result: Proving) -> str:
         return outcome + then * bool(result.written and not result.refused)
     if not all(proof.is_finished for proof in result.prompts):
         return "Not proved yet, and no pin was moved."
+    if all(proof.ok or proof.verdict == "untested" for proof in result.prompts):
+        return "Not proved, and no pin was moved. Add a test that reaches it, or --accept REASON."
     return "Not proved, and no pin was moved. If the change is meant, add --accept REASON."
 
 

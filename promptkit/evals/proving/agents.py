@@ -18,7 +18,7 @@ from promptkit.evals.runner.schedule import with_reusable
 from promptkit.evidence.base import Base, known_loads
 
 
-class Errand(NamedTuple):
+class AgentPlan(NamedTuple):
     """An agent to be tested, for the sake of some changed prompts."""
 
     agent: str
@@ -37,9 +37,9 @@ class Errand(NamedTuple):
         return [plan for plan in (self.comparison, self.run) if plan]
 
 
-def find_errands(
+def plan_agents(
     options: Options, base: Base, pending: Collection[str], margin: float | None
-) -> list[Errand]:
+) -> list[AgentPlan]:
     """In the order in which to run them. Raises now what would stop one of them later.
 
     A test without an `agent` is first of all for the default profile and the policy's prompts.
@@ -63,14 +63,16 @@ def find_errands(
     fallbacks = [prompt for prompt in others if prompt.name not in loaded and now.tests_for(prompt)]
     # The changed ones go first, as the likeliest to matter.
     agents.sort(key=lambda agent: agent.name not in pending)
-    errands = (
-        _errand(options, base, agent, before, pending, margin, is_fallback=agent.name not in loads)
+    agent_plans = (
+        _plan_agent(
+            options, base, agent, before, pending, margin, is_fallback=agent.name not in loads
+        )
         for agent in (*agents, *fallbacks)
     )
-    return [errand for errand in errands if errand.plans]
+    return [planned for planned in agent_plans if planned.plans]
 
 
-def _errand(
+def _plan_agent(
     options: Options,
     base: Base,
     agent: Prompt,
@@ -79,7 +81,7 @@ def _errand(
     margin: float | None,
     *,
     is_fallback: bool,
-) -> Errand:
+) -> AgentPlan:
     demand = base.now.demand(agent)
     options = attrs.evolve(options, suite=demand.suite or None, model=options.model or demand.model)
     # Both sides run on today's model, and on today's prompt where the base has none.
@@ -104,7 +106,7 @@ def _errand(
         run = make_plan(attrs.evolve(options, reuse=True), arms[1:], for_proof=True)
         run = with_reusable(run).with_warnings(*warnings)
     comparison = both.with_warnings(*warnings, *_too_wide(margin, demand.margin))
-    return Errand(
+    return AgentPlan(
         agent.name, changed, comparison if changed else None, new, run, margin, is_fallback
     )
 

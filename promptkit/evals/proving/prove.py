@@ -9,7 +9,7 @@ from promptkit.compose.catalog import known_prompts
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.experiments.statistics import check_margin, require_scipy
 from promptkit.evals.models.prices import total_cost
-from promptkit.evals.proving.agents import Errand, find_errands
+from promptkit.evals.proving.agents import AgentPlan, plan_agents
 from promptkit.evals.proving.verdicts import Prover, find_rounds
 from promptkit.evals.report import write_report
 from promptkit.evals.results.runs import Spent
@@ -115,16 +115,16 @@ def prove(  # type: ignore[misc]  # The first overload does not spell out its ar
         to_pin, warnings = pins_to_move(project, base, differing, changed)
         known = _known_proofs(options, base, changed, margin, keep_accepted=not chosen)
         pending = [name for name in changed if name not in known]
-        errands = find_errands(options, base, pending, margin) if pending and not accept else []
-        summary = _summarise(errands, changed, known, max_trials, warnings)
+        agent_plans = plan_agents(options, base, pending, margin) if pending and not accept else []
+        summary = _summarise(agent_plans, changed, known, max_trials, warnings)
         if dry_run:
             return summary
         observer.planned(summary)
         prover = Prover(base, observer, max_trials)
-        if errands:
+        if agent_plans:
             require_scipy()
-        for errand in errands:
-            prover.run(errand)
+        for planned in agent_plans:
+            prover.run(planned)
         proofs = [known.get(name) or prover.proof(name) for name in changed]
         if accept:
             proofs = [_accepted(options, proof, accept) for proof in proofs]
@@ -175,7 +175,8 @@ def _known_proofs(
         )
 
     def stands(proof: Proof) -> bool:
-        if not (proof.is_finished and base.is_about(proof)):
+        # Another agent's new test may reach what is untested. Without one, its trials stand.
+        if proof.verdict == "untested" or not (proof.is_finished and base.is_about(proof)):
             return False
         if proof.before is None and proof.verdict in ("passing", "failing"):
             demand = base.now.demand(base.now.project.find(proof.name))
@@ -211,19 +212,19 @@ def _accepted(options: Options, proof: Proof, reason: str) -> Proof:
 
 
 def _summarise(
-    errands: Sequence[Errand],
+    agent_plans: Sequence[AgentPlan],
     changed: Sequence[str],
     known: Collection[str],
     max_trials: int | None,
     warnings: list[Problem],
 ) -> ProofSummary:
     estimates, trials, reused = [], 0, 0
-    for errand in errands:
-        for plan in errand.plans:
+    for planned in agent_plans:
+        for plan in planned.plans:
             left = max_trials and max_trials - trials
             most, stored = len(plan.trials) - plan.reused, plan.reused
-            if plan is errand.comparison:
-                resume = find_rounds(errand, plan, left)
+            if plan is planned.comparison:
+                resume = find_rounds(planned, plan, left)
                 most, stored = resume.max_trials, resume.reusable
                 warnings += resume.warnings
                 if not trials:
@@ -234,7 +235,7 @@ def _summarise(
             warnings += plan.warnings
     tokens = [each.tokens for each in estimates]
     return ProofSummary(
-        tests=len({case.key for errand in errands for case in errand.plans[0].cases}),
+        tests=len({case.key for planned in agent_plans for case in planned.plans[0].cases}),
         left_out=0,
         trials=trials,
         reused=reused,
@@ -245,5 +246,5 @@ def _summarise(
         warnings=tuple(dict.fromkeys(warnings)),
         prompts=tuple(changed),
         standing=tuple(known),
-        agents=tuple(errand.agent for errand in errands),
+        agents=tuple(planned.agent for planned in agent_plans),
     )

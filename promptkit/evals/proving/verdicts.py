@@ -1,5 +1,6 @@
 """Running each agent's tests within one budget, and each changed prompt's verdict from them."""
 
+import math
 from collections.abc import Sequence
 
 import attrs
@@ -12,7 +13,7 @@ from promptkit.evals.experiments.paired import Decided, trial_errors
 from promptkit.evals.experiments.reach import NEVER_PASSED, NOT_LOADED, Reach
 from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
 from promptkit.evals.experiments.series import ResumeState, find_resume_state
-from promptkit.evals.proving.agents import Errand
+from promptkit.evals.proving.agents import AgentPlan
 from promptkit.evals.results.runs import Spent
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.keys import subagents_called
@@ -28,13 +29,13 @@ _RAN_ALONE = "no agent loaded it, so it ran by itself on the tests that name no 
 _RESUME = "The same command resumes."
 
 
-def find_rounds(errand: Errand, plan: Plan, max_trials: int | None) -> ResumeState:
+def find_rounds(planned: AgentPlan, plan: Plan, max_trials: int | None) -> ResumeState:
     limit = usual_limit(len(plan.cases), for_proof=True) if max_trials is None else max_trials
-    return find_resume_state(plan, ["prove", errand.margin], limit)
+    return find_resume_state(plan, ["prove", planned.margin], limit)
 
 
 class Prover:
-    """`max_trials`, the token budget and the cost limit each hold for all errands together."""
+    """`max_trials`, the token budget and the cost limit each hold for all agents together."""
 
     def __init__(self, base: Base, observer: Observer, max_trials: int | None) -> None:
         self.spent = Spent()
@@ -49,49 +50,54 @@ class Prover:
         """By prompt, what stopped an agent that may load it."""
         self._ran_alone: set[str] = set()
 
-    def run(self, errand: Errand) -> None:
-        if errand.is_fallback and (errand.agent in self._results or errand.agent in self._stopped):
+    def run(self, planned: AgentPlan) -> None:
+        if planned.is_fallback and (
+            planned.agent in self._results or planned.agent in self._stopped
+        ):
             return
-        self._observer.began(f"The tests of {errand.agent}")
-        if errand.is_fallback and "@" not in errand.agent:
-            self._ran_alone.add(errand.agent)
-        new = errand.new
-        if errand.comparison and (plan := self._within_budget(errand, errand.comparison, 0)):
-            loaded = self._compare(errand, plan)
+        self._observer.began(f"The tests of {planned.agent}")
+        if planned.is_fallback and "@" not in planned.agent:
+            self._ran_alone.add(planned.agent)
+        new = planned.new
+        if planned.comparison and (plan := self._within_budget(planned, planned.comparison, 0)):
+            loaded = self._compare(planned, plan)
             new = tuple(name for name in new if name in loaded and name not in self._results)
-        if new and errand.run:
-            trials = len(errand.run.trials) - errand.run.reused
-            if plan := self._within_budget(errand, errand.run, trials):
-                self._run_alone(errand, plan)
+        if new and planned.run:
+            trials = len(planned.run.trials) - planned.run.reused
+            if plan := self._within_budget(planned, planned.run, trials):
+                self._run_alone(planned, plan)
 
-    def _within_budget(self, errand: Errand, plan: Plan, trials: int) -> Plan | None:
+    def _within_budget(self, planned: AgentPlan, plan: Plan, trials: int) -> Plan | None:
         """With what is left of the budget, unless that or the room for these trials is used up."""
         options = plan.options
         tokens = options.token_budget and options.token_budget - self.spent.tokens
-        cost = options.max_cost and options.max_cost - (self.spent.cost or 0)
+        paid = math.inf if self.spent.cost is None else self.spent.cost
+        cost = options.max_cost and options.max_cost - paid
         if any(problem.severity == "error" for problem in self.problems):
-            self._stop(errand, "an earlier agent's trials were stopped")
+            self._stop(planned, "an earlier agent's trials were stopped")
         elif any(left is not None and left <= 0 for left in (tokens, cost)):
             self.problems.append(Problem("the budget is spent", _RESUME))
-            self._stop(errand, "the budget is spent")
+            self._stop(planned, "the budget is spent")
         elif self._max_trials is not None and self.spent.trials + trials > self._max_trials:
-            self._stop(errand, "it was stopped at --max-trials")
+            self._stop(planned, "it was stopped at --max-trials")
         else:
             options = attrs.evolve(options, token_budget=tokens, max_cost=cost)
             return attrs.evolve(plan, options=options)
         return None
 
-    def _stop(self, errand: Errand, why: str, reached: Sequence[str] | None = None) -> None:
-        """Until a round has shown which prompts are `reached`, any of the errand's may be."""
-        names = (name for name in (*errand.changed, *errand.new) if not reached or name in reached)
+    def _stop(self, planned: AgentPlan, why: str, reached: Sequence[str] | None = None) -> None:
+        """Until a round has shown which prompts are `reached`, any may be."""
+        names = (
+            name for name in (*planned.changed, *planned.new) if not reached or name in reached
+        )
         self._stopped |= dict.fromkeys(names, why)
 
-    def _compare(self, errand: Errand, plan: Plan) -> list[str]:
+    def _compare(self, planned: AgentPlan, plan: Plan) -> list[str]:
         """Returns the prompts that were loaded."""
         left = self._max_trials and self._max_trials - self.spent.trials
-        resume, reach = find_rounds(errand, plan, left), Reach(plan, errand.changed)
-        result = run_to_end(compare_in_rounds(plan, resume, self._observer, errand.margin, reach))
-        is_seen = not all(map(reach.why_unseen, errand.changed))
+        resume, reach = find_rounds(planned, plan, left), Reach(plan, planned.changed)
+        result = run_to_end(compare_in_rounds(plan, resume, self._observer, planned.margin, reach))
+        is_seen = not all(map(reach.why_unseen, planned.changed))
         contrast = _contrast(result)
         result = with_reach(result, plan, reach)
         self.spent += result.spent
@@ -100,30 +106,30 @@ class Prover:
             store_comparison(plan, result)
         if result.stopped:
             cause = "by errors" if result.stopped == "errors" else f"at --{result.stopped}"
-            reached = [errand.agent, *reach.loaded()] if result.rounds else None
-            self._stop(errand, f"it was stopped {cause}", reached)
+            reached = [planned.agent, *reach.loaded()] if result.rounds else None
+            self._stop(planned, f"it was stopped {cause}", reached)
         if result.rounds:
             # One round that was given up is too little to judge a new prompt by.
-            names = (*errand.changed, *errand.new * is_seen)
-            self._keep(errand, plan, reach, result.candidate.run or 0, names, contrast)
-        return [] if result.stopped else [errand.agent, *reach.loaded()]
+            names = (*planned.changed, *planned.new * is_seen)
+            self._keep(planned, plan, reach, result.candidate.run or 0, names, contrast)
+        return [] if result.stopped else [planned.agent, *reach.loaded()]
 
-    def _run_alone(self, errand: Errand, plan: Plan) -> None:
+    def _run_alone(self, planned: AgentPlan, plan: Plan) -> None:
         (run,) = play_plan(plan, self._observer, "run")
         self.spent += run.spent
         self.problems += plan.warnings_and(trial_errors(plan, [run], _RESUME))
         if run.stopped:
             self.problems.append(Problem(run.stopped, _RESUME))
         if run.stopped or run.errors:
-            self._stop(errand, run.stopped or "some trials gave no result")
+            self._stop(planned, run.stopped or "some trials gave no result")
             return
         reach = Reach(plan)
         reach.trials[1].extend(run.trials)
-        self._keep(errand, plan, reach, run.id, errand.new, None)
+        self._keep(planned, plan, reach, run.id, planned.new, None)
 
     def _keep(
         self,
-        errand: Errand,
+        planned: AgentPlan,
         plan: Plan,
         reach: Reach,
         run_id: int,
@@ -133,11 +139,11 @@ class Prover:
         with Store.open(plan.root) as store:
             record = record_of(plan, store.run(run_id), reach.trials[1], store)
             on_baseline = (subagents_called(store.transcript(t.id)) for t in reach.trials[0])
-            used = {errand.agent, *(record.subagents or ())}.union(*on_baseline)
-        loaded = [name for name in reach.loaded() if name in (errand.agent, *names)]
+            used = {planned.agent, *(record.subagents or ())}.union(*on_baseline)
+        loaded = [name for name in reach.loaded() if name in (planned.agent, *names)]
         unseen = {name: why for name in loaded if (why := reach.why_unseen(name))}
         result = AgentResult(
-            agent=errand.agent,
+            agent=planned.agent,
             before={name: self._base.fingerprint(name) for name in sorted(used)},
             record=record,
             contrast=contrast,
@@ -145,11 +151,11 @@ class Prover:
             unseen=unseen,
         )
         for name in names:
-            if name in loaded or (name == errand.agent and not errand.is_fallback):
+            if name in loaded or (name == planned.agent and not planned.is_fallback):
                 self._results.setdefault(name, []).append(result)
 
     def proof(self, name: str) -> Proof:
-        """The prompt's verdict, once every errand has been run."""
+        """The prompt's verdict, once every agent has been tested."""
         base, results = self._base, self._results.get(name, [])
         verdict, reason = self._verdict(name, results)
         if (stopped := self._stopped.get(name)) and verdict not in ("worse", "failing"):
