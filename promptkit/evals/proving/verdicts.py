@@ -115,7 +115,8 @@ class Prover:
         return [] if result.stopped else [planned.agent, *reach.loaded()]
 
     def _run_alone(self, planned: AgentPlan, plan: Plan) -> None:
-        (run,) = play_plan(plan, self._observer, "run")
+        # As a "run", it would be reported as the prompt's result even if no trial read that.
+        (run,) = play_plan(plan, self._observer, "compare")
         self.spent += run.spent
         self.problems += plan.warnings_and(trial_errors(plan, [run], _RESUME))
         if run.stopped:

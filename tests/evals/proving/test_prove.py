@@ -215,6 +215,7 @@ class TestNewPrompts:
     def test_one_that_is_never_loaded(self, team):
         team.write({"profiles/meals.yaml": "fragments: [triage]\n"})
         assert prove(team) == (1, {"meals": "untested"})
+        assert team.ok("eval", "report", "--json").json["results"] == []
 
     def test_a_project_that_the_base_lacks(self, team):
         team.git("switch", "-q", "--orphan", "empty")
