@@ -33,7 +33,7 @@ class Problem:
         return ": ".join(part for part in (self.place, self.key, self.message) if part)
 
     def __str__(self) -> str:
-        return f"{self.headline}\n  {self.remedy}"
+        return f"{self.headline}\n  {self.remedy}" if self.remedy else self.headline
 
 
 class FileReport(NamedTuple):

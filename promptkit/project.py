@@ -15,7 +15,7 @@ import attrs
 
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.catalog import unknown_profile
-from promptkit.compose.layout import FRAGMENTS, PROFILES, NoProject, find_root
+from promptkit.compose.layout import NEEDED, NoProject, find_root, is_project
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import PinMismatch, Problem, PromptkitError, gather
 from promptkit.files.tree import DiskTree, PackageTree, Tree
@@ -89,9 +89,9 @@ class Project:
         """
         if root is None or isinstance(root, str | os.PathLike):
             return cls(find_root(root))
-        if not ((root / PROFILES).is_dir() and (root / FRAGMENTS).is_dir()):
-            message = f"not a promptkit project: it needs {PROFILES}/ and {FRAGMENTS}/"
-            raise NoProject(Problem(message, "Ship both as package data.", file=str(root)))
+        if not is_project(lambda name: (root / name).is_dir()):
+            message = f"not a promptkit project: it needs {NEEDED}"
+            raise NoProject(Problem(message, "Ship them as package data.", file=str(root)))
         return cls(root)
 
     def assemble(
@@ -124,8 +124,8 @@ class Project:
             switch = project.as_written(profile).opt_in
             return switch is None or profile in enabled or _is_on(switch)
 
-        if name and not (name in project.profile_names and is_offered(name)):
-            raise unknown_profile(name, filter(is_offered, project.profile_names))
+        if name and not (project.has_profile(name) and is_offered(name)):
+            raise unknown_profile(name, filter(is_offered, project.names))
         gated = bool(name) and name not in enabled
         return _checked(lambda: project, name or default, None, model, gated=gated)
 

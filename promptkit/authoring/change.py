@@ -38,7 +38,9 @@ class EditableProject(ProjectFolder):
 
 
 def fragment_paths(project: Assembler, prompt: Prompt) -> list[str]:
-    """The files that a prompt takes its header and its text from."""
+    """The files that a prompt takes its header and its text from. One in place has none."""
+    if prompt._file:
+        return []
     header = project.header_part(project.profile(prompt.profile))
     return [part.path for part in (header, *prompt.parts) if part]
 
@@ -79,11 +81,12 @@ class Change:
         return Assembler(self.overlay(), budgets=budgets)
 
     def moved(self, after: Mapping[str, Prompt]) -> list[str]:
-        """The project's prompts that are lost or different in `after`."""
+        """The prompts of profiles that are lost in `after`, or assemble to something else."""
         return [
             name
             for name, old in self.project.prompts().items()
-            if name not in after or after[name].identity != old.identity
+            if not old._file
+            if name not in after or {*after[name].identity.differences(old.identity)} - {"files"}
         ]
 
     def keep_pins(self, after: Mapping[str, Prompt]) -> None:
@@ -102,7 +105,7 @@ class Change:
             renamed = {
                 name: pin._replace(parts=Pin.of(after[name]).parts)
                 for name, pin in lockfile.pins.items()
-                if name in before and pin.identity.sha256 == after[name].sha256
+                if name in before and not pin.file and pin.identity.sha256 == after[name].sha256
                 if before[name].parts != after[name].parts
             }
             if renamed:

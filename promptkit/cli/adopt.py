@@ -1,4 +1,4 @@
-"""`promptkit adopt` and `promptkit absorb`, which bring text into fragments."""
+"""`promptkit adopt` and `promptkit absorb`, which bring in existing text."""
 
 import textwrap
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ import typer
 
 from promptkit import authoring
 from promptkit.authoring.absorption.absorb import Absorption
-from promptkit.authoring.adoption.proposal import Adoption, NearCopy
+from promptkit.authoring.adoption.paragraphs import NearCopy
+from promptkit.authoring.adoption.proposal import Adoption
 from promptkit.cli import hook, output
 from promptkit.cli.options import DryRunOption, JsonOption, RootOption, new_app
 from promptkit.compose.assembly import open_project
@@ -37,7 +38,10 @@ def adopt(
     name: Annotated[
         str | None, typer.Option("--name", metavar="PROFILE", help="Make one profile of this name.")
     ] = None,
-    each: Annotated[bool, typer.Option("--each", help="Make a profile of each file.")] = False,
+    each: Annotated[bool, typer.Option("--each", help="Make a prompt of each file.")] = False,
+    share: Annotated[
+        bool, typer.Option("--share", help="Build the files from fragments that they share.")
+    ] = False,
     at: Annotated[
         list[int] | None,
         typer.Option("--at", metavar="LINE", help="Start a fragment here, not at headings."),
@@ -49,11 +53,12 @@ def adopt(
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Bring in existing prompts, or whole folders, keeping every byte."""
+    """Pin existing prompts and skills where they are, or make fragments of them."""
     result = authoring.adopt(
         *files,
         name=name,
         each=each,
+        share=share,
         at=at or (),
         format_string=format_string,
         root=root,
@@ -63,7 +68,7 @@ def adopt(
         output.show_json(result)
         return
     if name is None:
-        _show_repository(result, dry_run=dry_run)
+        _show_repository(result, share=share, dry_run=dry_run)
     else:
         _show_profile(result, dry_run=dry_run)
     for note in result.notes:
@@ -83,19 +88,26 @@ def _verdict(result: Adoption, *, dry_run: bool) -> str:
     return f"Wrote {files}, and pinned {plural(len(result.prompts), 'prompt')}.{skipped}"
 
 
-def _show_repository(result: Adoption, *, dry_run: bool) -> None:
-    _show_top(("PROFILE", "REASSEMBLES EXACTLY TO"), [(p.name, p.source) for p in result.prompts])
+def _show_repository(result: Adoption, *, share: bool, dry_run: bool) -> None:
+    _show_top(("PROMPT", "FILE"), [(p.name, p.source) for p in result.prompts])
     shared = [(f.name, f.size, len(f.prompts)) for f in result.fragments if len(f.prompts) > 1]
     _show_top(("SHARED, AND STORED ONCE", ">BYTES", ">FILES"), shared)
+    repeated = [(w.excerpt, len(w.places), w.places[0]) for w in result.repeated]
+    _show_top(("REPEATED PARAGRAPH", ">TIMES", "FIRST AT"), repeated)
     if result.near_copies:
         _show_near_copies(result.near_copies)
     for problem in result.skipped[:_MOST_PROBLEMS]:
         output.show(f"Skipped {problem}")
     _show_rest(len(result.skipped) - _MOST_PROBLEMS)
+    if result.no_prompts:
+        output.show(
+            f"Not prompt files, so not pinned: {listing(result.no_prompts, most=_MOST_ROWS)}"
+        )
     if result.already_adopted:
         output.show(f"{plural(len(result.already_adopted), 'file')} had been adopted before.")
     if result.prompts and not dry_run:
-        output.show("No original was changed. Go on editing them, then run `promptkit absorb`.")
+        then = "absorb" if share else "pin update"
+        output.show(f"No original was changed. Go on editing them, then run `promptkit {then}`.")
 
 
 def _show_top(headings: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:

@@ -122,11 +122,11 @@ def _is_one_word(name: str) -> bool:
 def _prompts(project: Assembler) -> Iterable[str]:
     return (
         prompt_name(profile, variant)
-        for profile in project.profile_names
+        for profile in project.names
         for variant in (DEFAULT_VARIANT, *project.variant_paths(profile))
     )
 
 
-profile_names = _completer(lambda project: project.profile_names)
+profile_names = _completer(lambda project: project.names)
 prompt_names = _completer(_prompts)
 pack_names = _completer(lambda project: (pack.name for pack in read_packs(project.tree)))

@@ -3,15 +3,20 @@
 import functools
 import json
 import os
-from collections.abc import Iterator, Sequence
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import attrs
 
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.fragments import Ref, apply_edits
 from promptkit.compose.header import Settings, read_header
 from promptkit.compose.layout import SOURCE_FOLDERS, find_root
-from promptkit.compose.profiles import VARIANT_KEYS, Profile
+from promptkit.compose.profiles import EDITABLE_FORMATS, VARIANT_KEYS, Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
+from promptkit.compose.prompt_files import is_skill_file
 from promptkit.compose.tools import ToolFile
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, raise_errors
 from promptkit.files.fields import Field
@@ -30,6 +35,7 @@ class Assembler(Catalog):
         self._budgets = budgets
         self._headers: dict[str, Settings] = {}
         self._tool_files: dict[str, ToolFile] = {}
+        self._skill_exports: dict[str, bytes] | None = None
 
     def find(
         self, name: str | None = None, *, variant: str | None = None, model: str | None = None
@@ -52,11 +58,34 @@ class Assembler(Catalog):
             variants = (DEFAULT_VARIANT, *self.variant_paths(profile))
             return gather(lambda variant: self.prompt(profile, variant), variants)
 
-        families = gather(family, self.profile_names)
+        families = gather(family, self.names)
         self.marked_default()
         return {prompt.name: prompt for prompts in families for prompt in prompts}
 
     def prompt(self, profile_name: str, variant_name: str = DEFAULT_VARIANT) -> Prompt:
+        if profile_name not in self._profile_files and profile_name in self.in_place.paths:
+            if variant_name != DEFAULT_VARIANT:
+                raise self.not_a_profile(profile_name)
+            return self.in_place.prompt(profile_name)
+        prompt = self._assembled(profile_name, variant_name)
+        home = prompt._home
+        if home and is_skill_file(home) and home in self.listing.candidates:
+            return attrs.evolve(prompt, skill=self.listing.skill(home, self._written_into_skills()))
+        return prompt
+
+    def _written_into_skills(self) -> Mapping[str, bytes]:
+        if self._skill_exports is None:
+            self._skill_exports = {}
+            members = {path for paths in self.listing.members.values() for path in paths}
+            for path in members.intersection(self.exports if members else ()):
+                if (export := self.exports[path]).format in EDITABLE_FORMATS:
+                    with suppress(PromptkitError):  # That prompt reports it.
+                        prompt = self._assembled(export.profile, export.variant)
+                        header = prompt.header if export.format == "agent" else ""
+                        self._skill_exports[path] = (header + prompt.text).encode()
+        return self._skill_exports
+
+    def _assembled(self, profile_name: str, variant_name: str) -> Prompt:
         profile = self.profile(profile_name)
         name = prompt_name(profile_name, variant_name)
         settings = self._header(profile)
@@ -85,6 +114,9 @@ class Assembler(Catalog):
             _check_budget(profile, name, parts, size, source.file)
         text = "".join(part.text for part in parts)
         selection = self.selection(profile_name, variant_name)
+        homes = (
+            posixpath.normpath(e.path) for e in profile.exports if e.format in EDITABLE_FORMATS
+        )
         return Prompt(
             profile=profile_name,
             variant=variant_name,
@@ -98,6 +130,7 @@ class Assembler(Catalog):
             tools=self._as_pinned(self._tools(profile), name),
             selection=selection,
             optional=self._optional(profile, parts, own=variant_name == DEFAULT_VARIANT),
+            home=next(homes, None),
         )
 
     def header_part(self, profile: Profile) -> Part | None:

@@ -1,17 +1,40 @@
 """Looking up a project's profiles and variants by name."""
 
-from collections.abc import Collection, Iterable, Iterator
+import posixpath
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 
-from promptkit.compose.fragments import Fragments, apply_edits
+from promptkit.compose.fragments import Edits, Fragments, apply_edits
+from promptkit.compose.in_place import Adopted, InPlace, Listing, read_adopted
 from promptkit.compose.layout import LOCKFILE, PROFILES
 from promptkit.compose.models import Choice, choose_default, choose_variant
-from promptkit.compose.profiles import Profile, Variant, is_variant_file, read_profile, read_variant
+from promptkit.compose.profiles import (
+    Export,
+    Profile,
+    Variant,
+    is_variant_file,
+    read_profile,
+    read_variant,
+)
 from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys
-from promptkit.errors import Problem, PromptkitError, UnknownPrompt, gather, raise_errors, suggest
+from promptkit.errors import (
+    Problem,
+    PromptkitError,
+    UnknownPrompt,
+    gather,
+    listing,
+    raise_errors,
+    suggest,
+)
+from promptkit.files.fields import Field
+from promptkit.files.text import shortened
 from promptkit.files.tree import Tree
 
 MAX_EXTENDS = 64
+
+_DESCRIPTION = 60
+"""A header's is written for a model, and may run to a page."""
 
 
 class Catalog:
@@ -27,21 +50,57 @@ class Catalog:
 
     @property
     def profile_names(self) -> list[str]:
+        """Those that have a file under profiles/."""
         return sorted(self._profile_files)
+
+    @property
+    def names(self) -> list[str]:
+        """Of the profiles, and of the prompts that are pinned in place."""
+        return sorted((*self._profile_files, *self.in_place.paths))
+
+    def has_profile(self, name: str) -> bool:
+        return name in self._profile_files or name in self.in_place.paths
 
     def has_prompt(self, name: str) -> bool:
         profile, at, variant = name.partition("@")
-        return profile in self._profile_files and (not at or variant in self.variant_paths(profile))
+        return self.has_profile(profile) and (not at or variant in self.variant_paths(profile))
+
+    @cached_property
+    def adopted(self) -> list[Adopted]:
+        return read_adopted(self.tree)
+
+    @cached_property
+    def listing(self) -> Listing:
+        return Listing(self.tree, self.adopted)
+
+    @cached_property
+    def in_place(self) -> InPlace:
+        """Only a name that is no profile's makes this read every adopted file."""
+        exports = self.exports if self.adopted else {}
+        return InPlace(self.listing, exports, self._written_into_skills(), self.profile_names)
+
+    @cached_property
+    def exports(self) -> dict[str, Export]:
+        """Those of the readable profiles, by their normalised paths."""
+        found: dict[str, Export] = {}
+        for name in self.profile_names:
+            with suppress(PromptkitError):
+                found |= {posixpath.normpath(e.path): e for e in self.as_written(name).exports}
+        return found
+
+    def _written_into_skills(self) -> Mapping[str, bytes]:
+        """What the exports among a skill's files should hold, which only an assembler knows."""
+        return {}
 
     @cached_property
     def lockfile_bytes(self) -> bytes | None:
         return self.tree.read(LOCKFILE)
 
     def as_written(self, name: str) -> Profile:
-        """A profile's own file, without what it inherits."""
+        """A profile's own file, without what it inherits. A prompt in place has a blank one."""
         if name not in self._written:
             if name not in self._profile_files:
-                raise unknown_profile(name, self.profile_names)
+                return self._in_place_profile(name)
             path, *others = self._profile_files[name]
             if others:
                 message = f"{others[0]} defines the same profile"
@@ -52,8 +111,33 @@ class Catalog:
         return self._written[name]
 
     def profile_path(self, name: str) -> str:
-        """The file of a profile that exists, from the project's root."""
+        """The file of a profile, from the project's root. Raises for one in place."""
+        self.as_written(name)
+        if name not in self._profile_files:
+            raise self.not_a_profile(name)
         return self._profile_files[name][0]
+
+    def not_a_profile(self, name: str) -> PromptkitError:
+        """For a job that needs fragments, and was given a prompt that is pinned in place."""
+        path = self.tree.show(self.in_place.paths[name])
+        remedy = f"To build it from fragments, run `promptkit adopt --share --each {path}`."
+        return PromptkitError(Problem(f"{name} is pinned in place", remedy, file=path))
+
+    def _in_place_profile(self, name: str) -> Profile:
+        if not (path := self.in_place.paths.get(name)):
+            if len(clashing := self.in_place.called(name)) > 1:
+                message = f"{len(clashing)} prompts are called {name!r}"
+                raise UnknownPrompt(Problem(message, f"Name one: {listing(clashing)}."))
+            raise unknown_profile(name, self.names)
+        description = self.in_place.prompt(name)._settings.text("description")
+        return Profile(
+            name,
+            Field(None, self.tree.show(path), 1, "", []),
+            Edits(),
+            description=shortened(" ".join(description.split()), _DESCRIPTION),
+            never_default=True,
+            lint_ignore=self.listing.candidates[path].ignored_codes(path),
+        )
 
     def profile(self, name: str) -> Profile:
         """A profile with what it inherits filled in, and its edits applied."""
@@ -66,9 +150,10 @@ class Catalog:
         if name := choose_default({p.name: p.selection for p in profiles}):
             return name
         offered = [profile.name for profile in profiles if not profile.opt_in]
-        if not profiles:
+        if not self.names:
             raise unknown_profile("default", [])
-        remedy = f"Name a profile, or set `default: true` in one. {suggest('', offered)}"
+        how = "a profile, or set `default: true` in one" if profiles else "a prompt"
+        remedy = f"Name {how}. {suggest('', [*offered, *self.in_place.paths])}"
         raise UnknownPrompt(Problem("no profile is the default", remedy))
 
     def marked_default(self) -> str | None:
@@ -100,6 +185,15 @@ class Catalog:
                     "Rename the folder after its profile, or delete it.",
                     file=self.tree.show(f"{PROFILES}/{name}"),
                 )
+
+    def emptied_paths(self) -> Iterator[Problem]:
+        """A warning for each adopted path that is gone, as after a rename."""
+        holders = {each.record for each in self.listing.candidates.values()}
+        for each in self.adopted:
+            if each.record not in holders and not self.tree.files([each.path]):
+                message, file = f"{each.path} is gone", self.tree.show(each.record)
+                remedy = "If it was moved, adopt its new path. Then delete this file."
+                yield Problem(message, remedy, file=file, severity="warning")
 
     def variant(self, profile: str, name: str) -> Variant:
         variant = self.variant_as_written(profile, name)

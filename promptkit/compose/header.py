@@ -77,6 +77,13 @@ class Settings(NamedTuple):
         values: dict[str, Any] = json.loads(self.canonical)
         return values
 
+    def text(self, key: str) -> str:
+        """A setting that is text, or "". As in hosts, its line will do in invalid YAML."""
+        if not self.unreadable:
+            return value.strip() if isinstance(value := self.values().get(key), str) else ""
+        line = re.search(rf"(?m)^{key}:(.*)", self.canonical)
+        return line[1].strip().strip("\"'") if line else ""
+
     def block(self) -> str:
         return settings_block(self.values()) if self.verbatim is None else self.verbatim
 

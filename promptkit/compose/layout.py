@@ -1,6 +1,8 @@
 """Where a project keeps what, and how its root is found."""
 
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
 
 from promptkit.errors import Problem, PromptkitError
@@ -11,6 +13,7 @@ FRAGMENTS = "fragments"
 PROFILES = "profiles"
 PINS = "pins"
 LOCKFILE = f"{PINS}/promptkit.lock"
+ADOPTED = f"{PINS}/adopted"
 EVIDENCE = f"{PINS}/evidence"
 PROOFS = f"{PINS}/proofs"
 EVALS = "evals"
@@ -18,6 +21,7 @@ EVAL_CONFIG = f"{EVALS}/eval.yaml"
 WORKSPACE = f"{EVALS}/workspace"
 RESULTS = f"{EVALS}/results"
 SOURCE_FOLDERS = (FRAGMENTS, PROFILES, PINS)
+NEEDED = f"{PROFILES}/ and {FRAGMENTS}/, or {ADOPTED}/"
 
 SUFFIXES = (".md", ".txt")
 
@@ -38,7 +42,7 @@ def find_root(root: str | os.PathLike[str] | None = None) -> Path:
         source = "" if root else " (from PROMPTKIT_ROOT)"
         raise NoProject(
             Problem(
-                f"not a promptkit project{source}: it needs {PROFILES}/ and {FRAGMENTS}/",
+                f"not a promptkit project{source}: it needs {NEEDED}",
                 "Check the path, or start a project there with `promptkit init`.",
                 file=show_path(named),
             )
@@ -50,7 +54,8 @@ def find_root(root: str | os.PathLike[str] | None = None) -> Path:
     raise NoProject(
         Problem(
             f"no promptkit project at or above {here}",
-            "Start one with `promptkit init`, or name one with --root (root= in Python).",
+            "Start one with `promptkit adopt FOLDER` or `promptkit init`, or name one with --root "
+            "(root= in Python).",
         )
     )
 
@@ -80,7 +85,7 @@ def _project_at(folder: Path) -> Path | None:
         return (folder / root).resolve()
     raise PromptkitError(
         Problem(
-            f"{root!r} is not a folder with {PROFILES}/ and {FRAGMENTS}/",
+            f"{root!r} is not a folder with {NEEDED}",
             "Correct the path, or start a project there with `promptkit init DIR`.",
             file=file,
             key="tool.promptkit.root",
@@ -89,4 +94,13 @@ def _project_at(folder: Path) -> Path | None:
 
 
 def has_layout(folder: Path) -> bool:
-    return os.path.isdir(folder / PROFILES) and os.path.isdir(folder / FRAGMENTS)
+    return is_project(lambda name: os.path.isdir(folder / name))
+
+
+def is_project(is_folder: Callable[[str], bool]) -> bool:
+    return (is_folder(PROFILES) and is_folder(FRAGMENTS)) or is_folder(ADOPTED)
+
+
+def file_name(prompt: str) -> str:
+    """A prompt's name, with %XX for each character that a file's name cannot have everywhere."""
+    return re.sub(r'^\.|[/:*?"<>|]|%(?=[0-9A-Fa-f]{2})', lambda m: f"%{ord(m[0]):02X}", prompt)

@@ -27,6 +27,8 @@ from promptkit.files.fields import (
 from promptkit.files.text import BOM
 
 ExportFormat = Literal["text", "agent", "python", "json", "typescript"]
+EDITABLE_FORMATS = ("text", "agent")
+"""Those that hosts read, and whose hand edits `absorb` can carry back."""
 
 _IDENTIFIER = r"[^\W\d]\w*"
 

@@ -1,17 +1,19 @@
 """An assembled prompt, its parts, and what makes two prompts the same."""
 
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import attrs
 
 from promptkit.compose.header import Settings
 from promptkit.compose.layout import without_suffix
+from promptkit.compose.prompt_files import Skill, host_name
 from promptkit.compose.tools import ToolFile, Tools
 from promptkit.errors import Problem, PromptkitError, raise_errors, suggest
 from promptkit.files.text import compact_json, sha256
+from promptkit.files.tree import File
 
-Aspect = Literal["text", "settings", "variables", "tools"]
+Aspect = Literal["text", "settings", "variables", "tools", "files"]
 
 
 class Identity(NamedTuple):
@@ -24,17 +26,18 @@ class Identity(NamedTuple):
     """Sorted. The same text renders differently under another list."""
     tools_sha256: str | None = None
     """None for a prompt without tool definitions."""
+    files_sha256: str | None = None
+    """Of a skill's other files. None for a prompt that is no skill."""
 
     @property
     def fingerprint(self) -> str:
-        """One hash of all four. Users log it, so the way it is computed must never change."""
+        """One hash of them all. Users log it, so the way it is computed must never change."""
         hashed = [self.sha256, self.settings_sha256, self.variables, self.tools_sha256]
-        return sha256(compact_json(hashed))
+        return sha256(compact_json([*hashed, *filter(None, [self.files_sha256])]))
 
     def differences(self, other: "Identity") -> tuple[Aspect, ...]:
         """The aspects in which the two are not the same."""
-        aspects: tuple[Aspect, ...] = ("text", "settings", "variables", "tools")
-        pairs = zip(aspects, self, other, strict=True)
+        pairs = zip(get_args(Aspect), self, other, strict=True)
         return tuple(aspect for aspect, ours, theirs in pairs if ours != theirs)
 
 
@@ -107,11 +110,21 @@ class Prompt:
     """Each optional pack's name, and the paths of its parts."""
     _whole: "Prompt | None" = attrs.field(default=None, repr=False)
     """The prompt that `without` made this one from."""
+    _home: str | None = attrs.field(default=None, repr=False)
+    """Where a host finds it: its own file, or else its profile's first export of text."""
+    _file: File | None = attrs.field(default=None, repr=False)
+    """That own file, if it is pinned in place."""
+    _skill: Skill | None = attrs.field(default=None, repr=False)
 
     @property
     def name(self) -> str:
         """`builder`, or `builder@llama` for a variant."""
         return prompt_name(self.profile, self.variant)
+
+    @property
+    def _called(self) -> str:
+        """Its name to a host, which other prompts may share."""
+        return host_name(self._home or f"{self.profile}.md", self._settings)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -137,11 +150,12 @@ class Prompt:
     def identity(self) -> Identity:
         """What pins, evidence and results compare to tell whether a prompt is the same."""
         variables = tuple(sorted(self.variables))
-        return Identity(self.sha256, self.settings_sha256, variables, self._tools.sha256)
+        files = self._skill.sha256 if self._skill else None
+        return Identity(self.sha256, self.settings_sha256, variables, self._tools.sha256, files)
 
     @property
     def fingerprint(self) -> str:
-        """One id for the text, settings, variables and tools together, for logs and traces."""
+        """One id for the text, settings, variables, tools and a skill's files, for logs."""
         return self.identity.fingerprint
 
     @property

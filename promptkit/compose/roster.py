@@ -18,7 +18,7 @@ class Roster(NamedTuple):
     @classmethod
     def of(cls, project: Assembler) -> "Roster":
         prompts, broken = {}, {}
-        for profile in project.profile_names:
+        for profile in project.names:
             for variant in dict.fromkeys((DEFAULT_VARIANT, *project.variant_paths(profile))):
                 name = prompt_name(profile, variant)
                 try:

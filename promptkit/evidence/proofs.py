@@ -1,10 +1,11 @@
 """The files in pins/proofs/: for each prompt, how its latest change was judged."""
 
 from typing import Literal, TypeAlias, get_args
+from urllib.parse import unquote
 
 import attrs
 
-from promptkit.compose.layout import PROOFS
+from promptkit.compose.layout import PROOFS, file_name
 from promptkit.evidence.records import Record
 from promptkit.files.stored import StoredFormat, structure
 from promptkit.files.tree import Tree
@@ -133,11 +134,11 @@ class Proof:
 
 
 def proof_path(prompt: str) -> str:
-    return f"{PROOFS}/{prompt}.json"
+    return f"{PROOFS}/{file_name(prompt)}.json"
 
 
 def proved_names(tree: Tree) -> list[str]:
-    return [file.removesuffix(".json") for file in tree.entries(PROOFS) if file.endswith(".json")]
+    return [unquote(file[:-5]) for file in tree.entries(PROOFS) if file.endswith(".json")]
 
 
 def read_proof(tree: Tree, prompt: str) -> Proof | None:

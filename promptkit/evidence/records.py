@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import attrs
 
-from promptkit.compose.layout import EVIDENCE
+from promptkit.compose.layout import EVIDENCE, file_name
 from promptkit.compose.prompt import Aspect, Identity
 from promptkit.files.stored import StoredFormat, structure
 from promptkit.files.tree import Tree
@@ -108,14 +108,17 @@ class _File(TypedDict):
 
 
 def evidence_path(prompt: str) -> str:
-    return f"{EVIDENCE}/{prompt}.json"
+    return f"{EVIDENCE}/{file_name(prompt)}.json"
 
 
 def read_records(tree: Tree, prompt: str) -> list[Record]:
     """Oldest first."""
-    if (data := tree.read(evidence_path(prompt))) is None:
+    path = evidence_path(prompt)
+    if ":" in prompt and "/" not in prompt and tree.read(path) is None:
+        path = f"{EVIDENCE}/{prompt}.json"  # Release 0.1 stored it so.
+    if (data := tree.read(path)) is None:
         return []
-    with _FORMAT.reading(data, tree.show(evidence_path(prompt))) as (_, document):
+    with _FORMAT.reading(data, tree.show(path)) as (_, document):
         return [*structure(document, _File)["records"]]
 
 

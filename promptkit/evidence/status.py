@@ -43,6 +43,7 @@ _ASPECTS: dict[Aspect, str] = {
     "settings": "the settings",
     "variables": "the variables",
     "tools": "the tools",
+    "files": "the skill's files",
 }
 
 

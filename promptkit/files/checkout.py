@@ -8,6 +8,7 @@ from pathlib import Path
 
 from promptkit.errors import Problem, PromptkitError, listing
 from promptkit.files.git import (
+    MODES,
     Git,
     common_dir,
     git,
@@ -16,7 +17,7 @@ from promptkit.files.git import (
     git_with_index,
     work_tree,
 )
-from promptkit.files.tree import as_utf8, show_path
+from promptkit.files.tree import Mode, Tree, as_utf8, show_path
 
 
 def require_checked_out(folder: Path, paths: Collection[str] = (".",)) -> None:
@@ -78,10 +79,38 @@ def switched_off(folder: Path) -> set[str]:
     return {name for name, value in settings.items() if value == "false"}
 
 
-def staged_modes(folder: Path) -> dict[str, str]:
-    """The mode, such as 100755, of each file that the index has below `folder`."""
-    records = git_paths(folder, "ls-files", "--stage")
+def staged_modes(folder: Path, *paths: str) -> dict[str, str]:
+    """The mode, such as 100755, of each file that the index has below `folder` or `paths`."""
+    records = git_paths(folder, "ls-files", "--stage", "--", *paths)
     return {record.partition("\t")[2]: record.partition(" ")[0] for record in records}
+
+
+def kept_files(tree: Tree, tops: Collection[str]) -> dict[str, Mode]:
+    """The files at or below these paths that `git add` would take, as any clone then gets them."""
+    tops = [top for top in tops if tree.reaches(top)]
+    disk = tree.disk
+    if disk is None or not (top := work_tree(disk.root)) or not tops:
+        return (disk or tree).files(tops)
+    # An installed package may lie in a folder that git ignores, such as .venv.
+    if disk.root != top and ignoring_rules(top, [str(disk.root)]):
+        return disk.files(tops)
+    require_checked_out(disk.root, tops)
+    listing = ("ls-files", "--cached", "--others", "--exclude-standard", "--", *tops)
+    lacking = switched_off(disk.root)
+    staged = staged_modes(disk.root, *tops) if lacking else {}
+    found: dict[str, Mode] = {}
+    for name in git_paths(disk.root, *listing):
+        mode = disk.mode(path := as_utf8(name).rstrip("/"))
+        stored = MODES.get(staged.get(name, ""), "file")
+        if mode is None and os.path.exists(disk.root / name / ".git"):
+            found[path] = "repository"
+        elif mode not in (None, "link") and stored == "link" and "core.symlinks" in lacking:
+            found[path] = "link"
+        elif mode not in (None, "link") and "core.filemode" in lacking:
+            found[path] = "executable" if stored == "executable" else "file"
+        elif mode:
+            found[path] = mode
+    return found
 
 
 def ignoring_rules(root: Path, paths: Collection[str]) -> dict[str, str]:

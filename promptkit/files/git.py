@@ -3,7 +3,7 @@
 import os
 import posixpath
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple, cast
@@ -11,6 +11,7 @@ from typing import IO, NamedTuple, cast
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.tree import (
     DiskTree,
+    Mode,
     Tree,
     as_utf8,
     read_file,
@@ -22,6 +23,11 @@ from promptkit.files.tree import (
 LINK_MODE = "120000"
 EXECUTABLE_MODE = "100755"
 _SUBMODULE_MODE = "160000"
+MODES: dict[str, Mode] = {
+    LINK_MODE: "link",
+    EXECUTABLE_MODE: "executable",
+    _SUBMODULE_MODE: "repository",
+}
 _MAX_LINKS = 40
 _NEED_NO_HISTORY = ("ls-files", "check-ignore", "check-attr", "grep")
 # A hook gets some of these. They describe its own repository, as seen from where it starts.
@@ -313,6 +319,21 @@ class _GitTree(Tree):
         blob = self._blobs.get(self._resolve(path, confined=confined))
         return None if blob is None else self._content(blob, path)
 
+    def files(self, tops: Collection[str]) -> dict[str, Mode]:
+        blobs = dict(self._find(*tops)) if tops else {}
+        self._blobs |= {file: b for file, b in blobs.items() if b.mode != _SUBMODULE_MODE}
+        return {file: MODES.get(blob.mode, "file") for file, blob in blobs.items()}
+
+    def reaches(self, path: str) -> bool:
+        return self._disk.reaches(path)
+
+    def content(self, path: str, mode: Mode) -> bytes:
+        if path not in self._blobs:
+            self._list(path)
+        if (blob := self._blobs.get(path)) and (mode == "link" or blob.mode != LINK_MODE):
+            return self._content(blob, path)
+        return super().content(path, mode)
+
     def show(self, path: str) -> str:
         shown = self._disk.show(path)
         return shown if self._revision is None else f"{self._revision}:{shown}"
@@ -354,18 +375,23 @@ class _GitTree(Tree):
         if top in self._listed:
             return
         self._listed.add(top)
+        for file, blob in self._find(top):
+            if blob.mode == _SUBMODULE_MODE:
+                continue
+            self._blobs[file] = blob
+            inner = file
+            while "/" in inner:
+                inner, _, name = inner.rpartition("/")
+                self._folders.setdefault(inner, set()).add(name)
+
+    def _find(self, *tops: str) -> Iterator[tuple[str, _Blob]]:
         command = ("ls-tree", "-r", self._commit) if self._commit else ("ls-files", "--stage")
-        for record in git_paths(self._disk.root, *command, "--", top):
+        for record in git_paths(self._disk.root, *command, "--", *tops):
             details, _, file = as_utf8(record).partition("\t")
             mode, second, third = details.split()
-            if mode == _SUBMODULE_MODE:
-                continue
             # ls-tree gives "mode type id"; ls-files gives "mode id stage".
             blob = _Blob(mode, third, False) if self._commit else _Blob(mode, second, third != "0")
-            self._blobs[file] = blob
-            while "/" in file:
-                file, _, name = file.rpartition("/")
-                self._folders.setdefault(file, set()).add(name)
+            yield file, blob
 
     def _content(self, blob: _Blob, path: str) -> bytes:
         if blob.unmerged:

@@ -2,14 +2,15 @@
 
 import os
 import re
+import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from promptkit.errors import Problem, PromptkitError
-from promptkit.files.text import decode
+from promptkit.files.text import decode, sha256
 
 if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
@@ -19,9 +20,30 @@ MAX_FOLDER_DEPTH = 32
 JOURNAL = ".promptkit-unfinished/journal"
 """There while a command is changing a project's files, and after it was killed at that."""
 
+_NEVER_KEPT = (".git", "node_modules", "__pycache__", ".DS_Store")
+
+Mode = Literal["file", "executable", "link", "repository"]
+"""The last is a folder with a git repository of its own."""
+
+
+class File(NamedTuple):
+    """A file as it was read. The bytes of a link are its target."""
+
+    path: str
+    mode: Mode
+    data: bytes
+    sha256: str
+
+    @classmethod
+    def of(cls, path: str, mode: Mode, data: bytes) -> "File":
+        return cls(path, mode, data, sha256(data))
+
 
 class Tree(ABC):
     """Files by their `/`-separated path from the project's root."""
+
+    disk: "DiskTree | None" = None
+    """The folder on disk that has these files, if there is one."""
 
     @abstractmethod
     def entries(self, folder: str) -> Mapping[str, bool]:
@@ -49,6 +71,32 @@ class Tree(ABC):
                 below = (n for n in sorted(entries, reverse=True) if entries[n] and n[0] != ".")
                 pending += ((f"{folder}/{name}", (*above, real)) for name in below)
 
+    def files(self, tops: Collection[str]) -> dict[str, Mode]:
+        """Each file at or below these paths, but for caches. No link is followed."""
+        found: dict[str, Mode] = {}
+        pending = [*tops]
+        for path in pending:
+            if mode := self.mode(path):
+                found[path] = mode
+            elif path.count("/") < MAX_FOLDER_DEPTH:
+                names = (name for name in self.entries(path) if name not in _NEVER_KEPT)
+                pending += (f"{path}/{name}".removeprefix("./") for name in names)
+        return found
+
+    def mode(self, path: str) -> Mode | None:
+        """None for a folder, and where there is nothing."""
+        return None if self.read(path) is None else "file"
+
+    def reaches(self, path: str) -> bool:
+        """Whether a normalised path stays in the project, or in the git work tree around it."""
+        return path.partition("/")[0] not in ("", "..")
+
+    def content(self, path: str, mode: Mode) -> bytes:
+        """The bytes of one of `files`, or with the mode `link`, its target."""
+        if (data := self.read(path, confined=False)) is None:
+            raise self.error(path, "no such file, or a broken link", "Restore the file.")
+        return data
+
     def text(self, path: str) -> str:
         """The exact text of a file that must exist."""
         data = self.read(path)
@@ -70,6 +118,7 @@ class DiskTree(Tree):
     def __init__(self, root: Path) -> None:
         """Raises if a killed command left the folder half written."""
         self.root = root.resolve()
+        self.disk = self
         self._inside = os.path.join(self.root, "")
         self._shown = show_path(self.root)
         if os.path.lexists(self._inside + JOURNAL):
@@ -112,6 +161,29 @@ class DiskTree(Tree):
 
     def read(self, path: str, *, confined: bool = True) -> bytes | None:
         return read_file(self._confine(path) if confined else self._native(path), self.show(path))
+
+    def mode(self, path: str) -> Mode | None:
+        try:
+            bits = os.lstat(self._native(path)).st_mode
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise unreadable(self.show(path), error) from None
+        if stat.S_ISREG(bits):
+            return "executable" if bits & stat.S_IXUSR else "file"
+        return "link" if stat.S_ISLNK(bits) else None
+
+    def reaches(self, path: str) -> bool:
+        if super().reaches(path):
+            return True
+        tops = (top for top in (self.root, *self.root.parents) if os.path.exists(top / ".git"))
+        return Path(os.path.normpath(self.root / path)).is_relative_to(next(tops, self.root))
+
+    def content(self, path: str, mode: Mode) -> bytes:
+        # Where git makes no links, it writes the target into a plain file.
+        if mode == "link" and os.path.islink(native := self._native(path)):
+            return os.fsencode(os.readlink(native))
+        return super().content(path, mode)
 
     def show(self, path: str) -> str:
         return os.path.normpath(os.path.join(self._shown, path))
@@ -162,8 +234,8 @@ class PackageTree(Tree):
 
     def _find(self, path: str) -> "Traversable":
         found = self._root
-        for name in filter(None, path.split("/")):
-            found = found / name
+        for name in path.split("/"):
+            found = found if name in ("", ".") else found / name
         return found
 
 
@@ -215,6 +287,7 @@ class OverlayTree(Tree):
 
     def __init__(self, base: Tree, files: Mapping[str, str | None]) -> None:
         self._base = base
+        self.disk = base.disk
         self._texts = {path: text for path, text in files.items() if text is not None}
         self._removed = files.keys() - self._texts.keys()
         self._folders: dict[str, dict[str, bool]] = {}
@@ -233,6 +306,12 @@ class OverlayTree(Tree):
         if path in self._texts:
             return self._texts[path].encode()
         return None if path in self._removed else self._base.read(path, confined=confined)
+
+    def reaches(self, path: str) -> bool:
+        return self._base.reaches(path)
+
+    def content(self, path: str, mode: Mode) -> bytes:
+        return self._base.content(path, mode)
 
     def show(self, path: str) -> str:
         return self._base.show(path)

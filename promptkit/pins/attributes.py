@@ -46,14 +46,29 @@ def missing_rules(
     files = [Path(os.path.realpath(root / path)) for path in exports]
     by_folder: dict[Path, list[str]] = {}
     for file in files:
-        pattern = re.sub(r"[*?\[]", r"[\g<0>]", file.name).replace(" ", "[[:space:]]")
-        by_folder.setdefault(file.parent, []).append(f"/{pattern} -text")
+        by_folder.setdefault(file.parent, []).append(f"/{_literal(file.name)} -text")
     for folder, rules in by_folder.items():
         yield from _lacking(folder / ".gitattributes", _GIT_REASON, rules)
     if start_prettierignore or (top / ".prettierignore").is_file():
         paths = (file.relative_to(top).as_posix() for file in files if file.suffix != ".py")
         rules = ["/" + re.sub(r"[*?\[\]]", r"\\\g<0>", path) for path in paths]
         yield from _lacking(top / ".prettierignore", _PRETTIER_REASON, rules)
+
+
+def in_place_rules(root: Path, patterns: Iterable[tuple[str, str]]) -> Iterator[FileEdit]:
+    """Git's rules for adopted files, each given as a path from `root` and a pattern below it."""
+    top = work_tree(root) or root
+    # So branches that each add lines to these files merge cleanly.
+    rules = [".gitattributes merge=union", "/.prettierignore merge=union"]
+    for path, below in patterns:
+        inner = Path(os.path.relpath(root / path, top)).as_posix()
+        # Unlike an export's, the rule ends in !eol, by which `protected_files` tells them apart.
+        rules.append(f"/{_literal(inner)}{below}".replace("/./", "/", 1) + " -text !eol")
+    yield from _lacking(top / ".gitattributes", _GIT_REASON, rules)
+
+
+def _literal(path: str) -> str:
+    return re.sub(r"[*?\[]", r"[\g<0>]", path).replace(" ", "[[:space:]]")
 
 
 def protected_files(attributes: Path) -> Iterator[Path]:

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import json
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from promptkit.compose.prompt import Prompt
 from promptkit.compose.tools import ToolFile, compare_tools
 from promptkit.errors import listing
 from promptkit.files.text import split_lines
-from promptkit.pins.lockfile import PartPin, Pin
+from promptkit.pins.lockfile import FilePin, PartPin, Pin
 from promptkit.pins.text_diff import describe_invisible, guess_original, line_diff
 
 
@@ -31,7 +32,10 @@ class Drift:
     settings_changed: bool
     """Or the variables did."""
     aspects: tuple[str, ...] = ()
-    """Which of text, settings, variables, tools, optional packs and selection changed."""
+    """Which of text, settings, variables, tools, files, optional packs and selection changed.
+
+    A prompt in place also has a path, and a file whose bytes or mode can change alone.
+    """
 
     def summary(self) -> str:
         if self.state == "unpinned":
@@ -112,6 +116,18 @@ def compare_parts(old: Sequence[PartPin], new: Sequence[PartPin]) -> list[PartCh
         repeated = (part for part, count in (Counter(old) | Counter(new)).items() if count > 1)
         changes += [PartChange("reordered", part.name, None, None) for part in repeated]
     return changes
+
+
+def pair_files(
+    old: Sequence[FilePin], new: Sequence[FilePin], folder: str
+) -> list[tuple[FilePin | None, FilePin | None]]:
+    """A skill's files that differ, before and after, with `folder` put in front of their paths."""
+    before, after = (
+        {file.path: file._replace(path=posixpath.join(folder, file.path)) for file in side}
+        for side in (old, new)
+    )
+    pairs = ((before.get(path), after.get(path)) for path in sorted(before | after))
+    return [(was, now) for was, now in pairs if was != now]
 
 
 def compare_settings(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
@@ -205,6 +221,8 @@ def summarise(pin: Pin, prompt: Prompt) -> str:
             clauses.append(f"{change} ({'; '.join(notes)})" if notes else str(change))
     if "settings" in pin.identity.differences(prompt.identity):
         clauses.append("its settings changed")
+    files = pair_files(pin.files, current.files, posixpath.dirname(prompt._home or ""))
+    clauses += dict.fromkeys(f"{file.path} differs" for pair in files for file in pair if file)
     clauses += compare_variables(pin.identity.variables, prompt.variables)
     clauses += [*compare_pinned_tools(pin, prompt), *compare_optional(pin, current)]
     return listing(clauses) or "the pin was edited by hand or merged wrongly"

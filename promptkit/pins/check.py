@@ -1,9 +1,16 @@
 """Checking one prompt, and the way it was chosen, against the lockfile: what `load` does."""
 
+import posixpath
+from contextlib import suppress
+
+import attrs
+
 from promptkit.compose.assembly import Assembler
+from promptkit.compose.in_place import Adopted, Listing, read_prompt
 from promptkit.compose.layout import LOCKFILE, PROFILES
 from promptkit.compose.models import choose_default, choose_variant
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, SelectionKeys, prompt_name
+from promptkit.compose.prompt_files import is_skill_file
 from promptkit.errors import Problem, PromptkitError, UnknownPrompt, listing
 from promptkit.files.tree import Tree
 from promptkit.pins.lockfile import Lockfile, Pin, read_lockfile
@@ -26,6 +33,8 @@ def find_checked(
     a pinned default that is still marked as such is taken without reading the other profiles.
     """
     lockfile = read_lockfile(project)
+    if name and not variant and (prompt := _where_pinned(project, name, lockfile)):
+        return prompt, None
     wrong_choice = None
     if not name and lockfile:
         name, wrong_choice = _default(project, lockfile, thorough)
@@ -37,6 +46,21 @@ def find_checked(
     if wrong_choice:
         return prompt, Problem(wrong_choice, _APPROVE, file=project.tree.show(LOCKFILE))
     return prompt, mismatch(project.tree, prompt, lockfile)
+
+
+def _where_pinned(project: Assembler, name: str, lockfile: Lockfile) -> Prompt | None:
+    """A prompt in place that is as it was pinned. To find it by name would read all the others."""
+    pin = lockfile.pins.get(name)
+    if not (pin and pin.file) or name in project.profile_names:
+        return None
+    path, prompt = pin.file.path, None
+    with suppress(PromptkitError):
+        if not is_skill_file(path):
+            prompt = read_prompt(project.tree, path)
+        else:
+            files = Listing(project.tree, [Adopted(posixpath.dirname(path) or ".")])
+            prompt = files.prompt(path, {}) if path in files.candidates else None
+    return attrs.evolve(prompt, profile=name) if prompt and pin.matches(prompt) else None
 
 
 def mismatch(tree: Tree, prompt: Prompt, lockfile: Lockfile | None = None) -> Problem | None:
@@ -69,7 +93,8 @@ def _default(project: Assembler, lockfile: Lockfile, thorough: bool) -> tuple[st
         gone = [pin for pin in lockfile.pins if "@" not in pin and pin not in present]
         return name, _missing(gone) if gone and not project.marked_default() else None
 
-    selections = {name: _selection(pin) for name, pin in lockfile.pins.items() if "@" not in name}
+    profiles = (name for name, pin in lockfile.pins.items() if "@" not in name and not pin.file)
+    selections = {name: _selection(lockfile.pins[name]) for name in profiles}
     pinned = choose_default(selections)
     if pinned in present and not thorough and present <= lockfile.pins.keys():
         was, now = selections[pinned], project.as_written(pinned).selection

@@ -1,6 +1,7 @@
 """The one account of what changed in a prompt: since its pin, or between two versions of it."""
 
 import difflib
+import posixpath
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,10 +22,13 @@ from promptkit.pins.changes import (
     compare_settings,
     compare_variables,
     diff_tools,
+    pair_files,
 )
 from promptkit.pins.history import Found, digests, search_history
 from promptkit.pins.lockfile import PartPin, Pin
 from promptkit.pins.text_diff import compare_texts, guess_original, shortened
+
+_MODES = {"file": "a plain file", "executable": "executable", "link": "a link"}
 
 
 @attrs.frozen
@@ -66,9 +70,15 @@ def explain(
 ) -> tuple[Cause, ...]:
     """Each edit behind these prompts' drift, once, with what git can add to it."""
     parts: dict[str, str] = {}
+    files: dict[str, str] = {}
     holders = {}
     for prompt in moved:
         old, new = pins[prompt.name], Pin.of(prompt)
+        folder = posixpath.dirname(old.file.path if old.file else prompt._home or "")
+        files |= {f.sha256: posixpath.join(folder, f.path) for f in {*old.files} - {*new.files}}
+        if old.file and new.file:
+            files[old.file.sha256] = old.file.path
+            continue
         kept = {part.sha256 for part in new.parts}
         if old.identity.sha256 != prompt.sha256:
             parts |= {part.sha256: part.name for part in old.parts if part.sha256 not in kept}
@@ -76,7 +86,7 @@ def explain(
             holders[old.identity.settings_sha256] = prompt.name
         if old.tools_digest and "tools" in old.differences(new):
             holders[old.tools_digest] = prompt.name
-    past = search_history(root, parts, holders)
+    past = search_history(root, parts, holders, files)
 
     reach: dict[Cause, list[str]] = {}
     for prompt in moved:
@@ -88,7 +98,8 @@ def explain(
 
 def explain_between(old: Prompt, new: Prompt) -> tuple[Cause, ...]:
     """Each edit that leads from one version of a prompt to another."""
-    past = Found({part.sha256: part.text for part in old.parts}, dict.fromkeys(digests(old), old))
+    texts = {part.sha256: part.text for part in old.parts} | _file_texts(old)
+    past = Found(texts, dict.fromkeys(digests(old), old))
     causes = _causes(Pin.of(old), new, past)
     return tuple(attrs.evolve(cause, prompts=(new.name,)) for cause in causes)
 
@@ -96,6 +107,10 @@ def explain_between(old: Prompt, new: Prompt) -> tuple[Cause, ...]:
 def _causes(old: Pin, prompt: Prompt, past: Found) -> Iterator[Cause]:
     """They name no prompt, so they are equal wherever the same thing happened."""
     new = Pin.of(prompt)
+    if (old.file, old.files) != (new.file, new.files):
+        yield from _file_causes(old, new, prompt, ChainMap(_file_texts(prompt), past.texts))
+    if old.file and new.file:
+        return  # The diff of the whole file has the header too, and the right line numbers.
     if old.identity.sha256 != prompt.sha256:
         texts = ChainMap({part.sha256: part.text for part in prompt.parts}, past.texts)
         yield from _text_causes(old.parts, new.parts, texts)
@@ -109,6 +124,37 @@ def _causes(old: Pin, prompt: Prompt, past: Found) -> Iterator[Cause]:
         yield Cause(kind="optional", summary="Optional packs changed", notes=notes)
     if notes := tuple(compare_selection(old, new)):
         yield Cause(kind="selection", summary="Selection changed", notes=notes)
+
+
+def _file_texts(prompt: Prompt) -> dict[str, str]:
+    files = [*filter(None, [prompt._file]), *(prompt._skill.files if prompt._skill else ())]
+    return {file.sha256: file.data.decode(errors="replace") for file in files}
+
+
+def _file_causes(old: Pin, new: Pin, prompt: Prompt, texts: Mapping[str, str]) -> Iterator[Cause]:
+    """For the prompt's own file, and then for a skill's other ones."""
+    folder = posixpath.dirname(prompt._home or "")
+    pairs = [(old.file, new.file)] if old.file and new.file else []
+    for before, after in [*pairs, *pair_files(old.files, new.files, folder)]:
+        if before == after or (file := after or before) is None:
+            continue
+        kind: PartChangeKind = "changed" if before and after else "added" if after else "removed"
+        summary, notes, diff = f"{file.path} was {kind}", [], ""
+        if before and after and before.path != after.path:
+            kind, summary = "renamed", f"{before.path} was renamed to {after.path}"
+        if before and after and before.mode != after.mode:
+            notes.append(f"it was {_MODES[before.mode]}, and is {_MODES[after.mode]} now")
+        was, now = (texts.get(side.sha256) if side else "" for side in (before, after))
+        if was is None and before and now:
+            was = guess_original(now, before.sha256)
+        if was is None or now is None:
+            notes.append("no line diff: git does not have the pinned text")
+        elif "\0" in was or "\0" in now:
+            notes.append("no line diff: it is not text")
+        elif was != now:
+            invisible, diff = compare_texts(was, now)
+            notes += invisible
+        yield Cause(kind=kind, part=file.path, summary=summary, notes=tuple(notes), diff=diff)
 
 
 def _settings_notes(old: Pin, prompt: Prompt, past: Found) -> Iterator[str]:

@@ -17,7 +17,7 @@ from promptkit.compose.assembly import Assembler
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.header import Settings, find_frontmatter, read_header, settings_block
 from promptkit.compose.layout import SOURCE_FOLDERS
-from promptkit.compose.profiles import Export, ExportFormat
+from promptkit.compose.profiles import EDITABLE_FORMATS, Export, ExportFormat
 from promptkit.compose.prompt import DEFAULT_VARIANT, Identity, Part, Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError, gather, listing, suggest
 from promptkit.files.checkout import require_checked_out
@@ -316,9 +316,6 @@ def _renders_to(content: str, prompt: Prompt, export: Export) -> bool:
     except PromptkitError:
         return False  # A variant over an unreadable header has no agent rendering to match.
 
-
-EDITABLE_FORMATS = ("text", "agent")
-"""Those whose hand edits `absorb` can carry back."""
 
 _UPDATE = "Run `promptkit pin update`."
 

@@ -1,6 +1,7 @@
 """Finding a prompt: in the working tree, in a named revision, or behind a pinned hash."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,7 +27,7 @@ class Found(NamedTuple):
     """What stands behind pinned hashes."""
 
     texts: dict[str, str]
-    """The text of a part."""
+    """The text of a part, or of a file."""
     prompts: dict[str, Prompt]
     """A prompt that has those settings or tools."""
 
@@ -40,11 +41,13 @@ def project_at(
     `budgets` holds for the working tree only: the past cannot be shortened.
     """
     project = open_project(root, budgets=budgets)
-    revision, _, name = reference.rpartition(":")
-    if ":" in (profile := reference.partition("@")[0]) and profile in project.profile_names:
-        yield project, reference
-    elif not revision:
+    # A name may have a colon, and so may a date in braces, as in main@{10:00}.
+    parts = re.fullmatch(r"((?:\{[^}]*\}|[^:])*+):(.*)", reference)
+    revision, name = parts.groups() if parts else ("", reference)
+    if not revision:
         yield project, name
+    elif project.has_profile(reference.partition("@")[0]):
+        yield project, reference
     else:
         with snapshot(root, revision) as tree:
             yield Assembler(tree, budgets=False), name
@@ -56,8 +59,10 @@ def prompt_at(root: Path, reference: str) -> Prompt:
         return project.find(name)
 
 
-def search_history(root: Path | None, parts: dict[str, str], prompts: dict[str, str]) -> Found:
-    """Look for parts (hash to part name) and for settings and tools (hash to prompt name).
+def search_history(
+    root: Path | None, parts: dict[str, str], prompts: dict[str, str], files: dict[str, str]
+) -> Found:
+    """Look for hashes: of parts, by name; of settings and tools, by prompt; of files, by path.
 
     This only enriches a report, so whatever cannot be found or read is left out.
     """
@@ -65,7 +70,7 @@ def search_history(root: Path | None, parts: dict[str, str], prompts: dict[str, 
     if root is None:
         return found
     for revision in _likely_revisions(root):
-        if {*parts, *prompts} <= {*found.texts, *found.prompts}:
+        if {*parts, *prompts, *files} <= {*found.texts, *found.prompts}:
             break
         with suppress(PromptkitError), snapshot(root, revision) as tree:
             past = Assembler(tree, budgets=False)
@@ -73,6 +78,11 @@ def search_history(root: Path | None, parts: dict[str, str], prompts: dict[str, 
                 with suppress(PromptkitError):
                     if sha256(text := _part_text(past, parts[digest])) == digest:
                         found.texts[digest] = text
+            for digest in files.keys() - found.texts:
+                with suppress(PromptkitError):
+                    # With this mode, a link is not followed, and any other file is read as ever.
+                    if sha256(data := tree.content(files[digest], "link")) == digest:
+                        found.texts[digest] = data.decode(errors="replace")
             for digest in prompts.keys() - found.prompts:
                 with suppress(PromptkitError):
                     if digest in digests(prompt := past.find(prompts[digest])):

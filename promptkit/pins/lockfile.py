@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import Identity, Prompt, SelectionKeys
+from promptkit.compose.prompt_files import files_sha256
 from promptkit.compose.tools import Outline, ToolFile
 from promptkit.files.stored import DamagedFile, StoredFormat, too_new
 from promptkit.files.text import sha256
-from promptkit.files.tree import Tree
+from promptkit.files.tree import File, Tree
 
 FORMAT = StoredFormat(
     version=3,
@@ -26,7 +27,9 @@ FORMAT = StoredFormat(
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _TOP_KEYS = ("prompts", "exports", "tools")
 _SINCE_VERSION_2 = (*SelectionKeys._fields, "optional", "tool_schemas", "tools_sha256")
-_PIN_KEYS = (*Identity._fields, "size", "parts", "definitions_sha256", *_SINCE_VERSION_2)
+_SINCE_VERSION_3 = ("definitions_sha256", "file", "files")
+_PIN_KEYS: tuple[str, ...] = ("sha256", "settings_sha256", "variables", "size", "parts")
+_PIN_KEYS += (*_SINCE_VERSION_2, *_SINCE_VERSION_3)
 
 
 class PartPin(NamedTuple):
@@ -35,6 +38,21 @@ class PartPin(NamedTuple):
     name: str
     sha256: str
     size: int
+
+
+class FilePin(NamedTuple):
+    """A file as it was pinned."""
+
+    path: str
+    mode: str
+    sha256: str
+    markers: int
+    """How many lines of it open a merge conflict, as they may in a text about those."""
+
+    @classmethod
+    def of(cls, file: File) -> "FilePin":
+        markers = file.data.count(b"\n<<<<<<<") + file.data.startswith(b"<<<<<<<")
+        return cls(file.path, file.mode, file.sha256, markers)
 
 
 class Span(NamedTuple):
@@ -60,6 +78,10 @@ class Pin(NamedTuple):
     """Like `parts`, this and the file's name only explain drift. Empty if unknown."""
     definitions_sha256: str | None = None
     """Of the tools with the fields that no model is sent. Version 2 did not pin those."""
+    file: FilePin | None = None
+    """The prompt's own file, if it is pinned in place. Its path is from the project's root."""
+    files: tuple[FilePin, ...] = ()
+    """A skill's other files, by their paths from its folder."""
 
     @classmethod
     def of(cls, prompt: Prompt) -> "Pin":
@@ -72,6 +94,8 @@ class Pin(NamedTuple):
             tool_schemas=prompt._tools.name,
             tools=_outline(prompt._tools),
             definitions_sha256=prompt._tools.definitions_sha256,
+            file=prompt._file and FilePin.of(prompt._file),
+            files=tuple(map(FilePin.of, prompt._skill.files if prompt._skill else ())),
         )
 
     @property
@@ -87,13 +111,19 @@ class Pin(NamedTuple):
         return pinned == (prompt.identity, prompt.size, _optional_spans(prompt))
 
     def differences(self, other: "Pin") -> tuple[str, ...]:
-        """Which of text, settings, variables, tools, optional packs and selection differ."""
+        """As `Drift.aspects`."""
         aspects: list[str] = [*self.identity.differences(other.identity)]
         if self.size != other.size and "text" not in aspects:
             aspects.insert(0, "text")
         definitions = {self.definitions_sha256, other.definitions_sha256} - {None}
         if len(definitions) > 1 and "tools" not in aspects:
             aspects.append("tools")
+        if self.file and other.file:
+            if self.file.path != other.file.path:
+                aspects.append("path")
+            is_edited = self.file._replace(path=other.file.path) != other.file
+            if is_edited and not {"text", "settings"}.intersection(aspects):
+                aspects.append("file")
         # An edit of the text moves the spans, and is enough to explain that.
         if self.optional.keys() != other.optional.keys() or (
             self.optional != other.optional and "text" not in aspects
@@ -163,7 +193,18 @@ def _entry(pin: Pin) -> dict[str, object]:
         "tool_schemas": pin.tool_schemas,
         "definitions_sha256": pin.definitions_sha256,
     }
-    return {key: value for key, value in entry.items() if value or key in ("size", "variables")}
+    # Without that hash, edits of two different files of a skill merge to the right pin.
+    if is_skill := entry.pop("files_sha256"):
+        entry["files"] = {file.path: _file_entry(file) for file in pin.files}
+    if pin.file:
+        entry |= {"parts": None, "file": {"path": pin.file.path, **_file_entry(pin.file)}}
+    kept = ("size", "variables", *["files"] * bool(is_skill))
+    return {key: value for key, value in entry.items() if value or key in kept}
+
+
+def _file_entry(file: FilePin) -> dict[str, object]:
+    entry = {"sha256": file.sha256, "mode": file.mode, "markers": file.markers}
+    return {key: value for key, value in entry.items() if value not in ("file", 0)}
 
 
 NO_LOCKFILE = Lockfile({}, {})
@@ -219,7 +260,14 @@ def _unknown_keys(document: dict[str, Any]) -> Iterator[str]:
 
 
 def _pin(entry: Any, where: str, tools: dict[str, Any], version: int) -> Pin:
-    parts = tuple(_part(part, f"{where}.parts") for part in _value(entry, "parts", list, where))
+    own = None
+    if (placed := _value(entry, "file", dict, where, None)) is not None:
+        own = _file(_value(placed, "path", str, f"{where}.file"), placed, f"{where}.file")
+        parts: tuple[PartPin, ...] = (_part(entry | {"name": own.path}, where),)
+    else:
+        parts = tuple(_part(part, f"{where}.parts") for part in _value(entry, "parts", list, where))
+    listed = _value(entry, "files", dict, where, None)
+    files = tuple(_file(path, listed[path], f"{where}.files") for path in sorted(listed or ()))
     if version == 1 and (newer := entry.keys() & _SINCE_VERSION_2):
         raise ValueError(f"it says version 1, but {where} has {min(newer)!r} of version 2")
     identity = Identity(
@@ -227,6 +275,7 @@ def _pin(entry: Any, where: str, tools: dict[str, Any], version: int) -> Pin:
         _value(entry, "settings_sha256", _SHA256, where),
         tuple(sorted(map(str, _value(entry, "variables", list, where)))),
         _value(entry, "tools_sha256", _SHA256, where, None),
+        None if listed is None else files_sha256(file[:3] for file in files),
     )
     optional = _value(entry, "optional", dict, where, {})
     file = _value(entry, "tool_schemas", str, where, "")
@@ -241,6 +290,17 @@ def _pin(entry: Any, where: str, tools: dict[str, Any], version: int) -> Pin:
         tool_schemas=file,
         tools=_listed_tools(tools, file, listed_under) if listed_under else {},
         definitions_sha256=definitions,
+        file=own,
+        files=files,
+    )
+
+
+def _file(path: str, entry: object, where: str) -> FilePin:
+    return FilePin(
+        path,
+        _value(entry, "mode", str, where, "file"),
+        _value(entry, "sha256", _SHA256, where),
+        _value(entry, "markers", int, where, 0),
     )
 
 

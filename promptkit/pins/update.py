@@ -1,9 +1,12 @@
 """Moving pins, and writing exports with them."""
 
 import os
+import posixpath
+import re
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import attrs
 
@@ -15,7 +18,7 @@ from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
 from promptkit.files.stored import ConflictedFile, DamagedFile
 from promptkit.files.text import has_conflict, sha256
 from promptkit.files.transaction import FileEdit, make_all, writing
-from promptkit.files.tree import Tree
+from promptkit.files.tree import File, Tree
 from promptkit.files.write import require_unchanged
 from promptkit.pins.attributes import missing_rules
 from promptkit.pins.changes import Drift, find_drift
@@ -25,12 +28,15 @@ from promptkit.pins.installed import pack_problems
 from promptkit.pins.lockfile import (
     FORMAT,
     NO_LOCKFILE,
+    FilePin,
     Lockfile,
     Pin,
     conflict_sides,
     parse_lockfile,
 )
 from promptkit.pins.text_diff import FileDiff, describe_invisible, line_diff
+
+_File = TypeVar("_File", File, FilePin)
 
 
 @attrs.frozen(kw_only=True)
@@ -86,7 +92,7 @@ def update_pins(
         due = [file for file in exports if file.prompt.name in chosen]
         if not force:
             moving = (prompts[name] for name in sorted(chosen & prompts.keys()))
-            if conflicts := [*_conflicts(project, moving, old)]:
+            if conflicts := [*_conflicts(project, moving, known)]:
                 raise CheckFailed(*conflicts)
             profiles = {name.partition("@")[0] for name in chosen}
             switched = [
@@ -108,7 +114,7 @@ def update_pins(
         lockfile = FileEdit(root / LOCKFILE, stored, Lockfile(pins, digests).dumps().encode())
         result = _write("pin update", root, due, {LOCKFILE: lockfile})
         left_behind = (p for p in old.exports if p not in digests and (root / p).is_file())
-        warnings = (*_notices(project.tree, old, reordered), *edits)
+        warnings = (*_notices(project.tree, old, reordered), *edits, *project.emptied_paths())
         return attrs.evolve(
             result,
             moved=moved,
@@ -167,16 +173,50 @@ def _readable_lockfiles(
         return [NO_LOCKFILE]
 
 
-def _conflicts(project: Assembler, prompts: Iterable[Prompt], old: Lockfile) -> Iterator[Problem]:
+def _conflicts(
+    project: Assembler, prompts: Iterable[Prompt], known: Sequence[Lockfile]
+) -> Iterator[Problem]:
     """Unresolved merges in what would be approved. Updating is what one does after a merge."""
+    paths = []
+    pinned = [(name, pin) for lockfile in known for name, pin in lockfile.pins.items()]
+    hashes = {file.sha256 for _, pin in pinned for file in (pin.file, *pin.files) if file}
+    markers = {
+        path: file.markers
+        for _, pin in pinned
+        if pin.file
+        for path, file in _by_path(pin.file.path, pin.file, pin.files)
+    }
     for prompt in prompts:
-        header = project.header_part(project.profile(prompt.profile))
-        pin = old.pins.get(prompt.name)
-        approved = {part.sha256 for part in pin.parts} if pin else set()
-        for part in (*prompt.parts, *filter(None, [header])):
-            if part.sha256 not in approved and has_conflict(part.text):
-                remedy = "Resolve it. If the markers are meant for the model, pass --force."
-                yield Problem("has a merge conflict", remedy, file=project.tree.show(part.path))
+        others = prompt._skill.files if prompt._skill else ()
+        for path, file in _by_path(prompt._home or "", prompt._file, others):
+            if file.sha256 not in hashes and _has_new_conflict(file, markers.get(path)):
+                paths.append(path)
+        if not prompt._file:
+            header = project.header_part(project.profile(prompt.profile))
+            pin = known[0].pins.get(prompt.name)
+            approved = {part.sha256 for part in pin.parts} if pin else set()
+            parts = (*prompt.parts, *filter(None, [header]))
+            paths += (p.path for p in parts if p.sha256 not in approved and has_conflict(p.text))
+    remedy = "Resolve it. If the markers are meant for the model, pass --force."
+    for path in dict.fromkeys(paths):
+        yield Problem("has a merge conflict", remedy, file=project.tree.show(path))
+
+
+def _by_path(home: str, own: _File | None, others: Iterable[_File]) -> Iterator[tuple[str, _File]]:
+    """A prompt's own file and its skill's others, by their paths from the project's root."""
+    if own:
+        yield home, own
+    yield from ((posixpath.join(posixpath.dirname(home), file.path), file) for file in others)
+
+
+def _has_new_conflict(file: File, pinned_markers: int | None) -> bool:
+    """A text about merges may show markers: as many as were pinned, or if new, in a code block."""
+    if FilePin.of(file).markers <= (pinned_markers or 0):
+        return False
+    text = file.data.decode(errors="replace")
+    if pinned_markers is None:
+        text = "".join(re.split(r"(?m)^ *(?:```|~~~)", text)[::2])
+    return has_conflict(text)
 
 
 def _hand_written(exports: list[ExportFile]) -> list[ExportFile]:

@@ -1,12 +1,14 @@
 """Checking every prompt and export against the lockfile. Nothing here writes."""
 
 from collections.abc import Iterator, Sequence, Sized
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
 
 from promptkit.compose.assembly import Assembler, ProjectFolder
 from promptkit.compose.catalog import Catalog
+from promptkit.compose.in_place import read_adopted
 from promptkit.compose.layout import FRAGMENTS, LOCKFILE, SOURCE_FOLDERS
 from promptkit.errors import Problem, PromptkitError, first_of_each, listing, plural
 from promptkit.files.git import git_paths, snapshot
@@ -140,7 +142,7 @@ def verify_staged(root: Path) -> Verification:
         except PromptkitError as error:
             raise type(error)(*error.problems, *_unstaged(root, ())) from None
         result = attrs.evolve(result, problems=(*result.problems, *_unrecorded_packs(index, disk)))
-    never_added = not result.prompts and Catalog(disk).profile_names
+    never_added = not result.prompts and Catalog(disk).names
     if result.ok and not never_added:
         return result
     return attrs.evolve(result, problems=(*result.problems, *_unstaged(root, result.exports)))
@@ -157,11 +159,12 @@ def _unrecorded_packs(index: Tree, disk: Tree) -> Iterator[Problem]:
 
 def _unstaged(root: Path, exports: tuple[str, ...]) -> Iterator[Problem]:
     paths = git_paths(root, "ls-files", "--others", "--modified", "--", *SOURCE_FOLDERS, *exports)
+    paths = [path for path in paths if path in exports or path.lower().endswith(_SOURCE_SUFFIXES)]
     disk = DiskTree(root)
-    if files := [
-        disk.show(path)
-        for path in dict.fromkeys(paths)
-        if path in exports or path.lower().endswith(_SOURCE_SUFFIXES)
-    ]:
+    with suppress(PromptkitError):
+        if tops := [each.path for each in read_adopted(disk)]:
+            unstaged = ("--others", "--modified", "--exclude-standard")
+            paths += git_paths(root, "ls-files", *unstaged, "--", *tops)
+    if files := [*map(disk.show, dict.fromkeys(paths))]:
         remedy = "`git add` those that belong in this commit (with -f, any that git ignores)."
         yield Problem(f"Not staged, so not checked: {listing(files)}", remedy)

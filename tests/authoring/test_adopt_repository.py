@@ -40,12 +40,12 @@ def copies(folder, text):
 
 def adopted(folder, *texts):
     folder.write({f"p/{number}.md": text for number, text in enumerate(texts)})
-    return folder.ok("adopt", "p", "--json").json
+    return folder.ok("adopt", "--share", "p", "--json").json
 
 
 def test_each_file_becomes_a_profile_and_stays_as_it_is(folder):
     before = folder.write(AGENTS).commit().snapshot()
-    result = folder.ok("adopt", ".claude", ".cursor")
+    result = folder.ok("adopt", "--share", ".claude", ".cursor")
     assert before.items() <= folder.snapshot().items()
     assert "until this is fixed" not in result.err, "Cursor's globs need no fixing"
     assert f"{SHARED}    {len(RULE) + 1}      2" in result.out
@@ -118,7 +118,7 @@ def test_any_files_come_back_exactly_over_two_runs(first, second):
         folder, files = Folder(path), {}
         for texts in (first, second):
             files |= {f"p/{len(files) + number}.md": text for number, text in enumerate(texts)}
-            adopt(folder.write(files) / "p", root=path)
+            adopt(folder.write(files) / "p", share=True, root=path)
         assert promptkit.Project.open(path).verify().ok
         for name, text in files.items():
             prompt = promptkit.load(f"p-{name[2]}", root=path)
@@ -128,12 +128,12 @@ def test_any_files_come_back_exactly_over_two_runs(first, second):
 def test_a_second_run_adopts_only_new_files_and_shares_with_the_old(folder):
     adopted(folder, f"A\n\n{RULE}\n{OTHER}\nMid.\n\n{OTHER}\nEnd.\n", f"B\n\n{RULE}")
     before = folder.append("profiles/p-0.yaml", "# Mine\n").snapshot()
-    assert "Nothing new" in folder.ok("adopt", "p").err
+    assert "Nothing new" in folder.ok("adopt", "--share", "p").err
     assert folder.snapshot() == before
 
     folder.replace("p/1.md", "B\n", "An edit by hand.\n")
     folder.write({"p/2.md": f"C\n\n{OTHER}\nD\n\n{RULE}"})
-    result = folder.ok("adopt", "p", "--json").json
+    result = folder.ok("adopt", "--share", "p", "--json").json
     assert [prompt["name"] for prompt in result["prompts"]] == ["p-2"]
     assert result["already_adopted"] == ["p/0.md", "p/1.md"]
     assert (copies(folder, RULE), copies(folder, OTHER)) == (1, 1)
@@ -162,9 +162,11 @@ def test_no_profile_becomes_the_default(folder, count):
 
 def test_paths_that_give_the_same_name_get_a_number(folder):
     folder.write(dict.fromkeys(("a/b.md", "a-b.md", "A/B.MDC", "shared.md", "!.md"), "Text\n"))
-    names = [prompt["name"] for prompt in folder.ok("adopt", ".", "--json").json["prompts"]]
+    names = [
+        prompt["name"] for prompt in folder.ok("adopt", "--share", ".", "--json").json["prompts"]
+    ]
     assert sorted(names) == ["a-b", "a-b-2", "a-b-3", "prompt", "shared-2"]
-    assert folder.ok("adopt", ".", "--json").json["skipped"] == []
+    assert folder.ok("adopt", "--share", ".", "--json").json["skipped"] == []
 
 
 def test_what_cannot_be_adopted_is_listed_and_skipped(folder):
@@ -174,7 +176,7 @@ def test_what_cannot_be_adopted_is_listed_and_skipped(folder):
     ).commit()
     Folder(folder / "p/vendored").write({"a.md": "C\n"}).commit()
     (folder / "p/link.md").symlink_to("good.md")
-    result = folder.ok("adopt", "p", "--json").json
+    result = folder.ok("adopt", "--share", "p", "--json").json
     assert [prompt["source"] for prompt in result["prompts"]] == ["p/good.md"]
     assert {problem["file"]: problem["message"][:14] for problem in result["skipped"]} == {
         "p/empty.md": "the file is em",
@@ -184,7 +186,7 @@ def test_what_cannot_be_adopted_is_listed_and_skipped(folder):
         "p/locals": "git ignores it",
         "p/vendored": "belongs to ano",
     }
-    assert "Skipped p/empty.md: the file is empty" in folder.ok("adopt", "p").out
+    assert "Skipped p/empty.md: the file is empty" in folder.ok("adopt", "--share", "p").out
 
 
 @pytest.mark.parametrize(
@@ -200,13 +202,13 @@ def test_what_cannot_be_adopted_is_listed_and_skipped(folder):
 )
 def test_a_refusal_writes_nothing(folder, arguments, complaint):
     before = folder.write({"a.md": "A\n", "b.md": "B\n", "p/empty.md": ""}).snapshot()
-    result = folder.cli("adopt", *arguments.split())
+    result = folder.cli("adopt", "--share", *arguments.split())
     assert (result.code, complaint in result.err, folder.snapshot()) == (2, True, before)
 
 
 def test_each_takes_any_named_file_and_a_dry_run_says_the_same(folder):
     before = folder.write({".cursorrules": "A\n", "AGENTS.md": "B\n"}).snapshot()
-    command = ("adopt", ".cursorrules", "AGENTS.md", "--each", "--json")
+    command = ("adopt", "--share", ".cursorrules", "AGENTS.md", "--each", "--json")
     planned = folder.ok(*command, "--dry-run").json
     assert (folder.snapshot(), (folder / "fragments").exists()) == (before, False)
     assert folder.ok(*command).json == planned
@@ -214,7 +216,7 @@ def test_each_takes_any_named_file_and_a_dry_run_says_the_same(folder):
 
 
 def test_a_project_in_a_subfolder_exports_to_the_repository(folder):
-    folder.write(AGENTS).commit().ok("adopt", ".", "--root", "prompts")
+    folder.write(AGENTS).commit().ok("adopt", "--share", ".", "--root", "prompts")
     assert "path: ../.claude/agents/a.md" in folder.read("prompts/profiles/claude-agents-a.yaml")
     folder.commit().ok("pin", "verify", "--staged", "--root", "prompts")
 
@@ -249,19 +251,22 @@ def test_a_fragment_that_no_profile_lists_is_left_alone(folder):
 def test_with_nothing_new_no_edit_is_lost_and_no_pin_moves(folder):
     adopted(folder, "A\n", "B\n")
     before = folder.append("p/0.md", "Mine\n").write({"fragments/p-1/body.md": "C\n"}).snapshot()
-    assert "Nothing new" in folder.ok("adopt", "p").err
+    assert "Nothing new" in folder.ok("adopt", "--share", "p").err
     assert folder.snapshot() == before
 
 
 def test_a_long_path_loses_whole_words(folder):
     folder.write({f"javascript/{'reference/' * 8}guide.md": "A\n"})
-    assert adopt(folder.path, root=folder.path).prompts[0].name == f"{'reference-' * 8}guide"
+    assert (
+        adopt(folder.path, share=True, root=folder.path).prompts[0].name
+        == f"{'reference-' * 8}guide"
+    )
 
 
 def test_names_that_differ_only_in_case_do_not_stop_the_others(folder):
     folder.write({"p/A.md": "One\n", "p/a.md": "Two\n", "p/b\\c.md": "Three\n"})
     for _ in range(2):
-        said = folder.ok("adopt", "p").out
+        said = folder.ok("adopt", "--share", "p").out
         assert "Skipped p/a.md: differs only in letter case from p/A.md" in said
         assert "has a backslash" in said
     assert stored(folder) == {"p-a/body": "One\n"}
@@ -272,8 +277,10 @@ def test_the_files_of_another_project_are_left_to_it(folder, in_git):
     folder.write({"inner/a.md": "A\n", "b.md": "B\n"})
     if in_git:
         folder.commit()
-    folder.ok("adopt", "inner", "--root", "inner")
-    assert "inner/a.md: is an export of the project in inner" in folder.ok("adopt", ".").out
+    folder.ok("adopt", "--share", "inner", "--root", "inner")
+    assert (
+        "inner/a.md: is an export of the project in inner" in folder.ok("adopt", "--share", ".").out
+    )
     assert stored(folder) == {"b/body": "B\n"}
 
 
@@ -296,7 +303,7 @@ def test_near_copies_are_reported_with_their_places(folder):
 def test_a_name_that_git_ignores_is_avoided_or_warned_of(folder):
     files = {"a.md": f"{RULE}\n## Gaps\n", "build.md": f"{RULE}\nB\n"}
     folder.write(files | {".gitignore": "gaps.md\nbuild/\n*.lock\n"}).commit()
-    said = folder.ok("adopt", ".").err
+    said = folder.ok("adopt", "--share", ".").err
     assert "git would ignore fragments/a/gaps.md" in said
     assert "a/gaps-text" in stored(folder)
     assert "git ignores fragments/build/b.md, because of .gitignore:2 (build/)" in said
@@ -308,7 +315,7 @@ def test_a_name_that_git_ignores_is_avoided_or_warned_of(folder):
 def test_a_tracked_file_is_adopted_from_a_folder_that_git_ignores(folder):
     folder.write({".claude/a.md": "A\n"}).commit()
     folder.write({".gitignore": ".claude/\n", ".claude/mine.md": "B\n"})
-    result = folder.ok("adopt", ".", "--json").json
+    result = folder.ok("adopt", "--share", ".", "--json").json
     assert [prompt["name"] for prompt in result["prompts"]] == ["claude-a"]
     assert [problem["file"] for problem in result["skipped"]] == [".claude/mine.md"]
 
@@ -340,7 +347,7 @@ def test_pin_update_adds_an_export_to_a_prettierignore_that_exists(project):
 def test_real_prompts_adopt_at_once_and_pass_the_hooks(folder):
     files = sorted(path for path in (CORPUS / "prompts").rglob("*") if path.is_file())
     folder.write({f"p/{n}.md": path.read_bytes() for n, path in enumerate(files)}).commit()
-    result = folder.ok("adopt", "p", "--json").json
+    result = folder.ok("adopt", "--share", "p", "--json").json
     assert len(result["skipped"]) == 5
     assert folder.git("diff") == ""
     folder.commit().ok("pin", "verify", "--staged")

@@ -19,7 +19,7 @@ def settled(folder):
 
 def test_split_cuts_an_adopted_file_at_its_headings(folder):
     before = folder.write({"p/a.md": LONG}).snapshot()["p/a.md"]
-    folder.ok("adopt", "p")
+    folder.ok("adopt", "--share", "p")
     folder.ok("split", "p-a")
     assert parts(folder, "p-a") == ["p-a/intro", "p-a/one", "p-a/two"]
     assert not (folder / "fragments/p-a/body.md").exists()

@@ -30,7 +30,7 @@ def costs(count):
     with tempfile.TemporaryDirectory() as folder:
         write(folder, repository(count))
         run(["git", "init", "-q"], folder)
-        return run([PROMPTKIT, "adopt", "agents"], folder), run(
+        return run([PROMPTKIT, "adopt", "--share", "agents"], folder), run(
             [PROMPTKIT, "pin", "verify"], folder
         )
 

@@ -63,7 +63,7 @@ class TestAnotherOwner:
         findings = tested.ok("lint").out
         refuse(tested.write({"p/a.md": "A\n", "p/b.log/b.md": "B\n"})).ok(*GATE)
         assert tested.ok("lint").out == findings
-        assert "p/b.log: git ignores it" in tested.ok("adopt", "p").out
+        assert "p/b.log: git ignores it" in tested.ok("adopt", "--share", "p").out
         tested.ok("mv", "core", "heart")
 
     def test_no_program_that_the_repository_names_is_started(self, tested, refuse):

@@ -13,10 +13,11 @@ from promptkit.authoring.absorption.pending import NEW_HEADER, PendingChange
 from promptkit.authoring.editing.variant_files import with_settings
 from promptkit.compose.header import find_frontmatter, read_header, require_frontmatter
 from promptkit.compose.layout import LOCKFILE
+from promptkit.compose.profiles import EDITABLE_FORMATS
 from promptkit.compose.prompt import Prompt, prompt_name
 from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
 from promptkit.files.text import decode, has_conflict, line_at, sha256, split_lines
-from promptkit.pins.exports import EDITABLE_FORMATS, ExportFile, export_problem, render
+from promptkit.pins.exports import ExportFile, export_problem, render
 from promptkit.pins.history import prompt_at, written_text
 from promptkit.pins.lockfile import Lockfile
 from promptkit.pins.text_diff import describe_invisible, line_diff, shortened

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from promptkit.authoring.adoption.each_file import adopt_each
 from promptkit.authoring.adoption.family import adopt_family
+from promptkit.authoring.adoption.in_place import adopt_in_place
 from promptkit.authoring.adoption.proposal import Adoption
 from promptkit.authoring.change import EditableProject, root_or_new
 from promptkit.errors import Problem, PromptkitError, raise_errors
@@ -16,15 +17,17 @@ def adopt(
     *variant_files: str | os.PathLike[str],
     name: str | None = None,
     each: bool = False,
+    share: bool = False,
     at: Sequence[int] = (),
     format_string: bool = False,
     root: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
 ) -> Adoption:
-    """Turn existing prompts into pinned profiles.
+    """Pin existing prompts.
 
-    Given folders, or files and `each`, every Markdown file becomes a profile and its export.
-    Paragraphs that they share are stored once, and files that cannot be adopted are `skipped`.
+    Given folders, or files and `each`, every prompt file is pinned where it is, and a skill as its
+    folder. With `share`, every Markdown file becomes a profile and its export instead, and
+    paragraphs that they share are stored once. Files that cannot be adopted are `skipped`.
 
     Given a `name`, `file` becomes that profile and each of `variant_files` a variant of it. A file
     may be `app/prompts.py:SYSTEM`, a constant that is read without running anything. `at` gives
@@ -39,7 +42,7 @@ def adopt(
     if name is not None:
         if each or folder:
             cause = "--each" if each else f"the folder {folder}"
-            remedy = "Leave out --name: each profile is named from its file's path."
+            remedy = "Leave out --name: each prompt is named after its file."
             raise PromptkitError(Problem(f"--name does not go with {cause}", remedy))
         project = EditableProject(root_or_new(root), dry_run=dry_run)
         return adopt_family(project, paths, name, at, format_string=format_string)
@@ -55,4 +58,6 @@ def adopt(
     if not (each or folder):
         remedy = "Add --name NAME for one prompt and its variants, or --each for separate prompts."
         raise PromptkitError(Problem("files need --name or --each", remedy))
-    return adopt_each(EditableProject(root_or_new(root), dry_run=dry_run), paths)
+    return (adopt_each if share else adopt_in_place)(
+        EditableProject(root_or_new(root), dry_run=dry_run), paths
+    )

@@ -1,4 +1,4 @@
-"""Adopting many files at once: a profile for each, and what they share stored once."""
+"""`adopt --share`: a profile for each, and what they share stored once."""
 
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -8,23 +8,11 @@ from typing import Any
 
 import attrs
 
-from promptkit.authoring.adoption.originals import find_files
-from promptkit.authoring.adoption.paragraphs import (
-    Occurrence,
-    Paragraphs,
-    Stretch,
-    excerpt,
-    group_alike,
-    has_same_words,
-)
+from promptkit.authoring.adoption.in_place import Survey, carry_pins
+from promptkit.authoring.adoption.originals import find_exports
+from promptkit.authoring.adoption.paragraphs import NearCopy, Occurrence, Paragraphs, Stretch
 from promptkit.authoring.adoption.prompt_source import PromptSource
-from promptkit.authoring.adoption.proposal import (
-    Adoption,
-    NearCopy,
-    Proposal,
-    Wording,
-    refuse_fragment_count,
-)
+from promptkit.authoring.adoption.proposal import Adoption, Proposal, refuse_fragment_count
 from promptkit.authoring.change import Change, EditableProject
 from promptkit.authoring.editing import naming
 from promptkit.authoring.editing.profile_lists import swap_fragments
@@ -32,44 +20,57 @@ from promptkit.authoring.editing.yaml_editing import edit_yaml
 from promptkit.authoring.linting.prompt_rules import Text, check_characters, check_text
 from promptkit.compose.layout import FRAGMENTS, PROFILES, without_suffix
 from promptkit.compose.prompt import Part
-from promptkit.errors import MAX_PROBLEMS, Problem, PromptkitError, listing
+from promptkit.errors import Problem, listing
 from promptkit.files import yaml
 from promptkit.files.checkout import paths_not_ignored
 from promptkit.files.text import line_at
-from promptkit.pins.exports import export_targets
 
 # Lint warns of these, and here they come from where the cuts had to fall.
 _CAUSED_BY_CUTS = ("trailing-blank-lines", "empty-fragment")
 
 
 def adopt_each(project: EditableProject, paths: Sequence[Path]) -> Adoption:
-    found = find_files(paths, project.root, export_targets(project, project.root))
-    if not found.new and not found.already_adopted:
-        nothing = Problem("found no Markdown file to adopt", "Name a folder of .md or .mdc files.")
-        raise PromptkitError(*found.skipped[: MAX_PROBLEMS - 2], nothing)
-    layout = _Layout(project, found.new)
-    result = layout.proposal().carry_out()
+    survey = Survey(project, paths)
+    found = find_exports(project, survey)
+    layout = _Layout(project, found.new, found.pinned_as)
+    proposal = layout.proposal()
+    exports = {*found.new, *project.exports}
+    # The paths are recorded too, so that new files, and what cannot be an export, are pinned.
+    proposal.change.files |= survey.records(exports)
+    result = proposal.carry_out(
+        partial(carry_pins, proposal.change, survey=survey), partial(survey.rules, exports)
+    )
     return attrs.evolve(
         result,
         fragments=tuple(sorted(result.fragments, key=lambda f: (-len(f.prompts), -f.size))),
         near_copies=layout.near_copies(),
-        skipped=tuple(found.skipped),
+        skipped=tuple(survey.skipped),
+        no_prompts=tuple(map(project.tree.show, sorted(survey.no_prompts))),
         already_adopted=tuple(found.already_adopted),
         notes=(*layout.notes, *result.notes),
-        warnings=(*layout.warnings, *result.warnings),
+        warnings=(*found.warnings, *survey.warnings, *layout.warnings, *result.warnings),
     )
 
 
 class _Layout:
     """Which files hold which text. The fragments of earlier adoptions take part in the sharing."""
 
-    def __init__(self, project: EditableProject, sources: Mapping[str, PromptSource]) -> None:
+    def __init__(
+        self,
+        project: EditableProject,
+        sources: Mapping[str, PromptSource],
+        names: Mapping[str, str],
+    ) -> None:
+        """Both are by path. `names` are those that some of the files have already."""
         self.notes: list[str] = []
         self.warnings: list[Problem] = []
         self._project = project
         self._exports = list(sources)
-        profiles = naming.Names((*project.profile_names, naming.SHARED))
-        self._sources = {profiles.claim(naming.profile_name(p)): s for p, s in sources.items()}
+        free = naming.Names((*project.profile_names, *names.values(), naming.SHARED))
+        self._sources = {
+            names.get(path) or free.claim(naming.profile_name(path)): source
+            for path, source in sources.items()
+        }
         self._cuttable = _laid_out_by_adopt(project)
         self._earlier = _reusable(project) if sources else []
         while True:
@@ -107,15 +108,6 @@ class _Layout:
         return Proposal(change, self._sources, self._exports)
 
     def near_copies(self) -> tuple[NearCopy, ...]:
-        """Those that a new file has a part in, the most widespread changes of words first."""
-        places = self._paragraphs.innermost()
-        found = []
-        for first, *others in group_alike(sorted(places, key=lambda text: -len(places[text]))):
-            others.sort(key=partial(has_same_words, first))
-            holders = {place.text for text in (first, *others) for place in places[text]}
-            if len(holders) > 1 and max(holders) >= len(self._earlier):
-                rank = has_same_words(first, others[0]), -len(holders)
-                found.append((rank, [first, *others]))
         sources = list(self._sources.values())
 
         def show(place: Occurrence) -> str:
@@ -125,13 +117,7 @@ class _Layout:
             source = sources[place.text - len(self._earlier)]
             return f"{source.label}:{source.line_at(place.offset)}"
 
-        def wording(text: str, group: list[str]) -> Wording:
-            other = group[1] if text is group[0] else group[0]
-            shown = tuple(map(show, places[text]))
-            return Wording(text=text, excerpt=excerpt(text, other), places=shown)
-
-        groups = (group for _, group in sorted(found, key=lambda entry: entry[0]))
-        return tuple(NearCopy(wordings=tuple(wording(text, g) for text in g)) for g in groups)
+        return self._paragraphs.near_copies(show)
 
     def _must_stay_apart(self, rows: Sequence[list[Stretch]]) -> set[Part]:
         """A fragment that people arranged can be used whole, and is never cut or merged."""

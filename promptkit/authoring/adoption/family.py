@@ -178,8 +178,8 @@ def _lost_default(project: Catalog) -> Iterator[str]:
 
 def _require_free(name: str, project: Catalog) -> None:
     tree, remedy = project.tree, "Choose another --name, or remove it."
-    if name.casefold() in map(str.casefold, project.profile_names):
-        raise tree.error(PROFILES, f"there is a profile {name!r} already", remedy)
+    if name.casefold() in map(str.casefold, project.names):
+        raise tree.error(PROFILES, f"there is a prompt {name!r} already", remedy)
     occupants = [f"{FRAGMENTS}/{file}" for file in project.fragments.find(name) if file[-1] != "/"]
     occupants += [f"{FRAGMENTS}/{file}" for file in project.fragments.walk(name)]
     occupants += project.variant_paths(name).values()

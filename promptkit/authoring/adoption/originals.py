@@ -2,21 +2,25 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from promptkit.authoring.adoption.prompt_source import PromptSource
-from promptkit.authoring.linting.repository import exporters, other_projects
-from promptkit.compose.layout import SOURCE_FOLDERS, WORKSPACE, has_layout
-from promptkit.errors import Problem, PromptkitError
-from promptkit.files.checkout import ignoring_rules
-from promptkit.files.git import git, work_tree
-from promptkit.files.tree import as_utf8, show_path, unreadable
-from promptkit.pins.exports import refuse_export_path
+import attrs
 
-MAX_FILES = 20_000
+from promptkit.authoring.adoption.in_place import Survey
+from promptkit.authoring.adoption.prompt_source import PromptSource
+from promptkit.authoring.change import EditableProject
+from promptkit.authoring.editing import naming
+from promptkit.compose.layout import SOURCE_FOLDERS, file_name
+from promptkit.compose.prompt_files import is_toml
+from promptkit.errors import Problem, PromptkitError, raise_errors
+from promptkit.files.git import git, work_tree
+from promptkit.files.tree import as_utf8, show_path
+from promptkit.pins.check import mismatch
+from promptkit.pins.exports import export_targets, refuse_export_path
+from promptkit.pins.lockfile import read_lockfile
 
 _SUFFIXES = (".md", ".mdc", ".markdown")
 # Where Claude Code, Codex, OpenCode, Cursor, Copilot and their like look, whatever the file holds.
@@ -30,109 +34,50 @@ _READ_BY_HOSTS = re.compile(
 
 
 class FoundFiles(NamedTuple):
-    """What a search of folders came to."""
+    """The Markdown files among those that were surveyed. Paths are from the project's root."""
 
     new: dict[str, PromptSource]
-    """By path from the project's root."""
+    pinned_as: dict[str, str]
+    """The name of each that is pinned in place, if a profile can have that name too."""
     already_adopted: list[str]
-    skipped: list[Problem]
+    warnings: list[Problem]
+    """Why some stay in place."""
 
 
-def find_files(paths: Sequence[Path], root: Path, exports: Collection[str]) -> FoundFiles:
-    """Read the named files, and the Markdown below the named folders. `exports` are real paths."""
-    found = FoundFiles({}, [], [])
-    real = [
-        path.resolve() if path.is_dir() else path.parent.resolve() / path.name for path in paths
-    ]
-    others = other_projects(root, real)
-    owners = exporters(others)
+def find_exports(project: EditableProject, survey: Survey) -> FoundFiles:
+    """Raises for a file that was edited since it was pinned in place."""
+    found, root = FoundFiles({}, {}, [], []), project.root
+    exports = export_targets(project, root)
     by_folded_case = {export.casefold(): export for export in exports}
-    for file in sorted({*_walk(real, root, others, found.skipped)}):
-        path, shown = _from_root(file, root), Path(show_path(file))
-        if os.path.realpath(file) in exports:
-            found.already_adopted.append(str(shown))
-        elif owner := owners.get(str(file)):
-            message = f"is an export of the project in {show_path(owner)}"
-            remedy = f"To add files to that project, pass --root {show_path(owner)}."
-            found.skipped.append(Problem(message, remedy, file=str(shown)))
-        elif twin := by_folded_case.get(str(file).casefold()):
-            message = f"differs only in letter case from {show_path(Path(twin))}"
-            remedy = "Rename one: on macOS and Windows, they are one file."
-            found.skipped.append(Problem(message, remedy, file=str(shown)))
-        elif refusal := _refusal(file, path, root):
-            found.skipped.append(Problem(*refusal, file=str(shown)))
-        else:
-            try:
-                found.new[path] = PromptSource.read(shown)
-                by_folded_case[str(file).casefold()] = str(file)
-            except PromptkitError as error:
-                found.skipped.extend(error.problems)
-    found.skipped.sort(key=lambda problem: problem.file or "")
-    return found
-
-
-def _walk(
-    level: list[Path], root: Path, others: Sequence[Path], skipped: list[Problem]
-) -> Iterator[Path]:
-    """Level by level, so that git is asked once for each, and no ignored folder is searched."""
-    top = work_tree(root) or root
-    projects = filter(has_layout, (root, *others))
-    sources = {project / name for project in projects for name in (*SOURCE_FOLDERS, WORKSPACE)}
-    count = 0
-    while level:
-        ignored = ignoring_rules(top, [*map(str, level)])
-        below: list[Path] = []
-        for path in level:
-            is_folder = path.is_dir() and not path.is_symlink()
-            if (reason := _left_out(path, top, ignored.get(str(path)))) is not None:
-                if not is_folder or any(map(_is_markdown, path.rglob("*"))):
-                    skipped.append(Problem(*reason, file=show_path(path)))
-            elif is_folder:
-                below += (entry for entry in _entries(path, skipped) if entry not in sources)
-            elif (count := count + 1) > MAX_FILES:
-                message = f"more than {MAX_FILES:,} files, which is the limit"
-                raise PromptkitError(Problem(message, "Name the folders that hold prompts."))
+    lockfile = read_lockfile(project)
+    pinned = {pin.file.path: name for name, pin in lockfile.pins.items() if pin.file}
+    for path in sorted(survey.texts()):
+        file, shown = os.path.realpath(root / path), project.tree.show(path)
+        is_fit = path.lower().endswith(_SUFFIXES) or (path in survey.tops and not is_toml(path))
+        if not is_fit or survey.listing.modes[path] == "link":
+            continue
+        try:
+            if file in exports:
+                found.already_adopted.append(shown)
+            elif twin := by_folded_case.get(file.casefold()):
+                message = f"differs only in letter case from {show_path(Path(twin))}"
+                remedy = "Rename one: on macOS and Windows, they are one file."
+                raise project.tree.error(path, message, remedy)
+            elif refusal := refuse_export_path(path, root):
+                raise project.tree.error(path, f"cannot be an export: it {refusal[0]}", "")
             else:
-                yield path
-        level = below
-
-
-def _entries(folder: Path, skipped: list[Problem]) -> list[Path]:
-    try:
-        entries = [path for path in folder.iterdir() if path.name not in (".git", "node_modules")]
-        return [path for path in entries if _is_markdown(path) or path.is_dir()]
-    except OSError as error:
-        skipped.extend(unreadable(show_path(folder), error).problems)
-        return []
-
-
-def _is_markdown(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
-
-
-def _left_out(path: Path, top: Path, rule: str | None) -> tuple[str, str] | None:
-    if rule:
-        remedy = "To adopt it, `git add -f` it first: other checkouts would lack the export."
-        return f"git ignores it, because of {rule}", remedy
-    if path.is_symlink():
-        target = show_path(Path(os.path.realpath(path)))
-        return f"is a link to {target}", "It follows its target, so only that needs a pin."
-    if path.is_relative_to(top) and work_tree(path) not in (top, None):
-        return "belongs to another git repository", "Adopt it there."
-    return None
-
-
-def _refusal(file: Path, path: str, root: Path) -> tuple[str, str] | None:
-    if re.search("[\ud800-\udfff]", path):
-        return "its name is not UTF-8", "Rename it."
-    if re.search(r"[\\\x00-\x1f]", path):
-        return "its name has a backslash or a control character", "Rename it."
-    if ".py:" in file.name:
-        return "a constant cannot be an export", "Adopt it on its own, with --name."
-    if refusal := refuse_export_path(path, root):
-        remedy = "Move it, or keep the project elsewhere with --root."
-        return f"cannot be an export: it {refusal[0]}", remedy
-    return None
+                found.new[path] = PromptSource.read(Path(show_path(Path(file))))
+                by_folded_case[file.casefold()] = file
+        except PromptkitError as error:
+            problem = error.problems[0]
+            message = f"{problem.message}, so it is pinned in place"
+            found.warnings.append(attrs.evolve(problem, message=message, severity="warning"))
+    for path in found.new.keys() & pinned.keys():
+        prompt = attrs.evolve(survey.prompts[path], profile=pinned[path])
+        raise_errors(filter(None, [mismatch(project.tree, prompt, lockfile)]))
+        if file_name(name := pinned[path]) == name and name != naming.SHARED:
+            found.pinned_as[path] = name
+    return found
 
 
 def _from_root(file: Path, root: Path) -> str:

@@ -8,8 +8,11 @@ items, and those hold lines. The largest that is the same wherever it stands is 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
+
+import attrs
 
 from promptkit.authoring.editing.outline import SHORTEST_SHARED
 from promptkit.files.text import split_lines
@@ -59,6 +62,24 @@ class Occurrence(NamedTuple):
     offset: int
 
 
+@attrs.frozen(kw_only=True)
+class Wording:
+    """One of the forms in which a paragraph was found."""
+
+    text: str
+    excerpt: str
+    """The words from just before it departs from the other forms."""
+    places: tuple[str, ...]
+    """As `FILE:LINE`."""
+
+
+@attrs.frozen(kw_only=True)
+class NearCopy:
+    """A paragraph that several files have in nearly the same words. The commonest come first."""
+
+    wordings: tuple[Wording, ...]
+
+
 class Paragraphs:
     """The long paragraphs of some texts, of which the first `settled` were adopted before."""
 
@@ -72,7 +93,35 @@ class Paragraphs:
             for start, end in spans:
                 self._note(texts[index][start:end], Occurrence(index, start))
 
-    def innermost(self) -> dict[str, list[Occurrence]]:
+    def repeated(self, show: Callable[[Occurrence], str]) -> tuple[Wording, ...]:
+        """The paragraphs that stand in several texts, the most widespread first."""
+        shared = [(text, at) for text, at in self._innermost.items() if at[0].text != at[-1].text]
+        shared.sort(key=lambda entry: (-len(entry[1]), -len(entry[0])))
+        return tuple(
+            Wording(text=text, excerpt=excerpt(text, ""), places=tuple(map(show, places)))
+            for text, places in shared
+        )
+
+    def near_copies(self, show: Callable[[Occurrence], str]) -> tuple[NearCopy, ...]:
+        """Those that a new text has a part in, the most widespread changes of words first."""
+        places, found = self._innermost, []
+        for first, *others in group_alike(sorted(places, key=lambda text: -len(places[text]))):
+            others.sort(key=partial(has_same_words, first))
+            holders = {place.text for text in (first, *others) for place in places[text]}
+            if len(holders) > 1 and max(holders) >= self._settled:
+                rank = has_same_words(first, others[0]), -len(holders)
+                found.append((rank, [first, *others]))
+
+        def wording(text: str, group: list[str]) -> Wording:
+            other = group[1] if text is group[0] else group[0]
+            shown = tuple(map(show, places[text]))
+            return Wording(text=text, excerpt=excerpt(text, other), places=shown)
+
+        groups = (group for _, group in sorted(found, key=lambda entry: entry[0]))
+        return tuple(NearCopy(wordings=tuple(wording(text, g) for text in g)) for g in groups)
+
+    @cached_property
+    def _innermost(self) -> dict[str, list[Occurrence]]:
         """Each paragraph that holds no other long one, with its places."""
         return {
             text: places

@@ -1,11 +1,13 @@
 """The files that an adoption would write: proving them, writing them, and saying what was done."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import attrs
 
+from promptkit.authoring.adoption.paragraphs import NearCopy, Wording
 from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.change import Change
 from promptkit.compose.layout import LOCKFILE
@@ -13,7 +15,7 @@ from promptkit.compose.profiles import VARIANT_KEYS
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
 from promptkit.files.git import git_paths, work_tree
-from promptkit.files.transaction import new_file
+from promptkit.files.transaction import FileEdit, make_all, new_file
 from promptkit.files.tree import as_utf8
 from promptkit.pins.attributes import SOURCE_RULES, missing_rules
 from promptkit.pins.exports import inspect_exports
@@ -25,7 +27,7 @@ MAX_FRAGMENTS = 100_000
 
 @attrs.frozen(kw_only=True)
 class AdoptedPrompt:
-    """A prompt that reassembles to the body of `source`."""
+    """A prompt whose text is the body of `source`."""
 
     name: str
     source: str
@@ -43,24 +45,6 @@ class AdoptedFragment:
 
 
 @attrs.frozen(kw_only=True)
-class Wording:
-    """One of the forms in which a paragraph was found."""
-
-    text: str
-    excerpt: str
-    """The words from just before it departs from the other forms."""
-    places: tuple[str, ...]
-    """As `FILE:LINE`."""
-
-
-@attrs.frozen(kw_only=True)
-class NearCopy:
-    """A paragraph that several files have in nearly the same words. The commonest come first."""
-
-    wordings: tuple[Wording, ...]
-
-
-@attrs.frozen(kw_only=True)
 class Adoption:
     """The result of `adopt`."""
 
@@ -68,7 +52,7 @@ class Adoption:
     fragments: tuple[AdoptedFragment, ...]
     """Without a `name`, the most shared come first."""
     files: tuple[str, ...]
-    """The fragments, variants and profiles that were written, from the project's root."""
+    """The records, fragments, variants and profiles that were written, from the project's root."""
     original_bytes: int
     stored_bytes: int
     """The size of `files`, frontmatter and fragment lists included."""
@@ -84,11 +68,26 @@ class Adoption:
     redundant: tuple[str, ...] = ()
     """With a `name`, the originals that neither promptkit nor an agent's host is known to read."""
 
+    repeated: tuple[Wording, ...] = ()
+    """In place, the paragraphs that stand in several files. With `share`, those are fragments."""
     near_copies: tuple[NearCopy, ...] = ()
     skipped: tuple[Problem, ...] = ()
     """Without a `name`, why each file that was left out cannot be adopted."""
+    no_prompts: tuple[str, ...] = ()
+    """Without a `name`, the files that are left out because they hold no prompt."""
     already_adopted: tuple[str, ...] = ()
-    """Without a `name`, the files that were exports before."""
+    """Without a `name`, the files that were adopted before."""
+
+
+def listed(prompt: Prompt, source: str) -> AdoptedPrompt:
+    return AdoptedPrompt(name=prompt.name, source=source, sha256=prompt.sha256, size=prompt.size)
+
+
+def same_bytes(prompts: Iterable[Prompt]) -> tuple[tuple[str, ...], ...]:
+    by_hash: dict[str, list[str]] = {}
+    for prompt in prompts:
+        by_hash.setdefault(prompt.sha256, []).append(prompt.name)
+    return tuple(tuple(group) for group in by_hash.values() if len(group) > 1)
 
 
 def refuse_fragment_count(count: int, remedy: str) -> None:
@@ -105,8 +104,15 @@ class Proposal(NamedTuple):
     """By the name of the prompt that each becomes."""
     exports: Sequence[str]
 
-    def carry_out(self) -> Adoption:
-        """Assemble the project as it would be, and write it if every prompt is its original."""
+    def carry_out(
+        self,
+        in_place: Callable[[Mapping[str, Prompt]], Sequence[Prompt]] = lambda _: (),
+        more_rules: Callable[[], Sequence[FileEdit]] = list,
+    ) -> Adoption:
+        """Assemble the project as it would be, and write it if every prompt is its original.
+
+        Given all the prompts, `in_place` picks further ones to pin.
+        """
         change, root = self.change, self.change.project.root
         after = change.assembler(budgets=True)
         everything = after.prompts()
@@ -120,17 +126,21 @@ class Proposal(NamedTuple):
         )
         result = self._describe(prompts, everything.values())
         change.keep_pins(everything)
-        rules = [
-            *(edit for path, text in SOURCE_RULES.items() for edit in new_file(root / path, text)),
-            *missing_rules(root, self.exports, start_prettierignore=True),
-        ]
-        # Given no name, the update would force every pin and export.
-        if self.sources and not change.project.dry_run:
+        others = in_place(everything)
+        if (change.files or others) and not change.project.dry_run:
+            rules = [edit for p, text in SOURCE_RULES.items() for edit in new_file(root / p, text)]
             seen = {source.path: source.data for source in self.sources.values()}
-            with change.writing("adopt", first=rules):
-                # Conflict markers in an original are part of what was asked to be kept.
-                update_pins(root, list(self.sources), force=True, seen=seen)
-        return result
+            with change.writing("adopt", first=rules if self.sources else ()):
+                make_all(root, more_rules(), "adopt")
+                make_all(
+                    root, [*missing_rules(root, self.exports, start_prettierignore=True)], "adopt"
+                )
+                # Given no name, the update would force every pin and export. Conflict markers in
+                # an original are part of what was asked to be kept.
+                if names := [*self.sources, *(prompt.name for prompt in others)]:
+                    update_pins(root, names, force=True, seen=seen)
+        shown = (listed(prompt, after.tree.show(prompt.parts[0].path)) for prompt in others)
+        return attrs.evolve(result, prompts=(*result.prompts, *shown))
 
     def _describe(self, prompts: Sequence[Prompt], everything: Iterable[Prompt]) -> Adoption:
         parts = {part.path: part for prompt in prompts for part in prompt.parts}
@@ -138,17 +148,12 @@ class Proposal(NamedTuple):
         for prompt in everything:
             for part in prompt.parts:
                 users.setdefault(part.path, {})[prompt.name] = None
-        by_hash: dict[str, list[str]] = {}
-        for prompt in prompts:
-            by_hash.setdefault(prompt.sha256, []).append(prompt.name)
         order = {name: index for index, name in enumerate(self.sources)}
         sources, files = self.sources.values(), self.change.texts
         fragments = {path: part for path, part in parts.items() if "@" not in part.name}
+        has_crlf = any(b"\r\n" in source.data for source in sources)
         return Adoption(
-            prompts=tuple(
-                AdoptedPrompt(name=p.name, source=source.label, sha256=p.sha256, size=p.size)
-                for p, source in zip(prompts, sources, strict=True)
-            ),
+            prompts=tuple(listed(p, s.label) for p, s in zip(prompts, sources, strict=True)),
             fragments=tuple(
                 AdoptedFragment(
                     name=part.name,
@@ -160,11 +165,11 @@ class Proposal(NamedTuple):
             files=tuple(files),
             original_bytes=sum(len((source.block + source.body).encode()) for source in sources),
             stored_bytes=sum(len(text.encode()) for text in files.values()),
-            identical=tuple(tuple(group) for group in by_hash.values() if len(group) > 1),
+            identical=same_bytes(prompts),
             notes=(
                 *self._header_notes(),
                 *_fragile_notes({part.name: part.text for part in fragments.values()}),
-                *self._line_ending_notes(),
+                *line_ending_notes(self.change.project.root, self.exports if has_crlf else ()),
             ),
             warnings=(
                 *(warning for source in sources for warning in source.uncovered()),
@@ -191,23 +196,22 @@ class Proposal(NamedTuple):
         if unclosed:
             yield f"No frontmatter is closed after the `---` of {listing(unclosed)}: all is prompt."
 
-    def _line_ending_notes(self) -> Iterator[str]:
-        root = self.change.project.root
-        crlf = any(b"\r\n" in source.data for source in self.sources.values())
-        if not crlf or not (top := work_tree(root)):
-            return
-        exports = {os.path.relpath(root / path, top) for path in self.exports}
-        records = (as_utf8(line).partition("\t") for line in git_paths(top, "ls-files", "--eol"))
-        if converted := [
-            path
-            for endings, _, path in records
-            if path in exports and endings.split()[:2] == ["i/lf", "w/crlf"]
-        ]:
-            yield (
-                f"git stores {listing(converted, most=3)} with LF and checked that out as CRLF, "
-                "which is what gets pinned, so git lists that as modified. To pin LF, adopt in a "
-                "checkout with core.autocrlf=false."
-            )
+
+def line_ending_notes(root: Path, paths: Collection[str]) -> Iterator[str]:
+    if not paths or not (top := work_tree(root)):
+        return
+    adopted = {os.path.relpath(root / path, top) for path in paths}
+    records = (as_utf8(line).partition("\t") for line in git_paths(top, "ls-files", "--eol"))
+    if converted := [
+        path
+        for endings, _, path in records
+        if path in adopted and endings.split()[:2] == ["i/lf", "w/crlf"]
+    ]:
+        yield (
+            f"git stores {listing(converted, most=3)} with LF and checked that out as CRLF, "
+            "which is what gets pinned, so git lists that as modified. To pin LF, adopt in a "
+            "checkout with core.autocrlf=false."
+        )
 
 
 def _is_exact(source: PromptSource, prompt: Prompt) -> bool:

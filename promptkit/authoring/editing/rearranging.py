@@ -41,7 +41,8 @@ def split(
 ) -> Rearrangement:
     """Cut a profile's fragments at headings and tags, in every profile that lists them."""
     project = EditableProject(find_root(root), dry_run=dry_run)
-    prompt = project.find(profile)
+    if (prompt := project.find(profile))._file:
+        raise project.not_a_profile(prompt.name)
     optional = {
         f"{FRAGMENTS}/{file}"
         for name in project.profile_names

@@ -31,9 +31,7 @@ def init(root: Path, *, bare: bool = False) -> Scaffold:
     """
     root, example = root.resolve(), _example_root()
     recover(root)
-    own_profiles = {*Catalog(DiskTree(root)).profile_names} - {
-        *Catalog(DiskTree(example)).profile_names
-    }
+    own_profiles = {*Catalog(DiskTree(root)).names} - {*Catalog(DiskTree(example)).profile_names}
     edits = {path: new_file(root / path, text) for path, text in SOURCE_RULES.items()}
     if with_example := not bare and not own_profiles:
         # Results and trials' keys depend on the workspace's bytes too.

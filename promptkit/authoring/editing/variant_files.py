@@ -47,7 +47,7 @@ def new_variant(root: Path, profile: str, name: str) -> str:
     """Write an overlay from the profile's TEMPLATE.md or the builtin one. Returns its path."""
     project = EditableProject(root, dry_run=False)
     tree = project.tree
-    project.as_written(profile)
+    project.profile_path(profile)
     check_new_name(name, "variant")
     folder = f"{PROFILES}/{profile}"
     template, origin = _BUILTIN_TEMPLATE, "the builtin template"

@@ -162,7 +162,9 @@ def diff_between(
     """Two prompts, each named like `builder`, `builder@llama` or `HEAD:builder`."""
     folder = find_root(root)
     counter = token_counter(tokenizer)
-    difference = _compare(second, prompt_at(folder, first), prompt_at(folder, second), counter)
+    old, new = prompt_at(folder, first), prompt_at(folder, second)
+    is_copy = old._file and old.name != new.name and old.identity == new.identity
+    difference = None if is_copy else _compare(second, old, new, counter)
     return Diff(
         old=first,
         new=second,
@@ -196,6 +198,9 @@ def _compare(name: str, old: Prompt, new: Prompt, counter: Counter) -> PromptDif
         return None
     aspects = old.identity.differences(new.identity)
     parts = compare_parts(Pin.of(old).parts, Pin.of(new).parts) if "text" in aspects else []
+    names = [part.name for part in parts]
+    if new._file or new._skill:
+        names = [cause.part for cause in explain_between(old, new) if cause.part]
     prefixes = [old.static_prefix.encode(), new.static_prefix.encode()]
     if "tools" in aspects:
         prefixes = []  # Providers put the tools ahead of the prompt.
@@ -204,7 +209,7 @@ def _compare(name: str, old: Prompt, new: Prompt, counter: Counter) -> PromptDif
         state="changed",
         old=_side(old, counter),
         new=_side(new, counter),
-        fragments=tuple(dict.fromkeys(part.name for part in parts)),
+        fragments=tuple(dict.fromkeys(names)),
         edits=edits,
         prefix_kept=len(os.path.commonprefix(prefixes)),  # noqa: RUF071 - not paths
     )
@@ -221,11 +226,17 @@ def _origin(prompt: Prompt, old: dict[str, Prompt], new: dict[str, Prompt]) -> t
     for name in sorted(old.keys() - new.keys()):
         if Pin.of(old[name]).matches(prompt):
             return (Edit(f"Same bytes and settings as {name} had"),)
+    if prompt._file:
+        notes = tuple(f"with {file.path}" for file in prompt._skill.files) if prompt._skill else ()
+        text = prompt._file.data.decode()
+        return (Edit(f"{prompt._file.path} was added", notes, compare_texts("", text)[1]),)
     return _edits(new[prompt.profile], prompt)
 
 
 def _repairs(prompt: Prompt, base: Assembler, project: Assembler) -> tuple[Edit, ...]:
     """With no old text to compare, the prompt is told by its files and its old pin."""
+    if prompt._file:
+        return (Edit(f"{prompt._file.path} can be read again"),)
     profile, edits = project.profile(prompt.profile), []
     with suppress(PromptkitError):
         if pin := read_lockfile(base).pins.get(prompt.name):

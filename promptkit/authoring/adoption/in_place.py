@@ -1,0 +1,238 @@
+"""Adopting paths: recording them, so that the prompt files there are pinned where they are."""
+
+import glob
+import os
+import posixpath
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from promptkit.authoring.adoption.paragraphs import Occurrence, Paragraphs
+from promptkit.authoring.adoption.proposal import Adoption, line_ending_notes, listed, same_bytes
+from promptkit.authoring.change import Change, EditableProject
+from promptkit.authoring.editing import naming
+from promptkit.authoring.linting.prompt_rules import Text, check_characters
+from promptkit.authoring.linting.repository import exporters, other_projects
+from promptkit.compose.in_place import NO_PROMPT, VERSION, Adopted, Listing
+from promptkit.compose.layout import ADOPTED, EVALS, LOCKFILE, PINS, SOURCE_FOLDERS
+from promptkit.compose.prompt import Prompt
+from promptkit.compose.prompt_files import is_skill_file, is_text_prompt
+from promptkit.errors import MAX_PROBLEMS, Problem, PromptkitError
+from promptkit.files import yaml
+from promptkit.files.checkout import ignoring_rules
+from promptkit.files.git import git_paths, work_tree
+from promptkit.files.text import line_at
+from promptkit.files.transaction import FileEdit
+from promptkit.files.tree import as_utf8, show_path
+from promptkit.pins.attributes import folder_rule, in_place_rules
+from promptkit.pins.lockfile import Pin, read_lockfile
+from promptkit.pins.update import update_pins
+
+
+class Survey:
+    """What lies at the paths that the user named. All paths in it are from the project's root."""
+
+    def __init__(self, project: EditableProject, paths: Sequence[Path]) -> None:
+        self._project = project
+        self.tops = [*dict.fromkeys(map(self._top, paths))]
+        earlier = [self._record_of(top) or Adopted(top) for top in self.tops]
+        wanted = [each._replace(path=top) for each, top in zip(earlier, self.tops, strict=True)]
+        self.listing = Listing(project.tree, wanted)
+        self.skipped = [*self._ignored(), *self._left_out()]
+        self.excluded = dict(self._of_other_projects())
+        """The files that a new record leaves out, and why."""
+        self.prompts: dict[str, Prompt] = {}
+        """By path, under the names that their hosts give them."""
+        self.no_prompts = [p for p, why in self.listing.left_out.items() if why == NO_PROMPT]
+        for path in self.listing.candidates:
+            try:
+                if path not in self.excluded and (prompt := self.listing.prompt(path, {})):
+                    self.prompts[path] = prompt
+                elif path not in self.excluded:
+                    self.no_prompts.append(path)
+            except PromptkitError as error:
+                problem = error.problems[0]
+                remedy = f"{problem.remedy} Then take it out of `exclude` in {ADOPTED}/."
+                self.excluded[path] = attrs.evolve(problem, remedy=remedy)
+        self.skipped += self.excluded.values()
+        self.skipped.sort(key=lambda problem: problem.file or "")
+        self.warnings: list[Problem] = []
+        if not self.prompts:
+            remedy = "Name a folder of Markdown or TOML prompts, or name the files and add --each."
+            nothing = Problem("found no prompt file to adopt", remedy)
+            raise PromptkitError(*self.skipped[: MAX_PROBLEMS - 2], nothing)
+
+    def records(self, exports: Collection[str] = ()) -> Iterator[tuple[str, str]]:
+        """The file for each path that none covers yet, unless the path is that of an export."""
+        names = naming.Names(
+            name.rpartition(".")[0] for name in self._project.tree.entries(ADOPTED)
+        )
+        held: dict[str, list[str]] = {}
+        for path, adopted in self.listing.candidates.items():
+            held.setdefault(adopted.path, []).append(path)
+        for top in (top for top in self.tops if not self._record_of(top) and top not in exports):
+            record: dict[str, Any] = {"version": VERSION, "path": top}
+            paths = held.get(top, [])
+            if excluded := [glob.escape(path) for path in paths if path in self.excluded]:
+                record["exclude"] = excluded
+            file = f"{ADOPTED}/{names.claim(naming.profile_name(f'{top}.md'))}.yaml"
+            in_place = (self.prompts[p] for p in paths if p in self.prompts and p not in exports)
+            if ignored := {k: v for prompt in in_place for k, v in self._errors(prompt, file)}:
+                record["lint_ignore"] = ignored
+            yield file, yaml.dump(record)
+
+    def rules(self, exports: Collection[str] = ()) -> list[FileEdit]:
+        """What keeps git from converting the files: a line for each kind, and not for each file."""
+        patterns = set()
+        for path in self.prompts:
+            top = self.listing.candidates[path].path
+            if is_skill_file(path):
+                folder = posixpath.dirname(path)
+                patterns.add((folder if folder in (top, "") else posixpath.dirname(folder), "/**"))
+            elif path not in exports:
+                is_below = top == "." or path.startswith(f"{top}/")
+                kind = f"/**/*{os.path.splitext(path)[1] or posixpath.basename(path)}"
+                patterns.add((top, kind) if is_below else (path, ""))
+        root = self._project.root
+        return [*folder_rule(root / PINS), *in_place_rules(root, sorted(patterns))]
+
+    def texts(self) -> dict[str, str]:
+        """Of the prompt files, with blank lines for a header, and of the Markdown in skills."""
+        texts = {}
+        for path, prompt in self.prompts.items():
+            texts[path] = "\n" * (prompt._settings.verbatim or "").count("\n") + prompt.text
+            for file in prompt._skill.files if prompt._skill else ():
+                if file.mode != "link" and is_text_prompt(file.path):
+                    inner = posixpath.join(posixpath.dirname(path), file.path)
+                    texts[inner] = file.data.decode(errors="replace")
+        return texts
+
+    def _top(self, path: Path) -> str:
+        root = self._project.root
+        real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+        top = as_utf8(Path(os.path.relpath(real, root)).as_posix())
+        if ".py:" in path.name:
+            message, remedy = "a constant is no file", "Adopt it on its own, with --name."
+        elif not self._project.tree.reaches(top):
+            message = f"lies outside the {'git work tree' if work_tree(root) else 'project'}"
+            remedy = "Move it, or keep the project elsewhere with --root."
+        elif top.partition("/")[0] in (PINS, EVALS):
+            message = "is in a folder that promptkit keeps for itself"
+            remedy = "Keep the project elsewhere with --root."
+        else:
+            return (posixpath.dirname(top) or ".") if is_skill_file(top) else top
+        raise PromptkitError(Problem(message, remedy, file=str(path)))
+
+    def _record_of(self, top: str) -> Adopted | None:
+        def covers(path: str) -> bool:
+            return f"{top}/".startswith(f"{path}/") or (path == "." and not top.startswith(".."))
+
+        return next((each for each in self._project.adopted if covers(each.path)), None)
+
+    def _ignored(self) -> Iterator[Problem]:
+        root = self._project.root
+        asked = ("--others", "--ignored", "--exclude-standard", "--directory", "--", *self.tops)
+        names = git_paths(root, "ls-files", *asked) if work_tree(root) else []
+        likely = [
+            name.rstrip("/")
+            for name in names
+            if "node_modules/" not in name
+            if is_text_prompt(name) or name in self.tops or any((root / name).rglob("*.md"))
+        ]
+        remedy = "To adopt it, `git add -f` it first: other checkouts would lack it."
+        for name, rule in ignoring_rules(root, likely).items():
+            yield Problem(f"git ignores it, because of {rule}", remedy, file=show_path(root / name))
+
+    def _left_out(self) -> Iterator[Problem]:
+        for path, reason in self.listing.left_out.items():
+            if reason != NO_PROMPT:
+                yield Problem(reason, "", file=self._project.tree.show(path))
+
+    def _of_other_projects(self) -> Iterator[tuple[str, Problem]]:
+        root, tree = self._project.root, self._project.tree
+        others = other_projects(root, [root / top for top in self.tops])
+        owners = exporters(others)
+        folders = {other / name: other for other in others for name in (*SOURCE_FOLDERS, EVALS)}
+        for path in self.listing.candidates if others else ():
+            file = Path(tree.real_path(path))
+            if owner := owners.get(str(file)) or next(
+                filter(None, map(folders.get, file.parents)), None
+            ):
+                message = f"belongs to the project in {show_path(owner)}"
+                remedy = f"To add files to that project, pass --root {show_path(owner)}."
+                yield path, Problem(message, remedy, file=tree.show(path))
+
+    def _errors(self, prompt: Prompt, record: str) -> Iterator[tuple[str, list[str]]]:
+        """A lint error that a file had all along must not block the commit that adopts it."""
+        path, codes = prompt.parts[0].path, dict[str, None]()
+        for found in check_characters(Text(prompt._file.data.decode() if prompt._file else "", "")):
+            if found.severity == "error":
+                codes[found.code] = None
+                remedy = f"{found.remedy} Then take {found.code} out of lint_ignore in {record}."
+                file = self._project.tree.show(path)
+                warning = Problem(found.message, remedy, file=file, line=found.line)
+                self.warnings.append(attrs.evolve(warning, severity="warning"))
+        if codes:
+            yield glob.escape(path), [*codes]
+
+
+def carry_pins(change: Change, after: Mapping[str, Prompt], survey: Survey) -> list[Prompt]:
+    """Keep each pin with its file, whose name may change. Give the files' prompts that have none.
+
+    So adopting approves no edit of what was pinned before.
+    """
+    lockfile = read_lockfile(change.overlay())
+    names = {prompt._home: name for name, prompt in after.items() if prompt._file}
+    pins = {}
+    for name, pin in lockfile.pins.items():
+        prompt = after.get(name)
+        if pin.file and pin.file.path in names:
+            pins[names[pin.file.path]] = pin
+        elif prompt and prompt._skill and not pin.file and not pin.identity.files_sha256:
+            identity = pin.identity._replace(files_sha256=prompt._skill.sha256)
+            pins[name] = pin._replace(identity=identity, files=Pin.of(prompt).files)
+        elif not (pin.file and pin.file.path in survey.prompts):  # That one is an export now.
+            pins.setdefault(name, pin)
+    if pins != lockfile.pins and lockfile.version > 1:
+        change.files[LOCKFILE] = lockfile._replace(pins=pins).dumps()
+    return [after[n] for path, n in names.items() if path in survey.prompts and n not in pins]
+
+
+def adopt_in_place(project: EditableProject, paths: Sequence[Path]) -> Adoption:
+    survey, root = Survey(project, paths), project.root
+    records = dict(survey.records())
+    change = Change(project, records)
+    new = carry_pins(change, change.assembler().prompts(), survey)
+    if change.files or new:
+        rules = survey.rules()
+        if not project.dry_run:
+            with change.writing("adopt", first=rules):
+                # Given no name, the update would move every pin. Conflict markers were asked for.
+                if new:
+                    update_pins(root, [prompt.name for prompt in new], force=True)
+
+    texts = survey.texts()
+    files, paragraphs = [*texts], Paragraphs([*texts.values()])
+
+    def show(place: Occurrence) -> str:
+        path = files[place.text]
+        return f"{project.tree.show(path)}:{line_at(texts[path], place.offset)}"
+
+    own = {prompt.parts[0].path: prompt for prompt in new}
+    return Adoption(
+        prompts=tuple(listed(prompt, project.tree.show(path)) for path, prompt in own.items()),
+        fragments=(),
+        files=tuple(records),
+        original_bytes=sum(len(prompt._file.data) for prompt in new if prompt._file),
+        stored_bytes=sum(len(text.encode()) for text in records.values()),
+        identical=same_bytes(new),
+        notes=tuple(line_ending_notes(root, [path for path in texts if "\r\n" in texts[path]])),
+        warnings=(*survey.warnings, *change.warnings(LOCKFILE)),
+        repeated=paragraphs.repeated(show) if new else (),
+        near_copies=paragraphs.near_copies(show) if new else (),
+        skipped=tuple(survey.skipped),
+        no_prompts=tuple(map(project.tree.show, sorted(survey.no_prompts))),
+        already_adopted=tuple(project.tree.show(p) for p in survey.prompts if p not in own),
+    )

@@ -1,0 +1,93 @@
+"""A file that an agent host reads, as a prompt: which files those are, and what it calls them."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from promptkit.compose.header import Settings, find_frontmatter, read_header
+from promptkit.errors import Problem, PromptkitError
+from promptkit.files.text import BOM, compact_json, decode, sha256
+from promptkit.files.tree import File
+
+SKILL_FILE = "SKILL.md"
+
+_TEXT_FILES = re.compile(
+    r"\.(md|mdc|markdown)$"
+    r"|(^|/)\.(cursor|cline|windsurf|roo)rules$"
+    r"|(^|/)(\.clinerules|prompts|rules)/.*\.txt$",
+    re.IGNORECASE,
+)
+_TOML_KEYS = ("prompt", "developer_instructions")
+"""Of a command of Gemini CLI, and of an agent of Codex."""
+_ENDING = re.compile(r"(?i)(?<=.)((\.(prompt|agent|instructions|chatmode))?\.md|\.\w+)$")
+_USABLE_NAME = re.compile(r"[^\x00-\x1f\x7f/\\]{1,100}")
+
+
+class Skill(NamedTuple):
+    """The folder of a SKILL.md."""
+
+    folder: str
+    """From the project's root."""
+    files: tuple[File, ...]
+    """All but SKILL.md, sorted, by their paths from the folder."""
+
+    @property
+    def sha256(self) -> str:
+        return files_sha256((file.path, file.mode, file.sha256) for file in self.files)
+
+
+def files_sha256(files: Iterable[tuple[str, str, str]]) -> str:
+    """One hash of each file's path, mode and hash."""
+    return sha256(compact_json(sorted(files)))
+
+
+def is_skill_file(path: str) -> bool:
+    """Outside a `skills` folder, a skill.md in other letters may be a command about skills."""
+    *folders, name = path.split("/")
+    return name == SKILL_FILE or (name.lower() == "skill.md" and folders[-2:-1] == ["skills"])
+
+
+def is_text_prompt(path: str) -> bool:
+    return bool(_TEXT_FILES.search(path))
+
+
+def is_toml(path: str) -> bool:
+    return path.lower().endswith(".toml")
+
+
+def read_prompt_file(file: File, shown: str) -> tuple[Settings, str] | None:
+    """Its settings and its text. None for a TOML file that holds no prompt."""
+    if is_toml(file.path):
+        return _read_toml(file.data, shown)
+    text = decode(file.data, shown)
+    if frontmatter := find_frontmatter(text):
+        return read_header(frontmatter.block, shown), frontmatter.body
+    return Settings(), text
+
+
+def _read_toml(data: bytes, shown: str) -> tuple[Settings, str] | None:
+    import tomllib
+
+    if not re.search(rf"""({"|".join(_TOML_KEYS)})["']?[ \t]*=""".encode(), data):
+        return None
+    try:
+        values = tomllib.loads(decode(data, shown).removeprefix(BOM))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        remedy = "Fix it, and resolve any merge conflict."
+        raise PromptkitError(Problem(f"not valid TOML: {error}", remedy, file=shown)) from None
+    if not (key := next((k for k in _TOML_KEYS if isinstance(values.get(k), str)), None)):
+        return None
+    text = values.pop(key)
+    return Settings(json.dumps(values, separators=(",", ":"), default=str), None), text
+
+
+def host_name(path: str, settings: Settings) -> str:
+    """The header's `name`, else the skill's folder or the file's stem."""
+    if _USABLE_NAME.fullmatch(name := settings.text("name")):
+        return name
+    folder, file = posixpath.split(path)
+    if is_skill_file(path) and posixpath.basename(folder).strip("."):
+        return posixpath.basename(folder)
+    return _ENDING.sub("", file)
