@@ -11,7 +11,7 @@ Kind: TypeAlias = Literal["looks", "writes", "shell", "delegates"]
 """`looks` changes nothing. `writes` may change a file or anything else."""
 
 READ, WRITE, EDIT, BASH, TASK = "read", "write", "edit", "bash", "task"
-QUESTION, PLAN = "question", "plan"
+QUESTION, PLAN, SKILL = "question", "plan", "skill"
 
 
 class Traits(NamedTuple):
@@ -19,7 +19,7 @@ class Traits(NamedTuple):
 
     kind: Kind
     subject: str | None = None
-    """The argument that permission rules match: a path, a command or a subagent's name."""
+    """The argument that permission rules match: a path, a command, or whom or what it calls."""
     shows: Literal["text", "matches", "names"] | None = None
     """What a call puts before the agent, of the file or folder that is its subject."""
     aliases: tuple[str, ...] = ()
@@ -56,7 +56,8 @@ _TOOLS = COMMON_TOOLS | {
     **dict.fromkeys(("listmcpresourcestool", "readmcpresourcetool"), Traits("looks")),
     **dict.fromkeys(("wait_agent", "list_agents", "close_agent"), Traits("looks")),
     **dict.fromkeys(("webfetch", "websearch", "codesearch", "toolsearch"), Traits("looks")),
-    **dict.fromkeys(("lsp", "skill", "invalid", "bashoutput", "taskoutput"), Traits("looks")),
+    SKILL: Traits("looks", "name"),
+    **dict.fromkeys(("lsp", "invalid", "bashoutput", "taskoutput"), Traits("looks")),
 }
 _ALIASES = {alias: name for name, tool in _TOOLS.items() for alias in tool.aliases}
 _RECORDED_AS = _ALIASES | {other: name for name, tool in _TOOLS.items() for other in tool.related}

@@ -7,7 +7,7 @@ import attrs
 from cattrs.strategies import configure_tagged_union
 
 from promptkit.files.stored import converter, structure
-from promptkit.tools import Kind
+from promptkit.tools import SKILL, Kind
 
 # Every field that a later version added has a default, so all versions read the same way.
 FORMAT_VERSION = 3
@@ -181,6 +181,12 @@ class Transcript:
     def tool_calls(self) -> Iterator[tuple[int, ToolCall]]:
         """Each tool call, with its index in `events`."""
         return ((i, event) for i, event in enumerate(self.events) if isinstance(event, ToolCall))
+
+    def skills_loaded(self) -> tuple[str, ...]:
+        """The `name` of each `skill` call that went well, a subagent's too, in order and once."""
+        calls = (c for _, c in self.tool_calls() if c.tool == SKILL and c.status == "ok")
+        names = (call.arguments.get("name") for call in calls)
+        return tuple(dict.fromkeys(name for name in names if isinstance(name, str)))
 
     def stamps(self) -> set[str]:
         """Of the model's replies."""

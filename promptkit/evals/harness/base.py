@@ -25,6 +25,7 @@ from promptkit.compose.tools import ToolFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.function_source import FunctionSource
 from promptkit.evals.harness.settings import with_seed
+from promptkit.evals.harness.skills import TrialSkill
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.transcript import Event, Transcript
 from promptkit.files.text import compact_json, sha256
@@ -120,6 +121,9 @@ class Agent:
     settings: dict[str, Any]
     tools: ToolFile = attrs.field(factory=ToolFile, repr=False)
     """The profile's `tool_schemas`."""
+    skill: str | None = None
+    """What a host calls the prompt, if it is a skill. The agent then only stands in for the host:
+    it has no settings, and a neutral text, which a host replaces with its own system prompt."""
     digest: str = attrs.field(init=False)
     """Of the text, the settings and the tools."""
 
@@ -173,7 +177,12 @@ class Job:
 
     agent: Agent
     subagents: Mapping[str, Agent | str]
-    """The project's profiles by name, for `task`. A string says why one cannot be used."""
+    """By the names that `task` takes, or for a function `load`. A host gets only real subagents.
+
+    A string says why one cannot be used.
+    """
+    skills: Mapping[str, TrialSkill] = attrs.field(factory=dict)
+    """To install, by their names. The one under test is among them, unless its side lacks it."""
     case: Case
     timeout_ms: int
     max_steps: int

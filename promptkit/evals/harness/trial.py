@@ -17,10 +17,11 @@ from typing import Any, Literal
 import attrs
 
 from promptkit.cases.case import Turn
-from promptkit.cases.workspace import Workspace
+from promptkit.cases.workspace import Workspace, WorkspaceFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Emit, Job
 from promptkit.evals.harness.settings import Permissions, labelled, spelling
+from promptkit.evals.harness.skills import TrialSkill
 from promptkit.evals.models.chat import ModelError, ModelUnavailable
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import ChangedFile, Event, Message, ToolCall, Transcript
@@ -53,6 +54,25 @@ def never_started(output: str) -> PromptkitError:
     return PromptkitError(Problem(f"the sandbox did not start the command: {said}", remedy))
 
 
+def install_skills(skills: Iterable[TrialSkill], folder: Path) -> None:
+    """Write each into a folder of its own below this one, which the agent has not had yet."""
+    try:
+        for skill in skills:
+            for name, file in skill.files.files.items():
+                _write(folder / skill.folder_name / name, file)
+    except OSError as failure:
+        raise machine_fault("install the skills", failure) from None
+
+
+def _write(path: Path, file: WorkspaceFile) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if file.kind == "link":
+        path.symlink_to(os.fsdecode(file.data))
+    else:
+        path.write_bytes(file.data)
+        path.chmod(0o755 if file.kind == "executable" else 0o644)
+
+
 class TrialFolder:
     """The folder is made when a tool first needs it, so a trial without calls touches no disk."""
 
@@ -82,17 +102,8 @@ class TrialFolder:
     def _copy_workspace(self) -> None:
         for folder in (self.workspace, self.tmp):
             folder.mkdir(parents=True)
-        for name in self._source.files:
-            self._copy_file(name)
-
-    def _copy_file(self, name: str) -> None:
-        path, file = self.workspace / name, self._source.files[name]
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if file.kind == "link":
-            path.symlink_to(os.fsdecode(file.data))
-        else:
-            path.write_bytes(file.data)
-            path.chmod(0o755 if file.kind == "executable" else 0o644)
+        for name, file in self._source.files.items():
+            _write(self.workspace / name, file)
 
     @property
     def sandbox_log(self) -> Path:
@@ -195,7 +206,7 @@ class TrialFolder:
                 elif step == path:
                     shutil.rmtree(path)
             if name in source:
-                self._copy_file(name)
+                _write(path, source[name])
         return changed
 
     def _is_intact(self, name: str, status: os.stat_result | None) -> bool:

@@ -18,6 +18,7 @@ from promptkit.cases.validation import check_schemas, unmet_expectations
 from promptkit.cases.values import Unenforced
 from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
 from promptkit.compose.layout import EVALS
+from promptkit.compose.offered import skills_by_name, subagents_by_name
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors, suggest
@@ -25,6 +26,7 @@ from promptkit.evals.harness import find_harness
 from promptkit.evals.harness.base import Agent, FunctionSetup, HostSetup, Job, Leeway, Needs
 from promptkit.evals.harness.builtin_tools import builtin_tools, own_tools
 from promptkit.evals.harness.settings import Permissions
+from promptkit.evals.harness.skills import NEUTRAL_PROMPT, TrialSkill
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.keys import PlannedTrial, plan_trial
@@ -75,14 +77,8 @@ class JobMaker:
         if unknown := set(options.given_values).difference(*(p.variables for p in prompts)):
             arms[0].prompt.render(**dict.fromkeys((*unknown, *arms[0].prompt.variables)))
         self._agents = [self._agent(arm.prompt) for arm in arms]
-        profiles = self._profiles(self._today)
-        self._subagents = [
-            # A function gets the working tree's prompt for one that its side lacks.
-            (profiles if function or not arm.roster else {})
-            | (self._profiles(arm.roster) if arm.roster else {})
-            | {agent.profile: agent}
-            for arm, agent in zip(arms, self._agents, strict=True)
-        ]
+        self._subagents = [self._subagents_of(arm) for arm in arms]
+        self._skills = [self._skills_of(arm) for arm in arms]
         agents = [agent for side in self._subagents for agent in side.values()]
         self._tool_names = [name for a in agents if isinstance(a, Agent) for name in own_tools(a)]
         self._toolbox = Toolbox()
@@ -150,6 +146,7 @@ class JobMaker:
         job = Job(
             agent=self._agents[arm],
             subagents=self._subagents[arm],
+            skills=self._skills[arm],
             case=case,
             endpoint=self._endpoint(self._model(self._arms[arm], case)),
             workspace=self._workspace,
@@ -218,6 +215,14 @@ class JobMaker:
         return {name: str(values[name]) for name in prompt.variables if name in values}
 
     def _agent(self, prompt: Prompt) -> Agent:
+        if prompt._skill and not self._options.function:
+            return Agent(
+                profile=prompt.profile,
+                fingerprint=prompt.fingerprint,
+                text=NEUTRAL_PROMPT,
+                settings={},
+                skill=prompt._called,
+            )
         values = self._values_for(prompt)
         if self._options.function:
             # It renders the prompt itself, perhaps with values of its own.
@@ -230,18 +235,34 @@ class JobMaker:
             tools=prompt._tools,
         )
 
-    def _profiles(self, roster: Roster) -> dict[str, Agent | str]:
-        """A profile that is broken matters only to a trial that delegates to it."""
-        profiles: dict[str, Agent | str] = {}
-        for name in sorted((*roster.prompts, *roster.broken)):
-            if "@" in name and not self._options.function:
-                continue
-            try:
-                raise_errors(roster.broken.get(name, ()))
-                profiles[name] = self._agent(roster.prompts[name])
-            except PromptkitError as error:
-                profiles[name] = str(error)
-        return profiles
+    def _subagents_of(self, arm: Arm) -> dict[str, Agent | str]:
+        """A prompt that is broken matters only to a trial that delegates to it."""
+        roster, own = arm.roster or self._today, {arm.prompt.profile: arm.prompt}
+        broken = {name: str(PromptkitError(*why)) for name, why in roster.broken.items()}
+        if self._options.function:
+            # It gets the working tree's prompt for one that its side lacks.
+            prompts = {n: p for n, p in self._today.prompts.items() if n not in broken}
+            found = {name: [prompt] for name, prompt in (prompts | roster.prompts | own).items()}
+        else:
+            prompts = {n: p for n, p in roster.prompts.items() if "@" not in n} | own
+            found = subagents_by_name(prompts.values(), strictly=bool(self._needs.host))
+        return broken | {name: self._subagent(name, same) for name, same in found.items()}
+
+    def _subagent(self, name: str, claimants: Sequence[Prompt]) -> Agent | str:
+        if len(claimants) > 1:
+            return (
+                f"{listing(p.name for p in claimants)} are all called {name}. Rename all but one."
+            )
+        try:
+            return self._agent(claimants[0])
+        except PromptkitError as error:
+            return str(error)
+
+    def _skills_of(self, arm: Arm) -> dict[str, TrialSkill]:
+        if self._options.function:
+            return {}
+        found = skills_by_name((arm.roster or self._today).prompts.values(), arm.prompt)
+        return {name: TrialSkill.of(only) for name, (only, *more) in found.items() if not more}
 
     def _function(self, arm: Arm, *, for_proof: bool) -> FunctionSetup | None:
         if (source := self._options.function) is None:

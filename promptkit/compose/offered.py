@@ -1,0 +1,62 @@
+"""The skills and subagents that an agent is offered, under the names that its host calls them."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
+from promptkit.files.text import compact_json, sha256
+
+_AGENT_FILE = re.compile(r"(?i)\.(agent|chatmode)\.md$")
+_AGENT_FOLDERS = ("agent", "agents", "subagents")
+_OTHER_FOLDERS = ("command", "commands", "prompts", "rules", "workflows", "docs")
+
+
+def skills_by_name(prompts: Iterable[Prompt], tested: Prompt) -> dict[str, list[Prompt]]:
+    """Each name has one skill, or else several that differ and among which none is `tested`."""
+    found: dict[str, dict[str, Prompt]] = {}
+    for prompt in prompts:
+        if prompt._skill and prompt.variant == DEFAULT_VARIANT and prompt.profile != tested.profile:
+            found.setdefault(prompt._called, {}).setdefault(prompt.fingerprint, prompt)
+    if tested._skill:
+        found[tested._called] = {tested.fingerprint: tested}
+    return {name: [*found[name].values()] for name in sorted(found)}
+
+
+def listing_sha256(skills: Mapping[str, list[Prompt]]) -> str:
+    """Of what a model is told before it loads any. It is told of none that share a name."""
+    listed = [[name, description(only)] for name, (only, *more) in skills.items() if not more]
+    return sha256(compact_json(listed))
+
+
+def description(prompt: Prompt) -> str:
+    return prompt._settings.text("description")
+
+
+def subagents_by_name(prompts: Iterable[Prompt], *, strictly: bool) -> dict[str, list[Prompt]]:
+    """For each name, the prompts that have the best claim to it and that differ.
+
+    Unless `strictly`, a name that no agent has may be a profile's, a command's or a document's.
+    """
+    claims: dict[str, dict[int, dict[str, Prompt]]] = {}
+    for prompt in (prompt for prompt in prompts if not prompt._skill):
+        is_agent = _is_agent(prompt)
+        if is_agent or prompt._file is None:
+            names = [(prompt._called if is_agent else prompt.profile, 0)]
+        else:
+            names = []
+        if not strictly:
+            names += [(prompt.profile, 1), (prompt._called, 2)]
+        for name, rank in names:
+            claims.setdefault(name, {}).setdefault(rank, {}).setdefault(prompt.fingerprint, prompt)
+    return {name: [*ranks[min(ranks)].values()] for name, ranks in sorted(claims.items())}
+
+
+def _is_agent(prompt: Prompt) -> bool:
+    """Whether its file is an agent's: by its name, its nearest telling folder, or its header."""
+    if not (home := prompt._home):
+        return False
+    folders = reversed(home.lower().split("/")[:-1])
+    telling = next((f for f in folders if f in (*_AGENT_FOLDERS, *_OTHER_FOLDERS)), None)
+    if _AGENT_FILE.search(home) or telling in _AGENT_FOLDERS:
+        return not home.lower().endswith("/readme.md")
+    return not telling and bool(prompt._settings.text("name") and description(prompt))
