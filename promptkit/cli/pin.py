@@ -60,7 +60,7 @@ def update(
         bool,
         typer.Option(
             "--force",
-            help="Overwrite switched exports, a damaged lockfile, or edits that `absorb` keeps.",
+            help="Write over a damaged lockfile, and edited, deleted or switched exports.",
         ),
     ] = False,
     root: RootOption = None,

@@ -100,6 +100,21 @@ def has_conflict(text: str) -> bool:
     return len(re.findall(CONFLICT_MARKER, text)) > 1
 
 
+def merge_sides(data: bytes) -> tuple[bytes, bytes]:
+    """A file with each of its merge conflicts resolved as ours, and as theirs."""
+    ours, theirs = bytearray(), bytearray()
+    sides = both = [ours, theirs]
+    switches = {b"<" * 7: [ours], b"|" * 7: [], b"=" * 7: [theirs], b">" * 7: both}
+    for line in data.splitlines(keepends=True):
+        # Outside a conflict, a row of = underlines a heading.
+        if line[:7] in switches and (sides is not both or line.startswith(b"<")):
+            sides = switches[line[:7]]
+        else:
+            for side in sides:
+                side.extend(line)
+    return bytes(ours), bytes(theirs)
+
+
 def visible(text: str) -> str:
     """`text` with every character that hides, or that steers a terminal, spelled out."""
     return re.sub(UNSEEN, lambda m: "<CR>" if m[0] == "\r" else f"<U+{ord(m[0]):04X}>", text)

@@ -20,9 +20,10 @@ from promptkit.compose.layout import SOURCE_FOLDERS
 from promptkit.compose.profiles import EDITABLE_FORMATS, Export, ExportFormat
 from promptkit.compose.prompt import DEFAULT_VARIANT, Identity, Part, Prompt, prompt_name
 from promptkit.errors import Problem, PromptkitError, gather, listing, suggest
-from promptkit.files.checkout import require_checked_out
+from promptkit.files.checkout import ignoring_rules, require_checked_out
 from promptkit.files.git import work_tree
 from promptkit.files.text import BOM, CONFLICT_MARKER, UNSEEN, compact_json, sha256, split_lines
+from promptkit.pins.conflicted import is_generated
 from promptkit.pins.lockfile import Lockfile, Pin
 from promptkit.pins.text_diff import as_seen, changed_lines, describe_invisible
 
@@ -172,7 +173,10 @@ def _literal(line: str) -> str:
     return re.sub(UNSEEN, lambda match: match[0].encode("unicode_escape").decode(), quoted)
 
 
-State = Literal["current", "missing", "stale", "conflicted", "switched", "edited", "foreign"]
+State = Literal[
+    "current", "missing", "deleted", "stale", "conflicted", "switched", "edited", "foreign"
+]
+"""`missing` is yet to be written, and `deleted` was written once. No `conflicted` one has edits."""
 
 
 class ExportFile(NamedTuple):
@@ -194,6 +198,12 @@ class ExportFile(NamedTuple):
     def text(self) -> str:
         """What it holds, as far as that is UTF-8."""
         return (self.found or b"").decode(errors="replace")
+
+    @property
+    def has_markers(self) -> bool:
+        """Whether it has those of a merge conflict, beyond any that the prompt itself shows."""
+        found, wanted = (len(re.findall(CONFLICT_MARKER, t)) for t in (self.text, self.wanted))
+        return found >= wanted + 2
 
     def problem(self, message: str, remedy: str) -> Problem:
         return Problem(message, remedy, file=self.shown)
@@ -217,12 +227,16 @@ def inspect_exports(
         found = project.tree.read(path, confined=False)
         wanted = render(prompt, export.format)
         file = ExportFile(export, path, project.tree.show(path), prompt, wanted, found, "current")
-        return file if found == wanted.encode() else _judge(file, project, lockfiles, prompts)
+        if found == wanted.encode():
+            return file
+        return _judge(file, project, root, lockfiles, prompts)
 
     profiles = map(project.as_written, project.profile_names)
     files = gather(inspect, [export for profile in profiles for export in profile.exports])
-    require_checked_out(root, [file.path for file in files if file.state == "missing"])
-    return files
+    require_checked_out(root, [file.path for file in files if file.found is None])
+    # No clone has an export that git ignores.
+    ignored = ignoring_rules(root, [file.path for file in files if file.state == "deleted"])
+    return [file._replace(state="missing") if file.path in ignored else file for file in files]
 
 
 def export_targets(project: Catalog, root: Path) -> set[str]:
@@ -275,13 +289,14 @@ def _exported_prompt(project: Assembler, export: Export, prompts: Mapping[str, P
 def _judge(
     file: ExportFile,
     project: Assembler,
+    root: Path,
     lockfiles: Collection[Lockfile],
     prompts: Mapping[str, Prompt],
 ) -> ExportFile:
     """The state of an export that does not hold what it should."""
-    if file.found is None:
-        return file._replace(state="missing")
     recorded = {lock.exports[file.path] for lock in lockfiles if file.path in lock.exports}
+    if file.found is None:
+        return file._replace(state="deleted" if recorded else "missing")
     if sha256(file.found) in recorded:
         return file._replace(state="stale")
     export, content = file.export, file.text
@@ -295,19 +310,13 @@ def _judge(
         ):
             return file._replace(state="switched", switched_to=variant)
     if not recorded:
-        return file._replace(state="foreign")
-    if _is_only_conflicted(content, file.wanted):
+        was_renamed = any(sha256(file.found) in lock.exports.values() for lock in lockfiles)
+        return file._replace(state="stale" if was_renamed else "foreign")
+    written = {*recorded, sha256(file.wanted)}
+    if file.has_markers and is_generated(root, file.path, file.found, written):
         return file._replace(state="conflicted")
     pinned = (lock.pins[file.prompt.name] for lock in lockfiles if file.prompt.name in lock.pins)
     return file._replace(state="edited", pin=next(pinned, None))
-
-
-def _is_only_conflicted(content: str, wanted: str) -> bool:
-    """Whether git left conflicts in an export, and nobody has added a line outside them."""
-    stretches = re.split(CONFLICT_MARKER, content)
-    if len(stretches) < len(re.split(CONFLICT_MARKER, wanted)) + 2:
-        return False
-    return {*"".join(stretches[::2]).splitlines()} <= {"", *wanted.splitlines()}
 
 
 def _renders_to(content: str, prompt: Prompt, export: Export) -> bool:
@@ -325,10 +334,13 @@ def export_problem(file: ExportFile, project: Assembler, *, command: str = "pin 
     name, overwrite = file.prompt.name, f"`promptkit {command} --force`"
     match file.state:
         case "missing":
-            message = f"this export of {name} is missing"
+            message, remedy = f"this export of {name} is missing", _UPDATE
+        case "deleted":
+            message = f"this export of {name} is missing, as if it was deleted or renamed"
             remedy = (
-                f"{_UPDATE} If you moved or deleted it on purpose, first change `exports` in "
-                f"{file.export.source.file}."
+                f"To follow a rename, change its path under `exports` in {file.export.source.file}."
+                " To follow a deletion, take it out there, or delete that profile. "
+                f"To write it again, run {overwrite}."
             )
         case "conflicted":
             message, remedy = f"this export of {name} has merge-conflict markers", _UPDATE
@@ -342,6 +354,12 @@ def export_problem(file: ExportFile, project: Assembler, *, command: str = "pin 
             if file.export.format in EDITABLE_FORMATS:
                 absorb = f"promptkit absorb {shlex.quote(file.shown)}"
                 remedy = f"To take its text, run `{absorb}`. {remedy}"
+        case "edited" if file.has_markers:
+            message = f"this export of {name} has a merge conflict, and may hold a hand edit"
+            keep = "Resolve the conflict in this file, then run `promptkit absorb`."
+            if file.export.format not in EDITABLE_FORMATS:
+                keep = "Make any such edit in the fragments."
+            remedy = f"{keep} To write it anew from the fragments, run {overwrite}."
         case "edited":
             notes = describe_invisible(file.wanted, file.text)
             message = "; ".join((f"this export of {name} was edited by hand", *notes))

@@ -114,7 +114,8 @@ def _likely_revisions(root: Path) -> Iterator[str | None]:
     yield "HEAD"
     yield None
     with suppress(PromptkitError):
-        yield from git(root, "rev-list", f"-{_LOCKFILE_COMMITS}", "HEAD", "--", LOCKFILE).split()
+        heads = ("--ignore-missing", "HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD")
+        yield from git(root, "rev-list", f"-{_LOCKFILE_COMMITS}", *heads, "--", LOCKFILE).split()
 
 
 def _part_text(project: Assembler, name: str) -> str:

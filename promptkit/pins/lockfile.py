@@ -15,7 +15,7 @@ from promptkit.compose.prompt import Identity, Prompt, SelectionKeys
 from promptkit.compose.prompt_files import files_sha256
 from promptkit.compose.tools import Outline, ToolFile
 from promptkit.files.stored import DamagedFile, StoredFormat, too_new
-from promptkit.files.text import sha256
+from promptkit.files.text import merge_sides, sha256
 from promptkit.files.tree import File, Tree
 
 FORMAT = StoredFormat(
@@ -236,19 +236,10 @@ def parse_lockfile(data: bytes, file: str) -> Lockfile:
 
 def conflict_sides(data: bytes, file: str) -> list[Lockfile]:
     """Those of a conflicted lockfile's two sides that can be read."""
-    ours, theirs = bytearray(), bytearray()
-    sides: tuple[bytearray, ...] = (ours, theirs)
-    switches = {b"<" * 7: (ours,), b"|" * 7: (), b"=" * 7: (theirs,), b">" * 7: (ours, theirs)}
-    for line in data.splitlines(keepends=True):
-        if line[:7] in switches:
-            sides = switches[line[:7]]
-        else:
-            for side in sides:
-                side.extend(line)
     readable = []
-    for side in (ours, theirs):
+    for side in merge_sides(data):
         with suppress(DamagedFile):
-            readable.append(parse_lockfile(bytes(side), file))
+            readable.append(parse_lockfile(side, file))
     return readable
 
 

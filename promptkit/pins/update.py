@@ -72,7 +72,7 @@ def update_pins(
         project = open_project(root)
         prompts = project.prompts()
         stored = project.tree.read(LOCKFILE)
-        known = _readable_lockfiles(project.tree, stored, partial=bool(names), force=force)
+        known = readable_lockfiles(project.tree, stored, partial=bool(names), force=force)
         old = known[0]
         current = {name: Pin.of(prompt) for name, prompt in prompts.items()}
         chosen = known_prompts(names, old.pins | current) or {*old.pins, *current}
@@ -98,7 +98,7 @@ def update_pins(
             switched = [
                 f for f in exports if f.state == "switched" and f.export.profile in profiles
             ]
-            _refuse(switched + _hand_written(due), project, "pin", "update", *names)
+            _refuse(switched + _changed_by_hand(due), project, "pin", "update", *names)
         if dry_run:
             return Update(moved=moved, written=())
 
@@ -128,7 +128,7 @@ def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) 
     with writing(root):
         project = open_project(root)
         prompt = project.prompt(profile, variant)
-        known = _readable_lockfiles(project.tree, project.tree.read(LOCKFILE), partial=True)
+        known = readable_lockfiles(project.tree, project.tree.read(LOCKFILE), partial=True)
         exports = inspect_exports(project, root, known, project.prompts())
         exports = [file for file in exports if file.export.profile == profile]
         if not exports:
@@ -136,7 +136,7 @@ def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) 
             remedy = f"Add `exports: [{{path: .opencode/agent/{profile}.md, format: agent}}]`."
             raise PromptkitError(project.as_written(profile).source.problem(message, remedy))
         if not force:
-            _refuse(_hand_written(exports), project, "variant", "use", profile, variant)
+            _refuse(_changed_by_hand(exports), project, "variant", "use", profile, variant)
         if variant == DEFAULT_VARIANT:
             due = [f._replace(wanted=written_text(root, f, known[0])) for f in exports]
         else:
@@ -155,7 +155,7 @@ def _notices(tree: Tree, old: Lockfile, reordered: Collection[str]) -> Iterator[
         yield Problem(message, "They were sorted before, so record any evidence again.", file=file)
 
 
-def _readable_lockfiles(
+def readable_lockfiles(
     tree: Tree, stored: bytes | None, *, partial: bool, force: bool = False
 ) -> list[Lockfile]:
     """What can be trusted of the stored lockfile. Only a full update may rebuild a broken one."""
@@ -219,8 +219,8 @@ def _has_new_conflict(file: File, pinned_markers: int | None) -> bool:
     return has_conflict(text)
 
 
-def _hand_written(exports: list[ExportFile]) -> list[ExportFile]:
-    return [file for file in exports if file.state in ("edited", "foreign")]
+def _changed_by_hand(exports: list[ExportFile]) -> list[ExportFile]:
+    return [file for file in exports if file.state in ("edited", "foreign", "deleted")]
 
 
 def _refuse(exports: list[ExportFile], project: Assembler, *words: str) -> None:
@@ -236,7 +236,8 @@ def _write(command: str, root: Path, due: list[ExportFile], last: Mapping[str, F
     edits |= last
     make_all(root, [*edits.values()], command)
     written = tuple(path for path, edit in edits.items() if edit.wanted != edit.found)
-    return Update(moved=(), written=written, discarded=tuple(map(_discarded, _hand_written(due))))
+    discarded = (_discarded(file) for file in _changed_by_hand(due) if file.found is not None)
+    return Update(moved=(), written=written, discarded=tuple(discarded))
 
 
 def _discarded(file: ExportFile) -> FileDiff:

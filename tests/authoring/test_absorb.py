@@ -423,6 +423,24 @@ def test_changes_that_span_too_many_lines_are_refused(two):
     assert "over the limit of 20,000" in refuses(two, code=2)
 
 
+def test_files_in_place_need_no_absorbing(folder):
+    files = {"skills/s/SKILL.md": "---\nname: s\n---\nGo.\n", "skills/s/run.sh": "true\n"}
+    folder.write(files).ok("adopt", "skills")
+    before = folder.append("skills/s/SKILL.md", "Now.\n").snapshot()
+    plain = folder.ok("absorb")
+    assert (plain.out, plain.err) == ("Nothing to absorb.\n", "")
+    assert "`promptkit adopt --share`" in folder.ok("absorb", "--everywhere").err
+    for path in (*files, "skills"):
+        assert "needs only `promptkit pin update`" in folder.ok("absorb", path).err
+    assert folder.snapshot() == before
+
+
+def test_naming_a_file_in_place_absorbs_no_export(two):
+    two.write({"agents/c.md": "C\n"}).ok("adopt", "agents")
+    two.replace("A.md", "Two.", "Deux.")
+    assert two.ok("absorb", "agents/c.md", "--json").json["written"] == []
+
+
 PIECES = st.lists(st.sampled_from([*AWKWARD, "\n", "Report.\n", "- Ask first.\n", "k: v\n"]))
 SPLICES = st.tuples(st.integers(0, 150), st.integers(0, 30), PIECES.map("".join) | st.text())
 

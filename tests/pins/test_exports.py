@@ -51,16 +51,54 @@ def test_any_text_stays_text_in_a_python_export(text):
         assert runpy.run_path(f"{path}/a.py")["TEXT"] == text
 
 
-def test_a_stale_or_missing_export_fails_and_update_rewrites_it(exported):
+def test_a_stale_or_ignored_export_fails_and_update_rewrites_it(exported):
+    exported.write({".gitignore": "AGENTS.md\n"}).commit()
     exported.replace("fragments/header.md", "mode:", "# A comment\nmode:")
     (exported / "AGENTS.md").unlink()
     result = exported.cli("pin", "verify")
     assert result.code == 1
     assert "AGENTS.md: this export of builder is missing" in result.out
-    assert "first change `exports` in profiles/builder.yaml" in result.out
     assert "builder.md: this export of builder is out of date" in result.out
     exported.ok("pin", "update")
     exported.ok("pin", "verify")
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_a_deleted_export_comes_back_only_by_force(exported, in_git):
+    if in_git:
+        exported.commit()
+    (exported / "AGENTS.md").unlink()
+    before = exported.snapshot()
+    commands = [["pin", "update"], ["variant", "use", "builder", "llama"], *[["prove"]] * in_git]
+    for command in commands:
+        result = exported.cli(*command)
+        assert result.code == 1
+        assert "under `exports` in profiles/builder.yaml" in result.err
+    assert exported.snapshot() == before
+    assert exported.ok("pin", "update", "--force").out == "Wrote AGENTS.md\n"
+
+
+def test_a_deletion_is_followed_in_the_profile(exported):
+    (exported / "AGENTS.md").unlink()
+    exported.replace("profiles/builder.yaml", "  - path: AGENTS.md\n", "")
+    exported.ok("pin", "update")
+    exported.ok("pin", "verify")
+    assert not (exported / "AGENTS.md").exists()
+
+
+@pytest.mark.parametrize("edited", ["fragments/core.md", "NEW.md"])
+def test_a_rename_is_followed_in_the_profile_with_an_edit_on_either_side(exported, edited):
+    (exported / "AGENTS.md").rename(exported / "NEW.md")
+    exported.replace(edited, "careful", "very careful")
+    assert exported.cli("pin", "update").code == 1
+    exported.replace("profiles/builder.yaml", "AGENTS.md", "NEW.md")
+    if edited == "NEW.md":
+        assert "run `promptkit absorb NEW.md`" in exported.cli("pin", "update").err
+        exported.ok("absorb", "NEW.md", "--everywhere")
+    exported.ok("pin", "update")
+    exported.ok("pin", "verify")
+    assert "very careful" in exported.read("NEW.md")
+    assert not (exported / "AGENTS.md").exists()
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -229,4 +267,5 @@ def test_a_hand_edit_survives_assemble_and_the_repair_of_a_conflict(exported):
     exported.write({"AGENTS.md": conflicted + "Mine.\n"})
     assert exported.cli("assemble", "-o", "AGENTS.md").code == 2
     assert exported.cli("pin", "update").code == 1
-    exported.write({"AGENTS.md": conflicted}).ok("pin", "update")
+    assert exported.write({"AGENTS.md": conflicted}).cli("pin", "update").code == 1
+    assert "  -b\n" in exported.ok("pin", "update", "--force").out

@@ -20,8 +20,8 @@ from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, listi
 from promptkit.files.transaction import writing
 from promptkit.files.write import require_unchanged
 from promptkit.pins.exports import ExportFile, export_problem, inspect_exports, render
-from promptkit.pins.lockfile import read_lockfile
 from promptkit.pins.text_diff import FileDiff, compare_texts, describe_invisible
+from promptkit.pins.update import readable_lockfiles
 
 _NAMED_PROMPTS = 50
 
@@ -72,6 +72,8 @@ def absorb(
     with nullcontext() if dry_run else writing(folder):
         plan = _Plan(EditableProject(folder, dry_run=dry_run))
         traces = gather(plan.tracer.trace, plan.choose(named))
+        if everywhere and not traces:
+            plan.warn_if_unshared()
         gather(plan.prove_alone, traces)
         if not here:
             gather(plan.require_in_place, traces)
@@ -85,8 +87,8 @@ class _Plan:
     def __init__(self, project: EditableProject) -> None:
         self._project, self._tree = project, project.tree
         self._pending = PendingChange(project)
-        self._lockfile = read_lockfile(project.tree)
-        self.tracer = Tracer(self._pending, self._lockfile)
+        self._lockfiles = readable_lockfiles(project.tree, project.lockfile_bytes, partial=False)
+        self.tracer = Tracer(self._pending, self._lockfiles)
         self._authors: dict[str, set[str]] = {}
         """For each prompt that is meant to change, the exports whose edits reach it."""
         self._warnings: list[Problem] = []
@@ -97,7 +99,7 @@ class _Plan:
         One that promptkit never wrote, or that was set back, counts only if it is itself named.
         """
         project = self._project
-        exports = inspect_exports(project, project.root, [self._lockfile], project.prompts())
+        exports = inspect_exports(project, project.root, self._lockfiles, project.prompts())
         by_path = {self._tree.real_path(file.path): file for file in exports}
 
         def find(path: Path) -> list[str]:
@@ -106,11 +108,16 @@ class _Plan:
                 return [real]
             if found := [other for other in by_path if Path(other).is_relative_to(real)]:
                 return found
+            if any(Path(self._tree.real_path(p)).is_relative_to(real) for p in self._in_place()):
+                message = "is pinned in place, so it has no fragments to absorb into"
+                remedy = "An edit needs only `promptkit pin update`."
+                self._warnings.append(Problem(message, remedy, file=str(path), severity="warning"))
+                return []
             remedy = suggest(str(path), (file.shown for file in exports))
             raise PromptkitError(Problem("no profile exports to this", remedy, file=str(path)))
 
         chosen, singled_out = [], {*map(os.path.realpath, named)}
-        for real in dict.fromkeys(itertools.chain(*gather(find, named))) or by_path:
+        for real in dict.fromkeys(itertools.chain(*gather(find, named))) if named else by_path:
             file = by_path[real]
             is_set_back = self.tracer.is_set_back(file)
             needs_naming = is_set_back or file.state == "foreign"
@@ -124,6 +131,15 @@ class _Plan:
                 problem = export_problem(file, self._project)
                 self._warn(file, f"left out: {problem.message}", problem.remedy)
         return chosen
+
+    def warn_if_unshared(self) -> None:
+        if self._in_place():
+            message = "nothing is shared by files that are pinned in place, so no other one changes"
+            remedy = (
+                "To have one edit reach every file with that paragraph, "
+                "first run `promptkit adopt --share` on their folders."
+            )
+            self._warnings.append(Problem(message, remedy, severity="warning"))
 
     def prove_alone(self, trace: Trace) -> None:
         """Check that an export's edits, with no other's, reassemble to its bytes."""
@@ -225,6 +241,11 @@ class _Plan:
             warnings=tuple(self._warnings),
             dry_run=dry_run,
         )
+
+    def _in_place(self) -> list[str]:
+        """The files of the prompts that are pinned in place, and the other files of skills."""
+        skills = self._project.listing.members.values()
+        return [*self._project.in_place.paths.values(), *itertools.chain(*skills)]
 
     def _write(self, kept: Sequence[Trace]) -> None:
         """`kept` are the exports that stay as they are, and must still be what was traced."""

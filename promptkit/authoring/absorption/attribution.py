@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.profiles import EDITABLE_FORMATS
 from promptkit.compose.prompt import Prompt, prompt_name
 from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
-from promptkit.files.text import decode, has_conflict, line_at, sha256, split_lines
+from promptkit.files.text import decode, line_at, sha256, split_lines
 from promptkit.pins.exports import ExportFile, export_problem, render
 from promptkit.pins.history import prompt_at, written_text
 from promptkit.pins.lockfile import Lockfile
@@ -52,33 +52,18 @@ class Trace(NamedTuple):
 class Tracer:
     """Traces the edited exports of one project. It raises `CheckFailed` for what it cannot."""
 
-    def __init__(self, pending: PendingChange, lockfile: Lockfile) -> None:
+    def __init__(self, pending: PendingChange, lockfiles: Sequence[Lockfile]) -> None:
+        """During a merge, `lockfiles` are the two sides of the one."""
         self._pending, self._project, self._root = pending, pending.project, pending.tree.root
-        self._lockfile = lockfile
+        self._lockfiles = lockfiles
 
     def trace(self, file: ExportFile) -> Trace:
         shown, style = file.shown, file.export.format
-        if style not in EDITABLE_FORMATS:
+        if style not in EDITABLE_FORMATS or file.has_markers:
             raise CheckFailed(export_problem(file, self._project))
         found = decode(file.found or b"", shown)
-        if has_conflict(found) and not has_conflict(file.wanted):
-            raise CheckFailed(Problem("has a merge conflict", "Resolve it first.", file=shown))
         prompt = self._nearest_prompt(file, found)
-        current = render(prompt, style)
-        base = next(self._bases(file, prompt, current, found), None)
-        if base is None:
-            message = (
-                f"{prompt.name} has changes of its own that are not pinned, and no copy of "
-                "the pinned text tells them from this export's"
-            )
-            raise _refusal(file, message, _COPY_BY_HAND, line_diff(current, found))
-        try:
-            content = merge(base, current, found)
-        except Overlap as overlap:
-            homes = [part.path for part in prompt.parts if overlap.first in part.text]
-            other = self._project.tree.show(homes[0]) if len(homes) == 1 else prompt.name
-            problem = conflict(overlap, other, shown, found, describe_invisible(base, found))
-            raise CheckFailed(problem) from None
+        content = self._merged(file, prompt, found)
         return Trace(file, prompt, content, *self._texts(prompt, style, content, shown))
 
     def remember(self, trace: Trace) -> None:
@@ -89,6 +74,32 @@ class Tracer:
     def is_set_back(self, file: ExportFile) -> bool:
         """Whether an export has its pinned text again, after an edit of it was absorbed."""
         return file.state == "stale" and self._note(file, file.wanted).exists()
+
+    def _merged(self, file: ExportFile, prompt: Prompt, found: str) -> str:
+        """`found` with what the sources gained. In a merge, either side may be where it began."""
+        current = render(prompt, file.export.format)
+        results: list[str | None] = []
+        overlaps = []
+        for lockfile in (each for each in self._lockfiles if prompt.name in each.pins):
+            base = next(self._bases(file, prompt, current, found, lockfile), None)
+            try:
+                results.append(None if base is None else merge(base, current, found))
+            except Overlap as overlap:
+                homes = [part.path for part in prompt.parts if overlap.first in part.text]
+                other = self._project.tree.show(homes[0]) if len(homes) == 1 else prompt.name
+                notes = describe_invisible(base or "", found)
+                overlaps.append(conflict(overlap, other, file.shown, found, notes))
+        if found in results:
+            return found
+        if overlaps:
+            raise CheckFailed(overlaps[0])
+        if len({*results}) == 1 and results[0] is not None:
+            return results[0]
+        message = (
+            f"{prompt.name} has changes of its own that are not pinned, and no copy of "
+            "the pinned text tells them from this export's"
+        )
+        raise _refusal(file, message, _COPY_BY_HAND, line_diff(current, found))
 
     def _note(self, file: ExportFile, content: str) -> Path:
         """An empty file, named by a hash of the export's place and `content`.
@@ -118,11 +129,11 @@ class Tracer:
                     nearest, least = prompt, distance
         return nearest
 
-    def _bases(self, file: ExportFile, prompt: Prompt, current: str, found: str) -> Iterator[str]:
+    def _bases(
+        self, file: ExportFile, prompt: Prompt, current: str, found: str, lockfile: Lockfile
+    ) -> Iterator[str]:
         """What the export held before it was edited, if that can be known for certain."""
-        digest, pin = self._lockfile.exports.get(file.path), self._lockfile.pins.get(prompt.name)
-        if pin is None:
-            return
+        digest, pin = lockfile.exports.get(file.path), lockfile.pins[prompt.name]
         if self._note(file, current).exists():
             yield current
         if digest is None or prompt is not file.prompt:
@@ -131,7 +142,7 @@ class Tracer:
             return
 
         def candidates() -> Iterator[str]:
-            yield written_text(self._root, file, self._lockfile)
+            yield written_text(self._root, file, lockfile)
             with suppress(PromptkitError):  # Git may have the fragments without the export.
                 yield render(prompt_at(self._root, f"HEAD:{prompt.name}"), file.export.format)
             yield from blends(current, found)
