@@ -67,19 +67,21 @@ class Settings(NamedTuple):
     verbatim: str | None = ""
     """The header's own bytes, unless a variant was laid over it."""
     unreadable: tuple[Problem, ...] = ()
+    mended: str | None = None
+    """The values as JSON, if the header only lacks quotes, which some hosts do without."""
 
     @property
     def sha256(self) -> str:
         return sha256(self.canonical)
 
     def values(self) -> dict[str, Any]:
-        raise_errors(self.unreadable)
-        values: dict[str, Any] = json.loads(self.canonical)
+        raise_errors(self.unreadable if self.mended is None else ())
+        values: dict[str, Any] = json.loads(self.mended or self.canonical)
         return values
 
     def text(self, key: str) -> str:
         """A setting that is text, or "". As in hosts, its line will do in invalid YAML."""
-        if not self.unreadable:
+        if self.mended or not self.unreadable:
             return value.strip() if isinstance(value := self.values().get(key), str) else ""
         line = re.search(rf"(?m)^{key}:(.*)", self.canonical)
         return line[1].strip().strip("\"'") if line else ""
@@ -96,8 +98,11 @@ class Settings(NamedTuple):
         return Settings(compact_json({k: v for k, v in merged.items() if k not in removed}), None)
 
 
-def read_header(text: str, file: str) -> Settings:
-    """The settings in a header fragment, which is one frontmatter block and nothing else."""
+def read_header(text: str, file: str, *, mend: bool = False) -> Settings:
+    """The settings in a header fragment, which is one frontmatter block and nothing else.
+
+    With `mend`, a value that only lacks its quotes is read as if it had them.
+    """
     frontmatter = require_frontmatter(text, file)
     if stray := frontmatter.body.lstrip():
         raise PromptkitError(
@@ -110,10 +115,13 @@ def read_header(text: str, file: str) -> Settings:
         )
     try:
         document = frontmatter.fields(file)
-        raise_errors(document.problems)
     except PromptkitError as error:
         return Settings(frontmatter.block, frontmatter.block, error.problems)
-    return Settings(compact_json(document.data() or {}), frontmatter.block)
+    values = compact_json(document.data() or {})
+    if problems := tuple(document.problems):
+        mend = mend and all(problem.remedy.startswith(yaml.QUOTE) for problem in problems)
+        return Settings(frontmatter.block, frontmatter.block, problems, values if mend else None)
+    return Settings(values, frontmatter.block)
 
 
 def settings_block(values: dict[str, Any]) -> str:

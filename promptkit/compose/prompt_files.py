@@ -63,7 +63,7 @@ def read_prompt_file(file: File, shown: str) -> tuple[Settings, str] | None:
         return _read_toml(file.data, shown)
     text = decode(file.data, shown)
     if frontmatter := find_frontmatter(text):
-        return read_header(frontmatter.block, shown), frontmatter.body
+        return read_header(frontmatter.block, shown, mend=True), frontmatter.body
     return Settings(), text
 
 

@@ -14,6 +14,9 @@ import yaml
 from promptkit.errors import MAX_PROBLEMS, Problem, PromptkitError
 from promptkit.files.text import BOM, CONFLICT_MARKER, line_at
 
+QUOTE = "Quote the"
+"""Starts the remedy of each problem that `parse` reads past."""
+
 _LONGEST_QUOTED_LINE = 5_000
 _NEEDS_QUOTES = r"""(\s*(?:- +)?(?:(?:[\w.$/-]+|"[^"]*"|'[^']*'): +|- +))(\S.*)"""
 _STARRED_KEY = r"\A( *(?:- +)?)(\*[^:\"']*)(?=:(?:\s|\Z))"
@@ -48,7 +51,7 @@ def explain(
     if repair := _quoted(lines[index], error.problem_mark.column):
         what, quoted = repair
         repaired = "\n".join([*lines[:index], quoted, *lines[index + 1 :]])
-        return problem(index, reason, f"Quote the {what}: {quoted.strip()}"), repaired
+        return problem(index, reason, f"{QUOTE} {what}: {quoted.strip()}"), repaired
     if error.context and error.context_mark:
         reason += f" {error.context} that starts on line {error.context_mark.line + first_line}"
     return problem(index, reason, "Check the indentation, quotes and brackets here."), None

@@ -127,7 +127,7 @@ def test_a_refusal_writes_nothing(project, arguments, complaint):
     assert project.snapshot() == before
 
 
-@pytest.mark.parametrize("options", ["--each", "--name a"])
+@pytest.mark.parametrize("options", ["--share", "--name a"])
 def test_a_dry_run_claims_nothing_as_done(folder, options):
     result = folder.write({"a.md": "Text\n"}).ok("adopt", "a.md", *options.split(), "--dry-run")
     assert "absorb" not in result.out
@@ -136,9 +136,10 @@ def test_a_dry_run_claims_nothing_as_done(folder, options):
 
 def test_the_last_line_counts_what_was_skipped_and_one_note_names_each_bad_header(folder):
     headed = "---\ntools: *\n---\nText\n"
-    said = folder.write({"a.md": headed, "b.md": headed, "c.md": b"\xff"}).ok("adopt", ".").err
+    folder.write({"a.md": headed, "b.md": headed, "c.md": b"\xff"})
+    said = folder.ok("adopt", "--share", ".").err
     assert "note: The header of a.md, b.md is kept as bytes." in said
-    assert said.endswith("Wrote 6 files, and pinned 2 prompts. Skipped 1.\n")
+    assert said.endswith("Wrote 7 files, and pinned 2 prompts. Skipped 1.\n")
 
 
 def test_a_plan_that_would_lose_a_byte_is_not_written(folder, monkeypatch):

@@ -177,16 +177,17 @@ def test_what_cannot_be_adopted_is_listed_and_skipped(folder):
     Folder(folder / "p/vendored").write({"a.md": "C\n"}).commit()
     (folder / "p/link.md").symlink_to("good.md")
     result = folder.ok("adopt", "--share", "p", "--json").json
-    assert [prompt["source"] for prompt in result["prompts"]] == ["p/good.md"]
+    assert [prompt["source"] for prompt in result["prompts"]] == ["p/good.md", "p/empty.md"]
     assert {problem["file"]: problem["message"][:14] for problem in result["skipped"]} == {
-        "p/empty.md": "the file is em",
         "p/latin.md": "not UTF-8 text",
         "p/link.md": "is a link to p",
         "p/local.md": "git ignores it",
         "p/locals": "git ignores it",
         "p/vendored": "belongs to ano",
     }
-    assert "Skipped p/empty.md: the file is empty" in folder.ok("adopt", "--share", "p").out
+    assert result["no_prompts"] == ["p/notes.txt"]
+    assert "the file is empty, so it is pinned in place" in result["warnings"][0]["message"]
+    assert "Skipped p/link.md: is a link to p/good.md" in folder.ok("adopt", "--share", "p").out
 
 
 @pytest.mark.parametrize(
@@ -197,11 +198,11 @@ def test_what_cannot_be_adopted_is_listed_and_skipped(folder):
         ("a.md --each --name x", "--name does not go with --each"),
         ("p --at 2", "--at is for one prompt"),
         ("p gone", "gone: no such file or folder"),
-        ("p", "found no Markdown file"),
+        ("p", "found no prompt file"),
     ],
 )
 def test_a_refusal_writes_nothing(folder, arguments, complaint):
-    before = folder.write({"a.md": "A\n", "b.md": "B\n", "p/empty.md": ""}).snapshot()
+    before = folder.write({"a.md": "A\n", "b.md": "B\n", "p/data.json": ""}).snapshot()
     result = folder.cli("adopt", "--share", *arguments.split())
     assert (result.code, complaint in result.err, folder.snapshot()) == (2, True, before)
 
@@ -232,7 +233,7 @@ def test_a_file_saved_during_the_run_is_kept_and_all_else_undone(folder, monkeyp
     monkeypatch.setattr("promptkit.authoring.adoption.proposal.update_pins", save_first)
     folder.write({"p/a.md": "A\n", ".prettierignore": "dist"})
     with pytest.raises(FileChanged):
-        adopt(folder / "p/a.md", each=not options, name="".join(options) or None, root=folder.path)
+        adopt(folder / "p/a.md", share=True, name="".join(options) or None, root=folder.path)
     assert sorted(path.name for path in folder.path.rglob("*")) == [".prettierignore", "a.md", "p"]
     assert (folder.read("p/a.md"), folder.read(".prettierignore")) == ("A\nMine\n", "dist")
 
@@ -266,9 +267,9 @@ def test_a_long_path_loses_whole_words(folder):
 def test_names_that_differ_only_in_case_do_not_stop_the_others(folder):
     folder.write({"p/A.md": "One\n", "p/a.md": "Two\n", "p/b\\c.md": "Three\n"})
     for _ in range(2):
-        said = folder.ok("adopt", "--share", "p").out
-        assert "Skipped p/a.md: differs only in letter case from p/A.md" in said
-        assert "has a backslash" in said
+        said = folder.ok("adopt", "--share", "p")
+        assert "p/a.md: differs only in letter case from p/A.md, so it is pinned in" in said.err
+        assert "Skipped p/b\\c.md" in said.out
     assert stored(folder) == {"p-a/body": "One\n"}
 
 
@@ -278,9 +279,7 @@ def test_the_files_of_another_project_are_left_to_it(folder, in_git):
     if in_git:
         folder.commit()
     folder.ok("adopt", "--share", "inner", "--root", "inner")
-    assert (
-        "inner/a.md: is an export of the project in inner" in folder.ok("adopt", "--share", ".").out
-    )
+    assert "inner/a.md: belongs to the project in inner" in folder.ok("adopt", "--share", ".").out
     assert stored(folder) == {"b/body": "B\n"}
 
 
@@ -327,13 +326,13 @@ def test_an_error_that_a_file_had_is_told_and_does_not_block_the_commit(folder):
 
 
 @needs("prettier")
-@pytest.mark.parametrize("start", ["adopt .", "adopt . --root sub/prompts", "init"])
+@pytest.mark.parametrize("start", ["adopt --share .", "adopt --share . --root sub/prompts", "init"])
 def test_prettier_causes_no_drift(folder, start):
     untidy = {"docs/[a] b.md": f"* item\n\n\n{RULE}", "other.json": '{"a":1}'}
     folder.write(AGENTS | untidy).commit().ok(*start.split())
     assert folder.run("prettier", "--write", ".").code == 0
     assert folder.read("other.json") == '{ "a": 1 }\n'
-    folder.ok("pin", "verify", *start.split()[2:])
+    folder.ok("pin", "verify", *start.split()[3:])
 
 
 def test_pin_update_adds_an_export_to_a_prettierignore_that_exists(project):
@@ -348,7 +347,7 @@ def test_real_prompts_adopt_at_once_and_pass_the_hooks(folder):
     files = sorted(path for path in (CORPUS / "prompts").rglob("*") if path.is_file())
     folder.write({f"p/{n}.md": path.read_bytes() for n, path in enumerate(files)}).commit()
     result = folder.ok("adopt", "--share", "p", "--json").json
-    assert len(result["skipped"]) == 5
+    assert len(result["skipped"]) == 2
     assert folder.git("diff") == ""
     folder.commit().ok("pin", "verify", "--staged")
     folder.ok("lint")

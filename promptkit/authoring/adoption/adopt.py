@@ -1,7 +1,8 @@
 """The way in: one function for a named prompt, and for a whole repository."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from promptkit.authoring.adoption.each_file import adopt_each
@@ -10,6 +11,7 @@ from promptkit.authoring.adoption.in_place import adopt_in_place
 from promptkit.authoring.adoption.proposal import Adoption
 from promptkit.authoring.change import EditableProject, root_or_new
 from promptkit.errors import Problem, PromptkitError, raise_errors
+from promptkit.files.write import unwritable
 
 
 def adopt(
@@ -25,7 +27,7 @@ def adopt(
 ) -> Adoption:
     """Pin existing prompts.
 
-    Given folders, or files and `each`, every prompt file is pinned where it is, and a skill as its
+    Given folders, one file, or several and `each`, every prompt file is pinned where it is, and a skill as its
     folder. With `share`, every Markdown file becomes a profile and its export instead, and
     paragraphs that they share are stored once. Files that cannot be adopted are `skipped`.
 
@@ -55,9 +57,25 @@ def adopt(
         option = "--at" if at else "--format-string"
         remedy = "Name one file, and add --name."
         raise PromptkitError(Problem(f"{option} is for one prompt", remedy))
-    if not (each or folder):
+    if variant_files and not (each or folder):
         remedy = "Add --name NAME for one prompt and its variants, or --each for separate prompts."
         raise PromptkitError(Problem("files need --name or --each", remedy))
-    return (adopt_each if share else adopt_in_place)(
-        EditableProject(root_or_new(root), dry_run=dry_run), paths
-    )
+    with _existing(root_or_new(root)) as start:
+        project = EditableProject(start, dry_run=dry_run)
+        return adopt_each(project, paths) if share else adopt_in_place(project, paths)
+
+
+@contextmanager
+def _existing(root: Path) -> Iterator[Path]:
+    """Paths lead from the root, so it must be there. One that stays empty is taken away again."""
+    missing = [folder for folder in (root, *root.parents) if not folder.exists()]
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise unwritable(root, error) from None
+    try:
+        yield root
+    finally:
+        with suppress(OSError):
+            for folder in missing:
+                folder.rmdir()

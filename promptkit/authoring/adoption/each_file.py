@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from promptkit.authoring.adoption.in_place import Survey, carry_pins
+from promptkit.authoring.adoption.in_place import Survey
 from promptkit.authoring.adoption.originals import find_exports
 from promptkit.authoring.adoption.paragraphs import NearCopy, Occurrence, Paragraphs, Stretch
 from promptkit.authoring.adoption.prompt_source import PromptSource
@@ -37,18 +37,14 @@ def adopt_each(project: EditableProject, paths: Sequence[Path]) -> Adoption:
     exports = {*found.new, *project.exports}
     # The paths are recorded too, so that new files, and what cannot be an export, are pinned.
     proposal.change.files |= survey.records(exports)
-    result = proposal.carry_out(
-        partial(carry_pins, proposal.change, survey=survey), partial(survey.rules, exports)
-    )
+    result = survey.added_to(proposal.carry_out(survey.prompts, survey.patterns(exports)))
     return attrs.evolve(
         result,
         fragments=tuple(sorted(result.fragments, key=lambda f: (-len(f.prompts), -f.size))),
         near_copies=layout.near_copies(),
-        skipped=tuple(survey.skipped),
-        no_prompts=tuple(map(project.tree.show, sorted(survey.no_prompts))),
         already_adopted=tuple(found.already_adopted),
         notes=(*layout.notes, *result.notes),
-        warnings=(*found.warnings, *survey.warnings, *layout.warnings, *result.warnings),
+        warnings=(*found.warnings, *layout.warnings, *result.warnings),
     )
 
 

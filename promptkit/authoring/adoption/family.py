@@ -99,7 +99,7 @@ def adopt_family(
     if first.variables:
         profile["variables"] = list(first.variables)
     files = _files(name, sources, texts, profile, original.export)
-    _require_free(name, project)
+    _require_free(name, original.export, project)
     names = [name, *(prompt_name(name, source.stem) for source in others)]
     spare = redundant(sources[original.may_be_in_use :], project.root, exported)
     notes += [*_lost_default(project), *original.notes]
@@ -176,10 +176,12 @@ def _lost_default(project: Catalog) -> Iterator[str]:
             )
 
 
-def _require_free(name: str, project: Catalog) -> None:
+def _require_free(name: str, export: str | None, project: Catalog) -> None:
     tree, remedy = project.tree, "Choose another --name, or remove it."
-    if name.casefold() in map(str.casefold, project.names):
-        raise tree.error(PROFILES, f"there is a prompt {name!r} already", remedy)
+    if name.casefold() in map(str.casefold, project.profile_names):
+        raise tree.error(PROFILES, f"there is a profile {name!r} already", remedy)
+    if (path := project.in_place.paths.get(name, export)) and path != export:
+        raise tree.error(path, f"is the prompt {name!r} already", remedy)
     occupants = [f"{FRAGMENTS}/{file}" for file in project.fragments.find(name) if file[-1] != "/"]
     occupants += [f"{FRAGMENTS}/{file}" for file in project.fragments.walk(name)]
     occupants += project.variant_paths(name).values()

@@ -3,20 +3,20 @@
 import glob
 import os
 import posixpath
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
 
 from promptkit.authoring.adoption.paragraphs import Occurrence, Paragraphs
-from promptkit.authoring.adoption.proposal import Adoption, line_ending_notes, listed, same_bytes
+from promptkit.authoring.adoption.proposal import Adoption, Proposal
 from promptkit.authoring.change import Change, EditableProject
 from promptkit.authoring.editing import naming
 from promptkit.authoring.linting.prompt_rules import Text, check_characters
 from promptkit.authoring.linting.repository import exporters, other_projects
 from promptkit.compose.in_place import NO_PROMPT, VERSION, Adopted, Listing
-from promptkit.compose.layout import ADOPTED, EVALS, LOCKFILE, PINS, SOURCE_FOLDERS
+from promptkit.compose.layout import ADOPTED, EVALS, PINS, SOURCE_FOLDERS
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.prompt_files import is_skill_file, is_text_prompt
 from promptkit.errors import MAX_PROBLEMS, Problem, PromptkitError
@@ -24,11 +24,7 @@ from promptkit.files import yaml
 from promptkit.files.checkout import ignoring_rules
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.text import line_at
-from promptkit.files.transaction import FileEdit
 from promptkit.files.tree import as_utf8, show_path
-from promptkit.pins.attributes import folder_rule, in_place_rules
-from promptkit.pins.lockfile import Pin, read_lockfile
-from promptkit.pins.update import update_pins
 
 
 class Survey:
@@ -83,8 +79,8 @@ class Survey:
                 record["lint_ignore"] = ignored
             yield file, yaml.dump(record)
 
-    def rules(self, exports: Collection[str] = ()) -> list[FileEdit]:
-        """What keeps git from converting the files: a line for each kind, and not for each file."""
+    def patterns(self, exports: Collection[str] = ()) -> list[tuple[str, str]]:
+        """Of the files that git must not convert: one for each kind, and not for each file."""
         patterns = set()
         for path in self.prompts:
             top = self.listing.candidates[path].path
@@ -95,8 +91,16 @@ class Survey:
                 is_below = top == "." or path.startswith(f"{top}/")
                 kind = f"/**/*{os.path.splitext(path)[1] or posixpath.basename(path)}"
                 patterns.add((top, kind) if is_below else (path, ""))
-        root = self._project.root
-        return [*folder_rule(root / PINS), *in_place_rules(root, sorted(patterns))]
+        return sorted(patterns)
+
+    def added_to(self, result: Adoption) -> Adoption:
+        no_prompts = map(self._project.tree.show, sorted(self.no_prompts))
+        return attrs.evolve(
+            result,
+            skipped=tuple(self.skipped),
+            no_prompts=tuple(no_prompts),
+            warnings=(*self.warnings, *result.warnings),
+        )
 
     def texts(self) -> dict[str, str]:
         """Of the prompt files, with blank lines for a header, and of the Markdown in skills."""
@@ -178,61 +182,21 @@ class Survey:
             yield glob.escape(path), [*codes]
 
 
-def carry_pins(change: Change, after: Mapping[str, Prompt], survey: Survey) -> list[Prompt]:
-    """Keep each pin with its file, whose name may change. Give the files' prompts that have none.
-
-    So adopting approves no edit of what was pinned before.
-    """
-    lockfile = read_lockfile(change.overlay())
-    names = {prompt._home: name for name, prompt in after.items() if prompt._file}
-    pins = {}
-    for name, pin in lockfile.pins.items():
-        prompt = after.get(name)
-        if pin.file and pin.file.path in names:
-            pins[names[pin.file.path]] = pin
-        elif prompt and prompt._skill and not pin.file and not pin.identity.files_sha256:
-            identity = pin.identity._replace(files_sha256=prompt._skill.sha256)
-            pins[name] = pin._replace(identity=identity, files=Pin.of(prompt).files)
-        elif not (pin.file and pin.file.path in survey.prompts):  # That one is an export now.
-            pins.setdefault(name, pin)
-    if pins != lockfile.pins and lockfile.version > 1:
-        change.files[LOCKFILE] = lockfile._replace(pins=pins).dumps()
-    return [after[n] for path, n in names.items() if path in survey.prompts and n not in pins]
-
-
 def adopt_in_place(project: EditableProject, paths: Sequence[Path]) -> Adoption:
-    survey, root = Survey(project, paths), project.root
-    records = dict(survey.records())
-    change = Change(project, records)
-    new = carry_pins(change, change.assembler().prompts(), survey)
-    if change.files or new:
-        rules = survey.rules()
-        if not project.dry_run:
-            with change.writing("adopt", first=rules):
-                # Given no name, the update would move every pin. Conflict markers were asked for.
-                if new:
-                    update_pins(root, [prompt.name for prompt in new], force=True)
-
-    texts = survey.texts()
+    survey = Survey(project, paths)
+    proposal = Proposal(Change(project, dict(survey.records())), {}, ())
+    result = proposal.carry_out(survey.prompts, survey.patterns())
+    new = {prompt.source for prompt in result.prompts}
+    texts = survey.texts() if new else {}
     files, paragraphs = [*texts], Paragraphs([*texts.values()])
 
     def show(place: Occurrence) -> str:
         path = files[place.text]
         return f"{project.tree.show(path)}:{line_at(texts[path], place.offset)}"
 
-    own = {prompt.parts[0].path: prompt for prompt in new}
-    return Adoption(
-        prompts=tuple(listed(prompt, project.tree.show(path)) for path, prompt in own.items()),
-        fragments=(),
-        files=tuple(records),
-        original_bytes=sum(len(prompt._file.data) for prompt in new if prompt._file),
-        stored_bytes=sum(len(text.encode()) for text in records.values()),
-        identical=same_bytes(new),
-        notes=tuple(line_ending_notes(root, [path for path in texts if "\r\n" in texts[path]])),
-        warnings=(*survey.warnings, *change.warnings(LOCKFILE)),
-        repeated=paragraphs.repeated(show) if new else (),
-        near_copies=paragraphs.near_copies(show) if new else (),
-        skipped=tuple(survey.skipped),
-        no_prompts=tuple(map(project.tree.show, sorted(survey.no_prompts))),
-        already_adopted=tuple(project.tree.show(p) for p in survey.prompts if p not in own),
+    return attrs.evolve(
+        survey.added_to(result),
+        repeated=paragraphs.repeated(show),
+        near_copies=paragraphs.near_copies(show),
+        already_adopted=tuple(f for f in map(project.tree.show, survey.prompts) if f not in new),
     )

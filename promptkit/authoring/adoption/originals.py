@@ -15,10 +15,9 @@ from promptkit.authoring.change import EditableProject
 from promptkit.authoring.editing import naming
 from promptkit.compose.layout import SOURCE_FOLDERS, file_name
 from promptkit.compose.prompt_files import is_toml
-from promptkit.errors import Problem, PromptkitError, raise_errors
+from promptkit.errors import Problem, PromptkitError
 from promptkit.files.git import git, work_tree
 from promptkit.files.tree import as_utf8, show_path
-from promptkit.pins.check import mismatch
 from promptkit.pins.exports import export_targets, refuse_export_path
 from promptkit.pins.lockfile import read_lockfile
 
@@ -45,12 +44,10 @@ class FoundFiles(NamedTuple):
 
 
 def find_exports(project: EditableProject, survey: Survey) -> FoundFiles:
-    """Raises for a file that was edited since it was pinned in place."""
     found, root = FoundFiles({}, {}, [], []), project.root
     exports = export_targets(project, root)
     by_folded_case = {export.casefold(): export for export in exports}
-    lockfile = read_lockfile(project)
-    pinned = {pin.file.path: name for name, pin in lockfile.pins.items() if pin.file}
+    pinned = {pin.file.path: name for name, pin in read_lockfile(project).pins.items() if pin.file}
     for path in sorted(survey.texts()):
         file, shown = os.path.realpath(root / path), project.tree.show(path)
         is_fit = path.lower().endswith(_SUFFIXES) or (path in survey.tops and not is_toml(path))
@@ -73,8 +70,6 @@ def find_exports(project: EditableProject, survey: Survey) -> FoundFiles:
             message = f"{problem.message}, so it is pinned in place"
             found.warnings.append(attrs.evolve(problem, message=message, severity="warning"))
     for path in found.new.keys() & pinned.keys():
-        prompt = attrs.evolve(survey.prompts[path], profile=pinned[path])
-        raise_errors(filter(None, [mismatch(project.tree, prompt, lockfile)]))
         if file_name(name := pinned[path]) == name and name != naming.SHARED:
             found.pinned_as[path] = name
     return found

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from promptkit.compose.header import find_frontmatter, read_header
-from promptkit.compose.prompt import placeholders
+from promptkit.compose.prompt import Prompt, placeholders
 from promptkit.errors import Problem, PromptkitError, listing, raise_errors, suggest
 from promptkit.files.text import decode, line_at, split_lines
-from promptkit.files.tree import MAX_FILE_BYTES, read_file
+from promptkit.files.tree import MAX_FILE_BYTES, Tree, read_file
 
 _CONSTANT = re.compile(r"(.+\.py):([^\W\d][\w.]*)", re.IGNORECASE)
 _ASSIGNS_TEXT = re.compile(r"""(?m)^\w+(?:: *[\w\[\].]+)? *= *(?:[\w.]*\(\s*)?[fr]?["']""")
@@ -63,6 +63,12 @@ class PromptSource(NamedTuple):
             return cls(file, data, "", text, named[2])
         found = find_frontmatter(text)
         return cls(file, data, found.block, found.body) if found else cls(file, data, "", text)
+
+    @classmethod
+    def of(cls, prompt: Prompt, tree: Tree) -> "PromptSource":
+        """The file of a prompt in place."""
+        path, data = tree.show(prompt.parts[0].path), prompt._file.data if prompt._file else b""
+        return cls(Path(path), data, prompt._settings.verbatim or "", prompt.text)
 
     @property
     def label(self) -> str:

@@ -1,7 +1,7 @@
 """The files that an adoption would write: proving them, writing them, and saying what was done."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,16 +10,17 @@ import attrs
 from promptkit.authoring.adoption.paragraphs import NearCopy, Wording
 from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.change import Change
-from promptkit.compose.layout import LOCKFILE
+from promptkit.compose.layout import LOCKFILE, PINS
 from promptkit.compose.profiles import VARIANT_KEYS
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
 from promptkit.files.git import git_paths, work_tree
-from promptkit.files.transaction import FileEdit, make_all, new_file
+from promptkit.files.transaction import make_all, new_file
 from promptkit.files.tree import as_utf8
-from promptkit.pins.attributes import SOURCE_RULES, missing_rules
+from promptkit.pins.attributes import SOURCE_RULES, folder_rule, in_place_rules, missing_rules
+from promptkit.pins.check import mismatch
 from promptkit.pins.exports import inspect_exports
-from promptkit.pins.lockfile import read_lockfile
+from promptkit.pins.lockfile import Pin, read_lockfile
 from promptkit.pins.update import update_pins
 
 MAX_FRAGMENTS = 100_000
@@ -79,21 +80,36 @@ class Adoption:
     """Without a `name`, the files that were adopted before."""
 
 
-def listed(prompt: Prompt, source: str) -> AdoptedPrompt:
-    return AdoptedPrompt(name=prompt.name, source=source, sha256=prompt.sha256, size=prompt.size)
-
-
-def same_bytes(prompts: Iterable[Prompt]) -> tuple[tuple[str, ...], ...]:
-    by_hash: dict[str, list[str]] = {}
-    for prompt in prompts:
-        by_hash.setdefault(prompt.sha256, []).append(prompt.name)
-    return tuple(tuple(group) for group in by_hash.values() if len(group) > 1)
-
-
 def refuse_fragment_count(count: int, remedy: str) -> None:
     if count > MAX_FRAGMENTS:
         message = f"this would make {count:,} fragments; the limit is {MAX_FRAGMENTS:,}"
         raise PromptkitError(Problem(message, remedy))
+
+
+def _carry_pins(change: Change, after: Mapping[str, Prompt]) -> list[Prompt]:
+    """Keep each pin with its file, whose name may change. Give the prompts in place that have none.
+
+    So adopting approves no edit of what was pinned before.
+    """
+    lockfile = read_lockfile(change.overlay())
+    by_home = {prompt._home: prompt for prompt in after.values()}
+    pins, problems = {}, []
+    for name, pin in lockfile.pins.items():
+        prompt = by_home.get(pin.file.path) if pin.file else after.get(name)
+        if prompt and pin.file and prompt._file:
+            pins[prompt.name] = pin
+        elif prompt and pin.file:  # It becomes an export, and is pinned anew.
+            problems.append(mismatch(change.project.tree, attrs.evolve(prompt, profile=name)))
+        elif prompt and prompt._skill and not pin.identity.files_sha256:
+            identity = pin.identity._replace(files_sha256=prompt._skill.sha256)
+            pins[name] = pin._replace(identity=identity, files=Pin.of(prompt).files)
+        else:
+            pins.setdefault(name, pin)
+    raise_errors(filter(None, problems))
+    if pins != lockfile.pins and lockfile.version > 1:
+        change.files[LOCKFILE] = lockfile._replace(pins=pins).dumps()
+    placed = {pin.file.path for pin in pins.values() if pin.file}
+    return [p for p in after.values() if p._file and p._file.path not in placed]
 
 
 class Proposal(NamedTuple):
@@ -105,55 +121,64 @@ class Proposal(NamedTuple):
     exports: Sequence[str]
 
     def carry_out(
-        self,
-        in_place: Callable[[Mapping[str, Prompt]], Sequence[Prompt]] = lambda _: (),
-        more_rules: Callable[[], Sequence[FileEdit]] = list,
+        self, in_place: Collection[str] = (), patterns: Iterable[tuple[str, str]] | None = None
     ) -> Adoption:
         """Assemble the project as it would be, and write it if every prompt is its original.
 
-        Given all the prompts, `in_place` picks further ones to pin.
+        The files `in_place` are pinned too. `patterns` are as for `in_place_rules`.
         """
         change, root = self.change, self.change.project.root
         after = change.assembler(budgets=True)
         everything = after.prompts()
         inspect_exports(after, root, [read_lockfile(change.project)], everything)
-        prompts = [everything[name] for name in self.sources]
         remedy = "This is a fault in promptkit: please report it, with the file."
         raise_errors(
             Problem("would not reassemble exactly, so nothing was written", remedy, file=s.label)
             for name, s in self.sources.items()
             if not _is_exact(s, everything[name])
         )
-        result = self._describe(prompts, everything.values())
+        files = change.texts
         change.keep_pins(everything)
-        others = in_place(everything)
+        others = [p for p in _carry_pins(change, everything) if p._home in in_place]
+        result = self._describe(everything, others, files)
         if (change.files or others) and not change.project.dry_run:
-            rules = [edit for p, text in SOURCE_RULES.items() for edit in new_file(root / p, text)]
+            wanted = SOURCE_RULES.items() if self.sources else ()
+            rules = [edit for path, text in wanted for edit in new_file(root / path, text)]
+            rules += missing_rules(root, self.exports, start_prettierignore=True)
             seen = {source.path: source.data for source in self.sources.values()}
-            with change.writing("adopt", first=rules if self.sources else ()):
-                make_all(root, more_rules(), "adopt")
-                make_all(
-                    root, [*missing_rules(root, self.exports, start_prettierignore=True)], "adopt"
-                )
+            with change.writing("adopt", first=rules):
+                if patterns is not None:
+                    make_all(
+                        root, [*folder_rule(root / PINS), *in_place_rules(root, patterns)], "adopt"
+                    )
                 # Given no name, the update would force every pin and export. Conflict markers in
                 # an original are part of what was asked to be kept.
                 if names := [*self.sources, *(prompt.name for prompt in others)]:
                     update_pins(root, names, force=True, seen=seen)
-        shown = (listed(prompt, after.tree.show(prompt.parts[0].path)) for prompt in others)
-        return attrs.evolve(result, prompts=(*result.prompts, *shown))
+        return result
 
-    def _describe(self, prompts: Sequence[Prompt], everything: Iterable[Prompt]) -> Adoption:
-        parts = {part.path: part for prompt in prompts for part in prompt.parts}
+    def _describe(
+        self, everything: Mapping[str, Prompt], in_place: Sequence[Prompt], files: Mapping[str, str]
+    ) -> Adoption:
+        tree, built = self.change.project.tree, [everything[name] for name in self.sources]
+        prompts = [*built, *in_place]
+        sources = [*self.sources.values(), *(PromptSource.of(p, tree) for p in in_place)]
         users: dict[str, dict[str, None]] = {}
-        for prompt in everything:
+        for prompt in everything.values():
             for part in prompt.parts:
                 users.setdefault(part.path, {})[prompt.name] = None
+        by_hash: dict[str, list[str]] = {}
+        for prompt in prompts:
+            by_hash.setdefault(prompt.sha256, []).append(prompt.name)
         order = {name: index for index, name in enumerate(self.sources)}
-        sources, files = self.sources.values(), self.change.texts
-        fragments = {path: part for path, part in parts.items() if "@" not in part.name}
+        fragments = {part.path: part for p in built for part in p.parts if "@" not in part.name}
         has_crlf = any(b"\r\n" in source.data for source in sources)
+        paths = [*self.exports, *(prompt.parts[0].path for prompt in in_place)]
         return Adoption(
-            prompts=tuple(listed(p, s.label) for p, s in zip(prompts, sources, strict=True)),
+            prompts=tuple(
+                AdoptedPrompt(name=p.name, source=source.label, sha256=p.sha256, size=p.size)
+                for p, source in zip(prompts, sources, strict=True)
+            ),
             fragments=tuple(
                 AdoptedFragment(
                     name=part.name,
@@ -165,11 +190,11 @@ class Proposal(NamedTuple):
             files=tuple(files),
             original_bytes=sum(len((source.block + source.body).encode()) for source in sources),
             stored_bytes=sum(len(text.encode()) for text in files.values()),
-            identical=same_bytes(prompts),
+            identical=tuple(tuple(group) for group in by_hash.values() if len(group) > 1),
             notes=(
                 *self._header_notes(),
                 *_fragile_notes({part.name: part.text for part in fragments.values()}),
-                *line_ending_notes(self.change.project.root, self.exports if has_crlf else ()),
+                *_line_ending_notes(self.change.project.root, paths if has_crlf else ()),
             ),
             warnings=(
                 *(warning for source in sources for warning in source.uncovered()),
@@ -197,7 +222,7 @@ class Proposal(NamedTuple):
             yield f"No frontmatter is closed after the `---` of {listing(unclosed)}: all is prompt."
 
 
-def line_ending_notes(root: Path, paths: Collection[str]) -> Iterator[str]:
+def _line_ending_notes(root: Path, paths: Collection[str]) -> Iterator[str]:
     if not paths or not (top := work_tree(root)):
         return
     adopted = {os.path.relpath(root / path, top) for path in paths}
