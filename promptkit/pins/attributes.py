@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from promptkit.compose.layout import FRAGMENTS, PROFILES, SOURCE_FOLDERS
@@ -35,17 +35,23 @@ def protect_folder(folder: Path) -> None:
 
 
 def missing_rules(
-    root: Path, exports: Iterable[str], *, start_prettierignore: bool = False
+    root: Path,
+    exports: Iterable[str],
+    skills: Collection[str],
+    *,
+    start_prettierignore: bool = False,
 ) -> Iterator[FileEdit]:
     """The files that need a rule for one of `exports`, which are paths from `root`.
 
     Git's rule goes beside the export. Prettier's goes at the top of the repository, if there is
-    a .prettierignore or one is to be started.
+    a .prettierignore or one is to be started. In the folder of one of the adopted `skills`, a rule
+    would change the pin, so `in_place_rules` covers those.
     """
     top = work_tree(root) or root
     files = [Path(os.path.realpath(root / path)) for path in exports]
     by_folder: dict[Path, list[str]] = {}
-    for file in files:
+    covered = {Path(os.path.normpath(root / folder)) for folder in skills}
+    for file in (file for file in files if covered.isdisjoint(file.parents)):
         by_folder.setdefault(file.parent, []).append(f"/{_literal(file.name)} -text")
     for folder, rules in by_folder.items():
         yield from _lacking(folder / ".gitattributes", _GIT_REASON, rules)

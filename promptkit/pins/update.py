@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import attrs
 
-from promptkit.compose.assembly import Assembler, open_project
+from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
@@ -112,7 +112,7 @@ def update_pins(
         digests = {f.path: old.exports[f.path] for f in exports if f.path in old.exports}
         digests |= {file.path: sha256(file.wanted) for file in due}
         lockfile = FileEdit(root / LOCKFILE, stored, Lockfile(pins, digests).dumps().encode())
-        result = _write("pin update", root, due, {LOCKFILE: lockfile})
+        result = _write("pin update", project, due, {LOCKFILE: lockfile})
         left_behind = (p for p in old.exports if p not in digests and (root / p).is_file())
         warnings = (*_notices(project.tree, old, reordered), *edits, *project.emptied_paths())
         return attrs.evolve(
@@ -141,7 +141,7 @@ def use_variant(root: Path, profile: str, variant: str, *, force: bool = False) 
             due = [f._replace(wanted=written_text(root, f, known[0])) for f in exports]
         else:
             due = [f._replace(wanted=render(prompt, f.export.format)) for f in exports]
-        return _write("variant use", root, due, {})
+        return _write("variant use", project, due, {})
 
 
 def _notices(tree: Tree, old: Lockfile, reordered: Collection[str]) -> Iterator[Problem]:
@@ -228,10 +228,13 @@ def _refuse(exports: list[ExportFile], project: Assembler, *words: str) -> None:
         raise CheckFailed(*(export_problem(f, project, command=shlex.join(words)) for f in exports))
 
 
-def _write(command: str, root: Path, due: list[ExportFile], last: Mapping[str, FileEdit]) -> Update:
+def _write(
+    command: str, project: ProjectFolder, due: list[ExportFile], last: Mapping[str, FileEdit]
+) -> Update:
     """Write the exports, the rules that keep their bytes, and then `last`, all as one."""
+    root = project.root
     edits = {f.path: FileEdit(root / f.path, f.found, f.wanted.encode()) for f in due}
-    for rule in missing_rules(root, list(edits)):
+    for rule in missing_rules(root, list(edits), project.listing.members):
         edits[Path(os.path.relpath(rule.path, root)).as_posix()] = rule
     edits |= last
     make_all(root, [*edits.values()], command)

@@ -7,6 +7,7 @@ import pytest
 
 import promptkit
 from promptkit import PinMismatch, UnknownPrompt
+
 from support import CORPUS, Folder, needs_corpus
 
 PLANNER, TESTER = ".claude/agents/planner.md", ".claude/agents/qa.md"

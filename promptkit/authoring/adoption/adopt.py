@@ -27,9 +27,9 @@ def adopt(
 ) -> Adoption:
     """Pin existing prompts.
 
-    Given folders, one file, or several and `each`, every prompt file is pinned where it is, and a skill as its
-    folder. With `share`, every Markdown file becomes a profile and its export instead, and
-    paragraphs that they share are stored once. Files that cannot be adopted are `skipped`.
+    Given folders, one file, or several and `each`, every prompt file is pinned where it is, and a
+    skill as its folder. With `share`, every Markdown file becomes a profile and its export instead,
+    and paragraphs that they share are stored once. Files that cannot be adopted are `skipped`.
 
     Given a `name`, `file` becomes that profile and each of `variant_files` a variant of it. A file
     may be `app/prompts.py:SYSTEM`, a constant that is read without running anything. `at` gives

@@ -144,7 +144,9 @@ class Proposal(NamedTuple):
         if (change.files or others) and not change.project.dry_run:
             wanted = SOURCE_RULES.items() if self.sources else ()
             rules = [edit for path, text in wanted for edit in new_file(root / path, text)]
-            rules += missing_rules(root, self.exports, start_prettierignore=True)
+            rules += missing_rules(
+                root, self.exports, after.listing.members, start_prettierignore=True
+            )
             seen = {source.path: source.data for source in self.sources.values()}
             with change.writing("adopt", first=rules):
                 if patterns is not None:
