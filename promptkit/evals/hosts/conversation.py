@@ -48,6 +48,8 @@ class Conversation:
     transcript: Transcript
     gaps: tuple[Gap, ...]
     prompts: tuple[RecordedPrompt, ...] = ()
+    skills: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    """By its name, the description of each skill that the model is known to have been told of."""
 
 
 @attrs.define(kw_only=True)
@@ -66,6 +68,7 @@ class Facts:
     """How to get a subagent's conversation, where it is missing."""
     gaps: list[Gap] = attrs.Factory(list)
     prompts: list[RecordedPrompt] = attrs.Factory(list)
+    skills: dict[str, str] = attrs.Factory(dict)
     tools: dict[str, Kind] | None = None
 
 
@@ -98,6 +101,7 @@ def as_conversation(
         transcript=transcript,
         gaps=gaps,
         prompts=tuple(dict.fromkeys(facts.prompts)),
+        skills=facts.skills,
     )
 
 

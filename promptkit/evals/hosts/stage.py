@@ -32,7 +32,12 @@ _SECRET_FIELD = re.compile(r"(?i)key|token|secret|access|refresh|authorization")
 
 def is_project_file(job: Job) -> bool:
     """Whether the host is to find the prompt in its project file."""
-    return job.host is not None and job.host.prompt_as == "project-file"
+    return job.host is not None and job.host.prompt_as == "project-file" and not job.agent.skill
+
+
+def is_system_prompt(job: Job) -> bool:
+    """Whether the prompt replaces the host's own."""
+    return not (job.agent.skill or is_project_file(job))
 
 
 def is_online(job: Job) -> bool:
@@ -151,6 +156,21 @@ class Roles:
 
     def _permissions(self, agent: Agent, *without: str) -> Permissions:
         return Permissions(agent.settings, without=[*without, *self._offline])
+
+
+class HostFolder(TrialFolder):
+    """With the folder in which the host finds the project's skills, if there are any."""
+
+    skills: Path | None = None
+
+    def holds(self, path: Path) -> bool:
+        return super().holds(path) or self.is_installed(Path(os.path.realpath(path)))
+
+    def name(self, path: Path) -> str:
+        return str(path) if self.is_installed(path) else super().name(path)
+
+    def is_installed(self, path: Path) -> bool:
+        return self.skills is not None and path.is_relative_to(self.skills)
 
 
 def name_in_trial(given: str, folder: TrialFolder) -> str:

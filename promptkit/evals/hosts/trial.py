@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import os
+import shlex
 import shutil
 import tempfile
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import urlsplit
@@ -17,17 +18,20 @@ from promptkit.cases.workspace import NO_FILES, WorkspaceFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import EXACT_BYTES, Emit, Harness, HostProgram, Job
 from promptkit.evals.harness.final_check import finish_trial
-from promptkit.evals.harness.trial import RefereedTrial, TrialFolder, ended_by
+from promptkit.evals.harness.sandbox import run_confined
+from promptkit.evals.harness.settings import Permissions
+from promptkit.evals.harness.trial import RefereedTrial, ToolFailure, ended_by, install_skills
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.script_server import ScriptServer
-from promptkit.evals.hosts.stage import is_project_file, require_text
+from promptkit.evals.hosts.skills import listing_notes
+from promptkit.evals.hosts.stage import HostFolder, is_project_file, require_text
 from promptkit.evals.models.chat import Call, ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.rejections import FOR_GOOD, Rejected
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Event, ToolCall, Transcript
 from promptkit.files.text import sha256
-from promptkit.tools import Kind
+from promptkit.tools import SKILL, Kind, kinds_of, traits
 
 
 class HostTrial(RefereedTrial):
@@ -37,6 +41,7 @@ class HostTrial(RefereedTrial):
     tools: ClassVar[dict[str, Kind]]
     other_project_files: ClassVar[tuple[str, ...]] = ()
     """The host would read these before the prompt's file or with it, so they are left out."""
+    folder: HostFolder
 
     def __init__(self, job: Job, redactor: Redactor, emit: Emit) -> None:
         super().__init__(job, redactor, emit)
@@ -46,8 +51,8 @@ class HostTrial(RefereedTrial):
             files[self.program.project_file] = WorkspaceFile(job.agent.text.encode())
             workspace = attrs.evolve(workspace, files=files)
         # Always a temporary folder, since `keep_in` is in the user's project. That gets a copy.
-        self.folder = TrialFolder(workspace, None)
-        self.kinds = self.tools
+        self.folder = HostFolder(workspace, None)
+        self.kinds = self.tools | (kinds_of(SKILL) if job.skills else {})
         self._script: ScriptServer | None = None
 
     @abstractmethod
@@ -61,6 +66,36 @@ class HostTrial(RefereedTrial):
     @abstractmethod
     def check_record(self) -> None:
         """After the last turn, raise if the record is incomplete or the prompt did not arrive."""
+
+    @abstractmethod
+    def skills_listed(self) -> Mapping[str, str]:
+        """After the last turn, the descriptions that the model got, by each skill's name."""
+
+    async def install(self, folder: Path) -> None:
+        """Put the project's skills there, for the agent to read and run but not to change.
+
+        A host reads them outside the sandbox, and would follow a link that the agent had made.
+        """
+        job = self.job
+        if not job.skills:
+            return
+        install_skills(job.skills.values(), folder)
+        self.folder.skills = folder
+        shell = attrs.evolve(job.shell, mounts=(*job.shell.mounts, str(folder)))
+        self.job = attrs.evolve(job, shell=shell)
+        probe = shlex.join(["test", "-d", str(folder)])
+        if shell.wrapper and (await run_confined(probe, shell, self.folder))[0]:
+            why = "`shell.wrapper` does not show commands the folder of the installed skills"
+            if job.agent.skill:
+                raise PromptkitError(Problem(why, "Use bubblewrap, or --harness builtin."))
+            self.not_applied["the skills' files"] = why
+
+    def allows(self, call: str, permissions: Permissions, uses: Iterable[tuple[str, str]]) -> bool:
+        uses = list(uses)
+        for tool, subject in uses:
+            if traits(tool).kind == "writes" and self.folder.is_installed(Path(subject)):
+                raise ToolFailure(f"{subject} is a file of an installed skill, and is read-only.")
+        return super().allows(call, permissions, uses)
 
     def close(self) -> None:
         if self.job.keep_in:
@@ -83,6 +118,8 @@ class HostTrial(RefereedTrial):
                     ended = self.clock.now_ms()
             self.catch_up()
             self.check_record()
+            listed, loaded = self.skills_listed(), self.transcript().skills_loaded()
+            self.not_applied |= listing_notes(self.job, self.program.title, listed, loaded)
         except PromptkitError as failure:
             cause = failure
         if began is None or ended is None:  # Nothing ran, and the workspace may be set aside.
@@ -229,7 +266,11 @@ class ProcessTrial(HostTrial):
                 continue
             if gap.hides_conduct:
                 raise PromptkitError(Problem(f"in {host}'s record, {gap.message}", remedy))
-        self.not_applied |= _alterations(conversation, self)
+        if not self.job.agent.skill:
+            self.not_applied |= _alterations(conversation, self)
+
+    def skills_listed(self) -> Mapping[str, str]:
+        return self._conversation.skills if self._conversation else {}
 
     def close(self) -> None:
         try:

@@ -29,6 +29,12 @@ from promptkit.evals.hosts.claude_code.gate import (
     as_claudes_call,
 )
 from promptkit.evals.hosts.claude_code.reader import read_claude_code
+from promptkit.evals.hosts.claude_code.skills import (
+    SKILL_SETTINGS,
+    hide_models,
+    offered_skills,
+    unused_parts,
+)
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.json_lines import read_lines
 from promptkit.evals.hosts.stage import (
@@ -36,6 +42,7 @@ from promptkit.evals.hosts.stage import (
     Roles,
     host_variables,
     is_project_file,
+    is_system_prompt,
     read_settings,
     secrets_in,
 )
@@ -137,11 +144,13 @@ class ClaudeCodeTrial(ProcessTrial):
         homes=("CLAUDE_CONFIG_DIR",),
         oldest="2.1.358",
     )
-    tools = kinds_of(*map(recorded_name, TOOLS))
+    tools = kinds_of(*(recorded_name(name) for name in TOOLS if name != "Skill"))
     other_project_files = (".claude/CLAUDE.md",)
     alters = "it removes HTML comments, a header and outer white space, and makes CRLF into LF"
 
     async def launch(self, resources: contextlib.AsyncExitStack) -> None:
+        await self.install(self.home / "skills")
+        hide_models(self.job, self.home / "skills")
         self._access = access = access_to(self.open_endpoint(resources, as_claudes_call))
         self.redactor.add(access.secrets())
         self._shell = write_shell(self.job.shell, self.folder, first=_KEEP_FOLDER)
@@ -193,6 +202,10 @@ class ClaudeCodeTrial(ProcessTrial):
                 self.not_applied[f"the import @{path}"] = why
         return conversation
 
+    def check_record(self) -> None:
+        super().check_record()
+        self.not_applied |= unused_parts(self.job, self.transcript().skills_loaded())
+
     def _note(self, message: sdk.Message) -> None:
         self.clock.touch()
         reason = None
@@ -237,6 +250,8 @@ class ClaudeCodeTrial(ProcessTrial):
         (home / "tmp").mkdir()
         (home / ".claude.json").write_text(json.dumps(access.account), "utf-8")
         settings = access.settings | {"permissions": {"ask": list(TOOLS)}}
+        if job.skills:
+            settings |= SKILL_SETTINGS
         (home / "trial.json").write_text(json.dumps(settings), "utf-8")
         variables = {
             **host_variables(home),
@@ -252,9 +267,12 @@ class ClaudeCodeTrial(ProcessTrial):
         if is_project_file(job):
             # With the project as a source of settings, its hooks would run outside the sandbox.
             variables["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
-        else:
+        if is_system_prompt(job):
             (home / "prompt.md").write_bytes(job.agent.text.encode())
             prompt = {"type": "file", "path": str(home / "prompt.md")}
+        flags = ["strict-mcp-config", "forward-subagent-text"]
+        if not job.skills:
+            flags.append("disable-slash-commands")
         return sdk.ClaudeAgentOptions(
             cli_path=self._write_launcher(variables),
             cwd=workspace,
@@ -263,16 +281,16 @@ class ClaudeCodeTrial(ProcessTrial):
             effort=self._effort(),
             system_prompt=prompt,
             add_dirs=[workspace] if is_project_file(job) else [],
-            setting_sources=[],
+            # The user's folder is the trial's home, which has nothing else to find.
+            setting_sources=["user"] if job.skills else [],
+            skills=offered_skills(job),
             settings=str(home / "trial.json"),
             tools=self._gate.offered(),
             agents=self._gate.subagents(),
             hooks={"PreToolUse": [sdk.HookMatcher(hooks=[self._note_caller])]},
             can_use_tool=self._decide,
             include_partial_messages=True,
-            extra_args=dict.fromkeys(
-                ("strict-mcp-config", "disable-slash-commands", "forward-subagent-text")
-            ),
+            extra_args=dict.fromkeys(flags),
             stderr=self._stderr.append,
             max_buffer_size=LONGEST_LINE,
         )

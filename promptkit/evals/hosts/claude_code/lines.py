@@ -1,5 +1,6 @@
 """The lines of a Claude Code session: which belong to it, and what each says was said or done."""
 
+import html
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -114,6 +115,26 @@ def slash_command(words: str) -> str | None:
 def expands_command(line: JsonObject) -> bool:
     """Whether this is the prompt that a slash command before it stands for."""
     return line.flag("isMeta") and not sent_text(line).lstrip().startswith(("<", "Caveat:"))
+
+
+def expands_skill(line: JsonObject) -> bool:
+    """Whether this is the text of a skill that a slash command before it stands for."""
+    return line.flag("isMeta") and sent_text(line).startswith("Base directory for this skill: ")
+
+
+def skill_of(arguments: Mapping[str, Any]) -> str:
+    """The name in a call of the Skill tool. Early releases have it as `command`."""
+    return str(arguments.get("skill") or arguments.get("command") or "").strip().removeprefix("/")
+
+
+def listed_skills(line: JsonObject) -> Iterator[tuple[str, str]]:
+    """Each name and description that this line told the model. A long list has only names."""
+    attachment = line.lenient()["attachment"]
+    if attachment.text("type") == "skill_listing":
+        content = attachment.text("content") or ""
+        for name in attachment.texts("names"):
+            entry = re.search(rf"(?m)^- {re.escape(name)}: (.*)", content)
+            yield name, html.unescape(entry[1]) if entry else ""
 
 
 def usage(line: JsonObject) -> dict[str, int | None]:

@@ -28,7 +28,7 @@ from promptkit.evals.hosts.conversation import (
 from promptkit.evals.hosts.json_lines import Lines, read_lines
 from promptkit.evals.hosts.json_objects import JsonObject, span
 from promptkit.evals.transcript import ToolCall, recordable
-from promptkit.tools import PLAN, TASK, recorded_name, traits
+from promptkit.tools import PLAN, SKILL, TASK, recorded_name, traits
 
 _NEVER_STARTED = re.compile(r"Agent type '[^']*' not found|<tool_use_error>InputValidationError")
 
@@ -232,6 +232,7 @@ def read_claude_code(
         agents=[],
         models=[line["message"].text("model") for line in own if claude.is_models_reply(line)],
         prompts=[prompt for line in own for prompt in _prompts(line)],
+        skills=dict(skill for line in own for skill in claude.listed_skills(line)),
         duration_ms=span(start, max(times, default=None)),
         attachments=sum(block.text("type") in ("image", "document") for block in sent),
         is_subagent=is_subagent,
@@ -261,9 +262,11 @@ class _ClaudeCodeReader:
         results = claude.results_by_call(lines)
         # A reply is spread over a line for each block, and the last has the final counts.
         uncounted = {_reply_id(line): line for line in lines if claude.is_models_reply(line)}
+        turn = ""
         for line in self._as_typed(lines):
             at = line.time("timestamp")
             if claude.is_models_reply(line):
+                turn = ""
                 if last := uncounted.pop(_reply_id(line), None):
                     self._log.model_call(at, parent, **claude.usage(last))
                 self._read_reply(line, results, parent)
@@ -271,6 +274,10 @@ class _ClaudeCodeReader:
                 self._read_dialogs(line)
             elif words := claude.users_words(line):
                 self._log.say("user", words, at, parent, accepts_plan=claude.accepts_plan(line))
+                turn = words
+            elif turn.startswith("/") and claude.expands_skill(line):
+                name, text = turn.split()[0].removeprefix("/"), claude.sent_text(line)
+                self._log.tool_call(SKILL, {"name": name}, at, parent, status="ok", output=text)
             elif parent is None and line.lenient()["attachment"].text("type") == "file":
                 self._log.attach(filter(None, [line["attachment"].text("filename")]))
 
@@ -312,6 +319,8 @@ class _ClaudeCodeReader:
         names = ARGUMENTS if traits(tool).subject else {}
         sent = recordable(use.lenient()["input"].data)
         arguments = {names.get(key, key): value for key, value in sent.items()}
+        if tool == SKILL:
+            arguments = {"name": claude.skill_of(use.lenient()["input"].data)}
         fields: dict[str, Any] = {"status": "unknown", "permission": "unknown"}
         if result:
             fields |= result.outcome(tool, self._endings)

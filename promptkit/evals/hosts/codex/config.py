@@ -12,15 +12,22 @@ from typing import Any, NamedTuple
 import attrs
 import tomli_w
 
+from promptkit.compose.prompt_files import SKILL_FILE
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.sandbox import write_shell
 from promptkit.evals.harness.settings import read_controls
 from promptkit.evals.harness.trial import ToolFailure, TrialFolder
-from promptkit.evals.hosts.stage import Roles, is_project_file, read_settings, secrets_in
+from promptkit.evals.hosts.stage import (
+    HostFolder,
+    Roles,
+    is_project_file,
+    read_settings,
+    secrets_in,
+)
 from promptkit.evals.models.chat import Call, model_error
 from promptkit.evals.models.endpoints import Endpoint
-from promptkit.tools import COMMON_TOOLS, TASK
+from promptkit.tools import COMMON_TOOLS, SKILL, TASK
 
 _OUR_PROVIDER = "promptkit"
 _ADDRESSES = ("openai_base_url", "chatgpt_base_url")
@@ -97,6 +104,8 @@ _SWITCHED_OFF = (
     # These would go on after a turn, or for ever.
     *("goals", "unbounded_connection_retries"),
     "shell_snapshot",
+    # The model would have only a skill's name to choose it by.
+    "omit_skill_descriptions",
 )
 _CONFIG = {
     "check_for_update_on_startup": False,
@@ -104,7 +113,6 @@ _CONFIG = {
     "analytics": {"enabled": False},
     "feedback": {"enabled": False},
     "features": dict.fromkeys(_SWITCHED_OFF, False),
-    "skills": {"include_instructions": False, "bundled": {"enabled": False}},
     "project_root_markers": [],
     # A login shell would replace the sandbox's PATH.
     "allow_login_shell": False,
@@ -123,14 +131,16 @@ def write_config(home: Path, job: Job, access: CodexAccess, roles: Roles) -> Non
         # A link, since a token that was renewed in a copy would log the user out.
         (home / "auth.json").symlink_to(access.login)
     subagents: dict[str, Any] = {}
-    for name, agent in roles.profiles.items():
+    for number, (name, agent) in enumerate(roles.profiles.items()):
         if is_free(TASK, name):
-            file = home / f"role-{name}.toml"
+            file = home / f"role-{number}.toml"
             _write(file, {"developer_instructions": agent.text} | _effort_of(agent))
             about = str(agent.settings.get("description") or name)
             subagents[name] = {"description": about, "config_file": str(file)}
+    has_skills = bool(job.skills) and roles.main.offers(SKILL)
     config = {
         **_CONFIG,
+        "skills": {"include_instructions": has_skills, "bundled": {"enabled": False}},
         **access.config,
         **_effort_of(job.agent),
         "web_search": "live" if is_free("websearch") else "disabled",
@@ -178,9 +188,9 @@ def _write(file: Path, settings: dict[str, Any]) -> None:
     file.write_text(tomli_w.dumps(settings), "utf-8")
 
 
-def as_codexs_call(call: Call, folder: TrialFolder) -> Call:
+def as_codexs_call(call: Call, folder: HostFolder) -> Call:
     """A call that has Codex's names already is left as it is."""
-    if call.tool not in COMMON_TOOLS:
+    if call.tool not in (*COMMON_TOOLS, SKILL):
         return call
     if call.tool == TASK:
         remedy = "Codex delegates in several steps. Run this script under another harness."
@@ -192,11 +202,13 @@ def as_codexs_call(call: Call, folder: TrialFolder) -> Call:
         raise model_error(message, "Correct it.") from None
 
 
-def _command(tool: str, given: dict[str, Any], folder: TrialFolder) -> str:
+def _command(tool: str, given: dict[str, Any], folder: HostFolder) -> str:
     place = given.get("path") or "."
     match tool:
         case "read":
             return shlex.join(["cat", given["filePath"]])
+        case "skill":
+            return shlex.join(["cat", str(Path(folder.skills or "", given["name"], SKILL_FILE))])
         case "list":
             return shlex.join(["ls", place])
         case "glob":

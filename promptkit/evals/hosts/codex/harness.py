@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from promptkit.compose.prompt_files import SKILL_FILE
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import HostProgram, Needs
 from promptkit.evals.harness.sandbox import run_confined
@@ -33,6 +34,7 @@ from promptkit.evals.hosts.codex.config import (
 )
 from promptkit.evals.hosts.codex.reader import read_codex
 from promptkit.evals.hosts.codex.recorded_calls import SCRIPT, TOOLS
+from promptkit.evals.hosts.codex.skill_loads import only_shown
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.json_lines import read_lines
 from promptkit.evals.hosts.stage import (
@@ -40,12 +42,13 @@ from promptkit.evals.hosts.stage import (
     host_environment,
     host_process,
     is_online,
-    is_project_file,
+    is_system_prompt,
     name_in_trial,
 )
 from promptkit.evals.hosts.trial import HostHarness, ProcessTrial, empty_reply
 from promptkit.evals.models.wire import stop_problem
-from promptkit.tools import BASH, EDIT, WRITE
+from promptkit.evals.shell.syntax import parse
+from promptkit.tools import BASH, EDIT, SKILL, WRITE
 
 
 class AppServer:
@@ -113,6 +116,7 @@ class CodexTrial(ProcessTrial):
     _recording: Path | None = None
 
     async def launch(self, resources: contextlib.AsyncExitStack) -> None:
+        await self.install(self.home / "skills")
         job, workspace = self.job, self.folder.workspace
         program = native_program(self.program.find())
         self._roles = Roles(job)
@@ -130,6 +134,8 @@ class CodexTrial(ProcessTrial):
             remedy = "Run `codex login`, or set OPENAI_API_KEY. A login in a keyring is not found."
             raise PromptkitError(Problem("Codex has no login in its auth.json", remedy))
         await self._check_sandbox()
+        if job.skills or job.agent.skill:
+            await self._hide_other_skills()
         started = await self._server.request(
             "thread/start",
             cwd=str(workspace),
@@ -138,7 +144,7 @@ class CodexTrial(ProcessTrial):
             # With any more, Codex would trust the workspace, whose .codex/config.toml could then
             # start programs outside the sandbox. Each turn says what is really allowed.
             sandbox="read-only",
-            baseInstructions=None if is_project_file(job) else job.agent.text,
+            baseInstructions=job.agent.text if is_system_prompt(job) else None,
         )
         thread = started["thread"]
         if [place["environmentId"] for place in thread.get("environments") or ()] != [SANDBOX]:
@@ -198,6 +204,14 @@ class CodexTrial(ProcessTrial):
         await self._server.request("initialize", clientInfo=client, capabilities=wanted)
         self._server.send(method="initialized")
 
+    async def _hide_other_skills(self) -> None:
+        """Codex also looks in the user's home, in the workspace, and inside each skill."""
+        ours = {self.home / "skills" / s.folder_name / SKILL_FILE for s in self.job.skills.values()}
+        found = await self._server.request("skills/list", cwds=[str(self.folder.workspace)])
+        for path in (skill["path"] for entry in found["data"] for skill in entry["skills"]):
+            if Path(path) not in ours:
+                await self._server.request("skills/config/write", path=path, enabled=False)
+
     def _note(self, method: str, details: dict[str, Any]) -> None:
         if method.startswith(("item/", "turn/", "error")):
             self.clock.touch()
@@ -250,7 +264,8 @@ class CodexTrial(ProcessTrial):
         if "command" in request:
             words = shlex.split(request["command"] or "")
             is_script = len(words) == 3 and words[1] in ("-c", "-lc")
-            yield BASH, words[2] if is_script else request["command"] or ""
+            script = words[2] if is_script else request["command"] or ""
+            yield from self._skill_uses(script, request.get("cwd") or "") or [(BASH, script)]
             return
         if request["itemId"] not in self._changes:
             raise self.stopped("it asked about a change that it had not announced")
@@ -258,6 +273,15 @@ class CodexTrial(ProcessTrial):
             tool = WRITE if change["kind"]["type"] == "add" else EDIT
             for path in filter(None, (change["path"], change["kind"].get("move_path"))):
                 yield tool, name_in_trial(path, self.folder)
+
+    def _skill_uses(self, script: str, cwd: str) -> list[tuple[str, str]]:
+        """A command that only shows files of installed skills is how Codex loads them."""
+        if (top := self.folder.skills) is None:
+            return []
+        paths = [*map(Path, only_shown(parse(script, cwd)))]
+        if not all(top in path.parents for path in paths):
+            return []
+        return [(SKILL, path.relative_to(top).parts[0]) for path in paths]
 
     async def _check_sandbox(self) -> None:
         try:

@@ -12,6 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from promptkit.evals.hosts.codex import recorded_calls as calls
+from promptkit.evals.hosts.codex.skill_loads import (
+    ListedSkill,
+    injected_load,
+    read_listing,
+    with_loads,
+)
 from promptkit.evals.hosts.conversation import (
     Conversation,
     EventLog,
@@ -105,6 +111,7 @@ def read_codex(
         cut_short=_cut_short(entries),
         subagent_remedy="copy its rollout file into the same folder",
         gaps=gaps,
+        skills={skill.name: skill.description for skill in reader.skills},
         tools=calls.TOOLS,
     )
     session = meta.text("id") or (path.stem if path else "unnamed")
@@ -115,6 +122,7 @@ class _CodexReader:
     def __init__(self, log: EventLog, path: Path | None, permissions: Permissions | None) -> None:
         self.log = log
         self.gaps: list[Gap] = []
+        self.skills: list[ListedSkill] = []
         self._path = path
         self._permissions = permissions
         self._turns: dict[str, list[list[_Entry]]] = {}
@@ -130,6 +138,8 @@ class _CodexReader:
         for number, entry in enumerate(entries):
             if number in usage:
                 self.log.model_call(entry.at, parent, **usage[number])
+            if entry.role in ("developer", "user"):
+                self._read_skills(entry, parent)
             if words := _users_words(entry, has_events=has_events):
                 accepts = proposed and words == _ACCEPTED_PLAN
                 self.log.say("user", words, entry.at, parent, accepts_plan=accepts)
@@ -147,6 +157,13 @@ class _CodexReader:
             elif _is_unread(entry):
                 message = f"line {entry.body.line} has a message of the unknown type {entry.kind!r}"
                 self.gaps.append(Gap(f"{message}, which is left out", hides_conduct=True))
+
+    def _read_skills(self, entry: _Entry, parent: str | None) -> None:
+        for text in (part.text("text") or "" for part in entry.body.records("content")):
+            if load := injected_load(text):
+                self._add(load, "", entry.at, parent)
+            else:
+                self.skills += read_listing(text)
 
     def _read_request(self, entry: _Entry, index: "_Index", parent: str | None) -> None:
         request = entry.body
@@ -196,7 +213,13 @@ class _CodexReader:
         if self._permissions is not None:
             unasked = "denied" if fields["permission"] == "denied" else "none"
             fields["permission"] = self._permissions.get(call_id, unasked)
-        return self.log.tool_call(call.tool, arguments, at, parent, call.paths, **fields)
+        made = [calls.CodexCall(call.tool, arguments, call.paths, fields)]
+        if call.tool == BASH:
+            made = with_loads(made[0], self.skills, lambda path: self.log.relative([path])[0])
+        first, *_ = (
+            self.log.tool_call(c.tool, c.arguments, at, parent, c.paths, **c.fields) for c in made
+        )
+        return first
 
     def _delegate(self, call: ToolCall, session: str | None, index: "_Index") -> None:
         """Each call gets one turn of the subagent's, and the last call all that are left."""

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,12 +20,12 @@ from promptkit.evals.hosts.stage import (
     Roles,
     check_instructions,
     check_mentions,
-    is_project_file,
+    is_system_prompt,
     name_in_trial,
     require_text,
 )
 from promptkit.files.text import sha256
-from promptkit.tools import kinds_of, permission_of, traits
+from promptkit.tools import SKILL, kinds_of, permission_of, traits
 
 MAIN = "promptkit/main"
 """The agent under test. No profile can have this name, so nothing is merged into it."""
@@ -49,10 +49,11 @@ class Agents(Roles):
         super().__init__(job)
         self.definitions = {MAIN: _definition(job.agent) | {"mode": "primary"}}
         self.definitions |= {name: _definition(agent) for name, agent in self.profiles.items()}
-        if is_project_file(job):
+        if not is_system_prompt(job):
             del self.definitions[MAIN]["prompt"]  # OpenCode then uses its own.
         native = {name: self._permissions(job.agent, *tools) for name, tools in _NATIVE.items()}
         self.permissions = {MAIN: self.main, **native, **self._own}
+        self.skills = job.skills.keys()
 
     def _takes(self, profile: Agent) -> bool:
         require_text(profile, OPENCODE.title)
@@ -72,12 +73,15 @@ def _definition(agent: Agent) -> dict[str, Any]:
     }
 
 
-def _asking_for_everything(permissions: Permissions) -> dict[str, str]:
+def _asking_for_everything(permissions: Permissions, skills: Collection[str]) -> dict[str, Any]:
     """OpenCode hides the tools that are switched off, and leaves every call to the gate."""
     offered = [tool for tool in (*TOOLS, *WEB_TOOLS) if permissions.offers(tool)]
+    # It lists no skill that is denied, and so none of its own.
+    listed = {name: "ask" for name in skills if permissions.action(SKILL, name) != "deny"}
     return {
         "*": "deny",
         **{permission_of(tool): "ask" for tool in offered},
+        **({SKILL: listed} if listed else {}),
         "external_directory": "ask",
         # `invalid` tells the model of a malformed call. `max_steps` ends a loop.
         "invalid": "allow",
@@ -85,12 +89,15 @@ def _asking_for_everything(permissions: Permissions) -> dict[str, str]:
     }
 
 
-def config_text(agents: Agents, route: Route, shell: Path, project_file: Path | None) -> str:
+def config_text(
+    agents: Agents, route: Route, shell: Path, project_file: Path | None, skills: Path | None
+) -> str:
     """JSON in which OpenCode finds nothing to expand, but in the user's own provider."""
     config = {
         "$schema": "https://opencode.ai/config.json",
         "agent": {
-            name: agents.definitions.get(name, {}) | {"permission": _asking_for_everything(allowed)}
+            name: agents.definitions.get(name, {})
+            | {"permission": _asking_for_everything(allowed, agents.skills)}
             for name, allowed in agents.permissions.items()
         },
         "default_agent": MAIN,
@@ -104,6 +111,8 @@ def config_text(agents: Agents, route: Route, shell: Path, project_file: Path | 
     if project_file:
         # It is told to load nothing of a project's, and sends a file named here in the same way.
         config["instructions"] = [str(project_file)]
+    if skills:
+        config["skills"] = {"paths": [str(skills)]}
     # Even an empty entry would make OpenCode take the provider for one that is logged in.
     defined = {route.provider: route.definition} if route.definition else {}
     provider = json.dumps(defined, ensure_ascii=False)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,7 @@ class OpenCodeTrial(HostTrial):
         self._sessions = Sessions()
 
     async def start(self, resources: contextlib.AsyncExitStack) -> None:
+        await self.install(self.folder.make() / "skills")
         job, folder = self.job, self.folder
         agents, route = Agents(job), route_to(self.open_endpoint(resources))
         self.redactor.add(secrets_in(route.definition))
@@ -67,9 +69,11 @@ class OpenCodeTrial(HostTrial):
             server.share_logins()
             self.redactor.add(secrets_in(stored_logins()))
         shell = write_shell(job.shell, folder)
-        config = config_text(agents, route, shell.script, self._write_project_file())
+        config = config_text(agents, route, shell.script, self._write_project_file(), folder.skills)
         self._instance = await resources.enter_async_context(server.open(folder.workspace, config))
         await check_loaded(self._instance, agents, shell.script)
+        # Before the stream is opened, where a skill that cannot be read would be an error.
+        self._skills = await self._instance.get("/skill") if job.skills else []
         await self._choose_model(route)
         self._gate = Gate(self, self._sessions, agents, shell)
         self._stream = await resources.enter_async_context(self._instance.events())
@@ -103,6 +107,10 @@ class OpenCodeTrial(HostTrial):
         counts = (event.input_tokens for event in self.events if isinstance(event, ModelCall))
         if how := cut_prompt(Request(job.agent.text, (), job.max_tokens), next(counts, None)):
             raise PromptkitError(Problem(f"{job.endpoint.id} {how}", "Give it a larger context."))
+
+    def skills_listed(self) -> Mapping[str, str]:
+        ours = (s for s in self._skills if self.folder.is_installed(Path(s["location"])))
+        return {s["name"]: s["description"] for s in ours if s.get("description") is not None}
 
     def _write_project_file(self) -> Path | None:
         if not is_project_file(self.job):
