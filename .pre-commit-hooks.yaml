@@ -9,6 +9,16 @@
   stages: [pre-commit, pre-merge-commit, manual]
   minimum_pre_commit_version: "3.2.0"
 
+- id: promptkit-pin-update
+  name: promptkit pin update
+  description: Keep the lockfile current, where `pin verify --against` is the gate.
+  entry: promptkit pin update
+  language: python
+  always_run: true
+  pass_filenames: false
+  stages: [pre-commit, manual]
+  minimum_pre_commit_version: "3.2.0"
+
 - id: promptkit-absorb
   name: promptkit absorb
   description: Carry hand edits of exports back into their fragments. List it first.

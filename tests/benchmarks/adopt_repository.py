@@ -1,4 +1,4 @@
-"""`adopt DIR` on 750 files of 6 MB, against `pin verify` on the result and a tenth of the files.
+"""`adopt DIR` and `pin verify` of 5,000 files in place, beside `--share` and a tenth of the files.
 
 Each file has frontmatter and 16 sections: two are rules that others have too, and one is a rule
 with a word changed.
@@ -26,22 +26,27 @@ def repository(count):
     return files
 
 
-def costs(count):
+def costs(count, *options):
     with tempfile.TemporaryDirectory() as folder:
         write(folder, repository(count))
         run(["git", "init", "-q"], folder)
-        return run([PROMPTKIT, "adopt", "--share", "agents"], folder), run(
-            [PROMPTKIT, "pin", "verify"], folder
-        )
+        adopt = run([PROMPTKIT, "adopt", *options, "agents"], folder)
+        return adopt, run([PROMPTKIT, "pin", "verify"], folder)
 
 
-costs(1)
-rounds = [(costs(75)[0], *costs(750)) for _ in range(3)]
-few, many, verify = (Cost(*map(median, zip(*r, strict=True))) for r in zip(*rounds, strict=True))
-for label, cost in ("adopt, 75 files", few), ("adopt, 750 files", many), ("pin verify", verify):
-    print(f"{label:20} {cost.cpu_seconds:6.2f} s of CPU {cost.megabytes:5.0f} MB")
-judge(
-    ("CPU of adopt / of pin verify", many.cpu_seconds / verify.cpu_seconds, 10),
-    ("MB of memory", many.megabytes, 300),
-    ("CPU at 750 files / at 75", many.cpu_seconds / few.cpu_seconds, 12),
-)
+def medians(rounds):
+    return [Cost(*map(median, zip(*r, strict=True))) for r in zip(*rounds, strict=True)]
+
+
+if __name__ == "__main__":
+    costs(1)
+    rounds = [(costs(500)[0], *costs(5000), *costs(5000, "--share")) for _ in range(3)]
+    few, adopt, verify, share, verify_shared = results = medians(rounds)
+    labels = "adopt, 500 files", "adopt", "pin verify", "adopt --share", "pin verify of that"
+    for label, cost in zip(labels, results, strict=True):
+        print(f"{label:20} {cost.cpu_seconds:6.2f} s of CPU {cost.megabytes:5.0f} MB")
+    judge(
+        ("CPU of adopt / of adopt --share", adopt.cpu_seconds / share.cpu_seconds, 0.33),
+        ("CPU of pin verify / of that", verify.cpu_seconds / verify_shared.cpu_seconds, 0.33),
+        ("CPU at 5,000 files / at 500", adopt.cpu_seconds / few.cpu_seconds, 12),
+    )
