@@ -1,5 +1,6 @@
 """A file that an agent host reads, as a prompt: which files those are, and what it calls them."""
 
+import functools
 import json
 import posixpath
 import re
@@ -23,6 +24,9 @@ _TOML_KEYS = ("prompt", "developer_instructions")
 """Of a command of Gemini CLI, and of an agent of Codex."""
 _ENDING = re.compile(r"(?i)(?<=.)((\.(prompt|agent|instructions|chatmode))?\.md|\.\w+)$")
 _USABLE_NAME = re.compile(r"[^\x00-\x1f\x7f/\\]{1,100}")
+
+# One command may read a project several times, or at several commits.
+_read_header = functools.lru_cache(maxsize=20_000)(read_header)
 
 
 class Skill(NamedTuple):
@@ -63,7 +67,7 @@ def read_prompt_file(file: File, shown: str) -> tuple[Settings, str] | None:
         return _read_toml(file.data, shown)
     text = decode(file.data, shown)
     if frontmatter := find_frontmatter(text):
-        return read_header(frontmatter.block, shown, mend=True), frontmatter.body
+        return _read_header(frontmatter.block, shown, mend=True), frontmatter.body
     return Settings(), text
 
 

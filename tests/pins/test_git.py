@@ -101,6 +101,11 @@ def test_pre_commit_blocks_drift_and_deletions(repository, tmp_path, monkeypatch
     blocked = repository.run("git", "commit", "-m", "Only a deletion")
     assert (blocked.code, "no longer exists" in blocked.err) == (1, True)
 
+    repository.replace(".pre-commit-config.yaml", "promptkit-pin-verify", "promptkit-pin-update")
+    assert "Wrote agent/pins/promptkit.lock" in repository.run("git", "commit", "-am", "Once").err
+    repository.run("git", "commit", "-am", "Again")
+    repository.ok("pin", "verify", "--staged", "--root", "agent")
+
 
 def test_a_clone_with_autocrlf_verifies(example, tmp_path):
     example.append("profiles/builder.yaml", "exports: [{path: 'out/my agent [1].md'}]\n")

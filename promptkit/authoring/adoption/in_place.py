@@ -171,7 +171,10 @@ class Survey:
     def _errors(self, prompt: Prompt, record: str) -> Iterator[tuple[str, list[str]]]:
         """A lint error that a file had all along must not block the commit that adopts it."""
         path, codes = prompt.parts[0].path, dict[str, None]()
-        for found in check_characters(Text(prompt._file.data.decode() if prompt._file else "", "")):
+        text = prompt._file.data.decode() if prompt._file else ""
+        if text.isascii() and "<<<<<<<" not in text and ">>>>>>>" not in text:
+            return  # The search would take a fifth of the time, and find only warnings.
+        for found in check_characters(Text(text, "")):
             if found.severity == "error":
                 codes[found.code] = None
                 remedy = f"{found.remedy} Then take {found.code} out of lint_ignore in {record}."

@@ -184,7 +184,9 @@ def _long_runs(text: str, level: int) -> Iterator[_Span]:
 
 
 def _inner_runs(paragraph: str) -> list[_Span]:
-    for level in range(1, len(_NESTING)) if "\n" in paragraph else ():
+    lines = paragraph.encode().split(b"\n")
+    is_plain = all(len(line) < SHORTEST_SHARED and line[:1].isalpha() for line in lines)
+    for level in range(1, len(_NESTING)) if lines[1:] and not is_plain else ():
         if (runs := list(_long_runs(paragraph, level))) != [(0, len(paragraph))]:
             return runs
     return []
@@ -286,7 +288,7 @@ def group_alike(paragraphs: Iterable[str]) -> list[list[str]]:
         words = numbered(paragraph)
         phrases = zip(words, words[1:], words[2:], words[3:], strict=False)
         keys = sorted({*map(hash, phrases)})[:_PHRASES]
-        met = Counter(other for key in keys for other in filed.get(key, ()))
+        met = Counter(itertools.chain(*(filed.get(key, ()) for key in keys)))
         likely = (other for other, times in met.most_common(3) if times > 1)
         if first := next((other for other in likely if _alike(words, numbered(other))), None):
             groups.setdefault(first, [first]).append(paragraph)
