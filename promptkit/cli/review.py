@@ -205,13 +205,17 @@ _SHOWN_ALIKE = 5
 
 @app.command()
 def lint(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="PATH...", help="Files or folders. By default the project."),
+    ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="List every finding.")] = False,
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Find mistakes in fragments, profiles, variants and exports."""
-    findings = authoring.lint(root=root)
+    """Find mistakes in prompt files and skills. With a PATH, it needs no project."""
+    findings = authoring.lint(*paths or (), root=root)
     has_errors = any(finding.severity == "error" for finding in findings)
     ok = not (findings if strict else has_errors)
     if json:

@@ -66,11 +66,15 @@ def in_place_rules(root: Path, patterns: Iterable[tuple[str, str]]) -> Iterator[
     top = work_tree(root) or root
     # So branches that each add lines to these files merge cleanly.
     rules = [".gitattributes merge=union", "/.prettierignore merge=union"]
-    for path, below in patterns:
-        inner = Path(os.path.relpath(root / path, top)).as_posix()
-        # Unlike an export's, the rule ends in !eol, by which `protected_files` tells them apart.
-        rules.append(f"/{_literal(inner)}{below}".replace("/./", "/", 1) + " -text !eol")
+    rules += (in_place_rule(root, path, below) for path, below in patterns)
     yield from _lacking(top / ".gitattributes", _GIT_REASON, rules)
+
+
+def in_place_rule(root: Path, path: str, below: str) -> str:
+    """One such rule, for the .gitattributes at the top of the repository."""
+    inner = Path(os.path.relpath(root / path, work_tree(root) or root)).as_posix()
+    # Unlike an export's, the rule ends in !eol, by which `protected_files` tells them apart.
+    return f"/{_literal(inner)}{below}".replace("/./", "/", 1) + " -text !eol"
 
 
 def _literal(path: str) -> str:

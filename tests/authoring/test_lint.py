@@ -1,6 +1,7 @@
 """Each lint rule has a case that fires and a near one that does not."""
 
 import pytest
+from authoring.test_lint_files import CASES as FILE_CASES
 
 from promptkit import authoring
 from promptkit.authoring.linting.codes import SEVERITIES
@@ -106,6 +107,27 @@ CASES = [
         {".gitattributes": f"{_GIT_REASON}/old.md -text\n", "old.md": "Old.\n"},
         {".gitattributes": f"/own.md -text\n{_GIT_REASON}/gone.md -text\n", "own.md": "Own.\n"},
     ),
+    (
+        "unpinned-file",
+        exporting(AGENT, NAMED + "d") | {".claude/agents/team/new.md": "New.\n"},
+        exporting(AGENT, NAMED + "d") | {".claude/agents/README.md": "A\n", ".claude/b.md": "B\n"},
+    ),
+    (
+        "unpinned-file",
+        exporting(SKILL, NAMED + "d") | {"skills/a/references/new.md": "New.\n"},
+        exporting("docs/a.md") | {"docs/new.md": "New.\n"},
+    ),
+    (
+        "broken-link",
+        IMPORTED | exporting("docs/a.md", body="[Rules](rule.md)\n"),
+        IMPORTED | exporting("docs/a.md", body="[Rules](rules.md), and [this](a.md)\n"),
+    ),
+    ("skill-name", exporting(SKILL, "name: b\ndescription: d"), exporting(SKILL, NAMED + "d")),
+    (
+        "rejected-setting",
+        exporting(".opencode/agent/a.md", "color: blue"),
+        exporting(AGENT, NAMED + "d\ncolor: blue"),
+    ),
     ("invalid", {QA: "extends: nobody"}, {QA: "extends: builder"}),
     ("invalid", variant("V\n", "status: new\n"), variant("V\n", "status: stable\n")),
     ("invalid", {QA: "extends: builder\nlint_ignore: [bomb]"}, {}),
@@ -124,6 +146,11 @@ CASES = [
     ("hidden-character", {GUARD: "a\u200db\n"}, {GUARD: "\U0001f469\u200d\U0001f4bb\n"}),
     ("bidi-character", {GUARD: "a\u202eb\n"}, {GUARD: "\u05e9\u05dc\u05d5\u05dd\n"}),
     ("conflict-marker", {GUARD: "<<<<<<< HEAD\na\n"}, {GUARD: "Heading\n=======\n"}),
+    (
+        "conflict-marker",
+        {GUARD: "```\na\n```\n>>>>>>> main\n"},
+        {GUARD: "````\n```\n<<<<<<< HEAD\na\n=======\nb\n>>>>>>> main\n```\n````\n"},
+    ),
     (
         "repeated-paragraph",
         {GUARD: f"# A\n{RULE}\n", FINISH: "- " + RULE.replace(" a ", "\n  a ")},
@@ -177,7 +204,7 @@ def test_rule(project, code, fires, quiet):
 
 def test_every_code_is_tested_and_documented():
     page = (CHECKOUT / "docs/lint.md").read_text("utf-8")
-    assert {case[0] for case in CASES} == set(SEVERITIES)
+    assert {case[0] for case in (*CASES, *FILE_CASES)} == set(SEVERITIES)
     assert [c for c, severity in SEVERITIES.items() if f"| `{c}` | {severity} |" not in page] == []
 
 
@@ -264,3 +291,27 @@ def test_the_version_of_the_lockfile_does_not_decide_what_is_strict(folder):
     folder.write(exporting(AGENT) | {"pins/promptkit.lock": EMPTY_VERSION_1})
     result = folder.cli("lint", "--strict")
     assert (result.code, "[missing-setting]" in result.out) == (1, True)
+
+
+def test_a_new_file_among_exports_is_named_until_its_folder_is_adopted(project):
+    project.write(exporting(AGENT, NAMED + "d")).ok("pin", "update")
+    project.write({".claude/agents/b.md": "---\nname: b\ndescription: d\n---\nPush.\n"}).commit()
+    assert project.ok("lint").out.startswith(
+        "warning: .claude/agents/b.md: lies among exports, and has no pin [unpinned-file]\n"
+        "  Run `promptkit adopt --share .claude/agents`.\n"
+    )
+    project.ok("adopt", "--share", ".claude/agents")
+    assert codes(project) == set()
+
+
+def test_a_path_in_a_project_covers_its_fragments_and_tells_of_them_once(project):
+    project.write(exporting(AGENT, body="A\u200b\n") | {GUARD: "\n"}).ok("pin", "update")
+
+    def places(*paths):
+        return [found["file"] for found in project.ok("lint", "--json", *paths).json["findings"]]
+
+    assert places(".") == places() == [AGENT, "fragments/own.md", GUARD]
+    assert places("fragments/packs") == [GUARD]
+    assert places(".claude") == [AGENT, AGENT]
+    project.append("profiles/own.yaml", "lint_ignore: [missing-setting, hidden-character]\n")
+    assert places(".claude") == []

@@ -74,14 +74,7 @@ def outline(text: str, cuts: Sequence[int] | None = None) -> list[Block]:
     return blocks
 
 
-def paragraphs(text: str) -> Iterator[tuple[str, int]]:
-    """The words of each paragraph or list item, however it is wrapped, with its 0-based line."""
-    for opening, inline in itertools.pairwise(parse_blocks(text)):
-        if opening.type == "paragraph_open" and inline.map:
-            yield " ".join(inline.content.split()), inline.map[0]
-
-
-def parse_blocks(text: str, *, html: bool = False) -> list[Token]:
+def _parse_blocks(text: str, *, html: bool = False) -> list[Token]:
     """Markdown's blocks. What is inside a paragraph stays text."""
     # CommonMark ends a line at a lone CR too, which would shift the line numbers.
     return _parser(html=html).parse(re.sub(r"\r(?!\n)", " ", text.removeprefix(BOM)))
@@ -96,10 +89,10 @@ def _read_markdown(text: str) -> tuple[list[_Heading], set[int]]:
     """The top-level headings, and the lines that continue a code block or an HTML comment."""
     # With HTML on, a tag hides the headings and fences below it up to the next blank line. That
     # is not how a model reads them, so only comments and the like are taken from that reading.
-    tokens = parse_blocks(text)
+    tokens = _parse_blocks(text)
     verbatim = {
         line
-        for token in tokens + (parse_blocks(text, html=True) if "<" in text else [])
+        for token in tokens + (_parse_blocks(text, html=True) if "<" in text else [])
         if token.type == "fence" or (token.type == "html_block" and _RAW_HTML.match(token.content))
         if token.map
         for line in range(token.map[0] + 1, token.map[1])

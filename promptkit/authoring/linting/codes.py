@@ -32,6 +32,13 @@ SEVERITIES: dict[str, Literal["error", "warning"]] = {
     "invalid-frontmatter": "warning",
     "ambiguous-frontmatter": "warning",
     "export-left-behind": "warning",
+    "unpinned-file": "warning",
+    "unreadable-file": "warning",
+    "broken-link": "warning",
+    "name-clash": "warning",
+    "skill-name": "warning",
+    "skill-list-budget": "warning",
+    "rejected-setting": "warning",
 }
 
 

@@ -1,14 +1,16 @@
-"""Rules about the text of fragments, and how they come together in prompts."""
+"""Rules about the text of files and fragments, and how fragments come together in prompts."""
 
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from promptkit.authoring.editing.outline import SHORTEST_SHARED, paragraphs
+from promptkit.authoring.editing.outline import SHORTEST_SHARED
 from promptkit.authoring.linting.codes import LintFinding, finding
+from promptkit.authoring.linting.prose import paragraphs, without_fences
 from promptkit.compose.assembly import Assembler
+from promptkit.compose.header import find_frontmatter
 from promptkit.compose.profiles import Profile
 from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, placeholders
 from promptkit.errors import listing
@@ -20,6 +22,7 @@ _SHORTEST_REPEAT = 30
 _LARGE_STATIC_PART = 2_048
 # Emoji sequences and several scripts need a joiner between two of their characters.
 _JOINER = r"(?<=[^\x00-\x7f])[\u200c\u200d](?=[^\x00-\x7f])"
+_PLAIN_BYTES = b"\t\n\r" + bytes(range(0x20, 0x7F))
 _REORDERING = r"[\u202a-\u202e\u2066-\u2069]"
 
 
@@ -43,7 +46,20 @@ def check_text(text: Text) -> Iterator[LintFinding]:
         message = "ends in blank lines, which editors and end-of-file-fixer remove"
         remedy = "Remove them, or to keep the bytes, move them to the start of the next fragment."
         yield text.at(len(content) - 1, "trailing-blank-lines", message, remedy)
-    if content.startswith(BOM):
+    yield from _check_saving(text)
+
+
+def check_file(text: Text) -> Iterator[LintFinding]:
+    """The rules for a whole file that is no fragment."""
+    yield from _check_saving(text)
+    header = block.block if (block := find_frontmatter(text.content)) else ""
+    body = Text(text.content[len(header) :], text.file, header.count("\n") + 1)
+    yield from _repeated_paragraphs([body], _telling_paragraphs)
+
+
+def _check_saving(text: Text) -> Iterator[LintFinding]:
+    content = text.content
+    if content.startswith(BOM) and not find_frontmatter(content):
         message = "starts with a byte order mark, which is sent to the model"
         yield text.at(0, "bom", message, "Save the file as UTF-8 without a BOM.")
     if (endings := line_endings(content)).startswith("mixed"):
@@ -55,8 +71,13 @@ def check_text(text: Text) -> Iterator[LintFinding]:
 
 def check_characters(text: Text) -> Iterator[LintFinding]:
     """The rules that hold for a header too."""
-    if marker := re.search(CONFLICT_MARKER, text.content):
-        yield text.at(marker.start(), "conflict-marker", "has a merge conflict", "Resolve it.")
+    if "<" * 7 in text.content or ">" * 7 in text.content:
+        prose = text._replace(content=without_fences(text.content))
+        if marker := re.search(CONFLICT_MARKER, prose.content):
+            yield prose.at(marker.start(), "conflict-marker", "has a merge conflict", "Resolve it.")
+    # Most texts have none, and this finds that out many times faster than the search below.
+    if not re.search(HIDDEN, text.content.encode().translate(None, _PLAIN_BYTES).decode()):
+        return
     places: dict[str, list[int]] = {}
     for match in re.finditer(rf"(?!\A{BOM}|{_JOINER}){HIDDEN}", text.content):
         places.setdefault(match[0], []).append(match.start())
@@ -86,7 +107,7 @@ class PromptRules:
             for text in texts:
                 yield from self._text_findings(text)
             yield from _joints([text for text in texts if text.content])
-            yield from self._repeated_paragraphs(texts)
+            yield from _repeated_paragraphs(texts, self._paragraphs)
             yield from _early_variable(prompt, texts)
             yield from self._required_text(profile, prompt)
         yield from _unused_variables(profile, prompts)
@@ -116,16 +137,6 @@ class PromptRules:
         is_body = part.path == self._project.variant_paths(prompt.profile).get(prompt.variant)
         line = self._project.variant(prompt.profile, prompt.variant).body_line if is_body else 1
         return Text(part.text, self._project.tree.show(part.path), line)
-
-    def _repeated_paragraphs(self, texts: Sequence[Text]) -> Iterator[LintFinding]:
-        seen: dict[str, str] = {}
-        for text in dict.fromkeys(texts):  # A fragment comes twice only where that is allowed.
-            for words, offset in self._paragraphs(text.content):
-                line = text.first_line + offset
-                if words in seen:
-                    message = f"repeats the paragraph at {seen[words]} in the same prompt"
-                    yield finding("repeated-paragraph", message, "Keep one.", text.file, line)
-                seen.setdefault(words, f"{text.file}:{line}")
 
     def _required_text(self, profile: Profile, prompt: Prompt) -> Iterator[LintFinding]:
         if prompt.variant == DEFAULT_VARIANT:
@@ -170,6 +181,26 @@ class PromptRules:
 
 def _long_paragraphs(content: str) -> list[tuple[str, int]]:
     return [(words, line) for words, line in paragraphs(content) if len(words) >= _SHORTEST_REPEAT]
+
+
+def _telling_paragraphs(content: str) -> list[tuple[str, int]]:
+    """Within one file, authors repeat labels, steps and short sentences on purpose."""
+    found = [(words, line) for words, line in _long_paragraphs(content) if words[-1] in ".!?"]
+    in_a_row = {first for (first, _), (second, _) in itertools.pairwise(found) if first == second}
+    return [each for each in found if each[0] in in_a_row or len(each[0]) >= SHORTEST_SHARED]
+
+
+def _repeated_paragraphs(
+    texts: Sequence[Text], read: Callable[[str], Iterable[tuple[str, int]]]
+) -> Iterator[LintFinding]:
+    seen: dict[str, str] = {}
+    for text in dict.fromkeys(texts):  # A fragment comes twice only where that is allowed.
+        for words, offset in read(text.content):
+            line = text.first_line + offset
+            if words in seen:
+                message = f"repeats the paragraph at {seen[words]} in the same prompt"
+                yield finding("repeated-paragraph", message, "Keep one.", text.file, line)
+            seen.setdefault(words, f"{text.file}:{line}")
 
 
 def _joints(texts: Sequence[Text]) -> Iterator[LintFinding]:
