@@ -12,6 +12,8 @@ Kind: TypeAlias = Literal["looks", "writes", "shell", "delegates"]
 
 READ, WRITE, EDIT, BASH, TASK = "read", "write", "edit", "bash", "task"
 QUESTION, PLAN, SKILL = "question", "plan", "skill"
+GENERAL_SUBAGENTS = ("general", "general-purpose")
+"""What hosts call a subagent that has no prompt of the project's."""
 
 
 class Traits(NamedTuple):

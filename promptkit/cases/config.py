@@ -20,7 +20,9 @@ from promptkit.cases.own_files import (
     not_ignored,
 )
 from promptkit.cases.rules import RULE
+from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import EVAL_CONFIG, EVALS
+from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, nearest, raise_errors
 from promptkit.files.checkout import require_checked_out
 from promptkit.files.fields import (
@@ -234,9 +236,15 @@ class EvalConfig:
     toolbox: Toolbox
     warnings: tuple[Problem, ...]
 
-    def prompt_place(self, exports: Iterable[str]) -> PromptAs:
-        """Where an agent host gets a prompt that is exported to these paths."""
-        is_exported = any(PurePosixPath(path).name in _PROJECT_FILES for path in exports)
+    def prompt_place(self, project: Catalog, prompt: Prompt) -> PromptAs:
+        """Where an agent host gets the prompt, by its own file or its profile's exports today."""
+        if prompt._skill:
+            return "system"
+        # A prompt from an earlier commit may be of a profile that is gone.
+        is_profile = prompt.profile in project.profile_names
+        exports = project.profile(prompt.profile).exports if is_profile else ()
+        paths = [export.path for export in exports] if is_profile else [prompt._home or ""]
+        is_exported = any(PurePosixPath(path).name in _PROJECT_FILES for path in paths)
         return self.prompt_as or ("project-file" if is_exported else "system")
 
 

@@ -11,21 +11,27 @@ _AGENT_FOLDERS = ("agent", "agents", "subagents")
 _OTHER_FOLDERS = ("command", "commands", "prompts", "rules", "workflows", "docs")
 
 
-def skills_by_name(prompts: Iterable[Prompt], tested: Prompt) -> dict[str, list[Prompt]]:
+def skills_by_name(prompts: Iterable[Prompt], tested: Prompt | None) -> dict[str, list[Prompt]]:
     """Each name has one skill, or else several that differ and among which none is `tested`."""
     found: dict[str, dict[str, Prompt]] = {}
     for prompt in prompts:
-        if prompt._skill and prompt.variant == DEFAULT_VARIANT and prompt.profile != tested.profile:
+        is_tested = tested is not None and prompt.profile == tested.profile
+        if prompt._skill and prompt.variant == DEFAULT_VARIANT and not is_tested:
             found.setdefault(prompt._called, {}).setdefault(prompt.fingerprint, prompt)
-    if tested._skill:
+    if tested and tested._skill:
         found[tested._called] = {tested.fingerprint: tested}
     return {name: [*found[name].values()] for name in sorted(found)}
 
 
-def listing_sha256(skills: Mapping[str, list[Prompt]]) -> str:
-    """Of what a model is told before it loads any. It is told of none that share a name."""
-    listed = [[name, description(only)] for name, (only, *more) in skills.items() if not more]
-    return sha256(compact_json(listed))
+def listing_sha256(descriptions: Mapping[str, str]) -> str:
+    """Of what a model is told of its skills before it loads any."""
+    return sha256(compact_json(sorted(descriptions.items())))
+
+
+def is_relisted(old: Prompt | None, new: Prompt | None) -> bool:
+    """Whether these are versions of a skill that differ in its name or description."""
+    listed = {(p._called, description(p)) for p in (old, new) if p and p._skill}
+    return len(listed) > 1
 
 
 def description(prompt: Prompt) -> str:

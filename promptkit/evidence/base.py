@@ -110,8 +110,14 @@ def known_loads(
         strings.discard(agent.profile)  # Its other variants are agents of their own.
         return {name for name in among if name in loaded or name.partition("@")[0] in strings}
 
+    def spellings(name: str) -> set[str]:
+        if "@" in name or not evidence.fingerprint(name):
+            return {name}
+        other = evidence.project.find(name)
+        return {name, other._called} if other._home else {name}
+
     def is_named(name: str) -> bool:
         word = rf"(?<![\w-]){re.escape(name)}(?![\w-])"
         return name in agent.text and bool(re.search(word, agent.text))
 
-    return {name for name in among if name in loaded or is_named(name)}
+    return {name for name in among if name in loaded or any(map(is_named, spellings(name)))}

@@ -109,7 +109,7 @@ def _write_summary(root: Path, base: Base, names: tuple[str, ...], file: Path) -
 def _with_evidence(result: Verification, evidence: Evidence) -> Verification:
     required = evidence.policy.required(evidence.project, evidence.project.prompts())
     if not required:
-        remedy = "Mark a profile as the default, or list prompts under `evidence` in eval.yaml."
+        remedy = "In eval.yaml, write `evidence: {prompts: [NAME]}`, or mark a default profile."
         raise PromptkitError(Problem("the policy asks for no prompt's evidence", remedy))
     problems = tuple(problem for prompt in required for problem in _lacks(evidence, prompt, result))
     names = tuple(prompt.name for prompt in required)

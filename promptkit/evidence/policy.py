@@ -69,7 +69,8 @@ class Policy:
         """Those under `prompts`; else the default, the stable variants and any with an entry."""
         if (listed := self.listed(prompts)) is not None:
             return [prompts[name] for name in listed]
-        default = project.marked_default() or (len(project.profile_names) == 1 and min(prompts))
+        profiles = project.profile_names
+        default = project.marked_default() or (len(profiles) == 1 and profiles[0])
         return [
             prompt
             for name, prompt in prompts.items()

@@ -47,7 +47,7 @@ class Record:
     """Those that the prompt declared. This and the rest are None in a record of version 1."""
     limits_sha256: str | None = None
     subagents: dict[str, str | None] | None = None
-    """The fingerprint of each that a trial delegated to; None for a name that was no profile."""
+    """The fingerprint of each other prompt that a trial used; None for a name that was none."""
     toolbox_sha256: str | None = None
     """Of the user's function, MCP servers and listed files. None if none of them took part."""
     host_version: str | None = None
@@ -60,6 +60,9 @@ class Record:
     """The model that the run offered to a function which never asked for it."""
     sent_whole_tools: bool = False
     """False in earlier versions, whose builtin harness left out options such as `strict`."""
+    files_sha256: str | None = None
+    listing_sha256: str | None = None
+    """Of the names and descriptions of the project's skills. None if its agent is offered none."""
     lost: tuple[str, ...] = ()
     """The tests that always fail in it, and always passed in an earlier record."""
     lost_since: dict[str, str | None] = attrs.field(factory=dict)
@@ -72,15 +75,22 @@ class Record:
 
     def fingerprints(self, name: str) -> dict[str, str | None]:
         """Of the prompt under test, which has this name, and of each other that took part."""
-        variables = self.variables or ()
-        ran = Identity(self.prompt_sha256, self.settings_sha256, variables, self.tools_sha256)
-        return {**(self.subagents or {}), name: ran.fingerprint}
+        return {**(self.subagents or {}), name: self._ran(()).fingerprint}
 
     def differences(self, prompt: Identity) -> tuple[Aspect, ...]:
         """How a prompt differs from the one that ran."""
-        variables = prompt.variables if self.variables is None else self.variables
-        ran = Identity(self.prompt_sha256, self.settings_sha256, variables, self.tools_sha256)
-        return ran.differences(prompt)
+        return self._ran(prompt.variables).differences(prompt)
+
+    def _ran(self, variables: tuple[str, ...]) -> Identity:
+        """`variables` stand in for those that a record of version 1 lacks."""
+        variables = variables if self.variables is None else self.variables
+        return Identity(
+            self.prompt_sha256,
+            self.settings_sha256,
+            variables,
+            self.tools_sha256,
+            self.files_sha256,
+        )
 
     @property
     def function_file(self) -> str | None:

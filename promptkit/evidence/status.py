@@ -27,7 +27,9 @@ from promptkit.cases.selection import select_cases
 from promptkit.cases.workspace import project_workspace
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import EVALS
+from promptkit.compose.offered import description, listing_sha256, skills_by_name
 from promptkit.compose.prompt import Aspect, Prompt
+from promptkit.compose.roster import Roster
 from promptkit.errors import Problem, PromptkitError, listing
 from promptkit.evidence.policy import USUAL_SUITE, Demand, Policy
 from promptkit.evidence.proofs import Proof, proved_names, read_proof
@@ -141,8 +143,7 @@ class Evidence:
             return f"of {_named(record.suite)} instead of {_named(demand.suite)}"
         if record.harness != harness:
             return f"through {record.harness} instead of {harness}"
-        exports = (export.path for export in self.project.profile(prompt.profile).exports)
-        if record.place not in (None, place := self.config.prompt_place(exports)):
+        if record.place not in (None, place := self.config.prompt_place(self.project, prompt)):
             return f"with the prompt as {record.place} instead of {place}"
         model = given or demand.model or self._default_model(prompt)
         # A function that asks for no model has its own, which only the policy can overrule.
@@ -252,6 +253,8 @@ class Evidence:
             "`rules`, `grader`, `variables` or the tests": has_same_tests,
             "what is sent of the tools": had_options or prompt._tools.is_plain(),
             "the workspace": self._workspace().has_hash(record.workspace_sha256),
+            "the name or description of some skill": record.listing_sha256 is None
+            or record.listing_sha256 == self._listing_sha256(prompt),
             "the limits in eval.yaml": record.limits_sha256 in (None, limits_sha256(config)),
             own: record.toolbox_sha256 is None
             or record.toolbox_sha256 == self.toolbox(record.function_file).sha256,
@@ -260,11 +263,25 @@ class Evidence:
                 for name, ran in record.modules.items()
             },
             **{
-                f"the subagent {name}": fingerprint == self.fingerprint(name)
+                f"the {self._role(name)} {name}": fingerprint == self.fingerprint(name)
                 for name, fingerprint in (record.subagents or {}).items()
             },
         }
         return [what for what, same in unchanged.items() if not same]
+
+    def _role(self, name: str) -> str:
+        return "skill" if self.fingerprint(name) and self.project.find(name)._skill else "subagent"
+
+    def _listing_sha256(self, tested: Prompt) -> str:
+        own = {tested._called: description(tested)} if tested._skill else {}
+        return listing_sha256(self._descriptions | own)
+
+    @functools.cached_property
+    def _descriptions(self) -> dict[str, str]:
+        """Of the skills that every trial is told of."""
+        prompts = Roster.of(self.project).prompts.values() if self.project.adopted else ()
+        skills = skills_by_name(prompts, None).items()
+        return {name: description(only) for name, (only, *more) in skills if not more}
 
     def _toolbox(self, function_file: str | None) -> Toolbox:
         """With the agent's own files."""

@@ -12,13 +12,14 @@ from promptkit.compose.roster import Roster
 from promptkit.errors import Problem, PromptkitError, gather, listing
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.experiments.archive import store_comparison
-from promptkit.evals.experiments.paired import Comparison, Side, compare_runs
+from promptkit.evals.experiments.paired import Comparison, Decided, Side, compare_runs
 from promptkit.evals.experiments.reach import KEPT, Reach
 from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
 from promptkit.evals.experiments.series import ResumeState, SeriesSummary, find_resume_state
 from promptkit.evals.experiments.statistics import CONFIDENCE, check_margin, require_scipy
 from promptkit.evals.runner.estimate import estimate
 from promptkit.evals.runner.keys import PlannedTrial
+from promptkit.evals.runner.offers import leave_out
 from promptkit.evals.runner.options import (
     Observer,
     Options,
@@ -133,7 +134,7 @@ def compare(  # type: ignore[misc]  # The first overload does not spell out its 
     if identical:
         return _identical(summary, margin)
     require_scipy()
-    reach = Reach(plan, needed=plan.differing if is_alike else ())
+    reach = Reach(plan, needed=plan.differing if is_alike else _edited_skills(plan))
     result: Comparison
     if resume:
         result = run_to_end(compare_in_rounds(plan, resume, observer, margin, reach))
@@ -144,9 +145,18 @@ def compare(  # type: ignore[misc]  # The first overload does not spell out its 
     if is_alike and result.complete and not _may_load_others(plan, reach):
         unreached = f"only {listing(plan.differing)} changed, which this agent never loaded"
         return attrs.evolve(_identical(summary, margin), spent=result.spent, unreached=unreached)
+    is_broken = isinstance(result, Decided) and bool(result.broken)
+    reach.found_loss = result.verdict == "worse" or is_broken
     result = with_reach(result, plan, reach)
     store_comparison(plan, result)
     return result
+
+
+def _edited_skills(plan: Plan) -> tuple[str, ...]:
+    """The skill under test and the other prompts that differ, if it has two versions."""
+    old, new = (arm.prompt for arm in plan.arms)
+    is_edit = new._skill and old.profile == new.profile and old.fingerprint != new.fingerprint
+    return (new.name, *plan.differing) if is_edit and not plan.models_differ else ()
 
 
 def _may_load_others(plan: Plan, reach: Reach) -> bool:
@@ -196,9 +206,9 @@ def _plan(
     candidate = candidate or baseline
     find = functools.partial(_find, options.project.root)
     (before, old_roster), (after, new_roster) = gather(find, (baseline, candidate))
-    after = after.without(*options.without)
+    after = leave_out(after, options, new_roster)
     if baseline != candidate or candidate_model:
-        before = before.without(*options.without)
+        before = leave_out(before, options, old_roster)
     old, new = name_without(baseline, before.omitted), name_without(candidate, after.omitted)
     arms = Arm(before, None, old, old_roster), Arm(after, candidate_model, new, new_roster)
     plan = make_plan(options, arms)

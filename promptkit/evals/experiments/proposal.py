@@ -126,6 +126,8 @@ class Packs:
         # A prompt that is over its budget is the one most in need of slimming.
         self._project = open_project(options.project.root, budgets=False)
         self.prompt = self._project.find(name).without(*options.without)
+        if self.prompt._file:
+            raise self._project.not_a_profile(self.prompt.profile)
         self._profile = self._project.profile(self.prompt.profile)
         kept = set(self.prompt.parts)
         self._all = [pack for ref in self._listed() for pack in _split(self._read(ref), kept)]
@@ -232,7 +234,7 @@ class Packs:
 
     def _new_profile(self, packs: Collection[Pack]) -> "_Draft":
         parent = self._profile
-        taken = set(map(str.casefold, self._project.profile_names))
+        taken = set(map(str.casefold, self._project.names))
         names = _numbered(f"{parent.name}-slim")
         name = next(name for name in names if name.casefold() not in taken)
         # `opt_in` is not inherited, and a slimmer copy must not be a way round the gate.

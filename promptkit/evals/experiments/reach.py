@@ -2,8 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from promptkit.compose.offered import is_relisted
 from promptkit.compose.prompt import Prompt
+from promptkit.compose.prompt_files import SKILL_FILE
+from promptkit.errors import listing
 from promptkit.evals.harness.settings import applied_settings, labelled
+from promptkit.evals.harness.skills import working_settings
 from promptkit.evals.results.runs import Trial
 from promptkit.evals.runner.plan import Plan
 from promptkit.evals.transcript import TESTED
@@ -14,6 +18,7 @@ NEVER_PASSED = "no trial that loaded it passed on either side, so no loss could 
 
 _PATIENCE = 3
 """The rounds after which a prompt that is loaded, and still not seen, is given up."""
+_LONG_PATIENCE = 30
 
 
 class Reach:
@@ -25,25 +30,34 @@ class Reach:
         """Of each side, one trial for each test and round, with the round as its repeat."""
         self.needed = needed
         self.plan = plan
+        self.found_loss = False
+        """Whether the candidate proved worse. It is then enough to see part of a skill's change."""
         self._tested = plan.arms[-1].prompt
+        told = () if plan.options.function else plan.differing
+        self._relisted = {name for name in told if is_relisted(*self._versions(name))}
+        """Every trial sees a part of their change."""
 
     def loaded(self) -> list[str]:
         """The prompts whose text some trial read, on either side."""
         names = {name for side in self.trials for trial in side for name in trial.texts_read}
-        return sorted(name or self._tested.name for name in names)
+        names |= self._relisted if names else set()
+        return sorted({name or self._tested.name for name in names})
 
     def why_unseen(self, name: str) -> str | None:
         """None if trials saw all that changed in the prompt."""
         old, new = self._versions(name)
-        key = TESTED if name == self._tested.name else name
-        before, after = ([t for t in side if _read(t, key)] for side in self.trials)
+        key, (before, after) = self._key(name), self._readers(name)
         differs = old and new and old.fingerprint != new.fingerprint
+        if new and new._skill and not self.plan.options.function:
+            return self._why_skill_unseen(name)
         if differs and self._may_be_kept([*before, *after]):
             return KEPT
         if not (after if new else before):
             return NOT_LOADED
         if not (old and new and differs):
             return None
+        if files := _changed_files(old, new) - {SKILL_FILE}:
+            return f"a function's trials do not show whether they read {listing(sorted(files))}"
         always_out = set.intersection(*({*trial.texts_read[key]} for trial in after))
         if packs := sorted(p for p in always_out if _differs_in(p, old, new)):
             return f"every trial left out the changed pack {packs[0]}"
@@ -52,21 +66,71 @@ class Reach:
         text_aside = old.identity._replace(settings_sha256=new.settings_sha256)
         if text_aside == new.identity and _settings(old) == _settings(new):
             return "it changed only in settings that no trial uses, such as its description"
-        return None if any(t.outcome == "passed" for t in (*before, *after)) else NEVER_PASSED
+        return _unless_passed([*before, *after])
+
+    def _why_skill_unseen(self, name: str) -> str | None:
+        seen, unseen = self._skill_changes(name)
+        if not seen and not unseen:
+            return "it changed only in settings that no trial uses, such as its licence"
+        if unseen and not (seen and self.found_loss):
+            return unseen[0]
+        return next(filter(None, map(_unless_passed, seen)), None) if not self.found_loss else None
+
+    def _skill_changes(self, name: str) -> tuple[list[list[Trial]], list[str]]:
+        """For each part of the change that was seen, the trials that saw it. And what none saw."""
+        (old, new), key = self._versions(name), self._key(name)
+        assert new
+        before, after = self._readers(name)
+        if old is None or old.fingerprint == new.fingerprint:
+            old, files = new, {SKILL_FILE}
+        else:
+            files = _changed_files(old, new)
+        seen, unread = [[*before, *after]] * is_relisted(old, new), []
+        present = _files(new)
+        for file in sorted(files):
+            readers = [t for t in (*before, *after) if file in t.skill_files.get(key, ())]
+            # Only the baseline can show that a deleted file was in use.
+            if any(
+                file in t.skill_files.get(key, ()) for t in (after if file in present else before)
+            ):
+                seen.append(readers)
+            else:
+                unread.append(file)
+        unseen = [NOT_LOADED] * (SKILL_FILE in unread)
+        unseen += [f"no trial read or ran {listing(unread, most=5)}"] * bool(unread)
+        was, now = working_settings(old), working_settings(new)
+        for setting in (each for each in was | now if was.get(each) != now.get(each)):
+            unseen.append(f"no trial shows whether its change of `{setting}` was applied")
+        return seen, unseen
 
     def tests_that_load(self, name: str) -> int:
-        key = TESTED if name == self._tested.name else name
-        return len({trial.test for trial in self.trials[1] if _read(trial, key)})
+        """For a skill, those that saw some of its change."""
+        new, readers = self._versions(name)[1], self._readers(name)[1]
+        if new and new._skill and not self.plan.options.function:
+            readers = [trial for trials in self._skill_changes(name)[0] for trial in trials]
+        return len({trial.test for trial in readers})
+
+    def _key(self, name: str) -> str:
+        return TESTED if name == self._tested.name else name
+
+    def _readers(self, name: str) -> list[list[Trial]]:
+        """Of each side."""
+        key = TESTED if name in self._relisted else self._key(name)
+        return [[trial for trial in side if _read(trial, key)] for side in self.trials]
 
     def needs_round(self) -> bool:
         """Whether a second round could show that a prompt is not kept between trials."""
         return self._rounds() == 1 and any(self.why_unseen(name) == KEPT for name in self.loaded())
 
     def is_in_vain(self) -> bool:
-        if not self.needed or (rounds := self._rounds()) not in (1, _PATIENCE):
+        if not self.needed or (rounds := self._rounds()) not in (1, _PATIENCE, _LONG_PATIENCE):
             return False
         if rounds == 1:
             return set(self.needed).isdisjoint(self.loaded())
+        # A part of a skill's change may be doing harm, and that is worth a verdict.
+        before, after = (sum(trial.outcome == "passed" for trial in side) for side in self.trials)
+        if rounds == _PATIENCE and after < before and self._tested._skill:
+            return False
         return all(map(self.why_unseen, self.needed))
 
     def _rounds(self) -> int:
@@ -92,6 +156,21 @@ class Reach:
 
 def _read(trial: Trial, key: str) -> bool:
     return key in trial.texts_read and trial.outcome != "error"
+
+
+def _unless_passed(readers: Sequence[Trial]) -> str | None:
+    return None if any(trial.outcome == "passed" for trial in readers) else NEVER_PASSED
+
+
+def _files(prompt: Prompt) -> dict[str, object]:
+    files = prompt._skill.files if prompt._skill else ()
+    return {SKILL_FILE: prompt.sha256, **{file.path: (file.mode, file.sha256) for file in files}}
+
+
+def _changed_files(old: Prompt, new: Prompt) -> set[str]:
+    """With SKILL.md for the text."""
+    was, now = _files(old), _files(new)
+    return {path for path in was | now if was.get(path) != now.get(path)}
 
 
 def _differs_in(pack: str, old: Prompt, new: Prompt) -> bool:

@@ -20,10 +20,10 @@ from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.execute import DROPPED, Executor
 from promptkit.evals.runner.keys import (
+    digests_used,
     has_same_modules,
     plan_trial,
     stands_for,
-    subagents_called,
 )
 from promptkit.evals.runner.options import Observer
 from promptkit.evals.runner.plan import Plan
@@ -160,19 +160,30 @@ def _subagents(plan: Plan) -> list[str]:
         f"{arm}:{agent.digest if isinstance(agent, Agent) else ''}:{name}"
         for arm, job in jobs.items()
         for name, agent in job.subagents.items()
+    ] + [
+        f"{arm}:{skill.fingerprint}:/{name}"
+        for arm, job in jobs.items()
+        for name, skill in job.skills.items()
     ]
 
 
 def _still_fit(saved: _Saved, trials: Sequence[Trial], plan: Plan, store: Store) -> bool:
-    """Whether no trial so far used a subagent's prompt or a module that has changed since."""
+    """Whether no trial so far used a subagent, a skill or a module that has changed since."""
     changed = {entry.split(":", 2)[2] for entry in set(saved["subagents"]) ^ set(_subagents(plan))}
     if not changed and not any(planned.job.function for planned in plan.trials):
         return True
+    # A subagent can be called in other letters, and with a plugin's name in front.
+    changed = set(map(_last_name, changed))
+    jobs = {planned.arm: planned.job for planned in plan.trials}.values()
     return all(
-        changed.isdisjoint(subagents_called(transcript))
+        changed.isdisjoint(_last_name(n) for job in jobs for n in digests_used(job, transcript))
         and has_same_modules(transcript, plan.file_sha256)
         for transcript in (store.transcript(trial.id) for trial in trials)
     )
+
+
+def _last_name(name: str) -> str:
+    return name.rpartition(":")[2].casefold()
 
 
 def _why_no_stock(plan: Plan) -> Problem | None:

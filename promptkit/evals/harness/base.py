@@ -19,6 +19,7 @@ from promptkit.cases.case import CannedResult, Case
 from promptkit.cases.config import PromptAs, ShellPolicy, Toolbox
 from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.compose.header import Settings
+from promptkit.compose.offered import listing_sha256
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
 from promptkit.compose.tools import ToolFile
@@ -204,6 +205,19 @@ class Job:
     def canned(self) -> tuple[CannedResult, ...]:
         """The test's results for tools, and then those of eval.yaml."""
         return (*self.case.tool_results, *self.toolbox.results)
+
+    @property
+    def listing_sha256(self) -> str:
+        return listing_sha256({name: skill.description for name, skill in self.skills.items()})
+
+    def subagent(self, name: str) -> Agent | str | None:
+        """For a name in other letters too, and for one with a plugin's in front, as in `a:name`."""
+        if name in self.subagents or self.function:
+            return self.subagents.get(name)
+        for wanted in (name.casefold(), name.casefold().rpartition(":")[2]):
+            if alike := [other for other in self.subagents if other.casefold() == wanted]:
+                return f"It may be {' or '.join(alike)}." if alike[1:] else self.subagents[alike[0]]
+        return None
 
     def reseeded(self) -> "Job":
         """With its own `seed` wherever a prompt sets one, since a fixed one repeats a trial."""

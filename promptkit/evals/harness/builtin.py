@@ -8,6 +8,7 @@ import attrs
 
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Emit, Harness, Job, Needs
+from promptkit.evals.harness.builtin_skills import Skills, skill_tool
 from promptkit.evals.harness.builtin_tools import (
     ToolAnswers,
     builtin_tools,
@@ -24,6 +25,7 @@ from promptkit.evals.harness.trial import (
     OUT_OF_RESOURCES,
     RefereedTrial,
     ToolFailure,
+    TrialFolder,
     ended_by,
     machine_fault,
 )
@@ -31,7 +33,7 @@ from promptkit.evals.models.chat import Call, Model, Reply, Request, Tool, ToolR
 from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript, recordable
-from promptkit.tools import TASK, kinds_of, traits
+from promptkit.tools import GENERAL_SUBAGENTS, SKILL, TASK, kinds_of, traits
 
 
 class BuiltinHarness(Harness):
@@ -80,6 +82,8 @@ class _BuiltinTrial(RefereedTrial):
         super().__init__(job, redactor, emit)
         self._model = model
         self._answers = answers
+        self.folder = TrialFolder(job.workspace, job.keep_in, job.skills.values())
+        self._skills = Skills(job, self.folder)
 
     async def play(self) -> Transcript:
         job, cause = self.job, None
@@ -94,6 +98,9 @@ class _BuiltinTrial(RefereedTrial):
         for canned in job.case.tool_results:
             if canned.tool not in self.kinds:
                 self.not_applied[f"toolResults.{canned.tool}"] = "the agent has no such tool"
+        tested = job.skills.get(job.agent.skill or "")
+        for key in tested.settings if tested else ():
+            self.not_applied[key] = "this harness has no such setting for a skill"
         transcript = ended_by(cause, self.transcript(), self.redactor)
         if not builtin_tools(job.agent, job.toolbox):
             # Whatever files the user's tools change, they are not in the workspace.
@@ -106,6 +113,8 @@ class _BuiltinTrial(RefereedTrial):
     def _begin(self, agent: Agent, parent: str | None = None) -> _Conversation:
         job = self.job
         own, builtin = own_tools(agent), builtin_tools(agent, job.toolbox)
+        if not agent.tools.sha256:
+            builtin = builtin | skill_tool(job)
         kinds = {name: self._answers.kind(name, job.toolbox) for name in own}
         self.kinds |= kinds_of(*builtin)
         self.kinds |= {name.lower(): kind for name, kind in kinds.items()}
@@ -211,7 +220,7 @@ class _BuiltinTrial(RefereedTrial):
             return await self._answers.answer(self.job, conversation.own[call.tool], call)
         if call.tool not in conversation.builtin:
             raise ToolFailure(f"There is no tool {call.tool!r}.")
-        arguments = checked_arguments(call.tool, call.arguments)
+        arguments = checked_arguments(conversation.builtin[call.tool], call.arguments)
         tool = traits(call.tool)
         subject = arguments.get(tool.subject or "", ".")
         if tool.kind == "shell":
@@ -219,17 +228,27 @@ class _BuiltinTrial(RefereedTrial):
             return await self._bash(arguments, outcome)
         if tool.kind == "delegates":
             authorise(subject)
-            name = subject.rpartition("/")[2]
-            agent = self.job.subagents.get(name, self.job.agent)
-            if isinstance(agent, str):
-                raise PromptkitError(Problem(f"the subagent {name} cannot be used", agent))
+            agent = self._subagent(subject.rpartition("/")[2])
             await self._answers.prepare(agent, [self.job])
             return await self._answer(self._begin(agent, event_id), arguments["prompt"])
+        if call.tool == SKILL:
+            authorise(subject)
+            return self._skills.load(arguments)
         outcome["paths"] = (subject,)
-        path = self.folder.resolve(subject)
+        path = self.folder.resolve(self._skills.meant_by(subject) if tool.shows else subject)
         outcome["paths"] = (name := self.folder.name(path),)
         authorise(name)
         return await use_file_tool(call.tool, path, arguments, self.folder)
+
+    def _subagent(self, name: str) -> Agent:
+        if isinstance(agent := self.job.subagent(name), str):
+            raise PromptkitError(Problem(f"the subagent {name} cannot be used", agent))
+        if agent is None and name in self.job.skills:
+            raise ToolFailure(f"{name} is a skill, and no subagent. Load it with the skill tool.")
+        if agent is None and name not in GENERAL_SUBAGENTS:
+            why = "the project has none of that name, so the caller's prompt stood in"
+            self.not_applied[f"the subagent {name}"] = why
+        return agent or self.job.agent
 
     async def _bash(self, arguments: dict[str, Any], outcome: dict[str, Any]) -> str:
         if "\0" in arguments["command"]:
@@ -245,4 +264,6 @@ class _BuiltinTrial(RefereedTrial):
         outcome |= {"exit_code": code, "status": "ok" if code == 0 else "failed"}
         if code is None:
             return f"{output}\n(Stopped after {limit} ms.)"
-        return f"{output}\n(Exit code {code}.)" if code else output or "(No output.)"
+        if code:
+            return f"{output}\n(Exit code {code}.){self._skills.hint(arguments['command'])}"
+        return output or "(No output.)"

@@ -111,14 +111,14 @@ TOOLS = {
 }
 
 
-def checked_arguments(name: str, sent: Any) -> dict[str, Any]:
+def checked_arguments(tool: Tool, sent: Any) -> dict[str, Any]:
     """The arguments that the tool knows. Raises with what to tell the model."""
     if not isinstance(sent, dict):
         raise ToolFailure(f"The arguments are not a JSON object: {str(sent)[:200]}")
-    schema = TOOLS[name].parameters
+    schema = tool.parameters
     arguments = {key: sent[key] for key in schema["properties"] if sent.get(key) is not None}
     if missing := [key for key in schema["required"] if key not in arguments]:
-        raise ToolFailure(f"{name} needs {' and '.join(missing)}.")
+        raise ToolFailure(f"{tool.name} needs {' and '.join(missing)}.")
     for key, value in arguments.items():
         if _TYPES.get(type(value)) != (wanted := schema["properties"][key]["type"]):
             raise ToolFailure(f"{key} must be of type {wanted}.")

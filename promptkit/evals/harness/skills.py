@@ -2,7 +2,9 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Iterator
+from typing import Any
 
 import attrs
 
@@ -14,6 +16,7 @@ from promptkit.files.tree import File
 
 NEUTRAL_PROMPT = "You are an assistant. Do what the user asks, with the tools that you have."
 """The system prompt of the builtin harness while a skill is under test."""
+_LABELS = ("name", "description", "license", "compatibility", "metadata", "version", "author")
 
 
 @attrs.frozen(kw_only=True)
@@ -26,6 +29,8 @@ class TrialSkill:
     body: str = attrs.field(repr=False)
     files: Workspace
     """SKILL.md and the rest, by their paths from its folder. No link among them leads out."""
+    settings: tuple[str, ...]
+    """The keys of `working_settings`."""
     profile: str
     """Its name in the project."""
     fingerprint: str
@@ -41,7 +46,8 @@ class TrialSkill:
             name=prompt._called,
             description=description(prompt),
             body=prompt.text,
-            files=Workspace.of(files | {SKILL_FILE: WorkspaceFile(data)}),
+            files=Workspace(files | {SKILL_FILE: WorkspaceFile(data)}, prompt.fingerprint),
+            settings=tuple(working_settings(prompt)),
             profile=prompt.profile,
             fingerprint=prompt.fingerprint,
             home=prompt._skill.folder,
@@ -51,6 +57,15 @@ class TrialSkill:
     def folder_name(self) -> str:
         """Its name, unless that is one such as `..`."""
         return self.name if self.name.strip(".") else f"_{self.name}"
+
+
+def working_settings(skill: Prompt) -> dict[str, Any]:
+    """Those by which a host may treat it differently, such as `allowed-tools`."""
+    if skill._settings.unreadable:
+        values = dict(re.findall(r"(?m)^([\w-]+):(.*(?:\n[ \t-].*)*)", skill._settings.canonical))
+    else:
+        values = skill.settings
+    return {key: value for key, value in values.items() if key not in (*_LABELS, "argument-hint")}
 
 
 def links_that_lead_out(prompt: Prompt) -> Iterator[str]:

@@ -29,6 +29,8 @@ from promptkit.tools import Kind
 
 WORKSPACE = "/workspace"
 """Where the agent sees its workspace."""
+SKILLS = "skills"
+"""The folder in its /tmp that has the skills, where every sandbox shows them."""
 
 OUT_OF_RESOURCES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO)
 """Errors that say nothing about the agent."""
@@ -76,7 +78,10 @@ def _write(path: Path, file: WorkspaceFile) -> None:
 class TrialFolder:
     """The folder is made when a tool first needs it, so a trial without calls touches no disk."""
 
-    def __init__(self, workspace: Workspace, keep_in: Path | None) -> None:
+    def __init__(
+        self, workspace: Workspace, keep_in: Path | None, skills: Collection[TrialSkill] = ()
+    ) -> None:
+        self._skills = skills
         self._source = workspace
         self._keep_in = keep_in
         self._top: Path | None = None
@@ -104,6 +109,7 @@ class TrialFolder:
             folder.mkdir(parents=True)
         for name, file in self._source.files.items():
             _write(self.workspace / name, file)
+        install_skills(self._skills, self.tmp / SKILLS)
 
     @property
     def sandbox_log(self) -> Path:

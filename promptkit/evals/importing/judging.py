@@ -103,11 +103,14 @@ def _trace(root: Path, history: History, prompt: RecordedPrompt) -> Provenance:
 
 def _exported_as(root: Path, file: str) -> Iterator[str]:
     """The prompts that may have become this file. Only their history is worth assembling."""
-    project = open_project(root)
+    project, files = open_project(root), (file.casefold(), *_PROJECT_FILES)
+    for name, path in project.in_place.paths.items():
+        if posixpath.basename(path).casefold() in files:
+            yield name
     for name in project.profile_names:
         with suppress(PromptkitError):
             for export in project.as_written(name).exports:
-                if posixpath.basename(export.path).casefold() in (file.casefold(), *_PROJECT_FILES):
+                if posixpath.basename(export.path).casefold() in files:
                     yield prompt_name(export.profile, export.variant)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import attrs
 
+from promptkit.compose.offered import is_relisted
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.compose.roster import Roster
 from promptkit.errors import Problem
@@ -56,8 +57,12 @@ def plan_agents(
     agents = [agent for agent in today.prompts.values() if is_agent(agent) and now.tests_for(agent)]
     loads = {agent.name: known_loads(now, agent, pending, file) for agent in agents}
     others = [today.prompts[name] for name in pending if name not in loads]
-    # Only trials can show who loads a prompt that is no agent. A host offers every subagent.
-    if all(map(is_agent, others)) and not find_harness(options.harness).needs.host:
+    # Only trials can show who loads a prompt that is no agent. A host offers every subagent,
+    # and every agent with skills is told their descriptions.
+    reaches_all = find_harness(options.harness).needs.host or any(
+        is_relisted(before.prompts.get(name), today.prompts[name]) for name in pending
+    )
+    if all(map(is_agent, others)) and not reaches_all:
         agents = [agent for agent in agents if loads[agent.name]]
     loaded = set[str]().union(*loads.values())
     fallbacks = [prompt for prompt in others if prompt.name not in loaded and now.tests_for(prompt)]

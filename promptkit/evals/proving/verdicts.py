@@ -16,11 +16,11 @@ from promptkit.evals.experiments.series import ResumeState, find_resume_state
 from promptkit.evals.proving.agents import AgentPlan
 from promptkit.evals.results.runs import Spent
 from promptkit.evals.results.store import Store
-from promptkit.evals.runner.keys import subagents_called
 from promptkit.evals.runner.options import Observer
 from promptkit.evals.runner.plan import Plan
 from promptkit.evals.runner.recording import record_of
 from promptkit.evals.runner.schedule import play_plan
+from promptkit.evals.runner.took_part import prompts_used
 from promptkit.evidence.base import Base
 from promptkit.evidence.proofs import AgentResult, Contrast, Proof, ProofVerdict, rank_of
 
@@ -97,8 +97,9 @@ class Prover:
         left = self._max_trials and self._max_trials - self.spent.trials
         resume, reach = find_rounds(planned, plan, left), Reach(plan, planned.changed)
         result = run_to_end(compare_in_rounds(plan, resume, self._observer, planned.margin, reach))
-        is_seen = not all(map(reach.why_unseen, planned.changed))
         contrast = _contrast(result)
+        reach.found_loss = contrast.verdict == "worse"
+        is_seen = not all(map(reach.why_unseen, planned.changed))
         result = with_reach(result, plan, reach)
         self.spent += result.spent
         self.problems += result.problems
@@ -139,7 +140,8 @@ class Prover:
     ) -> None:
         with Store.open(plan.root) as store:
             record = record_of(plan, store.run(run_id), reach.trials[1], store)
-            on_baseline = (subagents_called(store.transcript(t.id)) for t in reach.trials[0])
+            job = plan.trials_of(0)[0].job
+            on_baseline = (prompts_used(job, store.transcript(t.id)) for t in reach.trials[0])
             used = {planned.agent, *(record.subagents or ())}.union(*on_baseline)
         loaded = [name for name in reach.loaded() if name in (planned.agent, *names)]
         unseen = {name: why for name in loaded if (why := reach.why_unseen(name))}

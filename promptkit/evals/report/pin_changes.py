@@ -122,13 +122,13 @@ def is_removed(versions: Versions, run: Run) -> bool:
     """
     with suppress(PromptkitError):
         project = versions.project
-        if run.purpose == "import" or not project.profile_names:
+        if run.purpose == "import" or not project.names:
             return False
-        if run.profile not in project.profile_names:
+        if not project.has_profile(run.profile):
             return True
         if run.variant not in (DEFAULT_VARIANT, *project.variant_paths(run.profile)):
             return True
-        if packs := run.without:
+        if packs := [name for name in run.without if not project.has_profile(name)]:
             return not {*packs} <= {*project.find(whole_name(run)).optional}
     return False
 
@@ -229,8 +229,8 @@ def _commits(versions: Versions, run: Run, between: str) -> list[ChangingCommit]
 def _log(versions: Versions, revisions: str) -> list[_Logged] | None:
     """The commits of a range that touch any prompt, oldest first. A rebased one is not new."""
     options = ("--topo-order", "--reverse", "--cherry-pick", "--format=%m%P%n%cs %s")
-    sources = (FRAGMENTS, PROFILES, LOCKFILE)
     with suppress(PromptkitError):
+        sources = (FRAGMENTS, PROFILES, LOCKFILE, *(each.path for each in versions.project.adopted))
         log = git(versions.root, "rev-list", *options, revisions, "--", *sources)
         entries = re.findall(r"(?m)^commit (\w+)\n([<>])(.*)\n(\S*) (.*)$", log)
         return [

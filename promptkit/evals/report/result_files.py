@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element
 import attrs
 
 import promptkit
-from promptkit.compose.layout import RESULTS
+from promptkit.compose.layout import RESULTS, file_name
 from promptkit.compose.prompt import DEFAULT_VARIANT
 from promptkit.evals.report.page import write_report
 from promptkit.evals.report.standings import speaks_for_prompt
@@ -32,7 +32,7 @@ def write_outputs(root: Path, run: Run) -> None:
     write_atomic(root / LATEST, text)
     started = datetime.fromisoformat(run.started_at).astimezone()
     name = run.profile if run.variant == DEFAULT_VARIANT else f"{run.profile}-{run.variant}"
-    stem = f"{RESULTS}/history/{started:%Y-%m/%d-%H%M%S}-{name}"
+    stem = f"{RESULTS}/history/{started:%Y-%m/%d-%H%M%S}-{file_name(name)}"
     for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
         if write_new(root / f"{stem}{suffix}.json", text):
             break
@@ -56,7 +56,8 @@ def _write_variant_results(root: Path, run: Run) -> None:
         ],
         "history": history,
     }
-    write_atomic(root / RESULTS / run.profile / f"{run.variant}-results.json", _dumps(document))
+    folder = root / RESULTS / file_name(run.profile)
+    write_atomic(folder / f"{run.variant}-results.json", _dumps(document))
 
 
 def results_document(run: Run) -> dict[str, Any]:

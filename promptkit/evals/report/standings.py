@@ -69,7 +69,7 @@ def read_window(store: Store) -> list[Run]:
 
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
 
-PinChange = Literal["prompt", "tools", "settings"]
+PinChange = Literal["prompt", "tools", "files", "settings"]
 
 
 @attrs.frozen(kw_only=True)
@@ -277,11 +277,13 @@ def group_by_tests(standings: Iterable[Standing]) -> list[Group]:
 
 
 def change_between(before: Run, after: Run) -> PinChange | None:
-    """The first that differs of the text, the tools, and the settings or variables."""
+    """The first that differs of the text, the tools, a skill's files, and the rest."""
     if before.prompt_sha256 != after.prompt_sha256:
         return "prompt"
     if before.tools_sha256 != after.tools_sha256:
         return "tools"
+    if before.files_sha256 != after.files_sha256:
+        return "files"
     fingerprints = {before.fingerprint, after.fingerprint} - {None}
     differ = before.settings_sha256 != after.settings_sha256 or len(fingerprints) > 1
     return "settings" if differ else None

@@ -49,7 +49,7 @@ from promptkit.files.text import code_span, table
 Row = dict[str, Any]
 
 _SET_UP = (
-    *("prompt_sha256", "settings_sha256", "tools_sha256", "fingerprint"),
+    *("prompt_sha256", "settings_sha256", "tools_sha256", "files_sha256", "fingerprint"),
     *("model", "scripted", "harness"),
 )
 

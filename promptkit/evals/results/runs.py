@@ -19,7 +19,7 @@ from promptkit.errors import plural
 from promptkit.evals.harness.base import UNREAD_MODEL
 from promptkit.evals.models.prices import total_cost
 from promptkit.evals.scoring import Finding, Score, context_reads
-from promptkit.evals.transcript import TESTED, ModelCall, Transcript
+from promptkit.evals.transcript import ModelCall, Transcript
 from promptkit.tools import TASK
 
 IMPORT = "import"
@@ -82,6 +82,8 @@ class Trial:
     """Of what the test did and asserted. None in a store before version 4."""
     texts_read: dict[str, tuple[str, ...]] = attrs.field(factory=dict, hash=False)
     """As in `Transcript`, for every harness. Empty in a store before version 5."""
+    skill_files: dict[str, tuple[str, ...]] = attrs.field(factory=dict, hash=False)
+    """For each skill among those, the files that it read or ran, with SKILL.md if loaded."""
 
     @grader_cost.default
     def _free_unless_graded(self) -> float | None:
@@ -164,6 +166,7 @@ class Run:
     prompt_sha256: str
     settings_sha256: str
     tools_sha256: str | None = None
+    files_sha256: str | None = None
     fingerprint: str | None = None
     """The prompt's. None for an import, and for a run that release 0.1.0 stored."""
     pinned: bool
@@ -309,15 +312,7 @@ def build_trial(
         outage=transcript.outage,
         retried=transcript.retried,
         test_sha256=case.fingerprint(),
-        texts_read=_texts_read(transcript),
     )
-
-
-def _texts_read(transcript: Transcript) -> dict[str, tuple[str, ...]]:
-    if transcript.taken_sha256:
-        return transcript.texts_read
-    tasks = (c for _, c in transcript.tool_calls() if c.tool == TASK and c.status == "ok")
-    return dict.fromkeys((TESTED, *(call.subagent for call in tasks)), ())
 
 
 def _total(counts: Iterable[int | None]) -> int | None:

@@ -85,7 +85,8 @@ def _latest_trials(plan: Plan, store: Store) -> dict[tuple[int, str], Trial]:
 def _one_trial(plan: Plan, planned: PlannedTrial, like: Trial | None, store: Store) -> Estimate:
     job, prices = planned.job, plan.options.config.prices
     if like is None:
-        size, turns = len(job.agent.text.encode()) // 4, len(job.case.turns)
+        listed = (f"{name}: {skill.description}" for name, skill in job.skills.items())
+        size, turns = len("".join((job.agent.text, *listed)).encode()) // 4, len(job.case.turns)
         calls = [ModelCall(input_tokens=size, output_tokens=0)] * turns
         return Estimate(size * turns, cost_of(calls, job.endpoint, prices), is_floor=True)
     calls = [event for event in store.transcript(like.id).events if isinstance(event, ModelCall)]

@@ -10,6 +10,9 @@ from typing import Literal, Self
 
 import attrs
 
+from promptkit.cases.case import Case
+from promptkit.cases.checks import CallCount, Delegates, MakesCall, UsesTool, same_agent
+from promptkit.cases.config import DEFAULT_HARNESS
 from promptkit.compose.layout import RESULTS
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness import find_harness, on_cluster
@@ -31,15 +34,17 @@ from promptkit.evals.results.runs import Run, Spent, Trial, build_trial, new_tri
 from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.estimate import require_prices
 from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, rubric_record
-from promptkit.evals.runner.keys import PlannedTrial, subagent_digest, subagents_called
+from promptkit.evals.runner.keys import PlannedTrial, digests_used
 from promptkit.evals.runner.options import Observer
 from promptkit.evals.runner.plan import MAX_TRIALS, Plan
+from promptkit.evals.runner.took_part import skill_files_read, subagents_called, texts_read
 from promptkit.evals.runner.unsure_findings import Scorer
 from promptkit.evals.scoring import Grade, Score
 from promptkit.evals.scoring.verdict import awaits_grade
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import ModelCall, Transcript
 from promptkit.files.text import sha256
+from promptkit.tools import GENERAL_SUBAGENTS
 
 _REPLAYED = Problem(
     "a reply has the id, time and text of one in another trial, so it was replayed",
@@ -86,6 +91,8 @@ def _applied_sha256(job: Job, transcript: Transcript) -> str:
     agent, unused = job.agent, transcript.not_applied
     altered = re.search(r"sha256 (\w+)", unused.get(EXACT_BYTES, ""))
     text = altered[1] if altered else sha256(agent.text)[:12]
+    if agent.skill:
+        text = agent.fingerprint
     settings = applied_settings(agent.settings, unused)
     tools = None if "tool_schemas" in unused else offered_sha256(agent, transcript)
     if transcript.tools is not None:
@@ -196,7 +203,13 @@ class Executor:
 
         def as_trial(transcript: Transcript, result: Score) -> Trial:
             trial = build_trial(trial_id, job.case, transcript, result, model=job.endpoint.id)
-            return attrs.evolve(trial, repeat=planned.repeat, reused=bool(stored))
+            return attrs.evolve(
+                trial,
+                repeat=planned.repeat,
+                reused=bool(stored),
+                texts_read=texts_read(job, transcript),
+                skill_files=skill_files_read(job, transcript),
+            )
 
         if holds_place := self._in_rounds and not stored:
             self.store.add_trial(run.id, as_trial(_UNFINISHED, Score("error", error=DROPPED)))
@@ -209,6 +222,8 @@ class Executor:
         transcript, arms = answers_only(transcript), len(self._plan.arms)
         if (arms > 1 or self._in_rounds) and not self._plan.for_proof:
             transcript = self._duplicates.unless_alike(job, transcript, is_only_pair=arms == 2)
+        if self._options.harness == DEFAULT_HARNESS:
+            transcript = _unless_stood_in(job, transcript)
         if transcript.ends_run:
             self._halt_for(transcript.error or "")
         result, grader = await self._assessor.assess(trial_id, job, transcript)
@@ -261,7 +276,7 @@ class Executor:
         transcript = _with_unused_settings(transcript, job, find_harness(self._options.harness))
         transcript = self._duplicates.unless_replayed(job.case.key, trial_id, transcript)
         transcript = attrs.evolve(transcript, retried=bool(earlier and not earlier.outage))
-        called = {name: subagent_digest(job, name) for name in subagents_called(transcript)}
+        called = digests_used(job, transcript)
         self.store.add_transcript(origin._replace(subagents=called), transcript)
         return transcript
 
@@ -305,11 +320,32 @@ class Executor:
             self.halted, self.halted_by = "the cost limit is reached", "max-cost"
 
 
+def _unless_stood_in(job: Job, transcript: Transcript) -> Transcript:
+    """An error, if the test requires a subagent that the agent called and the project lacks."""
+    lacking = (name for name in sorted(subagents_called(transcript)) if not job.subagent(name))
+    for name in (name for name in lacking if name not in GENERAL_SUBAGENTS):
+        if not transcript.error and any(same_agent(name, each) for each in _required(job.case)):
+            message = f"the test requires the subagent {name}, which the project does not have"
+            remedy = "Adopt its file, or add a profile of that name."
+            return attrs.evolve(transcript, error=str(Problem(message, remedy)))
+    return transcript
+
+
+def _required(case: Case) -> Iterator[str]:
+    for check in case.checks:
+        if isinstance(check, Delegates) and check.agent:
+            yield check.agent
+        elif isinstance(check, UsesTool | CallCount | MakesCall):
+            given = check.arguments
+            arguments = json.loads(given) if isinstance(given, str) else dict(given)
+            yield str(arguments.get("subagent_type"))
+
+
 def _with_unused_settings(transcript: Transcript, job: Job, harness: type[Harness]) -> Transcript:
     """Add the settings that the harness does not declare, of each profile that took part."""
     if harness.applies is None:
         return transcript
-    called = map(job.subagents.get, sorted(subagents_called(transcript)))
+    called = map(job.subagent, sorted(subagents_called(transcript)))
     unused = {
         labelled(key, agent.profile, job.agent.profile): why
         for agent in (job.agent, *called)

@@ -9,9 +9,9 @@ from promptkit.cases.config import DEFAULT_HARNESS, DEFAULT_MAX_TOKENS, DEFAULT_
 from promptkit.evals.harness.base import Agent, Job
 from promptkit.evals.harness.settings import has_scopes, keys_in_force, read_controls
 from promptkit.evals.results.store import Store, StoredTranscript
+from promptkit.evals.runner.took_part import skills_used, subagents_called
 from promptkit.evals.transcript import TESTED, Transcript
 from promptkit.files.text import sha256
-from promptkit.tools import TASK
 
 # Raise this when a change to promptkit would make the same job another conversation.
 _KEY_VERSION = 1
@@ -38,11 +38,15 @@ class PlannedTrial:
 
 
 def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:
-    inputs = sha256(json.dumps([_KEY_VERSION, job.agent.digest, job.case.inputs(), repeat]))
+    prompt = job.agent.digest
+    if job.agent.skill:
+        prompt = f"{job.agent.fingerprint} {job.agent.skill in job.skills}"
+    inputs = sha256(json.dumps([_KEY_VERSION, prompt, job.case.inputs(), repeat]))
     setting = [job.workspace.sha256, job.endpoint.identity(), harness]
     # The command needs the trial's files, which a stored transcript no longer has.
     setting += [job.case.verify.sha256] if job.case.verify else []
     setting += [json.dumps(job.host)] if job.host else []
+    setting += [job.listing_sha256] if job.skills else []
     setting += [job.toolbox.sha256] if job.agent.tools.sha256 or job.function else []
     setting += [job.agent.fingerprint, job.function.source.nonce] if job.function else []
     # Earlier releases ignored these settings and options, so their trials are of another prompt.
@@ -72,7 +76,7 @@ def stands_for(
     file_sha256: Callable[[str], str | None],
 ) -> bool:
     """Whether all that shaped the stored conversation is still the same."""
-    digests = {name: subagent_digest(planned.job, name) for name in origin.subagents}
+    digests = {name: digest_of(planned.job, name) for name in origin.subagents}
     if origin.key not in (planned.key, *planned.earlier_keys) or origin.subagents != digests:
         return False
     if (function := planned.job.function) is None:
@@ -87,14 +91,16 @@ def has_same_modules(transcript: Transcript, file_sha256: Callable[[str], str | 
     return all(file_sha256(name) == loaded for name, loaded in transcript.modules.items())
 
 
-def subagents_called(transcript: Transcript) -> set[str]:
-    """The prompts that were delegated to or loaded. No other makes a stored trial out of date."""
-    named = {call.subagent for _, call in transcript.tool_calls() if call.tool == TASK}
-    return named.union(transcript.also_loaded)
+def digests_used(job: Job, transcript: Transcript) -> dict[str, str | None]:
+    """Of each subagent by the name that it was called by, and of each skill as `/NAME`."""
+    skills = (f"/{skill.name}" for skill in skills_used(job, transcript))
+    return {name: digest_of(job, name) for name in (*subagents_called(transcript), *skills)}
 
 
-def subagent_digest(job: Job, name: str) -> str | None:
-    agent = job.subagents.get(name)
+def digest_of(job: Job, name: str) -> str | None:
+    if name.startswith("/"):
+        return skill.fingerprint if (skill := job.skills.get(name[1:])) else None
+    agent = job.subagent(name)
     if not isinstance(agent, Agent):
         return agent
     revision = "" if agent.tools.is_plain() else "4"

@@ -18,7 +18,7 @@ from promptkit.cases.validation import check_schemas, unmet_expectations
 from promptkit.cases.values import Unenforced
 from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
 from promptkit.compose.layout import EVALS
-from promptkit.compose.offered import skills_by_name, subagents_by_name
+from promptkit.compose.offered import subagents_by_name
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
 from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors, suggest
@@ -30,11 +30,12 @@ from promptkit.evals.harness.skills import NEUTRAL_PROMPT, TrialSkill
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.keys import PlannedTrial, plan_trial
+from promptkit.evals.runner.offers import not_installed, skills_for
 from promptkit.evals.runner.options import Options
 from promptkit.evals.scoring import Rule, check_rule_names, unknown_rules
 from promptkit.files.text import sha256
 from promptkit.files.tree import read_file
-from promptkit.tools import TASK
+from promptkit.tools import SKILL, TASK
 
 _LISTED = ("description", "mode", "tools", "disallowedTools", "permission")
 MAX_TRIALS = 1_000_000
@@ -78,7 +79,7 @@ class JobMaker:
             arms[0].prompt.render(**dict.fromkeys((*unknown, *arms[0].prompt.variables)))
         self._agents = [self._agent(arm.prompt) for arm in arms]
         self._subagents = [self._subagents_of(arm) for arm in arms]
-        self._skills = [self._skills_of(arm) for arm in arms]
+        self.skills = list(map(self._skills_of, arms, self._agents))
         agents = [agent for side in self._subagents for agent in side.values()]
         self._tool_names = [name for a in agents if isinstance(a, Agent) for name in own_tools(a)]
         self._toolbox = Toolbox()
@@ -87,7 +88,7 @@ class JobMaker:
         elif needs.tool_schemas and any(isinstance(a, Agent) and a.tools.sha256 for a in agents):
             self._toolbox = config.toolbox.with_files(project.root)
         self._functions = [self._function(arm, for_proof=for_proof) for arm in arms]
-        self._hosts = list(map(self._host, self._agents, self._subagents))
+        self._hosts = list(map(self._host, arms, self._subagents))
 
     @functools.cached_property
     def differing(self) -> list[str]:
@@ -106,7 +107,11 @@ class JobMaker:
             TASK in builtin_tools(agent, self._toolbox) and Permissions(agent.settings).offers(TASK)
             for agent in self._agents
         )
-        return sorted(name for name in names if can_delegate and "@" not in name)
+        offered = {skill.profile for skills in self.skills for skill in (skills or {}).values()}
+        if can_delegate:
+            subagents = (agent for side in self._subagents for agent in side.values())
+            offered |= {agent.profile for agent in subagents if isinstance(agent, Agent)}
+        return sorted(names & offered)
 
     def interleaved(self, cases: Sequence[Case]) -> Iterator[PlannedTrial]:
         repeats, arms = self._options.repeat, len(self._arms)
@@ -146,7 +151,7 @@ class JobMaker:
         job = Job(
             agent=self._agents[arm],
             subagents=self._subagents[arm],
-            skills=self._skills[arm],
+            skills=self.skills[arm] or {},
             case=case,
             endpoint=self._endpoint(self._model(self._arms[arm], case)),
             workspace=self._workspace,
@@ -160,7 +165,7 @@ class JobMaker:
         )
         return plan_trial(arm, job, repeat, self._options.harness)
 
-    def _host(self, agent: Agent, subagents: Mapping[str, Agent | str]) -> HostSetup | None:
+    def _host(self, arm: Arm, subagents: Mapping[str, Agent | str]) -> HostSetup | None:
         """None without a host. Raises if the host is missing or too old."""
         options, host, prompt_as = self._options, self._needs.host, self._options.prompt_as
         if prompt_as not in (None, *get_args(PromptAs)):
@@ -171,9 +176,6 @@ class JobMaker:
                 remedy = "Use --harness claude-code, codex or opencode, or leave out --prompt-as."
                 raise PromptkitError(Problem("only an agent host reads a project file", remedy))
             return None
-        # A prompt from an earlier commit may be of a profile that is gone.
-        project, profile = options.project, agent.profile
-        exports = project.profile(profile).exports if profile in project.profile_names else ()
         roster = {
             name: [other.settings.get(key) for key in _LISTED]
             for name, other in sorted(subagents.items())
@@ -182,7 +184,8 @@ class JobMaker:
         only_on_workers = options.scheduler is not None and not host.is_installed()
         return HostSetup(
             version=None if only_on_workers else host.version(),
-            prompt_as=prompt_as or options.config.prompt_place(e.path for e in exports),
+            prompt_as=(None if arm.prompt._skill else prompt_as)
+            or options.config.prompt_place(options.project, arm.prompt),
             roster_sha256=sha256(json.dumps(roster)),
         )
 
@@ -258,11 +261,12 @@ class JobMaker:
         except PromptkitError as error:
             return str(error)
 
-    def _skills_of(self, arm: Arm) -> dict[str, TrialSkill]:
-        if self._options.function:
-            return {}
-        found = skills_by_name((arm.roster or self._today).prompts.values(), arm.prompt)
-        return {name: TrialSkill.of(only) for name, (only, *more) in found.items() if not more}
+    def _skills_of(self, arm: Arm, agent: Agent) -> dict[str, TrialSkill] | None:
+        """None for an agent that would not be offered any."""
+        has_own_tools = agent.tools.sha256 and not self._needs.host
+        if self._options.function or has_own_tools or not Permissions(agent.settings).offers(SKILL):
+            return None
+        return skills_for(arm.prompt, arm.roster or self._today, [a.prompt for a in self._arms])
 
     def _function(self, arm: Arm, *, for_proof: bool) -> FunctionSetup | None:
         if (source := self._options.function) is None:
@@ -294,6 +298,8 @@ class Plan:
     """Of each arm."""
     differing: tuple[str, ...]
     """The other prompts that an agent can load, and that are not the same in every arm."""
+    offers_skills: bool
+    """Whether the last arm gets the project's skills, if it has any."""
     for_proof: bool
     """Whether the caller checks for itself which prompts the trials saw."""
     cases: tuple[Case, ...]
@@ -371,7 +377,7 @@ def make_plan(
     custom = load_rules(root / EVALS, config.rule_files)
     check_rule_names(options.rules, custom)
     check_schemas(cases)
-    for arm in arms:
+    for arm in (arm for arm in arms if not arm.prompt._skill):
         Permissions(arm.prompt.settings)  # Raises for a rule that cannot be read.
     raise_errors([problem for case in cases for problem in unknown_rules(case, custom)])
     needs = Needs(model="optional") if options.rescore else find_harness(options.harness).needs
@@ -389,6 +395,7 @@ def make_plan(
         arms=tuple(arms),
         rosters=tuple(jobs.rosters),
         differing=tuple(jobs.differing),
+        offers_skills=jobs.skills[-1] is not None,
         for_proof=for_proof,
         cases=cases,
         suite=selection.suite,
@@ -409,6 +416,7 @@ def make_plan(
             *_visible_datasets(cases, workspace),
             *_one_sided_tests(cases, arms),
             *_mixed_places(trials),
+            *(() if jobs.skills[-1] is None else not_installed(arms[-1].prompt, jobs.rosters[-1])),
         ),
     )
     return _with_one_grader(plan)

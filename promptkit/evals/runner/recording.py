@@ -10,13 +10,13 @@ from promptkit.cases.config import NO_MODEL, EvalConfig
 from promptkit.compose.layout import EVALS
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
-from promptkit.evals.harness.base import Agent
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
-from promptkit.evals.runner.keys import PlannedTrial, subagents_called
+from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.options import Options
 from promptkit.evals.runner.plan import Arm, Plan, make_plan
 from promptkit.evals.runner.schedule import describe_run
+from promptkit.evals.runner.took_part import prompts_used
 from promptkit.evidence.records import Count, Record, dump_records, evidence_path, read_records
 from promptkit.evidence.status import Evidence, limits_sha256, tests_sha256
 from promptkit.files.mutex import exclusive
@@ -108,12 +108,13 @@ def record_of(plan: Plan, run: Run, trials: Sequence[Trial], store: Store) -> Re
     counts: dict[str, Count] = {}
     called: set[str] = set()
     modules: dict[str, str] = {}
+    job = plan.trials_of(len(plan.arms) - 1)[0].job
     for trial in trials:
         count = counts.setdefault(trial.test, Count(passed=0, total=0))
         count["passed"] += trial.outcome == "passed"
         count["total"] += 1
         transcript = store.transcript(trial.id)
-        called |= subagents_called(transcript)
+        called |= prompts_used(job, transcript)
         # If trials loaded two versions of a module, the record is of neither.
         modules |= {n: h if modules.get(n, h) == h else "" for n, h in transcript.modules.items()}
     return attrs.evolve(_record(plan, run, counts, subagents=called), modules=modules)
@@ -130,9 +131,8 @@ def _record(
     """Made from the plan alone: the project's files may have changed since it was read."""
     arm = len(plan.arms) - 1
     identity, job = plan.arms[arm].prompt.identity, plan.trials_of(arm)[0].job
-    agents = {name: job.subagents.get(name) for name in subagents if name != run.profile}
-    took_part = (job.agent, *agents.values())
-    has_tools = any(isinstance(agent, Agent) and agent.tools.sha256 for agent in took_part)
+    others = {n: plan.rosters[arm].prompts.get(n) for n in sorted(subagents) if n != run.profile}
+    has_tools = identity.tools_sha256 or any(p and p._tools.sha256 for p in others.values())
     return Record(
         suite=run.suite or "",
         model=run.model,
@@ -145,11 +145,13 @@ def _record(
         prompt_sha256=identity.sha256,
         settings_sha256=identity.settings_sha256,
         tools_sha256=identity.tools_sha256,
+        files_sha256=identity.files_sha256,
         variables=identity.variables,
         tests_sha256=tests_sha256(plan.cases, _config_as_run(plan), plan.rule_code),
         workspace_sha256=plan.workspace.sha256,
         limits_sha256=limits_sha256(plan.options.config),
-        subagents={n: a.fingerprint if isinstance(a, Agent) else None for n, a in agents.items()},
+        subagents={name: prompt.fingerprint if prompt else None for name, prompt in others.items()},
+        listing_sha256=job.listing_sha256 if plan.offers_skills else None,
         toolbox_sha256=job.toolbox.sha256
         if job.toolbox.files and (has_tools or job.function)
         else None,

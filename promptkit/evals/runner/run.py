@@ -10,6 +10,7 @@ from promptkit.evals.report.result_files import write_outputs
 from promptkit.evals.results.runs import Run
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.estimate import estimate
+from promptkit.evals.runner.offers import leave_out
 from promptkit.evals.runner.options import (
     Interrupted,
     Observer,
@@ -109,8 +110,10 @@ def _plan(
     options: Options, profile: str | None, variant: str | None, *, failed: bool, record: bool
 ) -> Plan:
     # Other tools name an agent by its path, such as core/builder.
-    name = profile and profile.rpartition("/")[2]
-    prompt = options.project.find(name, variant=variant).without(*options.without)
+    project = options.project
+    if profile and not project.has_profile(profile.partition("@")[0]):
+        profile = profile.rpartition("/")[2]
+    prompt = leave_out(project.find(profile, variant=variant), options)
     if record:
         return plan_for_record(options, prompt, failed=failed)
     only = None

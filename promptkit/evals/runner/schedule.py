@@ -142,6 +142,7 @@ def describe_run(plan: Plan, arm: int, purpose: str) -> Run:
         prompt_sha256=prompt.sha256,
         settings_sha256=prompt.settings_sha256,
         tools_sha256=prompt.identity.tools_sha256,
+        files_sha256=prompt.identity.files_sha256,
         fingerprint=prompt.fingerprint,
         pinned=pinned,
         git_commit=head_commit(plan.root),

@@ -1,6 +1,8 @@
 // A pin change between two runs: its fragments, their diff and their commits.
 
-const CHANGED = { prompt: "text changed", tools: "tools changed", settings: "settings changed" };
+const CHANGED = {
+  prompt: "text changed", tools: "tools changed", files: "files changed", settings: "settings changed",
+};
 
 function changeKey(before, after) {
   return `${before}-${after}`;
@@ -83,7 +85,8 @@ function spanNote({ span, head }, before, after) {
 
 function editsOf({ edits, span }, before, after) {
   if (!edits) {
-    const aspects = [["text", "prompt_sha256"], ["tools", "tools_sha256"], ["settings", "settings_sha256"]];
+    const aspects = [["text", "prompt_sha256"], ["tools", "tools_sha256"],
+      ["files", "files_sha256"], ["settings", "settings_sha256"]];
     const differ = aspects.filter(([, hash]) => before[hash] !== after[hash]).map(([name]) => name);
     return empty(`The ${differ.join(" and ") || "variables"} changed. There is no diff, because git `
       + "does not have both versions. Commit a prompt before you edit it again to keep its diff.");
