@@ -234,8 +234,9 @@ class Case:
         return sha256(json.dumps([setup, assertions, self.rubric, *row]))
 
     def is_for(self, profile: str) -> bool:
-        """Whether `agent` names this profile by its last path segment, or names none."""
-        return (self.agent or profile).rpartition("/")[2].casefold() == profile.casefold()
+        """Whether `agent` names this profile, whole or by its last path segment, or names none."""
+        agent = (self.agent or profile).casefold()
+        return profile.casefold() in (agent, agent.rpartition("/")[2])
 
     def unknown_tools(self, offered: Collection[str]) -> list[Problem]:
         """A warning for each tool that it names, and that is neither offered nor some host's."""

@@ -35,7 +35,7 @@ def make_skills(folder, *options, files=()):
 
 def listed(request):
     """What the model is told of the skills."""
-    tools = (tool["function"] for tool in request.body.get("tools", ()))
+    tools = (tool.get("function", tool) for tool in request.body.get("tools", ()))
     return next((tool["description"] for tool in tools if tool["name"] == "skill"), "")
 
 

@@ -133,7 +133,28 @@ def flips(result: Comparison) -> list[_Row]:
 
 
 def verdict(result: Comparison, quote: Callable[[str], str] = str) -> str:
-    """The verdict with its reason."""
+    """The verdict with its reason, and what it says of a skill that the candidate lacked."""
+    if not result.lacked_skills or result.verdict == "identical":
+        return _verdict(result, quote)
+    skills = " with ".join(map(quote, result.lacked_skills))
+    return f"{_verdict(result, quote)} {_whether_it_helps(result, f'the skill {skills}')}"
+
+
+def _whether_it_helps(result: Comparison, skill: str) -> str:
+    if result.complete and not result.trials_with_skills:
+        return f"No trial loaded {skill}, so only its description was tested."
+    if result.verdict == "worse":
+        return f"So {skill} helps: fewer trials pass without it."
+    if result.verdict == "better":
+        return f"So {skill} does harm: more trials pass without it."
+    if isinstance(result, Decided) and result.broken:
+        return f"So {skill} helps on {plural(len(result.broken), 'test')}."
+    if result.ok:
+        return f"So {skill} does not help by as much as {result.margin * 100:g} points."
+    return f"So it is not known whether {skill} helps."
+
+
+def _verdict(result: Comparison, quote: Callable[[str], str]) -> str:
     if result.unreached:
         return f"{result.verdict}: {quote(result.unreached)}."
     if not isinstance(result, Decided):

@@ -15,7 +15,7 @@ import typer
 
 from promptkit.cli import output
 from promptkit.cli.evals.conclusion import describe_spent
-from promptkit.cli.options import RootOption, SetOption, WithoutOption, parse_values
+from promptkit.cli.options import RootOption, SetOption, parse_values
 from promptkit.errors import Problem
 from promptkit.evals.report.trials import event_lines
 from promptkit.evals.results.runs import Spent, Trial
@@ -49,7 +49,10 @@ def _flags(
     ] = None,
     scheduler: Annotated[str | None, _flag("--scheduler", "ADDRESS", "Run on dask.")] = None,
     values: SetOption = None,
-    without: WithoutOption = None,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Leave out an optional pack, or a skill. Repeatable."),
+    ] = None,
     tests: Annotated[Path | None, _flag("--tests", "DIR", "By default, evals/.")] = None,
     suite: Annotated[str | None, _flag("--suite", "NAME", "Only this suite.")] = None,
     pattern: Annotated[str | None, _flag("--pattern", "GLOB", "Only tests that match.")] = None,

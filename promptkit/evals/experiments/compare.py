@@ -29,6 +29,7 @@ from promptkit.evals.runner.options import (
 )
 from promptkit.evals.runner.plan import Arm, Plan, make_plan
 from promptkit.evals.runner.schedule import play_plan, with_reusable
+from promptkit.evals.transcript import TESTED
 from promptkit.evidence.base import known_loads
 from promptkit.evidence.policy import MARGIN
 from promptkit.evidence.status import Evidence
@@ -86,6 +87,7 @@ def compare(  # type: ignore[misc]  # The first overload does not spell out its 
     `candidate` may then be left out. Sides with the same prompts and model are `identical`, and no
     model is called.
     `without` is for both sides too, but one prompt alone is compared with itself less those packs.
+    It may also name a skill, which is then not installed.
 
     With `decide`, it runs rounds until there is a verdict about these tests, or until one more
     would pass `max_trials` new trials. It resumes an unfinished one, and gives a `Decided`.
@@ -147,7 +149,7 @@ def compare(  # type: ignore[misc]  # The first overload does not spell out its 
         return attrs.evolve(_identical(summary, margin), spent=result.spent, unreached=unreached)
     is_broken = isinstance(result, Decided) and bool(result.broken)
     reach.found_loss = result.verdict == "worse" or is_broken
-    result = with_reach(result, plan, reach)
+    result = _with_lacked_skills(with_reach(result, plan, reach), plan, reach)
     store_comparison(plan, result)
     return result
 
@@ -157,6 +159,14 @@ def _edited_skills(plan: Plan) -> tuple[str, ...]:
     old, new = (arm.prompt for arm in plan.arms)
     is_edit = new._skill and old.profile == new.profile and old.fingerprint != new.fingerprint
     return (new.name, *plan.differing) if is_edit and not plan.models_differ else ()
+
+
+def _with_lacked_skills(result: Comparison, plan: Plan, reach: Reach) -> Comparison:
+    before, after = plan.arms[0].prompt, plan.arms[1].prompt
+    skills = tuple(name for name in after.omitted if name not in (*before.omitted, *after.optional))
+    keys = {TESTED if name == before.profile else name for name in skills}
+    loads = sum(not keys.isdisjoint(trial.skill_files) for trial in reach.trials[0])
+    return attrs.evolve(result, lacked_skills=skills, trials_with_skills=loads)
 
 
 def _may_load_others(plan: Plan, reach: Reach) -> bool:

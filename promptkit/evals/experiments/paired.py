@@ -62,6 +62,10 @@ class Comparison(Difference):
     """The other prompts that trials loaded, and that are not the same on both sides."""
     unreached: str | None = None
     """Why the trials say nothing of a difference between the sides, if they do not."""
+    lacked_skills: tuple[str, ...] = ()
+    """Those that only the candidate was without, so that `worse` says that they help."""
+    trials_with_skills: int = 0
+    """The baseline's trials that loaded one of those."""
     problems: tuple[Problem, ...] = ()
     """Why trials gave no result, and as warnings, what limits the conclusion."""
 

@@ -1,15 +1,19 @@
 """The skills that each side of a plan gets, and the sides that are to lack some."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Collection, Iterator, Sequence
 
 import attrs
 
+from promptkit.cases.case import Case
+from promptkit.cases.checks import Check, MakesCall, UsesTool
 from promptkit.compose.offered import skills_by_name
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
-from promptkit.errors import Problem, listing
+from promptkit.errors import Problem, PromptkitError, listing
 from promptkit.evals.harness.skills import TrialSkill, links_that_lead_out
 from promptkit.evals.runner.options import Options
+from promptkit.tools import SKILL
 
 
 def leave_out(prompt: Prompt, options: Options, roster: Roster | None = None) -> Prompt:
@@ -27,6 +31,32 @@ def leave_out(prompt: Prompt, options: Options, roster: Roster | None = None) ->
 def lacked_skills(prompt: Prompt, roster: Roster) -> set[str]:
     """What hosts call the skills that `leave_out` has left out."""
     return {roster.prompts[name]._called for name in prompt.omitted if name not in prompt.optional}
+
+
+def fair_without(cases: Sequence[Case], skills: Collection[str]) -> list[Case]:
+    """Less their checks on loading these skills, and less the tests that have no other.
+
+    A side that lacks a skill would fail or pass those whatever its agent did.
+    """
+    fair = []
+    for case in cases:
+        checks = tuple(check for check in case.checks if not _is_on_loading(check, skills))
+        if checks == case.checks:
+            fair.append(case)
+        elif checks or case.rubric or case.expected_violations:
+            fair.append(attrs.evolve(case, checks=checks))
+    if cases and not fair:
+        message = f"every selected test only checks whether {listing(sorted(skills))} is loaded"
+        raise PromptkitError(Problem(message, "Add tests that check the agent's work."))
+    return fair
+
+
+def _is_on_loading(check: Check, skills: Collection[str]) -> bool:
+    if skills and isinstance(check, UsesTool | MakesCall) and check.tool.lower() == SKILL:
+        given = check.arguments
+        name = (json.loads(given) if isinstance(given, str) else dict(given)).get("name")
+        return name is None or str(name) in skills
+    return False
 
 
 def skills_for(tested: Prompt, roster: Roster, rivals: Sequence[Prompt]) -> dict[str, TrialSkill]:

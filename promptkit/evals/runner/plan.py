@@ -30,7 +30,7 @@ from promptkit.evals.harness.skills import NEUTRAL_PROMPT, TrialSkill
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.keys import PlannedTrial, plan_trial
-from promptkit.evals.runner.offers import not_installed, skills_for
+from promptkit.evals.runner.offers import fair_without, lacked_skills, not_installed, skills_for
 from promptkit.evals.runner.options import Options
 from promptkit.evals.scoring import Rule, check_rule_names, unknown_rules
 from promptkit.files.text import sha256
@@ -60,6 +60,7 @@ class JobMaker:
         self,
         options: Options,
         arms: Sequence[Arm],
+        today: Roster,
         workspace: Workspace,
         needs: Needs,
         *,
@@ -71,7 +72,7 @@ class JobMaker:
         self._workspace = workspace
         self._needs = needs
         self._endpoint = functools.cache(self._find_endpoint)
-        self._today = Roster.of(project)
+        self._today = today
         self.rosters = [arm.roster or self._today for arm in arms]
         prompts = [arm.prompt for arm in arms]
         prompts += (prompt for roster in self.rosters for prompt in roster.prompts.values())
@@ -371,7 +372,10 @@ def make_plan(
         options.tests, suite=options.suite, pattern=options.pattern, tags=options.tags
     )
     mine = _for_profiles(selection.cases, {arm.prompt.profile for arm in arms})
-    cases = tuple(case for case in mine if only is None or case.key in only)
+    today = Roster.of(options.project)
+    lacked = {name for arm in arms for name in lacked_skills(arm.prompt, arm.roster or today)}
+    fair = fair_without(mine, lacked)
+    cases = tuple(case for case in fair if only is None or case.key in only)
 
     code = rule_code(root / EVALS, config)
     custom = load_rules(root / EVALS, config.rule_files)
@@ -385,7 +389,7 @@ def make_plan(
     if needs.sandbox:
         workspace = project_workspace(root, options.workspace, tests_folder(options.tests))
 
-    jobs = JobMaker(options, arms, workspace, needs, for_proof=for_proof)
+    jobs = JobMaker(options, arms, today, workspace, needs, for_proof=for_proof)
     trials = tuple(jobs.interleaved(cases))
     may_grade = not options.rescore and (options.rules or any(map(_may_need_grader, cases)))
     files = {case.file for case in selection.cases} - {case.file for case in cases}
@@ -416,6 +420,7 @@ def make_plan(
             *_visible_datasets(cases, workspace),
             *_one_sided_tests(cases, arms),
             *_mixed_places(trials),
+            *_only_on_loading(len(mine) - len(fair)),
             *(() if jobs.skills[-1] is None else not_installed(arms[-1].prompt, jobs.rosters[-1])),
         ),
     )
@@ -464,6 +469,12 @@ def _one_sided_tests(cases: Sequence[Case], arms: Sequence[Arm]) -> Iterator[Pro
                 "If that is unfair to the other side, narrow --suite, --tag or --pattern.",
                 severity="warning",
             )
+
+
+def _only_on_loading(tests: int) -> Iterator[Problem]:
+    if tests:
+        message = f"left out {plural(tests, 'test')} of nothing but whether the skill is loaded"
+        yield Problem(message, "`eval run` has those.", severity="warning")
 
 
 def _mixed_places(trials: Sequence[PlannedTrial]) -> Iterator[Problem]:

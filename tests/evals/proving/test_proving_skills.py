@@ -141,7 +141,7 @@ def test_a_name_with_a_colon_or_a_slash_goes_through_every_command(folder, serve
     project.ok("eval", "compare", f"HEAD:{name}", name, "--decide", "--margin", "0.5")
     assert verdicts(project) == {name: ("no-worse", None)}
     project.ok("pin", "verify", "--against", "HEAD", "--evidence")
-    assert "is pinned in place" in project.cli("eval", "ablate", "--profile", name).err
+    assert "is pinned in place" in project.cli("eval", "ablate", name).err
 
 
 def test_a_function_loads_a_skills_text_and_cannot_prove_its_files(skills):
@@ -163,3 +163,35 @@ def test_a_comparison_does_not_pass_on_a_file_that_no_trial_read(skills):
     result = skills.cli("eval", "compare", "HEAD:deploy", "deploy", "--decide", "--margin", "0.5")
     assert result.code == 1
     assert "no trial read or ran scripts/check.sh" in result.out
+
+
+def without_deploy(project, agent="deploy"):
+    return project.cli(
+        "eval", "compare", agent, "--without", "deploy", "--decide", "--margin", "0.5"
+    )
+
+
+@pytest.mark.parametrize("agent", ["deploy", "boss"])
+def test_a_comparison_without_the_skill_says_that_it_helps(skills, server, agent):
+    skills.replace("evals/tests/day.yaml", "deploy", agent)
+    assert "So the skill deploy helps" in without_deploy(skills, agent).out.splitlines()[-1]
+    assert {"deploy" in listed(request) for request in server.requests} == {True, False}
+    assert all("notes" in listed(request) for request in server.requests)
+
+
+def test_a_check_that_the_skill_is_loaded_does_not_make_it_look_helpful(skills, server):
+    loads = "behavior: {mustUseTools: [skill]}"
+    skills.write({"evals/tests/day.yaml": f"{{prompt: A day., answer: Monday, {loads}}}"})
+    skills.write({"evals/tests/loads.yaml": f"{{prompt: Ship., {loads}}}"})
+    load = call("skill", name="deploy")
+    server.answer = lambda r: load if "deploy" in listed(r) and not r.results else "Monday"
+
+    result = without_deploy(skills)
+
+    assert result.out.endswith("So the skill deploy does not help by as much as 50 points.\n")
+    assert "left out 1 test of nothing but whether the skill is loaded" in result.err
+
+
+def test_a_skill_that_no_trial_loaded_is_not_called_useless(skills, server):
+    server.answer = lambda request: "Monday"
+    assert "No trial loaded the skill deploy" in without_deploy(skills).out
