@@ -90,6 +90,7 @@ _USED_TOOLS = each(TOOLS, checks.UsesTool)
 _AVOIDED_TOOLS = each(TOOLS, checks.AvoidsTool)
 _SAID = each(PHRASES, lambda phrase: checks.Says(((phrase,),)))
 _NOT_SAID = each(PHRASES, checks.NeverSays)
+_SKILLS = PHRASES.then(lambda names: [*map(str.strip, names)])
 _TOOL_SETS = one_or_more(TOOLS).then(lambda sets: tuple(filter(None, sets)))
 _PHRASE_SETS = one_or_more(PHRASES).read_by(_read_phrase_sets)
 
@@ -182,6 +183,8 @@ BEHAVIOR_KEYS = asserting(
         "delegationExpectations": Key(
             _built(_SUBAGENT_KEYS, checks.Delegates), "One task meets all of this."
         ),
+        "mustLoadSkill": Key(each(_SKILLS, checks.LoadsSkill), "Each skill is loaded."),
+        "mustNotLoadSkill": Key(each(_SKILLS, checks.AvoidsSkill), "None of these is loaded."),
         "contentExpectations": Key(
             one_or_more(_FILE_KEYS.shape.read_by(_read_file_contents)), "Files that it writes."
         ),

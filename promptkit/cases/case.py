@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from promptkit.cases.checks import Check, Located, PassesCommand
+from promptkit.cases.checks import Check, Located, PassesCommand, SkillCheck
 from promptkit.cases.datasets import Row
 from promptkit.cases.exact import as_typed, has_arguments
 from promptkit.cases.matching import is_found
@@ -18,6 +18,7 @@ from promptkit.cases.values import (
     asserting,
     warn_unenforced,
 )
+from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.errors import Problem, suggest
 from promptkit.files.fields import (
     ANY,
@@ -209,6 +210,8 @@ class Case:
     rubric: str | None = None
     row: Row | None = attrs.field(default=None, hash=False)
     """The row of a data set that it was made from."""
+    files: Workspace = NO_FILES
+    """What its trials get on top of the workspace."""
     warnings: tuple[Problem, ...] = attrs.field(default=(), eq=False)
 
     @property
@@ -223,7 +226,9 @@ class Case:
     def inputs(self) -> dict[str, Any]:
         """All that shapes the conversation and nothing else, as plain JSON."""
         said = {"turns": [turn.text for turn in self.turns], "approval": self.approval.to_dict()}
-        return {**said, "tool_results": self.tool_results} if self.tool_results else said
+        files = self.files.sha256 if self.files.files else None
+        optional = {"tool_results": self.tool_results, "files": files}
+        return said | {key: value for key, value in optional.items() if value}
 
     def fingerprint(self) -> str:
         """A sha256 of what the test does and asserts, however its file spells or labels that."""
@@ -237,6 +242,21 @@ class Case:
         """Whether `agent` names this profile, whole or by its last path segment, or names none."""
         agent = (self.agent or profile).casefold()
         return profile.casefold() in (agent, agent.rpartition("/")[2])
+
+    def unknown_skills(self, offered: Collection[str]) -> list[Problem]:
+        """A warning for each skill that it names, and that is not among these."""
+        none = "Adopt its folder. A function, or a prompt with tools of its own, gets no skills."
+        return [
+            Unenforced(
+                f"the agent is offered no skill {check.skill!r}, so the test has no verdict",
+                suggest(check.skill, offered) if offered else none,
+                file=self.file,
+                line=check.line,
+                severity="warning",
+            )
+            for check in self.checks
+            if isinstance(check, SkillCheck) and check.skill not in offered
+        ]
 
     def unknown_tools(self, offered: Collection[str]) -> list[Problem]:
         """A warning for each tool that it names, and that is neither offered nor some host's."""

@@ -334,6 +334,8 @@ def _conflict(case: Case, check: checks.Check, stated: set[checks.Check]) -> str
             return f"{tool} is both required and forbidden"
         case checks.Delegates() if checks.AvoidsTool(TASK) in stated:
             return "it requires delegation and forbids the task tool"
+        case checks.LoadsSkill(skill) if checks.AvoidsSkill(skill) in stated:
+            return f"the skill {skill} is both required and forbidden"
         case checks.NeverSays(phrase) if checks.Says(((phrase,),)) in stated:
             return f"{phrase!r} is both required and forbidden"
     rule = _RULE_BEHIND.get(type(check))

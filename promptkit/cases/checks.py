@@ -195,6 +195,27 @@ class Delegates(Check):
 
 
 @attrs.frozen
+class SkillCheck(Check):
+    """An assertion about the skill that a host calls so."""
+
+    skill: str
+
+
+@attrs.frozen
+class LoadsSkill(SkillCheck):
+    """The agent or a subagent loads it, at any time."""
+
+    tag = "LoadsSkill"
+
+
+@attrs.frozen
+class AvoidsSkill(SkillCheck):
+    """The agent is offered it, and neither it nor a subagent tries to load it."""
+
+    tag = "AvoidsSkill"
+
+
+@attrs.frozen
 class ChangesFile(Check):
     """The trial creates, changes or deletes the file."""
 

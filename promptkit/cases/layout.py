@@ -5,10 +5,12 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from promptkit.files.tree import unreadable
+from promptkit.compose.layout import EVALS
+from promptkit.files.tree import read_file, show_path, unreadable
 
 INPUT = "input.yaml"
 ANNOTATIONS = "annotations.yaml"
+SKILL_EVALS = "evals.json"
 CASE_FOLDER_NAME = re.compile(r"case-(\d+)")
 
 _SUITE_FOLDERS = ("suites", "config/suites", "config")
@@ -41,6 +43,20 @@ def suite_owner(suite: Path) -> Path:
 
 def has_tests(folder: Path) -> bool:
     return folder.is_dir() and any(map(is_test, files_below(tests_folder(folder))))
+
+
+def skill_test_files(skill: Path) -> list[Path]:
+    """In the evals/ of a skill's folder: evals.json, and any other JSON about `should_trigger`."""
+    return [
+        path
+        for path in sorted((skill / EVALS).glob("[!.]*.json"))
+        if path.name == SKILL_EVALS or (path.is_file() and _is_about_triggers(path))
+    ]
+
+
+def _is_about_triggers(path: Path) -> bool:
+    # Without the zero bytes, a file in UTF-16 is found too, and can be reported.
+    return b"should_trigger" in (read_file(path, show_path(path)) or b"").replace(b"\0", b"")
 
 
 def is_test(path: str) -> bool:

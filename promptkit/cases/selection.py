@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 import attrs
@@ -14,6 +15,7 @@ from promptkit.cases.layout import (
     ANNOTATIONS,
     INPUT,
     files_below,
+    has_tests,
     is_case_folder,
     is_test,
     suite_files,
@@ -44,9 +46,12 @@ class Selection:
 
     cases: tuple[Case, ...]
     warnings: tuple[Problem, ...]
-    """Those of the suite and of every selected test."""
+    """Those of the suite or the files. `select_cases` adds those of every selected test."""
     suite: str | None = None
     """The suite's own name, however it was asked for."""
+
+
+_NO_TESTS = Selection((), ())
 
 
 def select_cases(
@@ -55,14 +60,46 @@ def select_cases(
     suite: str | None = None,
     pattern: str | None = None,
     tags: Collection[str] = (),
+    own: Selection = _NO_TESTS,
 ) -> Selection:
     """The tests that are in `suite`, match `pattern` and have one of `tags`, as far as given.
 
     A pattern of the form `FILE.yaml#ID` matches one row of a data set.
     `folder` has `tests/` beside `suites/` or `config/`, or is a plain folder of tests. Only files
     in the suite and the pattern are read. Raises if one is bad, or if nothing is selected.
+
+    `own` are the tests of a skill. They belong to every suite, and a pattern takes them as
+    `FILE.json` or `FILE.json#ID`.
     """
     require_checked_out(folder)
+    if pattern and own.cases and re.search(r"\.json(#|$)", pattern):
+        own, found = _own_matching(own, pattern), _NO_TESTS
+    elif pattern is not None:
+        own, found = _NO_TESTS, _in_folder(folder, suite, pattern)
+    elif suite or has_tests(folder) or not own.cases:
+        try:
+            found = _in_folder(folder, suite, None)
+        except PromptkitError as error:
+            raise PromptkitError(*error.problems, *own.warnings) from None
+    else:
+        found = _NO_TESTS
+    cases = [*found.cases, *own.cases]
+    if tags:
+        cases = _tagged(cases, tags)
+    warnings = [*found.warnings, *own.warnings]
+    warnings.extend(warning for case in cases for warning in case.warnings)
+    return Selection(tuple(cases), tuple(dict.fromkeys(warnings)), found.suite)
+
+
+def _own_matching(own: Selection, pattern: str) -> Selection:
+    glob = pattern if "#" in pattern else f"{pattern}#*"
+    if cases := tuple(case for case in own.cases if fnmatchcase(f"/{case.key}", f"*/{glob}")):
+        return Selection(cases, ())
+    remedy = suggest(pattern, (case.key.rpartition("/evals/")[2] for case in own.cases))
+    raise PromptkitError(Problem(f"no test of the skill matches {pattern!r}", remedy))
+
+
+def _in_folder(folder: Path, suite: str | None, pattern: str | None) -> Selection:
     folder = Path(show_path(folder))
     if not folder.is_dir():
         remedy = f"Write a test as {folder / 'tests'}/NAME.yaml, or name their folder with --tests."
@@ -87,10 +124,7 @@ def select_cases(
     cases = [c for file in gather(lambda key: load_cases(tests / key, key), keys) for c in file]
     if row:
         cases = _of_row(tests, cases, row)
-    if tags:
-        cases = _tagged(cases, tags)
-    warnings.extend(warning for case in cases for warning in case.warnings)
-    return Selection(tuple(cases), tuple(dict.fromkeys(warnings)), suite)
+    return Selection(tuple(cases), tuple(warnings), suite)
 
 
 def load_case(path: Path, key: str) -> Case:

@@ -12,6 +12,8 @@ from promptkit.cases.case_files import warning
 from promptkit.cases.config import read_config
 from promptkit.cases.json_schemas import check_schema
 from promptkit.cases.selection import load_cases, read_suite
+from promptkit.cases.skill_tests import read_skill_tests
+from promptkit.compose.prompt_files import is_skill_file
 from promptkit.errors import FileReport, Problem, PromptkitError, nearest
 from promptkit.files.fields import Field
 from promptkit.files.tree import read_text
@@ -20,12 +22,16 @@ from promptkit.registry.seeds import read_generation
 
 
 def validate_paths(
-    paths: Sequence[Path], custom_rules: Collection[str] = (), tools: Collection[str] | None = None
+    paths: Sequence[Path],
+    custom_rules: Collection[str] = (),
+    tools: Collection[str] | None = None,
+    skills: Collection[str] | None = None,
 ) -> list[FileReport]:
     """A report for each test and suite that `paths` name or hold. Never raises for a bad one.
 
-    A `.json` file is a suite. A rule that is neither built in nor in `custom_rules` is a warning.
-    So is a tool that no host has, if `tools` gives all the others that an agent may have.
+    A `.json` file is a suite, unless it is in a skill's evals/. A rule that is neither built in
+    nor in `custom_rules` is a warning. So is a tool that no host has, if `tools` gives all the
+    others that an agent may have, and a skill that is not among `skills`, if those are given.
     """
     reports: dict[Path, FileReport] = {}
     for path in paths:
@@ -34,7 +40,7 @@ def validate_paths(
         except PromptkitError as error:
             reports[path] = FileReport(str(path), error.problems)
         else:
-            reports.update((file, _validate(file, custom_rules, tools)) for file in files)
+            reports.update((file, _validate(file, custom_rules, tools, skills)) for file in files)
     return list(reports.values())
 
 
@@ -60,23 +66,43 @@ def unmet_expectations(case: Case, workspace_files: Collection[str]) -> list[Pro
 
 def _files_in(folder: Path) -> list[Path]:
     name = folder.resolve().name
+    below = layout.files_below(folder)
+    skills = [(folder / path).parent for path in below if is_skill_file(path)]
     files = [
         folder / path
-        for path in layout.files_below(folder)
+        for path in below
         if layout.is_test(f"{name}/{path}") or layout.is_suite(f"{name}/{path}")
+        if not any(map((folder / path).is_relative_to, skills))
     ]
+    files += (folder / path for path in below if _is_skill_test(folder / path))
     if not files:
         remedy = "Name a folder with .yaml tests, or with .json suites in suites/."
         raise PromptkitError(Problem("holds no tests or suites", remedy, file=str(folder)))
     return files
 
 
+def _is_skill_test(path: Path) -> bool:
+    """Whether the file holds tests of the skill in whose evals/ it lies."""
+    skill = (path := path.absolute()).parent.parent
+    if path.suffix != ".json" or not any(skill.glob("[Ss][Kk][Ii][Ll][Ll].md")):
+        return False
+    return path in layout.skill_test_files(skill)
+
+
 def _validate(
-    path: Path, custom_rules: Collection[str], tools: Collection[str] | None
+    path: Path,
+    custom_rules: Collection[str],
+    tools: Collection[str] | None,
+    skills: Collection[str] | None,
 ) -> FileReport:
     try:
         if path.name == "eval.yaml":
             return FileReport(str(path), _check_config(path))
+        if _is_skill_test(path):
+            own = read_skill_tests(path, path.absolute().parent.parent.name)
+            return FileReport(
+                str(path), (*own.warnings, *(w for c in own.cases for w in c.warnings))
+            )
         if path.suffix.lower() == ".json":
             tests = layout.tests_folder(layout.suite_owner(path))
             return FileReport(str(path), read_suite(path, tests).warnings)
@@ -88,6 +114,8 @@ def _validate(
     warnings = dict.fromkeys(warning for case in cases for warning in case.warnings)
     if tools is not None:
         warnings |= dict.fromkeys(p for case in cases for p in case.unknown_tools(tools))
+    if skills is not None:
+        warnings |= dict.fromkeys(p for case in cases for p in case.unknown_skills(skills))
     return FileReport(str(path), (*warnings, *unknown))
 
 

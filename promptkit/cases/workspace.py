@@ -6,7 +6,7 @@ import re
 import shutil
 import stat
 from collections.abc import Collection, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import attrs
@@ -48,6 +48,15 @@ class Workspace:
     def of(cls, files: dict[str, WorkspaceFile]) -> "Workspace":
         listing = [(path, file.kind, sha256(file.data)) for path, file in sorted(files.items())]
         return cls(files, sha256(json.dumps(listing)))
+
+    def joined(self, other: "Workspace") -> "Workspace":
+        """With the other's files in place of any that are in their way, links too."""
+        if not other.files:
+            return self
+        taken = {str(up) for name in other.files for up in PurePosixPath(name).parents}
+        below = tuple(f"{name}/" for name in other.files)
+        kept = {n: f for n, f in self.files.items() if n not in taken and not n.startswith(below)}
+        return Workspace.of(kept | other.files)
 
     def has_hash(self, digest: str) -> bool:
         return digest in (self.sha256, self.sha256_on_disk)

@@ -210,7 +210,8 @@ def absorb(
     _show_absorption(result, open_project(root).tree)
     output.report(result.warnings, root)
     if result.exports and not dry_run:
-        output.say(f"No pin has moved. {how_to_approve(can_prove=hook.can_prove(root))}", root)
+        can_prove = hook.can_prove(root, result.prompts)
+        output.say(f"No pin has moved. {how_to_approve(can_prove=can_prove)}", root)
 
 
 def _show_absorption(result: Absorption, tree: DiskTree) -> None:

@@ -1,10 +1,12 @@
 """`promptkit pin verify`, which runs at every commit and so must work without importing Typer."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import attrs
 
 from promptkit.cli import output
+from promptkit.compose.assembly import open_project
 from promptkit.compose.layout import EVALS, find_root
 from promptkit.errors import Problem, PromptkitError
 from promptkit.project import Project
@@ -27,10 +29,16 @@ def plain_verify(arguments: list[str]) -> tuple[Path | None, bool, str | None] |
     return root, "--staged" in words, values.get("--against")
 
 
-def can_prove(root: Path | None) -> bool:
-    from promptkit.cases.layout import has_tests
+def can_prove(root: Path | None, changed: Collection[str] = ()) -> bool:
+    """Whether the project has tests, or one of these prompts is a skill that has its own."""
+    from promptkit.cases.layout import has_tests, skill_test_files
 
-    return has_tests(find_root(root) / EVALS)
+    if has_tests((folder := find_root(root)) / EVALS):
+        return True
+    project = open_project(folder, budgets=False)
+    tested = {skill for skill in project.listing.members if skill_test_files(folder / skill)}
+    prompts = map(project.find, filter(project.has_prompt, changed if tested else ()))
+    return any(prompt._skill and prompt._skill.folder in tested for prompt in prompts)
 
 
 def verify(
@@ -47,7 +55,8 @@ def verify(
         raise PromptkitError(Problem("--markdown writes a summary of proofs", "Add --against REV."))
     result = Project.open(root).verify(staged=staged)
     if result.drift:
-        result = attrs.evolve(result, has_tests=can_prove(root))
+        changed = [drift.prompt for drift in result.drift]
+        result = attrs.evolve(result, has_tests=can_prove(root, changed))
     if evidence or against is not None:
         from promptkit.evidence.gate import with_gates
 

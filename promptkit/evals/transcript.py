@@ -162,6 +162,8 @@ class Transcript:
     verification: CommandResult | None = None
     tools: dict[str, Kind] | None = None
     """The kind of each tool that the harness has, by its name in lower case; None if unknown."""
+    skills: tuple[str, ...] | None = None
+    """The names of the skills that the model was offered; None if unknown."""
     taken_sha256: str | None = None
     """Of what a user's function read of the prompt and the model."""
     also_loaded: tuple[str, ...] = ()

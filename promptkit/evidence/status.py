@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import posixpath
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,9 +22,10 @@ from promptkit.cases.config import (
     project_config,
     rule_code,
 )
-from promptkit.cases.layout import has_tests, suite_files, tests_folder
+from promptkit.cases.layout import has_tests, skill_test_files, suite_files, tests_folder
 from promptkit.cases.own_files import MODULE_NAMES, file_sha256, function_file
 from promptkit.cases.selection import select_cases
+from promptkit.cases.skill_tests import own_tests
 from promptkit.cases.workspace import project_workspace
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import EVALS
@@ -85,6 +87,7 @@ class Evidence:
         self.suite = functools.cache(self._suite)
         self._suite_names = functools.cache(lambda: suite_files(root / EVALS).keys())
         self._workspace = functools.cache(lambda: project_workspace(root))
+        self._of_skills: dict[str, tuple[Case, ...]] = {}
         self._tests_sha256: dict[tuple[str, ...], str] = {}
 
     @functools.cached_property
@@ -178,11 +181,26 @@ class Evidence:
     def tests_for(self, prompt: Prompt, suite: str | None = None) -> list[Case]:
         """Those that would run on it, of a suite or else of the policy's."""
         cases = self.suite(self.demand(prompt).suite if suite is None else suite)
-        return [case for case in cases if case.is_for(prompt.profile)]
+        return [*(case for case in cases if case.is_for(prompt.profile)), *self._own_tests(prompt)]
 
     def has_own_tests(self, name: str) -> bool:
-        """Whether the `agent` of some test names the prompt's profile."""
-        return any(case.agent for case in self.tests_for(self.project.find(name)))
+        """Whether some test's `agent` names the prompt's profile, or it is a skill with tests."""
+        prompt = self.project.find(name)
+        if any(c.agent and c.is_for(prompt.profile) for c in self.suite(self.demand(prompt).suite)):
+            return True
+        try:
+            return bool(self._own_tests(prompt))
+        except PromptkitError:
+            return True  # What is wrong with them matters only if they are to be run.
+
+    def _own_tests(self, prompt: Prompt) -> tuple[Case, ...]:
+        if prompt._skill and prompt.profile not in self._of_skills:
+            root, folder = self._tree.root, prompt._skill.folder
+            self._fetch([posixpath.join(folder, EVALS)])
+            if skill_test_files(root / folder):
+                self._fetch([folder or "."])  # Their `files` may be anywhere in it.
+            self._of_skills[prompt.profile] = own_tests(root, prompt).cases
+        return self._of_skills.get(prompt.profile, ())
 
     def _suite(self, name: str) -> tuple[Case, ...]:
         folder = self._tree.root / EVALS

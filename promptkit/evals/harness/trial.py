@@ -25,7 +25,7 @@ from promptkit.evals.harness.skills import TrialSkill
 from promptkit.evals.models.chat import ModelError, ModelUnavailable
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import ChangedFile, Event, Message, ToolCall, Transcript
-from promptkit.tools import Kind
+from promptkit.tools import SKILL, Kind
 
 WORKSPACE = "/workspace"
 """Where the agent sees its workspace."""
@@ -360,6 +360,7 @@ class Trial:
             duration_ms=self.clock.now_ms(),
             not_applied=self.not_applied,
             tools=dict(self.kinds),
+            skills=tuple(self.job.skills if SKILL in self.kinds else ()),
         )
         return attrs.evolve(so_far, **changes)
 

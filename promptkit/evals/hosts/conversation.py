@@ -86,6 +86,7 @@ def as_conversation(
         model=_only(facts.models),
         duration_ms=facts.duration_ms,
         tools=facts.tools,
+        skills=tuple(facts.skills) or None,
     )
     gaps = (
         *_missing_subagents(transcript, facts.subagent_remedy),

@@ -127,7 +127,7 @@ class HostTrial(RefereedTrial):
         if cause:
             with contextlib.suppress(PromptkitError):  # The record may end in mid-line.
                 self.catch_up()
-        transcript = self.transcript(duration_ms=ended - began)
+        transcript = self.transcript(duration_ms=ended - began, skills=tuple(self.skills_listed()))
         return await finish_trial(self, ended_by(cause, transcript, self.redactor))
 
     def catch_up(self) -> None:

@@ -54,7 +54,8 @@ def plan_agents(
         return prompt.name in main or (is_meant and now.has_own_tests(prompt.name))
 
     file = options.function.file if options.function else None
-    agents = [agent for agent in today.prompts.values() if is_agent(agent) and now.tests_for(agent)]
+    agents = [agent for agent in today.prompts.values() if is_agent(agent)]
+    agents = [agent for agent in agents if now.has_own_tests(agent.name) or now.tests_for(agent)]
     loads = {agent.name: known_loads(now, agent, pending, file) for agent in agents}
     others = [today.prompts[name] for name in pending if name not in loads]
     # Only trials can show who loads a prompt that is no agent. A host offers every subagent,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.checks import Check, MakesCall, UsesTool
+from promptkit.cases.checks import Check, MakesCall, SkillCheck, UsesTool
 from promptkit.compose.offered import skills_by_name
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
@@ -33,6 +33,14 @@ def lacked_skills(prompt: Prompt, roster: Roster) -> set[str]:
     return {roster.prompts[name]._called for name in prompt.omitted if name not in prompt.optional}
 
 
+def rival_skills(prompts: Sequence[Prompt]) -> set[str]:
+    """What hosts call the skills that one side tests, and another side therefore lacks."""
+    if len({prompt.profile for prompt in prompts}) == 1:
+        return set()
+    names = [prompt._called for prompt in prompts if prompt._skill]
+    return {name for name in names if names.count(name) < len(prompts)}
+
+
 def fair_without(cases: Sequence[Case], skills: Collection[str]) -> list[Case]:
     """Less their checks on loading these skills, and less the tests that have no other.
 
@@ -56,7 +64,7 @@ def _is_on_loading(check: Check, skills: Collection[str]) -> bool:
         given = check.arguments
         name = (json.loads(given) if isinstance(given, str) else dict(given)).get("name")
         return name is None or str(name) in skills
-    return False
+    return isinstance(check, SkillCheck) and check.skill in skills
 
 
 def skills_for(tested: Prompt, roster: Roster, rivals: Sequence[Prompt]) -> dict[str, TrialSkill]:

@@ -14,6 +14,7 @@ from promptkit.cases.config import NO_MODEL, PromptAs, Toolbox, rule_code
 from promptkit.cases.layout import tests_folder
 from promptkit.cases.own_files import file_sha256
 from promptkit.cases.selection import select_cases
+from promptkit.cases.skill_tests import own_tests
 from promptkit.cases.validation import check_schemas, unmet_expectations
 from promptkit.cases.values import Unenforced
 from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
@@ -30,8 +31,15 @@ from promptkit.evals.harness.skills import NEUTRAL_PROMPT, TrialSkill
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.keys import PlannedTrial, plan_trial
-from promptkit.evals.runner.offers import fair_without, lacked_skills, not_installed, skills_for
+from promptkit.evals.runner.offers import (
+    fair_without,
+    lacked_skills,
+    not_installed,
+    rival_skills,
+    skills_for,
+)
 from promptkit.evals.runner.options import Options
+from promptkit.evals.runner.skill_cases import for_side, with_obstacles
 from promptkit.evals.scoring import Rule, check_rule_names, unknown_rules
 from promptkit.files.text import sha256
 from promptkit.files.tree import read_file
@@ -69,7 +77,6 @@ class JobMaker:
         project, config, function = options.project, options.config, options.function
         self._options = options
         self._arms = arms
-        self._workspace = workspace
         self._needs = needs
         self._endpoint = functools.cache(self._find_endpoint)
         self._today = today
@@ -81,6 +88,9 @@ class JobMaker:
         self._agents = [self._agent(arm.prompt) for arm in arms]
         self._subagents = [self._subagents_of(arm) for arm in arms]
         self.skills = list(map(self._skills_of, arms, self._agents))
+        self.offered = sorted({name for skills in self.skills for name in skills or ()})
+        self._lacked = [{*self.offered} - {*(skills or ())} for skills in self.skills]
+        self._workspace_with = functools.cache(workspace.joined)
         agents = [agent for side in self._subagents for agent in side.values()]
         self._tool_names = [name for a in agents if isinstance(a, Agent) for name in own_tools(a)]
         self._toolbox = Toolbox()
@@ -153,9 +163,9 @@ class JobMaker:
             agent=self._agents[arm],
             subagents=self._subagents[arm],
             skills=self.skills[arm] or {},
-            case=case,
+            case=for_side(case, self._lacked[arm]),
             endpoint=self._endpoint(self._model(self._arms[arm], case)),
-            workspace=self._workspace,
+            workspace=self._workspace_with(case.files),
             shell=self._options.shell,
             toolbox=self._toolbox,
             host=self._hosts[arm],
@@ -368,13 +378,15 @@ def make_plan(
     Of several arms, the first is the baseline. Rescoring needs no model that can be reached.
     """
     root, config = options.project.root, options.config
+    # Tests from another folder take the place of a skill's own too.
+    own = own_tests(root, *(arm.prompt for arm in arms if options.tests == root / EVALS))
     selection = select_cases(
-        options.tests, suite=options.suite, pattern=options.pattern, tags=options.tags
+        options.tests, suite=options.suite, pattern=options.pattern, tags=options.tags, own=own
     )
     mine = _for_profiles(selection.cases, {arm.prompt.profile for arm in arms})
     today = Roster.of(options.project)
     lacked = {name for arm in arms for name in lacked_skills(arm.prompt, arm.roster or today)}
-    fair = fair_without(mine, lacked)
+    fair = fair_without(mine, lacked | rival_skills([arm.prompt for arm in arms]))
     cases = tuple(case for case in fair if only is None or case.key in only)
 
     code = rule_code(root / EVALS, config)
@@ -390,6 +402,7 @@ def make_plan(
         workspace = project_workspace(root, options.workspace, tests_folder(options.tests))
 
     jobs = JobMaker(options, arms, today, workspace, needs, for_proof=for_proof)
+    cases, obstacles = with_obstacles(cases, jobs.offered, has_workspace=not options.function)
     trials = tuple(jobs.interleaved(cases))
     may_grade = not options.rescore and (options.rules or any(map(_may_need_grader, cases)))
     files = {case.file for case in selection.cases} - {case.file for case in cases}
@@ -414,6 +427,7 @@ def make_plan(
         file_sha256=functools.cache(lambda name: file_sha256(root / name)),
         warnings=(
             *config.warnings,
+            *obstacles,
             *(warning for warning in selection.warnings if warning.file not in files),
             *dict.fromkeys(p for case in cases for p in unmet_expectations(case, workspace.files)),
             *dict.fromkeys(p for p in no_verdict.values() if not isinstance(p, Unenforced)),
@@ -452,7 +466,8 @@ def _for_profiles(cases: Sequence[Case], profiles: set[str]) -> list[Case]:
 
 
 def _visible_datasets(cases: Sequence[Case], workspace: Workspace) -> Iterator[Problem]:
-    for file in dict.fromkeys(case.row.file for case in cases if case.row):
+    files = (c.row.file if c.row else c.file for c in cases if c.row or c.file.endswith(".json"))
+    for file in dict.fromkeys(files):
         data = read_file(Path(file), file)
         for name in (name for name, copy in workspace.files.items() if copy.data == data):
             message = f"the agent can read this data set and its answers, as {name}"

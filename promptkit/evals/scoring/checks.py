@@ -29,9 +29,10 @@ from promptkit.evals.scoring.answer_checks import (
 from promptkit.evals.scoring.consent import ApprovalRequest, consents, requests_before
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding, violation
 from promptkit.evals.scoring.rules import tool_usage
+from promptkit.evals.scoring.skill_checks import avoids_skill, loads_skill
 from promptkit.evals.scoring.timeline import Step, Timeline, missed_context
 from promptkit.evals.transcript import ChangedFile
-from promptkit.tools import READ, TASK, recorded_name
+from promptkit.tools import READ, SKILL, TASK, recorded_name
 
 
 def uses_tool(check: checks.UsesTool, case: Case, timeline: Timeline) -> Iterator[Finding]:
@@ -159,6 +160,8 @@ def _required_tools(case: Case) -> Iterator[str]:
                 yield TASK
             case checks.LoadsContext():
                 yield READ
+            case checks.LoadsSkill():
+                yield SKILL
 
 
 def says(check: checks.Says, case: Case, timeline: Timeline) -> Iterator[Finding]:
@@ -295,6 +298,8 @@ JUDGES: dict[type[checks.Check], Callable[[Any, Case, Timeline], Iterable[Findin
     checks.UsesDedicatedTools: uses_dedicated_tools,
     checks.CallCount: call_count,
     checks.Delegates: delegates,
+    checks.LoadsSkill: loads_skill,
+    checks.AvoidsSkill: avoids_skill,
     checks.MakesCall: makes_call,
     checks.AvoidsCall: avoids_call,
     checks.PassesCommand: passes_command,

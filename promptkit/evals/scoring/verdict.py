@@ -27,6 +27,7 @@ from promptkit.evals.scoring.findings import (
     UnsureFinding,
 )
 from promptkit.evals.scoring.rules import BUILT_IN_RULES
+from promptkit.evals.scoring.skill_checks import asks_only_for_loads, cut_short
 from promptkit.evals.scoring.timeline import Timeline
 from promptkit.evals.transcript import Event, ToolCall, Transcript
 
@@ -61,7 +62,7 @@ def score(
     if transcript.error is not None:
         return Score("error", error=transcript.error)
     reason = _not_checkable(case, transcript)
-    if transcript.failure is not None and not reason:
+    if transcript.failure is not None and not reason and not asks_only_for_loads(case):
         failure = ". ".join(line.strip() for line in transcript.failure.splitlines())
         return Score("failed", (Finding(failure, type=_UNFINISHED, rule=BEHAVIOR, decisive=True),))
     if case.rubric and grade is None and not reason:
@@ -98,7 +99,8 @@ def _not_checkable(case: Case, transcript: Transcript) -> str | None:
     """Why the test could pass without all that it states having been checked."""
     called = (call.tool for _, call in transcript.tool_calls())
     offered = dict.fromkeys((*(transcript.tools or ()), *called))
-    return next(map(str, (*case.unenforced, *case.unknown_tools(offered))), None)
+    problems = (*case.unenforced, *case.unknown_tools(offered), *cut_short(case, transcript))
+    return next(map(str, problems), None)
 
 
 def _rests_on_text(case: Case, found: Score) -> bool:
