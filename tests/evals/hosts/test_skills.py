@@ -17,6 +17,7 @@ from support import Folder, needs
 pytestmark = REAL
 
 BODY = "Follow references/style.md, and run scripts/count.sh."
+AVOIDS = "mustNotLoadSkill"
 STRANGER = "Not a skill of the project"
 
 
@@ -80,7 +81,9 @@ def scenes_for(host):
         "Done.",
     ]
     scenes = {
-        "using": Scene(using),
+        "using": Scene(using, {"behavior": {"mustLoadSkill": "notes", AVOIDS: "kit:plan"}}),
+        "forbidden": Scene([load("notes"), "Done."], {"behavior": {AVOIDS: "notes"}}),
+        "untold": Scene(["Done."], {"behavior": {AVOIDS: "unseen"}}),
         "changing": Scene(
             [
                 load("notes"),
@@ -159,6 +162,10 @@ def test_a_skill_is_loaded_its_reference_is_read_and_its_script_is_run(run):
     assert "Use the past tense." in trial.calls[2]["output"]
     assert "counted in" in trial.calls[3]["output"]
     assert trial.files == {}
+
+
+def test_a_forbidden_load_fails_and_a_skill_that_was_not_listed_has_no_verdict(run):
+    assert [run.trials[name].outcome for name in ("forbidden", "untold")] == ["failed", "error"]
 
 
 def test_each_trial_has_a_copy_of_its_own_which_it_cannot_change(run):

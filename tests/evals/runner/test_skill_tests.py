@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from evals.skilled import DEPLOY, NOTES, RULES, follower, make_skills
+from evals.skilled import DEPLOY, NOTES, RULES, follower, make_skills, prompt_file
 from servers import call
+from support import Folder
 
 EVALS, TRIGGERS = f"{DEPLOY}/evals/evals.json", f"{DEPLOY}/evals/any name.json"
 INPUT = f"{DEPLOY}/evals/files/in.txt"
@@ -227,3 +228,22 @@ def test_a_repository_that_is_one_skill(folder, server):
     folder.write(files).commit().ok("adopt", ".")
     folder.ok("eval", "validate")
     assert outcomes(folder, "--model", "openai/m") == ["passed"]
+
+
+@pytest.mark.parametrize("options", [[], ["--share"]])
+def test_a_skill_above_the_project_keeps_its_tests(folder, server, options):
+    server.answer = model
+    files = {f"{DEPLOY}/SKILL.md": prompt_file("deploy", "Ships code", "Answer Monday."), INPUT: ""}
+    folder.write(files | tasks(TASK)).commit()
+    project = Folder(folder / "prompts")
+    project.ok("init", "--bare")
+    project.write({"evals/eval.yaml": "model: openai/m\nevidence: {margin: 0.5}"})
+    (adopted,) = project.ok("adopt", "../.claude", "--json", *options).json["prompts"]
+    folder.commit().append(f"{DEPLOY}/SKILL.md", "Be sure.\n")
+    project.ok("absorb")
+    assert outcomes(project, profile=adopted["name"]) == ["passed"]
+    project.ok("prove")
+    folder.git("add", "-A")
+    project.ok("pin", "verify", "--against", "HEAD", "--staged")
+    folder.append(INPUT, "More.\n").git("add", "-A")
+    assert "stale" in project.cli("pin", "verify", "--against", "HEAD", "--staged").out
