@@ -6,12 +6,13 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
+from typing import TYPE_CHECKING, NamedTuple
 
 from promptkit.files.text import BOM, split_lines
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
 
 SHORTEST_SHARED = 200
 """In bytes. A shorter paragraph is not worth a file of its own, however many prompts have it."""
@@ -74,14 +75,16 @@ def outline(text: str, cuts: Sequence[int] | None = None) -> list[Block]:
     return blocks
 
 
-def _parse_blocks(text: str, *, html: bool = False) -> list[Token]:
+def _parse_blocks(text: str, *, html: bool = False) -> "list[Token]":
     """Markdown's blocks. What is inside a paragraph stays text."""
     # CommonMark ends a line at a lone CR too, which would shift the line numbers.
     return _parser(html=html).parse(re.sub(r"\r(?!\n)", " ", text.removeprefix(BOM)))
 
 
 @functools.cache
-def _parser(*, html: bool) -> MarkdownIt:
+def _parser(*, html: bool) -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
     return MarkdownIt("commonmark", {"html": html}).disable(["inline", "reference"])
 
 

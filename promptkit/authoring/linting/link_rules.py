@@ -103,7 +103,7 @@ def _bases(folder: Path) -> list[Path]:
 def _relative_links(text: str) -> dict[str, int]:
     """The target of each link to a file, with the first line that has it."""
     targets: dict[str, int] = {}
-    for pattern, having in (_LINK, "]("), (_DEFINITION, "]:"):
+    for pattern, having in (_LINK, r"\]\((?!#|https?:)"), (_DEFINITION, r"\]: *[^\s:.]*[./]"):
         for line, number in prose_lines(text, having):
             for bracketed, plain in pattern.findall(line):
                 target = re.sub(r"[#?].*|:\d[\d:-]*$", "", bracketed or plain)
@@ -146,7 +146,7 @@ def unpinned_imports(
 
 def _mentions(text: str) -> Iterator[tuple[str, int]]:
     """Each `@name` outside code, with its line."""
-    for line, number in prose_lines(text, "@"):
+    for line, number in prose_lines(text, r"@(?<![^\s*_]@)"):
         for name in re.findall(_IMPORT, line):
             if (clean := name.replace("\\ ", " ").rstrip(".,;:!?)*_\"'")).isprintable():
                 yield clean, number

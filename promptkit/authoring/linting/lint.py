@@ -181,8 +181,9 @@ def _unused_fragments(project: Assembler, used: Iterable[str]) -> Iterator[LintF
     tree = project.tree
     installed = (f"{pack.folder}/{file}" for pack in read_packs(tree) for file in pack.files)
     listed = {*used, *installed, f"{FRAGMENTS}/README.md"}
-    reached = set(map(tree.real_path, listed))
-    for path in {f"{FRAGMENTS}/{file}" for file in project.fragments.walk()} - listed:
+    unlisted = {f"{FRAGMENTS}/{file}" for file in project.fragments.walk()} - listed
+    reached = set(map(tree.real_path, listed if unlisted else ()))
+    for path in unlisted:
         if tree.real_path(path) not in reached:
             remedy = "List it in a profile, or delete it."
             yield finding("unused-fragment", "is in no prompt", remedy, tree.show(path))

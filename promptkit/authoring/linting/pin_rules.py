@@ -23,13 +23,17 @@ from promptkit.pins.lockfile import read_lockfile
 def stray_files(project: ProjectFolder, exports: Sequence[ExportFile]) -> Iterator[LintFinding]:
     """Former exports, and the prompt files that lie among the exports with no pin."""
     root, tree = project.root, project.tree
+    declared = {file.path for file in exports}
     former = {path for f in files_named(".gitattributes", root) for path in protected_files(f)}
     with suppress(PromptkitError):  # A damaged lockfile is for `pin verify` to report.
-        former |= {Path(tree.real_path(path)) for path in read_lockfile(tree).exports}
+        former |= {Path(tree.real_path(p)) for p in read_lockfile(tree).exports.keys() - declared}
+    kept = {absolute(tree, path) for path in declared.union(project.listing.modes)}
+    beside = [found for found in _beside_exports(project, exports) if found[0].path not in kept]
+    if former <= kept and not beside:
+        return
+    kept |= {Path(tree.real_path(path)) for path in declared}
     # The exports of a neighbouring project are marked in the same way.
-    kept = {*map(Path, exporters(other_projects(root)))}
-    kept |= {Path(tree.real_path(file.path)) for file in exports}
-    kept |= {absolute(tree, path) for path in project.listing.modes}
+    kept |= {*map(Path, exporters(other_projects(root)))}
     for path in sorted(former - kept):
         if path.is_file():
             yield finding(
@@ -39,7 +43,7 @@ def stray_files(project: ProjectFolder, exports: Sequence[ExportFile]) -> Iterat
                 "and take its line out of the .gitattributes beside it.",
                 show_path(path),
             )
-    for file, folder in _beside_exports(project, exports):
+    for file, folder in beside:
         if file.path not in kept and file.path not in former and file.path.stem != "README":
             remedy = f"Run `promptkit adopt --share {shlex.quote(show_path(folder))}`."
             yield finding("unpinned-file", "lies among exports, and has no pin", remedy, file.shown)

@@ -58,10 +58,14 @@ def _without_blocks(text: str) -> str:
 
 
 def prose_lines(text: str, having: str) -> Iterator[tuple[str, int]]:
-    """Each line that has `having` outside a code block, without its code spans, and its number."""
-    for number, line in enumerate(_without_blocks(text).split("\n") if having in text else (), 1):
-        if having in line:
-            yield _CODE_SPAN.sub("`", line), number
+    """Each line of prose with the pattern `having`, without its code spans, and its number."""
+    text = _without_blocks(text) if re.search(having, text) else ""
+    number, counted = 1, 0
+    for found in re.finditer(f"{having}.*", text):
+        start = text.rfind("\n", 0, found.start()) + 1
+        number += text.count("\n", counted, start)
+        counted = start
+        yield _CODE_SPAN.sub("`", text[start : found.end()]), number
 
 
 def paragraphs(text: str) -> Iterator[tuple[str, int]]:
