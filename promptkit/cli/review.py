@@ -199,7 +199,7 @@ def _show_matrix(prompts: Sequence[PromptStats]) -> None:
     output.show_table(("TOKENS", *names), rows)
 
 
-_SHOWN_WHOLE = 30
+_SHOWN_WHOLE = 20
 _SHOWN_ALIKE = 5
 
 

@@ -169,6 +169,11 @@ def test_what_git_ignores_is_checked_only_where_it_is_named(folder):
     assert found(folder, ".", ".claude") == [("missing-setting", AGENT, None)]
 
 
+def test_a_folder_called_evals_is_checked_if_it_is_named(folder):
+    folder.write({"evals/p/a.md": CONFLICT})
+    assert found(folder, "evals/p") == found(folder.commit(), "evals") != []
+
+
 def test_a_repository_is_checked_without_git(folder, monkeypatch):
     folder.write({AGENT: "A\n"}).commit()
     monkeypatch.setenv("PATH", "")

@@ -127,7 +127,8 @@ def _lint_files(
     files = [*with_links(tree, listing, files)]
     yield from check_files(files)
 
-    pinned = sorted({*by_path, *(path for paths in listing.members.values() for path in paths)})
+    skills = (prompt._skill.folder for prompt in prompts if prompt._skill)
+    pinned = sorted({*by_path, *(path for folder in skills for path in listing.members[folder])})
     others = {absolute(tree, path) for path in (*pinned, *project.exports) if path not in by_path}
     yield from unpinned_imports(files, others, work_tree(tree.root) or tree.root)
     watched = [

@@ -26,7 +26,7 @@ def ignored_codes(project: Catalog, path: str) -> set[str]:
 
 
 class _PlainFolder(DiskTree):
-    """Files as a host finds them: git is not asked, and a link may lead anywhere."""
+    """The whole disk, as a host finds it: git is not asked, and a link may lead anywhere."""
 
     def __init__(self, root: Path, problems: list[Problem]) -> None:
         super().__init__(root)
@@ -41,7 +41,7 @@ class _PlainFolder(DiskTree):
 
     def entries(self, folder: str) -> Mapping[str, bool]:
         try:
-            return DiskTree(Path(self.real_path(folder))).entries("")
+            return super().entries(folder)
         except PromptkitError as error:
             self._problems += error.problems
             return {}
@@ -97,9 +97,7 @@ class NamedPaths:
             with suppress(PromptkitError):  # Git may be missing, or may refuse the repository.
                 self._read(DiskTree(root), project, paths, project.adopted if project else ())
         if rest := [path for path in paths if path not in self._answered]:
-            folder = Path(os.path.commonpath([path.parent for path in rest]))
-            # From one folder higher, a path named evals is not taken for a project's own.
-            self._read(_PlainFolder(folder.parent, self.problems), project, rest, ())
+            self._read(_PlainFolder(Path(rest[0].anchor), self.problems), project, rest, ())
         if root and project and any(map(root.is_relative_to, paths)):
             for export in project.exports:  # The findings of the whole project cover these.
                 self.files.pop(absolute(DiskTree(root), export), None)
