@@ -146,10 +146,12 @@ def test_a_long_value_is_not_repeated_in_the_remedy(folder):
 def test_a_file_that_cannot_be_read_is_a_finding_among_the_others(folder):
     folder.write({"p/a.md": b"a\n\xff", "p/b.toml": "prompt = ", "p/c.md": CONFLICT})
     os.mkfifo(folder / "p/d.md")
+    (folder / "p/e.md").symlink_to("gone.md")
     assert found(folder, "p") == [
         ("invalid", "p/a.md", 2),
         ("invalid", "p/b.toml", None),
         ("conflict-marker", "p/c.md", 1),
+        ("invalid", "p/e.md", None),
     ]
     assert folder.cli("lint", "p/a.md").code == 1
 

@@ -116,6 +116,9 @@ def read_files(tree: DiskTree, listing: Listing) -> tuple[dict[str, HostFile], l
             prompts.append(in_place.prompt(name))
         except PromptkitError as error:
             problems += error.problems
+    for path in filter(is_text_prompt, listing.left_out):
+        if listing.modes[path] == "link" and not os.path.exists(absolute(tree, path)):
+            problems += tree.error(path, "is a link to no file", "Correct or delete it.").problems
     return own_files(tree, prompts), problems
 
 
