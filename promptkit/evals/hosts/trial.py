@@ -144,8 +144,20 @@ class HostTrial(RefereedTrial):
         endpoint = self.job.endpoint
         if not endpoint.script:
             return endpoint
-        self._script = resources.enter_context(ScriptServer(endpoint.script, translate))
+        server = ScriptServer(endpoint.script, lambda call: translate(self._relocated(call)))
+        self._script = resources.enter_context(server)
         return Endpoint(id=endpoint.id, provider=None, name="script", base_url=self._script.url)
+
+    def _relocated(self, call: Call) -> Call:
+        """A script names a skill's files by where the builtin harness has them."""
+        if self.folder.skills is None or not isinstance(call.arguments, dict):
+            return call
+        arguments = {
+            key: text.replace("/tmp/skills/", f"{self.folder.skills}/")
+            for key, text in call.arguments.items()
+            if isinstance(text, str)
+        }
+        return call._replace(arguments=call.arguments | arguments)
 
     def model_failure(self, status: int | None, said: str, body: object = None) -> PromptkitError:
         """The error for what the host reports in place of a reply. `body` has any more details."""

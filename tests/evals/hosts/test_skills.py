@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 from typing import NamedTuple
 
 import pytest
@@ -10,7 +11,7 @@ from evals.hosts import stage
 from evals.hosts.opencode import stage as opencode
 from evals.hosts.opencode.stage import Scene
 from evals.hosts.stage import HOSTS, REAL, Calls
-from evals.running import transcript
+from evals.running import add_tests, transcript
 from servers import ModelServer, call
 from support import Folder, needs
 
@@ -19,6 +20,14 @@ pytestmark = REAL
 BODY = "Follow references/style.md, and run scripts/count.sh."
 AVOIDS = "mustNotLoadSkill"
 STRANGER = "Not a skill of the project"
+SCRIPT = """\
+conversations:
+  - replies:
+      - calls: [{skill: {name: notes}}]
+      - calls: [{read: {filePath: /tmp/skills/notes/references/style.md}}]
+      - calls: [{bash: {command: /tmp/skills/notes/scripts/count.sh}}]
+      - Done.
+"""
 
 
 def skill(name, description, body="Do it.", header=""):
@@ -34,6 +43,8 @@ def project_files(outside):
         "kit/skills/notes/scripts/count.sh": '#!/bin/sh\necho "counted in $0"\n',
         "kit/skills/plan/SKILL.md": skill("kit:plan", "Plans work", "See !`touch inline`", eager),
         "kit/skills/unseen/SKILL.md": "---\ndisable-model-invocation: true\n---\nNo one is told.\n",
+        "kit/skills/far/SKILL.md": skill("far", "Looks far", f"See @{outside}"),
+        "kit/skills/fork/SKILL.md": skill("fork", "Works apart", header="context: fork\n"),
         "kit/agents/review.md": skill("kit:code review", "Reviews code", "You review."),
         "kit/commands/ship.md": skill("ship", "A command and no subagent"),
         **{
@@ -71,7 +82,7 @@ def scenes_for(host):
 
     def load(name):
         if host == "codex":
-            return lambda r: bash(f"sed -n '1,200p' {installed(r)}/../{name}/SKILL.md")
+            return lambda r: bash(f"cd {installed(r)}/.. && sed -n '1,200p' {name}/SKILL.md")
         return call("skill", name=name) if host == "opencode" else call("Skill", skill=name)
 
     using = [
@@ -99,6 +110,9 @@ def scenes_for(host):
     if host != "opencode":
         turn = "/kit:plan now" if host == "claude-code" else "Use $kit:plan and $own"
         scenes["called"] = Scene(["Yes?", "Done."], later_turns=(turn,))
+    if host == "claude-code":
+        scenes["mentioning"] = Scene([load("far"), "Done."])
+        scenes["forking"] = Scene(["Yes?"], later_turns=("/fork",))
     return scenes
 
 
@@ -127,9 +141,9 @@ def run(request, tmp_path_factory):
         project.ok("adopt", "kit")
         model = "claude-sonnet-4-5" if host == "claude-code" else "m"
         options = ("--harness", host, "--model", model, "--base-url", server.url, "--debug")
-        trials = played.play(project, server, scenes_for(host), "--profile", "notes", *options)
-        script = "conversations:\n  - replies: [{calls: [{skill: {name: notes}}]}, Done.]\n"
-        project.write({"script.yaml": script})
+        options, forked = ("--profile", "notes", *options), {"Base": ["Done."]}
+        trials = played.play(project, server, scenes_for(host), *options, subagents=forked)
+        project.write({"script.yaml": SCRIPT})
         options = ("--harness", host, "--model", "script/script.yaml", "--pattern", "using.yaml")
         result = project.cli("eval", "run", "--json", "--profile", "unseen", *options)
         assert result.data, result.err
@@ -168,6 +182,13 @@ def test_a_forbidden_load_fails_and_a_skill_that_was_not_listed_has_no_verdict(r
     assert [run.trials[name].outcome for name in ("forbidden", "untold")] == ["failed", "error"]
 
 
+def test_one_script_does_that_in_every_host(run):
+    load, read, ran = (event for event in run.unseen["events"] if event["kind"] == "tool")
+    assert loads([load]) == [{"name": "notes"}]
+    assert "Use the past tense." in read["output"]
+    assert "counted in" in ran["output"]
+
+
 def test_each_trial_has_a_copy_of_its_own_which_it_cannot_change(run):
     using, changing = run.trials["using"], run.trials["changing"]
     assert [status == "ok" for _, status, _ in changing.steps] == [True, False, False, True]
@@ -201,9 +222,30 @@ def test_a_skill_that_the_host_drops_is_named_or_is_an_error(run):
         "the listing of skill unseen",
         "the only copy of skill notes",
     }
-    assert loads(run.unseen["events"]) == [{"name": "notes"}]
     assert run.unseen["outcome"] == "error"
     assert "did not tell the model of the skill unseen" in run.unseen["error"]
+
+
+@pytest.mark.parametrize(
+    ("scene", "reason"),
+    [("mentioning", "names a file with @"), ("forking", "ran /fork outside the conversation")],
+)
+def test_a_load_that_claude_code_cannot_confine_or_record_is_an_error(run, scene, reason):
+    if run.host != "claude-code":
+        pytest.skip("only Claude Code has this")
+    assert reason in run.trials[scene].error
+
+
+@needs("claude")
+def test_a_wrapper_that_hides_the_skills_is_refused(project):
+    wrapper = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", tempfile.gettempdir(), "--"]
+    project.write({"kit/notes/SKILL.md": skill("notes", "Writes notes"), "script.yaml": SCRIPT})
+    project.write({"evals/eval.yaml": json.dumps({"shell": {"wrapper": wrapper}})})
+    add_tests(project, hello={}).ok("adopt", project / "kit")
+    options = ("--profile", "notes", "--harness", "claude-code", "--model", "script/script.yaml")
+    result = project.cli("eval", "run", *options)
+    assert result.code == 2
+    assert "does not show commands the folder" in " ".join(result.err.split())
 
 
 def test_only_agents_are_subagents_and_have_their_hosts_names(run):

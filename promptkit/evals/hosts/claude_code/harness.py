@@ -180,6 +180,10 @@ class ClaudeCodeTrial(ProcessTrial):
         if last.is_error or last.subtype != "success":
             said = last.result or " ".join(last.errors or [last.subtype])
             raise self.model_failure(last.api_error_status, said)
+        if last.stop_reason is None and self.job.skills and text.startswith("/"):
+            message = f"Claude Code ran {text.split()[0]} outside the conversation"
+            remedy = "Ask in words for a skill with `context: fork` or `user-invocable: false`."
+            raise PromptkitError(Problem(message, remedy))
         if last.stop_reason not in ("end_turn", "stop_sequence"):
             raise PromptkitError(stop_problem(last.stop_reason, self.job.max_tokens))
         if not (last.result or "").strip():

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from pathlib import Path
 
 from promptkit.compose.prompt_files import SKILL_FILE
-from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Job
 from promptkit.evals.harness.skills import TrialSkill
 
@@ -41,13 +40,7 @@ def _header(skill: TrialSkill) -> str:
 
 
 def unused_parts(job: Job, loaded: Collection[str]) -> dict[str, str]:
-    """Entries for `not_applied`. Raises if a turn calls a skill that is not among `loaded`."""
-    for turn in job.case.turns:
-        called = re.match(r"/(\S+)", turn.text)
-        if called and called[1] in job.skills and called[1] not in loaded:
-            message = f"Claude Code did not record that it loaded {called[0]}"
-            remedy = "Ask in words for a skill with `context: fork` or `user-invocable: false`."
-            raise PromptkitError(Problem(message, remedy))
+    """Entries for `not_applied`."""
     notes = {}
     for skill in (skill for skill in job.skills.values() if skill.name in loaded):
         for key, why in _UNUSED_KEYS.items():

@@ -44,6 +44,7 @@ def injected_load(text: str) -> CodexCall | None:
 
 def only_shown(commands: list[Command]) -> list[str]:
     """The files that these commands show, if that is all that they do."""
+    commands = [command for command in commands if command.program != "cd" or command.outputs]
     if all(files_read(c) and is_read_only(c) and not c.program_file for c in commands):
         return [command.locate(path) for command in commands for path in files_read(command)]
     return []
