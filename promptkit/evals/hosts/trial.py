@@ -20,7 +20,13 @@ from promptkit.evals.harness.base import EXACT_BYTES, Emit, Harness, HostProgram
 from promptkit.evals.harness.final_check import finish_trial
 from promptkit.evals.harness.sandbox import run_confined
 from promptkit.evals.harness.settings import Permissions
-from promptkit.evals.harness.trial import RefereedTrial, ToolFailure, ended_by, install_skills
+from promptkit.evals.harness.trial import (
+    SKILLS,
+    RefereedTrial,
+    ToolFailure,
+    ended_by,
+    install_skills,
+)
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.hosts.script_server import ScriptServer
 from promptkit.evals.hosts.skills import listing_notes
@@ -41,6 +47,8 @@ class HostTrial(RefereedTrial):
     tools: ClassVar[dict[str, Kind]]
     other_project_files: ClassVar[tuple[str, ...]] = ()
     """The host would read these before the prompt's file or with it, so they are left out."""
+    reads_skill_settings: ClassVar[bool] = False
+    """Whether it takes more from a skill's header than the name and the description."""
     folder: HostFolder
 
     def __init__(self, job: Job, redactor: Redactor, emit: Emit) -> None:
@@ -81,6 +89,9 @@ class HostTrial(RefereedTrial):
             return
         install_skills(job.skills.values(), folder)
         self.folder.skills = folder
+        if (tested := job.skills.get(job.agent.skill or "")) and not self.reads_skill_settings:
+            why = f"{self.program.title} has no such setting for a skill"
+            self.not_applied |= dict.fromkeys(tested.settings, why)
         shell = attrs.evolve(job.shell, mounts=(*job.shell.mounts, str(folder)))
         self.job = attrs.evolve(job, shell=shell)
         probe = shlex.join(["test", "-d", str(folder)])
@@ -127,7 +138,9 @@ class HostTrial(RefereedTrial):
         if cause:
             with contextlib.suppress(PromptkitError):  # The record may end in mid-line.
                 self.catch_up()
-        transcript = self.transcript(duration_ms=ended - began, skills=tuple(self.skills_listed()))
+        permissions = Permissions(self.job.agent.settings)
+        offered = (n for n in self.skills_listed() if permissions.action(SKILL, n) != "deny")
+        transcript = self.transcript(duration_ms=ended - began, skills=tuple(offered))
         return await finish_trial(self, ended_by(cause, transcript, self.redactor))
 
     def catch_up(self) -> None:
@@ -153,7 +166,7 @@ class HostTrial(RefereedTrial):
         if self.folder.skills is None or not isinstance(call.arguments, dict):
             return call
         arguments = {
-            key: text.replace("/tmp/skills/", f"{self.folder.skills}/")
+            key: text.replace(f"/tmp/{SKILLS}/", f"{self.folder.skills}/")
             for key, text in call.arguments.items()
             if isinstance(text, str)
         }

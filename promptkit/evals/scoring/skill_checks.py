@@ -22,6 +22,8 @@ def loads_skill(check: LoadsSkill, case: Case, timeline: Timeline) -> Iterator[F
         yield Finding(_UNKNOWN_OFFER, event, type=NOT_RECORDED)
     elif name not in transcript.skills:
         yield Finding(f"was not offered the skill {name}", event, type="skill-not-loaded")
+    elif "unknown" in tried.values():
+        yield Finding(f"whether {name} was loaded is not recorded", event, type=NOT_RECORDED)
     elif "failed" in tried.values():
         yield Finding(f"loading the skill {name} ended in an error", event, type=NOT_RECORDED)
     else:

@@ -222,6 +222,8 @@ def test_a_skill_that_the_host_drops_is_named_or_is_an_error(run):
         "the listing of skill unseen",
         "the only copy of skill notes",
     }
+    assert set(run.trials["using"].transcript["skills"]) == {"far", "fork", "kit:plan", "notes"}
+    assert ("disable-model-invocation" in run.unseen["not_applied"]) == (run.host != "claude-code")
     assert run.unseen["outcome"] == "error"
     assert "did not tell the model of the skill unseen" in run.unseen["error"]
 

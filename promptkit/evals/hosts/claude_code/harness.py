@@ -146,6 +146,7 @@ class ClaudeCodeTrial(ProcessTrial):
     )
     tools = kinds_of(*(recorded_name(name) for name in TOOLS if name != "Skill"))
     other_project_files = (".claude/CLAUDE.md",)
+    reads_skill_settings = True
     alters = "it removes HTML comments, a header and outer white space, and makes CRLF into LF"
 
     async def launch(self, resources: contextlib.AsyncExitStack) -> None:
