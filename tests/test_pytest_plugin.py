@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from evals.running import add_tests
+from evals.skilled import make_skills
 from support import Folder
 
 OWN_TEST = {"test_own.py": "def test_own():\n    pass\n"}
@@ -107,3 +108,11 @@ def test_an_id_that_names_nothing_is_refused(rows, server):
     result = rows.python("-m", "pytest", *options, ROW, "promptkit::evals::rows")
     assert (result.code, server.requests) == (pytest.ExitCode.USAGE_ERROR, [])
     assert "not found: promptkit::evals::rows\n" in result.err
+
+
+@pytest.mark.parametrize("name", ["flow:plan", "skills/deploy"])
+def test_a_prompt_in_place_is_tested_by_its_name(folder, server, name):
+    files = {".claude/commands/deploy.md": "Ship.", ".claude/x.md": "---\nname: flow:plan\n---\nA"}
+    project = add_tests(make_skills(folder, files=files), greets={})
+    found, _ = outcomes(project, "--promptkit", f"--promptkit-profile={name}")
+    assert found == {"pins": None, "greets.yaml": None}

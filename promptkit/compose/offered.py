@@ -13,14 +13,14 @@ _OTHER_FOLDERS = ("command", "commands", "prompts", "rules", "workflows", "docs"
 
 def skills_by_name(prompts: Iterable[Prompt], tested: Prompt | None) -> dict[str, list[Prompt]]:
     """Each name has one skill, or else several that differ and among which none is `tested`."""
-    found: dict[str, dict[str, Prompt]] = {}
+    found: dict[str, list[Prompt]] = {}
     for prompt in prompts:
         is_tested = tested is not None and prompt.profile == tested.profile
         if prompt._skill and prompt.variant == DEFAULT_VARIANT and not is_tested:
-            found.setdefault(prompt._called, {}).setdefault(prompt.fingerprint, prompt)
+            found.setdefault(prompt._called, []).append(prompt)
     if tested and tested._skill:
-        found[tested._called] = {tested.fingerprint: tested}
-    return {name: [*found[name].values()] for name in sorted(found)}
+        found[tested._called] = [tested]
+    return {name: _distinct(found[name]) for name in sorted(found)}
 
 
 def listing_sha256(descriptions: Mapping[str, str]) -> str:
@@ -43,18 +43,25 @@ def subagents_by_name(prompts: Iterable[Prompt], *, strictly: bool) -> dict[str,
 
     Unless `strictly`, a name that no agent has may be a profile's, a command's or a document's.
     """
-    claims: dict[str, dict[int, dict[str, Prompt]]] = {}
+    claims: dict[str, dict[int, list[Prompt]]] = {}
     for prompt in (prompt for prompt in prompts if not prompt._skill):
-        is_agent = _is_agent(prompt)
-        if is_agent or prompt._file is None:
-            names = [(prompt._called if is_agent else prompt.profile, 0)]
-        else:
-            names = []
+        names = []
+        if _is_agent(prompt):
+            names.append((prompt._called, 0))
+        elif prompt._file is None:
+            names.append((prompt.profile, 1 if prompt._home else 0))
         if not strictly:
-            names += [(prompt.profile, 1), (prompt._called, 2)]
+            names += [(prompt.profile, 2), (prompt._called, 3)]
         for name, rank in names:
-            claims.setdefault(name, {}).setdefault(rank, {}).setdefault(prompt.fingerprint, prompt)
-    return {name: [*ranks[min(ranks)].values()] for name, ranks in sorted(claims.items())}
+            claims.setdefault(name, {}).setdefault(rank, []).append(prompt)
+    return {name: _distinct(ranks[min(ranks)]) for name, ranks in sorted(claims.items())}
+
+
+def _distinct(prompts: list[Prompt]) -> list[Prompt]:
+    """Copies, as for several hosts, count as one."""
+    if len(prompts) == 1:
+        return prompts
+    return [*{prompt.fingerprint: prompt for prompt in reversed(prompts)}.values()][::-1]
 
 
 def _is_agent(prompt: Prompt) -> bool:

@@ -19,6 +19,7 @@ NEVER_PASSED = "no trial that loaded it passed on either side, so no loss could 
 _PATIENCE = 3
 """The rounds after which a prompt that is loaded, and still not seen, is given up."""
 _LONG_PATIENCE = 30
+"""The same for a skill, if the candidate has passed fewer trials."""
 
 
 class Reach:
@@ -74,7 +75,10 @@ class Reach:
             return "it changed only in settings that no trial uses, such as its licence"
         if unseen and not (seen and self.found_loss):
             return unseen[0]
-        return next(filter(None, map(_unless_passed, seen)), None) if not self.found_loss else None
+        old, new = self._versions(name)
+        if self.found_loss or not (old and new and old.fingerprint != new.fingerprint):
+            return None
+        return next(filter(None, map(_unless_passed, seen)), None)
 
     def _skill_changes(self, name: str) -> tuple[list[list[Trial]], list[str]]:
         """For each part of the change that was seen, the trials that saw it. And what none saw."""
@@ -129,7 +133,8 @@ class Reach:
             return set(self.needed).isdisjoint(self.loaded())
         # A part of a skill's change may be doing harm, and that is worth a verdict.
         before, after = (sum(trial.outcome == "passed" for trial in side) for side in self.trials)
-        if rounds == _PATIENCE and after < before and self._tested._skill:
+        has_skill = any(new and new._skill for _, new in map(self._versions, self.needed))
+        if rounds == _PATIENCE and after < before and has_skill:
             return False
         return all(map(self.why_unseen, self.needed))
 

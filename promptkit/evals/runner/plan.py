@@ -46,6 +46,8 @@ from promptkit.files.tree import read_file
 from promptkit.tools import SKILL, TASK
 
 _LISTED = ("description", "mode", "tools", "disallowedTools", "permission")
+_NO_SKILLS: Mapping[str, TrialSkill] = {}
+"""One object, since a cluster tells the repeats of a job by their parts."""
 MAX_TRIALS = 1_000_000
 
 
@@ -162,7 +164,7 @@ class JobMaker:
         job = Job(
             agent=self._agents[arm],
             subagents=self._subagents[arm],
-            skills=self.skills[arm] or {},
+            skills=self.skills[arm] or _NO_SKILLS,
             case=for_side(case, self._lacked[arm]),
             endpoint=self._endpoint(self._model(self._arms[arm], case)),
             workspace=self._workspace_with(case.files),

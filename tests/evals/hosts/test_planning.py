@@ -14,6 +14,7 @@ from promptkit.files.tree import DiskTree
 
 from evals.hosts.stage import COMMANDS
 from evals.running import add_tests, run
+from evals.skilled import make_skills
 from support import Folder
 
 HOSTS = COMMANDS | {"opencode": "opencode"}
@@ -146,3 +147,14 @@ def test_only_a_clusters_workers_need_the_program(project, install, tmp_path, mo
     install("codex", "echo 9.0.1")
     with pytest.raises(PromptkitError, match=r"for Codex 9\.0\.0, and 9\.0\.1 is installed"):
         find_harness("codex").needs.host.require("9.0.0")
+
+
+def test_a_host_gets_files_in_place_as_it_would_find_them(folder, install):
+    install("codex", "echo 9.0.0")
+    files = {"AGENTS.md": "Be brief.\n", ".claude/commands/ship.md": "Ship.\n"}
+    make_skills(folder, files=files).ok("adopt", "AGENTS.md")
+    project = ProjectFolder(DiskTree(add_tests(folder, hello={}).path))
+
+    for name, place in (("AGENTS", "project-file"), ("ship", "system")):
+        job = plan_arms(folder, [Arm(project.find(name))], "codex").trials[0].job
+        assert (job.host.prompt_as, [*job.subagents]) == (place, ["boss"])

@@ -59,3 +59,11 @@ def test_another_text_is_given_no_pin(shop):
     pin(shop, SHOP + "Be quick.\n")
     assert "CLAUDE.md is no prompt that this project has" in shop.ok("eval", "import", CLAUDE).out
     assert ran_on(shop, CODEX)["AGENTS.md"] == (False, [])
+
+
+def test_the_pin_of_a_file_in_place_is_named(folder):
+    folder.write({"CLAUDE.md": SHOP}).commit().ok("adopt", "CLAUDE.md")
+    first = folder.commit().git("rev-parse", "HEAD").strip()
+    folder.replace("CLAUDE.md", "Ask", "Always ask")
+    folder.ok("pin", "update")
+    assert ran_on(folder.commit(), CLAUDE)["CLAUDE.md"] == (False, [("CLAUDE", first)])

@@ -195,3 +195,18 @@ def test_a_check_that_the_skill_is_loaded_does_not_make_it_look_helpful(skills, 
 def test_a_skill_that_no_trial_loaded_is_not_called_useless(skills, server):
     server.answer = lambda request: "Monday"
     assert "No trial loaded the skill deploy" in without_deploy(skills).out
+
+
+@pytest.mark.parametrize(
+    ("replies", "verdict"),
+    [
+        ((call("skill", name="new"), "Monday"), "passing"),
+        ((call("skill", name="new"), "Friday"), "failing"),
+        (("Monday",), "untested"),
+    ],
+)
+def test_a_new_skill_must_be_loaded_and_pass(skills, server, replies, verdict):
+    skills.write({".claude/skills/new/SKILL.md": prompt_file("new", "Is new", "Go.")})
+    skills.replace("evals/tests/day.yaml", "deploy", "new")
+    server.answer = in_turn(*replies)
+    assert verdicts(skills)["new"][0] == verdict

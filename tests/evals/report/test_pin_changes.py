@@ -9,6 +9,7 @@ import pytest
 from promptkit.evals.report.pin_changes import CACHE
 
 from evals.report.shop import commit, open_shop
+from evals.skilled import RULES, follower, make_skills
 from support import Folder
 
 CORE, TONE = "fragments/core.md", "fragments/tone.md"
@@ -173,3 +174,17 @@ def test_a_fragment_that_is_split_keeps_the_commits_of_every_piece(shop):
         ["core"],
         ["rules", "tone"],
     ]
+
+
+def test_a_change_of_a_skills_file_is_traced_to_its_commit(folder, server):
+    project, server.answer = make_skills(folder), follower
+    project.ok("eval", "run", "--profile", "deploy")
+    project.replace(RULES, "Monday", "Friday")
+    commit(project, "Ship later")
+    project.cli("eval", "run", "--profile", "deploy")
+    project.cli("eval", "run", "--profile", "deploy", "--without", "deploy")
+
+    assert [subject for subject, *_ in blamed(project)] == ["Ship later"]
+    assert "+Answer Friday." in str(changes(project)["1-2"]["edits"])
+    assert '"change": "files"' in json.dumps(project.ok("eval", "report", "--json").json)
+    assert [*changes(project)] == ["1-2"]

@@ -85,7 +85,7 @@ function differences({ sides: [before, after], also_differ: others }) {
     others?.length && el("p", `Other prompts that the agent loaded: ${listing(others)}.`),
     traced
       ? editsOf(traced, before, after)
-      : el("p.detail", "The prompt under test has the same text, settings and tools on both sides."),
+      : el("p.detail", "The prompt under test has the same text, settings, tools and files on both sides."),
   );
 }
 
