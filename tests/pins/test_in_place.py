@@ -55,6 +55,13 @@ def test_adopt_records_the_path_and_copies_nothing(folder):
     assert names(folder) == ["planner", "review", "ship", "tester"]
 
 
+def test_git_goes_on_converting_what_is_not_pinned(folder):
+    pinned = ["solo/SKILL.md", "solo/a.sh", "p/a/skills/b/SKILL.md", "p/a/skills/b/a.sh", "p/c.md"]
+    folder.write(dict.fromkeys([*pinned, "p/a.sh", "a.sh"], "Text\n")).commit().ok("adopt", ".")
+    states = folder.git("check-attr", "text", "--", *pinned, "p/a.sh", "a.sh").splitlines()
+    assert [line.split()[-1] for line in states] == ["unset"] * 5 + ["unspecified"] * 2
+
+
 def test_each_file_is_a_prompt_for_every_command(repo):
     prompt = promptkit.load("tester", root=repo.path)
     assert (prompt.text, prompt.settings) == ("You test.\n", {"name": "tester"})

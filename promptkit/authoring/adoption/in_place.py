@@ -84,13 +84,15 @@ class Survey:
         patterns = set()
         for path in self.prompts:
             top = self.listing.candidates[path].path
-            if is_skill_file(path):
+            below = path.removeprefix(f"{top}/") if top == "." or path.startswith(f"{top}/") else ""
+            if is_skill_file(path) and "/skills/" in f"/{below}":
+                patterns.add((top, "/**/skills/**"))
+            elif is_skill_file(path):
                 folder = posixpath.dirname(path)
-                patterns.add((folder if folder in (top, "") else posixpath.dirname(folder), "/**"))
+                patterns.add((top if posixpath.dirname(folder) == top else folder, "/**"))
             elif path not in exports:
-                is_below = top == "." or path.startswith(f"{top}/")
                 kind = f"/**/*{os.path.splitext(path)[1] or posixpath.basename(path)}"
-                patterns.add((top, kind) if is_below else (path, ""))
+                patterns.add((top, kind) if below else (path, ""))
         return sorted(patterns)
 
     def added_to(self, result: Adoption) -> Adoption:
