@@ -174,8 +174,6 @@ class Survey:
         """A lint error that a file had all along must not block the commit that adopts it."""
         path, codes = prompt.parts[0].path, dict[str, None]()
         text = prompt._file.data.decode() if prompt._file else ""
-        if text.isascii() and "<<<<<<<" not in text and ">>>>>>>" not in text:
-            return  # The search would take a fifth of the time, and find only warnings.
         for found in check_characters(Text(text, "")):
             if found.severity == "error":
                 codes[found.code] = None
