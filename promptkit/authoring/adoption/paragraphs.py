@@ -288,8 +288,9 @@ def group_alike(paragraphs: Iterable[str]) -> list[list[str]]:
         words = numbered(paragraph)
         phrases = zip(words, words[1:], words[2:], words[3:], strict=False)
         keys = sorted({*map(hash, phrases)})[:_PHRASES]
-        met = Counter(itertools.chain(*(filed.get(key, ()) for key in keys)))
-        likely = (other for other, times in met.most_common(3) if times > 1)
+        met = [*itertools.chain(*filter(None, map(filed.get, keys)))]
+        commonest = Counter(met).most_common()[:3] if len({*met}) < len(met) else []
+        likely = (other for other, times in commonest if times > 1)
         if first := next((other for other in likely if _alike(words, numbered(other))), None):
             groups.setdefault(first, [first]).append(paragraph)
             continue
