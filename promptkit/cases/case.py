@@ -19,6 +19,7 @@ from promptkit.cases.values import (
     warn_unenforced,
 )
 from promptkit.cases.workspace import NO_FILES, Workspace
+from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, suggest
 from promptkit.files.fields import (
     ANY,
@@ -238,10 +239,14 @@ class Case:
         row = [self.row.content] if self.row else []
         return sha256(json.dumps([setup, assertions, self.rubric, *row]))
 
-    def is_for(self, profile: str) -> bool:
-        """Whether `agent` names this profile, whole or by its last path segment, or names none."""
-        agent = (self.agent or profile).casefold()
-        return profile.casefold() in (agent, agent.rpartition("/")[2])
+    def is_for(self, prompt: Prompt) -> bool:
+        """Whether `agent` names its profile, whole or by its last path segment, or names none.
+
+        The name that a host uses will do for a prompt in place, whose own a clash can lengthen.
+        """
+        agent = (self.agent or prompt.profile).casefold()
+        is_called_so = prompt._file is not None and prompt._called.casefold() == agent
+        return is_called_so or prompt.profile.casefold() in (agent, agent.rpartition("/")[2])
 
     def unknown_skills(self, offered: Collection[str]) -> list[Problem]:
         """A warning for each skill that it names, and that is not among these."""

@@ -65,6 +65,11 @@ class Workspace:
 NO_FILES = Workspace.of({})
 
 
+def is_never_copied(path: str) -> bool:
+    """Whether it may hold a secret, or what an agent under test must not see."""
+    return any(map(_NEVER_COPIED.fullmatch, path.split("/")))
+
+
 def project_workspace(
     root: Path, named: Path | None = None, tests: Path | None = None
 ) -> Workspace:
@@ -90,7 +95,7 @@ def read_workspace(folder: Path, *, without: Collection[Path] = ()) -> Workspace
     total = 0
     for name in _candidates(folder):
         path = folder / name
-        if any(map(_NEVER_COPIED.fullmatch, name.split("/"))):
+        if is_never_copied(name):
             continue
         if path.name == ANNOTATIONS and is_case_folder(path.parent):
             continue

@@ -76,7 +76,7 @@ class Assembler(Catalog):
     def _written_into_skills(self) -> Mapping[str, bytes]:
         if self._skill_exports is None:
             self._skill_exports = {}
-            members = {path for paths in self.listing.members.values() for path in paths}
+            members = self.listing.in_skills
             for path in members.intersection(self.exports if members else ()):
                 if (export := self.exports[path]).format in EDITABLE_FORMATS:
                     with suppress(PromptkitError):  # That prompt reports it.

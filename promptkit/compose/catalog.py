@@ -7,7 +7,7 @@ from functools import cached_property
 
 from promptkit.compose.fragments import Edits, Fragments, apply_edits
 from promptkit.compose.in_place import Adopted, InPlace, Listing, read_adopted
-from promptkit.compose.layout import LOCKFILE, PROFILES
+from promptkit.compose.layout import FRAGMENTS, LOCKFILE, PROFILES
 from promptkit.compose.models import Choice, choose_default, choose_variant
 from promptkit.compose.profiles import (
     Export,
@@ -18,6 +18,7 @@ from promptkit.compose.profiles import (
     read_variant,
 )
 from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys
+from promptkit.compose.prompt_files import is_skill_file
 from promptkit.errors import (
     Problem,
     PromptkitError,
@@ -43,6 +44,8 @@ class Catalog:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.fragments = Fragments(tree)
+        self.named_as: Catalog | None = None
+        """A later reading, whose name for a file in place holds in this one too."""
         self._written: dict[str, Profile] = {}
         self._resolved: dict[str, tuple[Profile, int]] = {}
         self._variant_files: dict[str, dict[str, str]] = {}
@@ -77,7 +80,17 @@ class Catalog:
     def in_place(self) -> InPlace:
         """Only a name that is no profile's makes this read every adopted file."""
         exports = self.exports if self.adopted else {}
-        return InPlace(self.listing, exports, self._written_into_skills(), self.profile_names)
+        today = self.named_as.in_place.paths if self.named_as and self.adopted else {}
+        named = {path: name for name, path in today.items()}
+        written = self._written_into_skills()
+        return InPlace(self.listing, exports, written, {*self.profile_names}, named)
+
+    def is_part_of_skill(self, name: str) -> bool:
+        """Whether it is a profile that is exported only as a skill's other files."""
+        exports = self.as_written(name).exports if name in self._profile_files else ()
+        paths = [posixpath.normpath(export.path) for export in exports]
+        listed = self.listing
+        return bool(paths) and all(p in listed.in_skills and not is_skill_file(p) for p in paths)
 
     @cached_property
     def exports(self) -> dict[str, Export]:
@@ -186,14 +199,11 @@ class Catalog:
                     file=self.tree.show(f"{PROFILES}/{name}"),
                 )
 
-    def emptied_paths(self) -> Iterator[Problem]:
-        """A warning for each adopted path that is gone, as after a rename."""
+    def emptied_paths(self) -> list[Adopted]:
+        """Those at which no file is left."""
         holders = {each.record for each in self.listing.candidates.values()}
-        for each in self.adopted:
-            if each.record not in holders and not self.tree.files([each.path]):
-                message, file = f"{each.path} is gone", self.tree.show(each.record)
-                remedy = "If it was moved, adopt its new path. Then delete this file."
-                yield Problem(message, remedy, file=file, severity="warning")
+        idle = (each for each in self.adopted if each.record not in holders)
+        return [each for each in idle if not self.tree.files([each.path])]
 
     def variant(self, profile: str, name: str) -> Variant:
         variant = self.variant_as_written(profile, name)
@@ -232,7 +242,15 @@ class Catalog:
 
     @cached_property
     def _profile_entries(self) -> dict[str, bool]:
-        return dict(sorted(self.tree.entries(PROFILES).items()))
+        entries = self.tree.entries(PROFILES)
+        # A repository whose prompts are all in place may have a profiles/ for something else.
+        if (
+            entries
+            and not self.tree.entries(FRAGMENTS)
+            and (self.adopted or not self.lockfile_bytes)
+        ):
+            return {}
+        return dict(sorted(entries.items()))
 
     @cached_property
     def _profile_files(self) -> dict[str, list[str]]:

@@ -97,6 +97,8 @@ class Listing:
         """Why each of the rest is in no pin."""
         self.members: dict[str, list[str]] = {}
         """For the folder of each skill, its files."""
+        self._leading_to: dict[str, list[str]] = {}
+        """For a path, the links to it from outside any skill."""
         has_profiles = bool(tree.entries(PROFILES) and tree.entries(FRAGMENTS))
         own = (PINS, EVALS, *(FRAGMENTS, PROFILES) * has_profiles)
         self._own = tuple(f"{folder}/" for folder in own)
@@ -137,6 +139,7 @@ class Listing:
                 target = _target(self._tree, path)
                 if path not in self.left_out:  # Else links go round in a loop.
                     targets[target] = adopted
+                    self._leading_to.setdefault(target, []).append(path)
                 if is_text_prompt(path):
                     self._named.add(target)
                 self.left_out[path] = f"is a link to {self._tree.show(target)}"
@@ -158,30 +161,75 @@ class Listing:
             return "is in node_modules"
         return None
 
+    @cached_property
+    def in_skills(self) -> set[str]:
+        """The files of the skills that are not left out."""
+        folders = map(posixpath.dirname, filter(is_skill_file, self.candidates))
+        return {path for folder in folders for path in self.members[folder]}
+
     def skill(self, path: str, written: Mapping[str, bytes]) -> Skill:
         """The skill of a SKILL.md. `written` has what some files are about to hold."""
         folder, files, size = posixpath.dirname(path), [], 0
         for member in (member for member in self.members[folder] if member != path):
-            mode = self.modes[member]
-            data = written[member] if member in written else self._tree.content(member, mode)
-            files.append(File.of(member.removeprefix(f"{folder}/"), mode, data))
-            if (size := size + len(data)) > MAX_SKILL_BYTES or len(files) > MAX_SKILL_FILES:
-                limit = f"{MAX_SKILL_FILES:,} files or {MAX_SKILL_BYTES >> 20} MiB"
-                remedy = "Have git ignore what the skill does not need."
-                raise self._tree.error(folder, f"over the limit of {limit} for a skill", remedy)
-        return Skill(folder, tuple(files))
+            reached = self._behind_links.get((folder, member), {"": (member, self.modes[member])})
+            for rest, (real, mode) in reached.items():
+                data = written[real] if real in written else self._tree.content(real, mode)
+                files.append(File.of(member.removeprefix(f"{folder}/") + rest, mode, data))
+                if (size := size + len(data)) > MAX_SKILL_BYTES or len(files) > MAX_SKILL_FILES:
+                    limit = f"{MAX_SKILL_FILES:,} files or {MAX_SKILL_BYTES >> 20} MiB"
+                    remedy = "Have git ignore what the skill does not need."
+                    raise self._tree.error(folder, f"over the limit of {limit} for a skill", remedy)
+        return Skill(folder, tuple(sorted(files)))
+
+    @cached_property
+    def _behind_links(self) -> dict[tuple[str, str], dict[str, tuple[str, Mode]]]:
+        """The files elsewhere in the repository that a skill has through one of its links.
+
+        By the skill's folder and the link, and then by the rest of the path that they have there.
+        """
+        from promptkit.files.checkout import kept_files
+
+        links: dict[str, list[tuple[str, str]]] = {}
+        for folder, paths in self.members.items():
+            for link in (path for path in paths if self.modes[path] == "link"):
+                target = _target(self._tree, link)
+                is_inside = folder in (target, *_folders_above(target))
+                if not (is_inside or target in (".", *_folders_above(folder))):
+                    links.setdefault(target, []).append((folder, link))
+        found: dict[tuple[str, str], dict[str, tuple[str, Mode]]] = {}
+        for path, mode in kept_files(self._tree, links).items():
+            is_secret = posixpath.basename(path).startswith(".env")
+            if not (mode == "repository" or path.startswith(self._own) or is_secret):
+                for target in (path, *_folders_above(path)):
+                    for key in links.get(target, ()) if mode != "link" or target != path else ():
+                        found.setdefault(key, {})[path.removeprefix(target)] = path, mode
+        return found
 
     def prompt(self, path: str, written: Mapping[str, bytes]) -> Prompt | None:
         """As `read_prompt`, for one of the candidates."""
-        if not is_skill_file(path):
-            return read_prompt(self._tree, path)
-        prompt = read_prompt(self._tree, path, self.modes[path])
-        return attrs.evolve(prompt, skill=self.skill(path, written)) if prompt else None
+        is_skill = is_skill_file(path)
+        prompt = read_prompt(self._tree, path, self.modes[path] if is_skill else "file")
+        if prompt and is_skill:
+            prompt = attrs.evolve(prompt, skill=self.skill(path, written))
+        if prompt and (links := self._links_of(path)):
+            files = (File.of(link, "link", self._tree.content(link, "link")) for link in links)
+            prompt = attrs.evolve(prompt, links=tuple(files))
+        return prompt
+
+    def _links_of(self, path: str) -> list[str]:
+        """Those by which a host finds the prompt, and those whose targets stand in its skill."""
+        places = [path, *_folders_above(path)] if self._leading_to else []
+        links = [link for place in places for link in self._leading_to.get(place, ())]
+        for link in links:
+            links += (other for other in self._leading_to.get(link, ()) if other not in links)
+        folder = posixpath.dirname(path)
+        members = self.members[folder] if is_skill_file(path) else ()
+        return sorted([*links, *(m for m in members if (folder, m) in self._behind_links)])
 
 
 def _folders_above(path: str) -> Iterator[str]:
     """The nearest first. The root is "", and is not above a path that starts with `..`."""
-    while path and posixpath.basename(path) != "..":
+    while posixpath.basename(path) not in ("", ".."):
         yield (path := posixpath.dirname(path))
 
 
@@ -236,8 +284,12 @@ class InPlace:
         exports: Collection[str] = (),
         written: Mapping[str, bytes] = {},
         taken: Collection[str] = (),
+        named: Mapping[str, str] = {},
     ) -> None:
-        """`exports` are no prompts of their own, and `taken` are the names of profiles."""
+        """`exports` are no prompts of their own, and `taken` are the names of profiles.
+
+        `named` has the names that some paths are to have, whatever they would have had.
+        """
         self.listing = listing
         self.left_out = dict(listing.left_out)
         read: dict[str, Prompt | PromptkitError] = {}
@@ -253,7 +305,10 @@ class InPlace:
             path: found.profile if isinstance(found, Prompt) else host_name(path, Settings())
             for path, found in read.items()
         }
-        self.paths = {name: path for path, name in _distinct(called, taken).items()}
+        fixed = {path: name for path, name in named.items() if path in called and name not in taken}
+        others = {path: name for path, name in called.items() if path not in fixed}
+        names = fixed | _distinct(others, [*taken, *fixed.values()])
+        self.paths = {name: path for path, name in names.items()}
         """By each prompt's name, its file."""
         self._read = read
 

@@ -115,6 +115,8 @@ class Prompt:
     _file: File | None = attrs.field(default=None, repr=False)
     """That own file, if it is pinned in place."""
     _skill: Skill | None = attrs.field(default=None, repr=False)
+    _links: tuple[File, ...] = attrs.field(default=(), repr=False)
+    """The links that lead to that file, or out of its skill. Like its path, only pinned."""
 
     @property
     def name(self) -> str:

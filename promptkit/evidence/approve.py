@@ -28,7 +28,7 @@ def pins_to_move(
     """
 
     def was_never_approved(name: str) -> bool:
-        before, pin = base.fingerprint(name), base.pins.get(name)
+        before, pin = base.fingerprint(name), base.renamed_pins.get(name)
         is_same = before is not None and before == base.now.fingerprint(name)
         return is_same and (pin is None or pin.identity.fingerprint != before)
 

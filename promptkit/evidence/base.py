@@ -1,16 +1,22 @@
 """The commit that a change starts from: which prompts differ, and whether a proof leads from it."""
 
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from promptkit.compose.assembly import Assembler
+from promptkit.compose.layout import ADOPTED
 from promptkit.compose.prompt import Prompt
-from promptkit.errors import PromptkitError
+from promptkit.compose.roster import Roster
+from promptkit.errors import Problem, PromptkitError, listing
 from promptkit.evidence.proofs import AgentResult, Proof
 from promptkit.evidence.status import Evidence, Fingerprints
+from promptkit.files.checkout import kept_files
 from promptkit.files.git import merge_base, snapshot
+from promptkit.files.text import sha256
 from promptkit.pins.lockfile import Pin, read_lockfile
 
 
@@ -22,19 +28,72 @@ class Base:
         self.commit = commit
         self.project = project
         self.now = now
+        # Else a clash with a new file would make an edited prompt count as a new one.
+        project.named_as = now.project
         self.fingerprint = Fingerprints(project)
         self.pins: dict[str, Pin] = {}
         with suppress(PromptkitError):
             self.pins = read_lockfile(project).pins
 
     def changed(self, names: Iterable[str]) -> list[str]:
-        """Those of today's prompts that are new or different. One that was renamed is neither."""
+        """Those of today's prompts that are new or different. One that was renamed is neither.
+
+        Nor is one that is only a file of a skill, since the skill's proof covers it.
+        """
         names = [name for name in names if self.fingerprint(name) != self.now.fingerprint(name)]
+        names = [name for name in names if not self.now.project.is_part_of_skill(name)]
         if all(map(self.fingerprint, names)):
             return names
-        gone = (name for name in self.pins if not self.now.project.has_prompt(name))
-        renamed = {*map(self.fingerprint, gone)}
+        renamed = {*map(self.fingerprint, self.gone)}
         return [n for n in names if self.fingerprint(n) or self.now.fingerprint(n) not in renamed]
+
+    @cached_property
+    def renamed_pins(self) -> dict[str, Pin]:
+        """`pins`, with that of a file in place under the name that `project` gives it."""
+        if not any(pin.file for pin in self.pins.values()):
+            return self.pins
+        names = {path: name for name, path in self.project.in_place.paths.items()}
+        return {names.get(p.file.path, n) if p.file else n: p for n, p in self.pins.items()}
+
+    @cached_property
+    def gone(self) -> list[str]:
+        return [name for name in self.renamed_pins if not self.now.project.has_prompt(name)]
+
+    def stray_tests(self, name: str) -> str | None:
+        """If the prompt is new, says which tests are for one that is gone, and may be its own."""
+        if self.fingerprint(name):
+            return None
+        cases = self.now.suite(self.now.demand(self.now.project.find(name)).suite)
+        today = Roster.of(self.now.project).prompts.values() if self.gone else ()
+        for old in map(self.project.find, filter(self.fingerprint, self.gone)):
+            own = (case for case in cases if case.agent and case.is_for(old))
+            if strays := [case.key for case in own if not any(map(case.is_for, today))]:
+                return f"the `agent` of {listing(strays, most=3)} is {old.name}, which is gone"
+        return None
+
+    def unpinned_edits(self) -> Iterator[Problem]:
+        """For each file in place that lost its pin and was edited, so that no proof is asked."""
+        project = self.now.project
+        for pin in (self.renamed_pins[name] for name in self.gone):
+            if not pin.file or pin.file.path in project.exports:
+                continue
+            folder = posixpath.dirname(pin.file.path)
+            files = [
+                pin.file,
+                *(f._replace(path=posixpath.join(folder, f.path)) for f in pin.files),
+            ]
+            found = kept_files(project.tree, [file.path for file in files])
+            if pin.file.path in project.listing.in_skills or pin.file.path not in found:
+                continue
+            if any(
+                file.path in found
+                and sha256(project.tree.content(file.path, "file")) != file.sha256
+                for file in files
+                if file.mode != "link"
+            ):
+                message = f"differs from {self.revision}, and is no longer pinned"
+                remedy = f"Pin it again under {ADOPTED}/, or give it up in a change with no edit."
+                yield Problem(message, remedy, file=project.tree.show(pin.file.path))
 
     def is_about(self, proof: Proof) -> bool:
         """Whether it leads from exactly the base's bytes to exactly today's."""
@@ -51,8 +110,8 @@ class Base:
             return f"its proof starts from other bytes than {self.revision} has"
         if proof.verdict == "accepted":
             return None
-        if stale := self.why_stale(proof):
-            return stale
+        if reason := self.why_stale(proof) or self.stray_tests(name):
+            return reason
         demand = self.now.demand(self.now.project.find(name))
         for result in proof.results:
             if shortfall := self.shortfall(result):

@@ -74,6 +74,8 @@ def _with_proofs(result: Verification, base: Base, changed: list[str]) -> Verifi
         demanded = set(listed).union(*loads)
         needed = [name for name in changed if name in demanded]
     flaws, problems = {}, list[Problem]()
+    if not base.pins.keys() <= {*result.prompts}:
+        problems += base.unpinned_edits()
     for name in needed:
         try:
             if flaw := base.flaw(name, read_proof(now.project.tree, name)):

@@ -8,6 +8,7 @@ import attrs
 
 from promptkit.cases.config import NO_MODEL
 from promptkit.compose.layout import EVAL_CONFIG
+from promptkit.compose.roster import Roster
 from promptkit.errors import PromptkitError, listing, plural
 from promptkit.evidence.base import Base
 from promptkit.evidence.proofs import AgentResult, Contrast, CostChange, Proof, rank_of
@@ -96,12 +97,25 @@ def review(root: Path, base: Base, proofs: Sequence[Proof]) -> Review:
 def _without_proof(base: Base) -> Iterator[str]:
     """The changes that alter no prompt's bytes, but may alter which prompt an agent gets."""
     project = base.now.project
-    if gone := [name for name in base.pins if not project.has_prompt(name)]:
-        yield f"Removed or renamed, which no trial tests: {listing(gone, most=_MOST_NAMES)}."
-    for name, pin in base.pins.items():
-        if name not in gone:
-            for change in compare_selection(pin, Pin.of(project.find(name))):
-                yield f"{name} is chosen differently, which no trial tests: {change}."
+    pins, moves = base.renamed_pins, []
+    if base.gone:
+        places = (f"{n} ({own.path})" if (own := pins[n].file) else n for n in base.gone)
+        names = listing(places, most=_MOST_NAMES)
+        yield f"Removed, renamed or unpinned, which no trial tests: {names}."
+    by_hash = {pin.file.sha256: pin for name in base.gone if (pin := pins[name]).file}
+    for name, prompt in Roster.of(project).prompts.items():
+        new = Pin.of(prompt)
+        if not (old := pins.get(name) or by_hash.get(new.file.sha256 if new.file else "")):
+            continue
+        for change in compare_selection(old, new):
+            yield f"{name} is chosen differently, which no trial tests: {change}."
+        if old.file and new.file and old.file.path != new.file.path:
+            moves.append(f"{old.file.path} to {new.file.path}")
+        if old.file and new.file and old.links != new.links:
+            links = listing(sorted({link.path for link in {*old.links} ^ {*new.links}}))
+            yield f"The links to or from {name} changed, which no trial tests: {links}."
+    if moves:
+        yield f"Moved, which no trial tests: {listing(moves, most=_MOST_NAMES)}."
 
 
 def _edits(base: Base, proof: Proof) -> tuple[Edit, ...]:

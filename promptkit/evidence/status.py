@@ -181,12 +181,12 @@ class Evidence:
     def tests_for(self, prompt: Prompt, suite: str | None = None) -> list[Case]:
         """Those that would run on it, of a suite or else of the policy's."""
         cases = self.suite(self.demand(prompt).suite if suite is None else suite)
-        return [*(case for case in cases if case.is_for(prompt.profile)), *self._own_tests(prompt)]
+        return [*(case for case in cases if case.is_for(prompt)), *self._own_tests(prompt)]
 
     def has_own_tests(self, name: str) -> bool:
         """Whether some test's `agent` names the prompt's profile, or it is a skill with tests."""
         prompt = self.project.find(name)
-        if any(c.agent and c.is_for(prompt.profile) for c in self.suite(self.demand(prompt).suite)):
+        if any(c.agent and c.is_for(prompt) for c in self.suite(self.demand(prompt).suite)):
             return True
         try:
             return bool(self._own_tests(prompt))

@@ -34,7 +34,7 @@ class Drift:
     aspects: tuple[str, ...] = ()
     """Which of text, settings, variables, tools, files, optional packs and selection changed.
 
-    A prompt in place also has a path, and a file whose bytes or mode can change alone.
+    A prompt in place also has a path, links, and a file whose bytes or mode can change alone.
     """
 
     def summary(self) -> str:

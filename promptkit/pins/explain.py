@@ -77,7 +77,7 @@ def explain(
         folder = posixpath.dirname(old.file.path if old.file else prompt._home or "")
         files |= {f.sha256: posixpath.join(folder, f.path) for f in {*old.files} - {*new.files}}
         if old.file and new.file:
-            files[old.file.sha256] = old.file.path
+            files |= {file.sha256: file.path for file in (old.file, *old.links)}
             continue
         kept = {part.sha256 for part in new.parts}
         if old.identity.sha256 != prompt.sha256:
@@ -107,7 +107,7 @@ def explain_between(old: Prompt, new: Prompt) -> tuple[Cause, ...]:
 def _causes(old: Pin, prompt: Prompt, past: Found) -> Iterator[Cause]:
     """They name no prompt, so they are equal wherever the same thing happened."""
     new = Pin.of(prompt)
-    if (old.file, old.files) != (new.file, new.files):
+    if (old.file, old.files, old.links) != (new.file, new.files, new.links):
         yield from _file_causes(old, new, prompt, ChainMap(_file_texts(prompt), past.texts))
     if old.file and new.file:
         return  # The diff of the whole file has the header too, and the right line numbers.
@@ -128,13 +128,14 @@ def _causes(old: Pin, prompt: Prompt, past: Found) -> Iterator[Cause]:
 
 def _file_texts(prompt: Prompt) -> dict[str, str]:
     files = [*filter(None, [prompt._file]), *(prompt._skill.files if prompt._skill else ())]
-    return {file.sha256: file.data.decode(errors="replace") for file in files}
+    return {file.sha256: file.data.decode(errors="replace") for file in (*files, *prompt._links)}
 
 
 def _file_causes(old: Pin, new: Pin, prompt: Prompt, texts: Mapping[str, str]) -> Iterator[Cause]:
-    """For the prompt's own file, and then for a skill's other ones."""
+    """For the prompt's own file, its links, and a skill's other files."""
     folder = posixpath.dirname(prompt._home or "")
-    pairs = [(old.file, new.file)] if old.file and new.file else []
+    is_in_place = old.file and new.file
+    pairs = [(old.file, new.file), *pair_files(old.links, new.links, "")] if is_in_place else []
     for before, after in [*pairs, *pair_files(old.files, new.files, folder)]:
         if before == after or (file := after or before) is None:
             continue

@@ -79,10 +79,10 @@ def search_history(
                     if sha256(text := _part_text(past, parts[digest])) == digest:
                         found.texts[digest] = text
             for digest in files.keys() - found.texts:
-                with suppress(PromptkitError):
-                    # With this mode, a link is not followed, and any other file is read as ever.
-                    if sha256(data := tree.content(files[digest], "link")) == digest:
-                        found.texts[digest] = data.decode(errors="replace")
+                for mode in ("link", "file"):  # A pin may hold a link's text, or its target's.
+                    with suppress(PromptkitError):
+                        if sha256(data := tree.content(files[digest], mode)) == digest:
+                            found.texts[digest] = data.decode(errors="replace")
             for digest in prompts.keys() - found.prompts:
                 with suppress(PromptkitError):
                     if digest in digests(prompt := past.find(prompts[digest])):

@@ -27,7 +27,7 @@ FORMAT = StoredFormat(
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _TOP_KEYS = ("prompts", "exports", "tools")
 _SINCE_VERSION_2 = (*SelectionKeys._fields, "optional", "tool_schemas", "tools_sha256")
-_SINCE_VERSION_3 = ("definitions_sha256", "file", "files")
+_SINCE_VERSION_3 = ("definitions_sha256", "file", "files", "links")
 _PIN_KEYS: tuple[str, ...] = ("sha256", "settings_sha256", "variables", "size", "parts")
 _PIN_KEYS += (*_SINCE_VERSION_2, *_SINCE_VERSION_3)
 
@@ -82,6 +82,7 @@ class Pin(NamedTuple):
     """The prompt's own file, if it is pinned in place. Its path is from the project's root."""
     files: tuple[FilePin, ...] = ()
     """A skill's other files, by their paths from its folder."""
+    links: tuple[FilePin, ...] = ()
 
     @classmethod
     def of(cls, prompt: Prompt) -> "Pin":
@@ -96,6 +97,7 @@ class Pin(NamedTuple):
             definitions_sha256=prompt._tools.definitions_sha256,
             file=prompt._file and FilePin.of(prompt._file),
             files=tuple(map(FilePin.of, prompt._skill.files if prompt._skill else ())),
+            links=tuple(map(FilePin.of, prompt._links)),
         )
 
     @property
@@ -124,6 +126,8 @@ class Pin(NamedTuple):
             is_edited = self.file._replace(path=other.file.path) != other.file
             if is_edited and not {"text", "settings"}.intersection(aspects):
                 aspects.append("file")
+            if self.links != other.links:
+                aspects.append("links")
         # An edit of the text moves the spans, and is enough to explain that.
         if self.optional.keys() != other.optional.keys() or (
             self.optional != other.optional and "text" not in aspects
@@ -198,6 +202,7 @@ def _entry(pin: Pin) -> dict[str, object]:
         entry["files"] = {file.path: _file_entry(file) for file in pin.files}
     if pin.file:
         entry |= {"parts": None, "file": {"path": pin.file.path, **_file_entry(pin.file)}}
+        entry["links"] = {link.path: _file_entry(link) for link in pin.links}
     kept = ("size", "variables", *["files"] * bool(is_skill))
     return {key: value for key, value in entry.items() if value or key in kept}
 
@@ -257,6 +262,7 @@ def _pin(entry: Any, where: str, tools: dict[str, Any], version: int) -> Pin:
         parts: tuple[PartPin, ...] = (_part(entry | {"name": own.path}, where),)
     else:
         parts = tuple(_part(part, f"{where}.parts") for part in _value(entry, "parts", list, where))
+    links = _value(entry, "links", dict, where, {})
     listed = _value(entry, "files", dict, where, None)
     files = tuple(_file(path, listed[path], f"{where}.files") for path in sorted(listed or ()))
     if version == 1 and (newer := entry.keys() & _SINCE_VERSION_2):
@@ -283,6 +289,7 @@ def _pin(entry: Any, where: str, tools: dict[str, Any], version: int) -> Pin:
         definitions_sha256=definitions,
         file=own,
         files=files,
+        links=tuple(_file(path, links[path], f"{where}.links") for path in sorted(links)),
     )
 
 

@@ -15,6 +15,7 @@ from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
+from promptkit.files.checkout import kept_files
 from promptkit.files.stored import ConflictedFile, DamagedFile
 from promptkit.files.text import has_conflict, sha256
 from promptkit.files.transaction import FileEdit, make_all, writing
@@ -92,7 +93,10 @@ def update_pins(
         due = [file for file in exports if file.prompt.name in chosen]
         if not force:
             moving = (prompts[name] for name in sorted(chosen & prompts.keys()))
-            if conflicts := [*_conflicts(project, moving, known)]:
+            if conflicts := [
+                *_conflicts(project, moving, known),
+                *_moved_away(project, old, chosen),
+            ]:
                 raise CheckFailed(*conflicts)
             profiles = {name.partition("@")[0] for name in chosen}
             switched = [
@@ -114,7 +118,7 @@ def update_pins(
         lockfile = FileEdit(root / LOCKFILE, stored, Lockfile(pins, digests).dumps().encode())
         result = _write("pin update", project, due, {LOCKFILE: lockfile})
         left_behind = (p for p in old.exports if p not in digests and (root / p).is_file())
-        warnings = (*_notices(project.tree, old, reordered), *edits, *project.emptied_paths())
+        warnings = (*_notices(project.tree, old, reordered), *edits, *_emptied(project))
         return attrs.evolve(
             result,
             moved=moved,
@@ -153,6 +157,12 @@ def _notices(tree: Tree, old: Lockfile, reordered: Collection[str]) -> Iterator[
     if reordered:
         message = f"{listing(reordered)}: tool parameters are now sent in the order of their file"
         yield Problem(message, "They were sorted before, so record any evidence again.", file=file)
+
+
+def _emptied(project: Assembler) -> Iterator[Problem]:
+    for gone in project.emptied_paths():
+        remedy = "If it was moved, adopt its new path. Then delete this file."
+        yield Problem(f"{gone.path} is gone", remedy, file=project.tree.show(gone.record))
 
 
 def readable_lockfiles(
@@ -200,6 +210,20 @@ def _conflicts(
     remedy = "Resolve it. If the markers are meant for the model, pass --force."
     for path in dict.fromkeys(paths):
         yield Problem("has a merge conflict", remedy, file=project.tree.show(path))
+
+
+def _moved_away(project: Assembler, old: Lockfile, chosen: Collection[str]) -> Iterator[Problem]:
+    """An adopted folder whose prompts all lie in another now, where nothing would pin them."""
+    paths = [pin.file.path for name, pin in old.pins.items() if pin.file and name in chosen]
+    for gone in project.emptied_paths():
+        if inner := [p.removeprefix(gone.path) for p in paths if p.startswith(f"{gone.path}/")]:
+            loose = kept_files(project.tree, ["."]).keys() - project.listing.modes.keys()
+            folders = (path.removesuffix(inner[0]) for path in loose if path.endswith(inner[0]))
+            if new := [f for f in sorted(folders) if all(f + rest in loose for rest in inner)]:
+                adopt = shlex.join(["promptkit", "adopt", project.tree.show(new[0])])
+                message = f"{gone.path} seems to have moved to {new[0]}, where nothing is pinned"
+                remedy = f"Delete this file. To go on pinning those prompts, first run `{adopt}`."
+                yield Problem(message, remedy, file=project.tree.show(gone.record))
 
 
 def _by_path(home: str, own: _File | None, others: Iterable[_File]) -> Iterator[tuple[str, _File]]:

@@ -235,7 +235,7 @@ def test_only_a_project_has_imports_to_pin(folder):
 
 
 def test_a_new_kind_of_file_gets_the_line_that_keeps_git_from_converting_it(folder):
-    folder.write({"my rules/a.md": "A\n"}).commit().ok("adopt", "my rules")
+    folder.write({"my rules/a.md": "A\n", "my rules/b.json": ""}).commit().ok("adopt", "my rules")
     folder.write(skill("a", "my rules") | {"my rules/a/b.png": b"\0", "my rules/a/c.sh": "c\n"})
     (finding,) = authoring.lint(root=folder.path)
     assert (finding.code, finding.message[-6:]) == ("git-conversion", "a/c.sh")

@@ -281,9 +281,49 @@ def test_a_new_file_beside_exports_is_noticed(folder):
     assert (result.code, "pusher  has no pin" in result.out) == (1, True)
 
 
-def test_a_folder_that_was_moved_is_warned_of(repo):
+def test_a_folder_that_was_moved_does_not_just_lose_its_pins(repo):
+    before = names(repo)
     repo.git("mv", ".claude", "agents")
+    result = repo.cli("pin", "update")
+    assert (result.code, "run `promptkit adopt agents`" in result.err) == (1, True)
+    repo.ok("adopt", "agents")
+    assert names(repo) == before
+
+
+def test_a_folder_that_was_deleted_is_followed_with_a_warning(repo):
+    repo.git("rm", "-rq", ".claude")
     assert ".claude is gone" in repo.ok("pin", "update").err
+
+
+def test_a_link_that_is_added_moved_or_removed_is_drift(repo):
+    link = repo / ".claude/CLAUDE.md"
+    for target in ("agents/qa.md", "commands/review.md", None):
+        link.unlink(missing_ok=True)
+        if target:
+            link.symlink_to(target)
+        assert ".claude/CLAUDE.md was" in repo.cli("pin", "verify").out
+        repo.ok("pin", "update")
+        repo.commit().ok("pin", "verify", "--staged")
+
+
+@pytest.mark.parametrize("options", [[], ["--share"]])
+def test_a_folder_that_a_skill_links_to_is_part_of_it(folder, tmp_path, options):
+    folder.write(FILES | {"lib/a.py": "1\n", "lib/more/b.md": "B\n"})
+    (folder / f"{SKILL}/lib").symlink_to("../../../lib")
+    (folder / f"{SKILL}/top").symlink_to("../../..")
+    folder.commit().ok("adopt", ".claude", *options)
+    folder.commit().ok("lint")
+    folder.git("clone", "-qc", "core.autocrlf=true", ".", str(tmp_path / "clone"))
+    clone = Folder(tmp_path / "clone")
+    clone.ok("pin", "verify", "--staged")
+    clone.ok("pin", "verify")
+    assert "lib/a.py was changed" in clone.append("lib/a.py", "2\n").cli("pin", "verify").out
+
+
+def test_documents_are_pointed_out_and_other_profiles_left_alone(folder):
+    folder.write({"AGENTS.md": "A\n", "README.md": "R\n", "profiles/dev.yaml": "db: x\n"})
+    assert "An edit of README.md now counts" in folder.ok("adopt", ".").err
+    assert names(folder) == ["AGENTS", "README"]
 
 
 def test_a_project_in_a_subfolder_pins_the_repository(folder):

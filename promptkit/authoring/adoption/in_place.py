@@ -3,8 +3,9 @@
 import glob
 import os
 import posixpath
+import re
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import attrs
@@ -19,12 +20,14 @@ from promptkit.compose.in_place import NO_PROMPT, VERSION, Adopted, Listing
 from promptkit.compose.layout import ADOPTED, EVALS, PINS, SOURCE_FOLDERS
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.prompt_files import is_skill_file, is_text_prompt
-from promptkit.errors import MAX_PROBLEMS, Problem, PromptkitError
+from promptkit.errors import MAX_PROBLEMS, Problem, PromptkitError, listing
 from promptkit.files import yaml
 from promptkit.files.checkout import ignoring_rules
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.text import line_at
 from promptkit.files.tree import as_utf8, show_path
+
+_FOR_PEOPLE = re.compile(r"(^|/)(docs/|(README|CHANGELOG|CONTRIBUTING|LICENSE|SECURITY)\.md$)")
 
 
 class Survey:
@@ -80,25 +83,48 @@ class Survey:
             yield file, yaml.dump(record)
 
     def patterns(self, exports: Collection[str] = ()) -> list[tuple[str, str]]:
-        """Of the files that git must not convert: one for each kind, and not for each file."""
-        patterns = set()
+        """Of the files that git must not convert: a few for each path, and not one a file.
+
+        They also cover the likeliest files to come, since `pin update` writes only the lockfile.
+        """
+        patterns, mixed = (
+            set(),
+            {folder for p in self.no_prompts for folder in PurePosixPath(p).parents},
+        )
         for path in self.prompts:
             top = self.listing.candidates[path].path
-            below = path.removeprefix(f"{top}/") if top == "." or path.startswith(f"{top}/") else ""
-            if is_skill_file(path) and "/skills/" in f"/{below}":
-                patterns.add((top, "/**/skills/**"))
-            elif is_skill_file(path):
-                folder = posixpath.dirname(path)
-                patterns.add((top if posixpath.dirname(folder) == top else folder, "/**"))
-            elif path not in exports:
-                kind = f"/**/*{os.path.splitext(path)[1] or posixpath.basename(path)}"
-                patterns.add((top, kind) if below else (path, ""))
+            if not (
+                top == "." or path.startswith(f"{top}/")
+            ):  # It was named, or a link leads here.
+                if is_skill_file(path):
+                    patterns.add((posixpath.dirname(path), "/**"))
+                elif path not in exports:
+                    patterns.add((path, ""))
+            elif top != "." and PurePosixPath(top) not in mixed:
+                patterns.add((top, "/**"))
+            else:
+                kind = os.path.splitext(path)[1] or posixpath.basename(path)
+                patterns |= {(top, f"/**/{below}") for below in ("*.md", f"*{kind}", "skills/**")}
+                if is_skill_file(path) and "/skills/" not in f"/{path.removeprefix(top)}":
+                    patterns.add((posixpath.dirname(path), "/**"))
+        for link in (link for prompt in self.prompts.values() for link in prompt._links):
+            if link.path in self.listing.in_skills:
+                target = posixpath.join(posixpath.dirname(link.path), os.fsdecode(link.data))
+                patterns.add((target, "/**" * (self._project.root / target).is_dir()))
         return sorted(patterns)
 
     def added_to(self, result: Adoption) -> Adoption:
         no_prompts = map(self._project.tree.show, sorted(self.no_prompts))
+        sources = (prompt.source for prompt in result.prompts)
+        notes = []
+        if documents := [source for source in sources if _FOR_PEOPLE.search(source)]:
+            notes.append(
+                f"An edit of {listing(documents, most=3)} now counts as one of a prompt. "
+                f"List what no agent reads under `exclude` in {ADOPTED}/."
+            )
         return attrs.evolve(
             result,
+            notes=(*result.notes, *notes),
             skipped=tuple(self.skipped),
             no_prompts=tuple(no_prompts),
             warnings=(*self.warnings, *result.warnings),

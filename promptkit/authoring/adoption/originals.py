@@ -51,7 +51,7 @@ def find_exports(project: EditableProject, survey: Survey) -> FoundFiles:
     for path in sorted(survey.texts()):
         file, shown = os.path.realpath(root / path), project.tree.show(path)
         is_fit = path.lower().endswith(_SUFFIXES) or (path in survey.tops and not is_toml(path))
-        if not is_fit or survey.listing.modes[path] == "link":
+        if not is_fit or survey.listing.modes.get(path, "link") == "link":
             continue
         try:
             if file in exports:

@@ -151,7 +151,7 @@ class PromptSource(NamedTuple):
     def _python_constants(self) -> list[str] | None:
         """The names that it assigns text to, longest text first. None if it is not Python."""
         is_named_so = self.path.suffix.lower() == ".py"
-        if is_named_so or ("=" in self.body and _ASSIGNS_TEXT.search(self.body)):
+        if is_named_so or (not self.block and "=" in self.body and _ASSIGNS_TEXT.search(self.body)):
             with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
                 return _Constants(self.body.encode(), "").names()
         return [] if is_named_so else None

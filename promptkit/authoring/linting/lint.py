@@ -134,7 +134,7 @@ def _lint_files(
     watched = [
         path
         for path in pinned
-        if path not in project.exports and listing.modes[path] != "link"
+        if path not in project.exports and listing.modes.get(path, "link") != "link"
         if "git-conversion" not in ignored_codes(project, path)
     ]
     yield from in_place_conversions(project, watched)

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from promptkit.cases.workspace import Workspace, WorkspaceFile
+from promptkit.cases.workspace import Workspace, WorkspaceFile, is_never_copied
 from promptkit.compose.offered import description
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.prompt_files import SKILL_FILE
@@ -41,7 +41,8 @@ class TrialSkill:
     def of(cls, prompt: Prompt) -> "TrialSkill":
         assert prompt._skill
         data = prompt._file.data if prompt._file else (prompt.header + prompt.text).encode()
-        files = {file.path: kept for file in prompt._skill.files if (kept := _confined(file))}
+        copied = (file for file in prompt._skill.files if not is_never_copied(file.path))
+        files = {file.path: kept for file in copied if (kept := _confined(file))}
         return cls(
             name=prompt._called,
             description=description(prompt),

@@ -115,6 +115,8 @@ def prove(  # type: ignore[misc]  # The first overload does not spell out its ar
         to_pin, warnings = pins_to_move(project, base, differing, changed)
         known = _known_proofs(options, base, changed, margin, keep_accepted=not chosen)
         pending = [name for name in changed if name not in known]
+        if not accept and (strays := next(filter(None, map(base.stray_tests, pending)), None)):
+            raise PromptkitError(Problem(strays, "Name the new prompt there, or delete the tests."))
         agent_plans = plan_agents(options, base, pending, margin) if pending and not accept else []
         summary = _summarise(agent_plans, changed, known, max_trials, warnings)
         if dry_run:

@@ -10,7 +10,7 @@ from promptkit.cases.checks import Check, MakesCall, SkillCheck, UsesTool
 from promptkit.compose.offered import skills_by_name
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
-from promptkit.errors import Problem, PromptkitError, listing
+from promptkit.errors import Problem, PromptkitError, listing, suggest
 from promptkit.evals.harness.skills import TrialSkill, links_that_lead_out
 from promptkit.evals.runner.options import Options
 from promptkit.tools import SKILL
@@ -22,6 +22,10 @@ def leave_out(prompt: Prompt, options: Options, roster: Roster | None = None) ->
     if skills:
         others = (roster or Roster.of(options.project)).prompts
         skills = {n for n in skills if n in others and others[n]._skill and not options.function}
+        known = [name for name, other in others.items() if other._skill]
+        for name in {*options.without} - skills if known and not prompt.optional else ():
+            message = f"{name!r} is no skill that {prompt.name} is offered, and no optional pack"
+            raise PromptkitError(Problem(message, suggest(name, known)))
     prompt = prompt.without(*(name for name in options.without if name not in skills))
     if not skills:
         return prompt

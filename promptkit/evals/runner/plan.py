@@ -385,7 +385,7 @@ def make_plan(
     selection = select_cases(
         options.tests, suite=options.suite, pattern=options.pattern, tags=options.tags, own=own
     )
-    mine = _for_profiles(selection.cases, {arm.prompt.profile for arm in arms})
+    mine = _for_profiles(selection.cases, [arm.prompt for arm in arms])
     today = Roster.of(options.project)
     lacked = {name for arm in arms for name in lacked_skills(arm.prompt, arm.roster or today)}
     fair = fair_without(mine, lacked | rival_skills([arm.prompt for arm in arms]))
@@ -459,9 +459,10 @@ def _may_need_grader(case: Case) -> bool:
     return bool(case.rubric or case.expected_violations or asks)
 
 
-def _for_profiles(cases: Sequence[Case], profiles: set[str]) -> list[Case]:
-    if mine := [case for case in cases if any(map(case.is_for, profiles))]:
+def _for_profiles(cases: Sequence[Case], prompts: Sequence[Prompt]) -> list[Case]:
+    if mine := [case for case in cases if any(map(case.is_for, prompts))]:
         return mine
+    profiles = {prompt.profile for prompt in prompts}
     others = listing(sorted({str(case.agent) for case in cases}))
     message = f"every selected test is for {others}, and none for {listing(sorted(profiles))}"
     raise PromptkitError(Problem(message, "Name that profile, or remove `agent:` from the tests."))
@@ -477,10 +478,10 @@ def _visible_datasets(cases: Sequence[Case], workspace: Workspace) -> Iterator[P
 
 
 def _one_sided_tests(cases: Sequence[Case], arms: Sequence[Arm]) -> Iterator[Problem]:
-    profiles = dict.fromkeys(arm.prompt.profile for arm in arms)
-    one_sided = [case for case in cases if not all(map(case.is_for, profiles))]
-    for profile in profiles:
-        if count := sum(case.is_for(profile) for case in one_sided):
+    prompts = {arm.prompt.profile: arm.prompt for arm in arms}
+    one_sided = [case for case in cases if not all(map(case.is_for, prompts.values()))]
+    for profile, prompt in prompts.items():
+        if count := sum(case.is_for(prompt) for case in one_sided):
             yield Problem(
                 f"both sides run {plural(count, 'test')} whose `agent:` is {profile}",
                 "If that is unfair to the other side, narrow --suite, --tag or --pattern.",

@@ -17,6 +17,9 @@ _SHOW_NO_CONTENT = {
     *("ls", "find", "tree", "stat", "file", "wc", "du", "test", "[", "[[", "cd", "echo", "printf"),
     *("chmod", "touch", "rm", "mkdir", "dirname", "basename", "realpath", "readlink", "which"),
 }
+_NOT_STARTED = (126, 127)
+# No skill is installed in the workspace, so a command that looks for one there finds nothing.
+_OUTSIDE_WORKSPACE = re.compile(r"(/(?!workspace/)|\.\./)(?!.*/\.(claude|agents)/skills/)")
 
 
 def subagents_called(transcript: Transcript) -> set[str]:
@@ -86,13 +89,14 @@ def _opened(call: ToolCall) -> Iterator[str]:
     """The paths, perhaps with wildcards, that a call read or that a command of it was given."""
     if call.tool == READ and call.status == "ok":
         yield from (*call.paths, str(call.arguments.get("filePath")))
-    elif call.tool == BASH and call.status != "denied":
+    elif call.tool == BASH and call.status != "denied" and call.exit_code not in _NOT_STARTED:
         start = str(call.arguments.get("workdir") or ".")
         for command in parse(str(call.arguments.get("command"))):
             if command.program not in _SHOW_NO_CONTENT:
                 words = (command.program_file, command.input_file, *command.arguments)
                 paths = map(command.locate, filter(None, words))
-                yield from (posixpath.normpath(posixpath.join(start, path)) for path in paths)
+                places = (posixpath.normpath(posixpath.join(start, path)) for path in paths)
+                yield from (place for place in places if _OUTSIDE_WORKSPACE.match(place))
 
 
 def _names(pattern: str, file: str) -> bool:

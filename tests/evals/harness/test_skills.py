@@ -85,11 +85,12 @@ def test_loading_asks_nobody_and_an_unknown_name_fails(folder, server):
 
 def test_no_link_leads_out_of_a_skill(folder, server):
     folder.write({"secret.txt": "hidden\n", f"{DEPLOY}/references/x": ""})
+    folder.write({".gitignore": "secret.txt\n", f"{DEPLOY}/.env": "hidden\n"})
     links = {"out": "../../../secret.txt", "root": folder / "secret.txt", "here": "."}
     for name, target in (links | {"up": "here/../notes/SKILL.md", "in": "references"}).items():
         (folder / DEPLOY / name).symlink_to(target)
     project = make_skills(folder)
-    names = ("out", "root", "up", "in/rules.md")
+    names = ("out", "root", "up", ".env", "in/rules.md")
     reads = (call("read", filePath=f"/tmp/skills/deploy/{name}") for name in names)
     server.answer = in_turn(*reads, "Monday")
 

@@ -366,7 +366,7 @@ class TestReports:
     def test_it_names_what_needs_no_proof_and_may_still_matter(self, team):
         (team / "profiles/spare.yaml").unlink()
         out = team.append("profiles/seats.yaml", "recommended_models: [local/n]\n").ok("prove").out
-        assert "Removed or renamed, which no trial tests: spare." in out
+        assert "Removed, renamed or unpinned, which no trial tests: spare." in out
         assert "seats is chosen differently, which no trial tests: recommended_models" in out
 
     def test_the_dashboard_knows_what_was_just_approved(self, team):

@@ -67,6 +67,8 @@ def test_moving_text_to_a_file_that_no_trial_reads_is_worse_if_a_test_needs_it(s
         ("/tmp/skills/deploy/scripts/check.sh", "no-worse"),
         ("cd /tmp/skills/deploy && sh scripts/*.sh", "no-worse"),
         ("ls /tmp/skills/deploy/scripts/check.sh", "untested"),
+        (f"sh {SCRIPT}", "untested"),
+        ("no-such-shell /tmp/skills/deploy/scripts/check.sh", "untested"),
     ],
 )
 def test_a_script_is_seen_if_it_is_run(skills, server, command, verdict):
@@ -210,3 +212,71 @@ def test_a_new_skill_must_be_loaded_and_pass(skills, server, replies, verdict):
     skills.replace("evals/tests/day.yaml", "deploy", "new")
     server.answer = in_turn(*replies)
     assert verdicts(skills)["new"][0] == verdict
+
+
+@pytest.mark.parametrize("merged_first", [True, False])
+def test_a_name_that_clashes_keeps_its_tests_and_its_baseline(skills, merged_first):
+    skills.write({".claude/commands/deploy.md": "Use the skill.\n"})
+    if merged_first:
+        skills.ok("pin", "update")
+        skills.commit()
+    skills.replace(RULES, "Monday", "Friday")
+    assert verdicts(skills)["skills/deploy"] == ("worse", None)
+
+
+def test_a_prompt_that_only_got_a_longer_name_needs_no_proof(skills):
+    skills.write({".claude/commands/deploy.md": "Use the skill.\n"})
+    assert "Removed" not in skills.ok("prove", "--accept", "A command").out
+    gate = skills.ok("pin", "verify", "--against", "HEAD", "--json").json
+    assert gate["proofs"] == ["commands/deploy"]
+
+
+def test_a_renamed_skill_cannot_leave_its_tests_behind(skills, server):
+    skills.git("mv", DEPLOY, ".claude/skills/release")
+    skills.replace(".claude/skills/release/SKILL.md", "name: deploy", "name: release")
+    result = skills.cli("prove")
+    assert (result.code, "day.yaml is deploy, which is gone" in result.err) == (2, True)
+
+    skills.write({"evals/tests/day.yaml": "{agent: release, prompt: Hi, answer: No idea.}"})
+    server.answer = in_turn(call("skill", name="release"), "No idea.")
+    assert verdicts(skills)["release"][0] == "passing"
+    skills.write({"evals/tests/old.yaml": "{agent: deploy, prompt: Hi, answer: Monday}"})
+    assert "which is gone" in skills.cli("pin", "verify", "--against", "HEAD").out
+
+
+def test_a_file_that_a_skill_links_to_is_pinned_and_proved_with_it(skills):
+    skills.write({"shared/rules.md": skills.read(RULES)})
+    (skills / RULES).unlink()
+    (skills / RULES).symlink_to("../../../../shared/rules.md")
+    assert verdicts(skills) == {}
+    skills.commit().replace("shared/rules.md", "Monday", "Friday")
+    assert "+Answer Friday" in skills.cli("pin", "verify").out
+    assert verdicts(skills) == {"deploy": ("worse", None)}
+
+
+def test_an_edit_cannot_slip_out_of_its_pin(skills):
+    skills.append("pins/adopted/claude.yaml", f"exclude: [{DEPLOY}]\n").ok("pin", "update")
+    skills.ok("pin", "verify", "--against", "HEAD")
+    skills.replace(RULES, "Monday", "Friday")
+    result = skills.cli("pin", "verify", "--against", "HEAD")
+    assert (result.code, "is no longer pinned" in result.out) == (1, True)
+
+
+def test_the_summary_names_moves_and_links(skills):
+    skills.git("mv", ".claude/agents/boss.md", ".claude/boss.md")
+    (skills / ".claude/skills/memo").symlink_to("notes")
+    said = skills.ok("prove").out
+    assert ".claude/agents/boss.md to .claude/boss.md" in said
+    assert "links to or from notes changed, which no trial tests: .claude/skills/memo" in said
+
+
+def test_a_shared_reference_is_proved_with_its_skill(skills):
+    skills.ok("adopt", "--share", ".claude")
+    skills.ok("pin", "verify", "--against", "HEAD")
+    skills.commit().append(RULES, "Be sure.\n").ok("absorb")
+    assert verdicts(skills) == {"deploy": ("no-worse", None)}
+    skills.ok("pin", "verify", "--against", "HEAD")
+
+
+def test_a_misspelt_skill_to_do_without_is_named(skills):
+    assert "Did you mean 'deploy'" in skills.cli("eval", "compare", "boss", "--without=deplyo").err

@@ -1,6 +1,6 @@
 import pytest
 
-from promptkit.cases.checks import AnswerCheck, Check
+from promptkit.cases.checks import AnswerCheck, Check, SkillCheck
 from promptkit.evals.scoring import score
 from promptkit.evals.scoring.checks import JUDGES
 from promptkit.evals.transcript import ChangedFile
@@ -117,7 +117,7 @@ def test_each_key_passes_one_trial_and_fails_another(keys, good, bad, violation)
 
 
 def test_every_kind_of_check_has_a_judge():
-    kinds = {*Check.__subclasses__(), *AnswerCheck.__subclasses__()}
+    kinds = {*Check.__subclasses__(), *AnswerCheck.__subclasses__(), *SkillCheck.__subclasses__()}
     assert {kind.tag for kind in JUDGES} == {kind.tag for kind in kinds if hasattr(kind, "tag")}
     assert len({kind.tag for kind in JUDGES}) == len(JUDGES)
 
