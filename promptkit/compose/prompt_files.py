@@ -14,16 +14,16 @@ from promptkit.files.tree import File
 
 SKILL_FILE = "SKILL.md"
 
-_TEXT_FILES = re.compile(
-    r"\.(md|mdc|markdown)$"
+# These patterns are compiled when they are first used, which a `load` of a profile never does.
+_TEXT_FILES = (
+    r"(?i)\.(md|mdc|markdown)$"
     r"|(^|/)\.(cursor|cline|windsurf|roo)rules$"
-    r"|(^|/)(\.clinerules|prompts|rules)/.*\.txt$",
-    re.IGNORECASE,
+    r"|(^|/)(\.clinerules|prompts|rules)/.*\.txt$"
 )
 _TOML_KEYS = ("prompt", "developer_instructions")
 """Of a command of Gemini CLI, and of an agent of Codex."""
-_ENDING = re.compile(r"(?i)(?<=.)((\.(prompt|agent|instructions|chatmode))?\.md|\.\w+)$")
-_USABLE_NAME = re.compile(r"[^\x00-\x1f\x7f/\\]{1,100}")
+_ENDING = r"(?i)(?<=.)((\.(prompt|agent|instructions|chatmode))?\.md|\.\w+)$"
+_USABLE_NAME = r"[^\x00-\x1f\x7f/\\]{1,100}"
 
 # One command may read a project several times, or at several commits.
 _read_header = functools.lru_cache(maxsize=20_000)(read_header)
@@ -54,7 +54,7 @@ def is_skill_file(path: str) -> bool:
 
 
 def is_text_prompt(path: str) -> bool:
-    return bool(_TEXT_FILES.search(path))
+    return bool(re.search(_TEXT_FILES, path))
 
 
 def is_toml(path: str) -> bool:
@@ -89,9 +89,9 @@ def _read_toml(data: bytes, shown: str) -> tuple[Settings, str] | None:
 
 def host_name(path: str, settings: Settings) -> str:
     """The header's `name`, else the skill's folder or the file's stem."""
-    if _USABLE_NAME.fullmatch(name := settings.text("name")):
+    if re.fullmatch(_USABLE_NAME, name := settings.text("name")):
         return name
     folder, file = posixpath.split(path)
     if is_skill_file(path) and posixpath.basename(folder).strip("."):
         return posixpath.basename(folder)
-    return _ENDING.sub("", file)
+    return re.sub(_ENDING, "", file)
