@@ -32,13 +32,13 @@ def adopt(
         list[Path],
         typer.Argument(
             metavar="PATH",
-            help="Folders of prompts. With --name: a file or FILE.py:CONSTANT, then any variants.",
+            help="Files or folders. With --name: a file or FILE.py:CONSTANT, then any variants.",
         ),
     ],
     name: Annotated[
         str | None, typer.Option("--name", metavar="PROFILE", help="Make one profile of this name.")
     ] = None,
-    each: Annotated[bool, typer.Option("--each", help="Make a prompt of each file.")] = False,
+    each: Annotated[bool, typer.Option("--each", help="The same as --share.")] = False,
     share: Annotated[
         bool, typer.Option("--share", help="Build the files from fragments that they share.")
     ] = False,
@@ -68,7 +68,7 @@ def adopt(
         output.show_json(result)
         return
     if name is None:
-        _show_repository(result, share=share, dry_run=dry_run)
+        _show_repository(result, share=share or each, dry_run=dry_run)
     else:
         _show_profile(result, dry_run=dry_run)
     for note in result.notes:

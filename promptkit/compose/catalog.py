@@ -133,7 +133,7 @@ class Catalog:
     def not_a_profile(self, name: str) -> PromptkitError:
         """For a job that needs fragments, and was given a prompt that is pinned in place."""
         path = self.tree.show(self.in_place.paths[name])
-        remedy = f"To build it from fragments, run `promptkit adopt --share --each {path}`."
+        remedy = f"To build it from fragments, run `promptkit adopt --share {path}`."
         return PromptkitError(Problem(f"{name} is pinned in place", remedy, file=path))
 
     def _in_place_profile(self, name: str) -> Profile:

@@ -245,4 +245,4 @@ def test_no_file_that_a_host_or_another_file_reads_is_called_redundant(folder):
     folder.write({"named.md": "---\nname: n\n---\nN\n", "notes.txt": "@x/imported.md"}).commit()
     result = folder.ok("adopt", "a.md", "spare.md", "named.md", *live, "--name", "p")
     assert "yours to delete: spare.md\n" in result.out
-    assert "adopt them with --each" in result.err
+    assert "adopt them without --name" in result.err

@@ -118,7 +118,7 @@ def test_a_field_that_render_cannot_match_is_named(folder, field):
         ("p.md", 'Write this:\n\n```python\nS = "a"\n```\nAnd {{ ref }} or 5 {% 3.\n', None),
     ],
 )
-@pytest.mark.parametrize("option", ["--each", "--name=n"])
+@pytest.mark.parametrize("option", ["--dry-run", "--each", "--name=n"])
 def test_what_the_pin_would_not_cover_is_said(folder, file, text, warning, option):
     said = folder.write({file: text}).ok("adopt", file, option).err
     assert warning in said if warning else "warning" not in said

@@ -193,7 +193,6 @@ def test_what_cannot_be_adopted_is_listed_and_skipped(folder):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ("a.md b.md", "--each for separate prompts"),
         ("p --name x", "--name does not go with the folder p"),
         ("a.md --each --name x", "--name does not go with --each"),
         ("p --at 2", "--at is for one prompt"),
@@ -209,7 +208,7 @@ def test_a_refusal_writes_nothing(folder, arguments, complaint):
 
 def test_each_takes_any_named_file_and_a_dry_run_says_the_same(folder):
     before = folder.write({".cursorrules": "A\n", "AGENTS.md": "B\n"}).snapshot()
-    command = ("adopt", "--share", ".cursorrules", "AGENTS.md", "--each", "--json")
+    command = ("adopt", ".cursorrules", "AGENTS.md", "--each", "--json")
     planned = folder.ok(*command, "--dry-run").json
     assert (folder.snapshot(), (folder / "fragments").exists()) == (before, False)
     assert folder.ok(*command).json == planned

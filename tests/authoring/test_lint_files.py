@@ -228,7 +228,7 @@ def test_only_a_project_has_imports_to_pin(folder):
     folder.write({"CLAUDE.md": "@docs/a.md\n", "docs/a.md": "A\n"})
     folder.write(skill("a", body="@run.sh\n") | {"skills/a/run.sh": ""})
     assert found(folder, ".") == []
-    folder.ok("adopt", "--each", "CLAUDE.md", "skills")
+    folder.ok("adopt", "CLAUDE.md", "skills")
     assert found(folder) == [("unpinned-import", "CLAUDE.md", 1)]
     folder.ok("adopt", "docs")
     assert found(folder) == []

@@ -34,7 +34,8 @@ VARIANT = {"profiles/m/v.md": "---\nmodel_family: v\nstatus: experimental\n---\n
 SCENES = {
     "init": ("init",),
     "init-bare": ("init --bare",),
-    "adopt": (ORIGINALS, "adopt a.md b.md --each --share"),
+    "adopt": (ORIGINALS, "adopt a.md b.md --each"),
+    "adopt-in-place": (ORIGINALS, "adopt a.md b.md"),
     "adopt-more": (ORIGINALS, "adopt a.md --each", "adopt b.md --each"),
     "adopt-name": (ORIGINALS, "adopt a.md b.md --name m"),
     "absorb": (*PINNED, {"../A.md": f"Top.\n{TEXT}\nLast!\n"}, "absorb"),

@@ -55,6 +55,11 @@ def test_adopt_records_the_path_and_copies_nothing(folder):
     assert names(folder) == ["planner", "review", "ship", "tester"]
 
 
+def test_single_files_are_pinned_in_place_too(folder):
+    folder.write({"a.md": "A\n", "b.prompt": "B\n", "c.md": "C\n"}).ok("adopt", "a.md", "b.prompt")
+    assert (names(folder), (folder / "profiles").exists()) == (["a", "b"], False)
+
+
 def test_git_goes_on_converting_what_is_not_pinned(folder):
     pinned = ["solo/SKILL.md", "solo/a.sh", "p/a/skills/b/SKILL.md", "p/a/skills/b/a.sh", "p/c.md"]
     folder.write(dict.fromkeys([*pinned, "p/a.sh", "a.sh"], "Text\n")).commit().ok("adopt", ".")

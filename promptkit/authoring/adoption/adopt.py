@@ -27,9 +27,9 @@ def adopt(
 ) -> Adoption:
     """Pin existing prompts.
 
-    Given folders, one file, or several and `each`, every prompt file is pinned where it is, and a
-    skill as its folder. With `share`, every Markdown file becomes a profile and its export instead,
-    and paragraphs that they share are stored once. Files that cannot be adopted are `skipped`.
+    Every prompt file among the files and folders is pinned where it is, and a skill as its folder.
+    With `share`, or `each`, which is the same, every Markdown file becomes a profile and its export
+    instead, and paragraphs that they share are stored once. What cannot be adopted is `skipped`.
 
     Given a `name`, `file` becomes that profile and each of `variant_files` a variant of it. A file
     may be `app/prompts.py:SYSTEM`, a constant that is read without running anything. `at` gives
@@ -57,12 +57,9 @@ def adopt(
         option = "--at" if at else "--format-string"
         remedy = "Name one file, and add --name."
         raise PromptkitError(Problem(f"{option} is for one prompt", remedy))
-    if variant_files and not (each or folder):
-        remedy = "Add --name NAME for one prompt and its variants, or --each for separate prompts."
-        raise PromptkitError(Problem("files need --name or --each", remedy))
     with _existing(root_or_new(root)) as start:
         project = EditableProject(start, dry_run=dry_run)
-        return adopt_each(project, paths) if share else adopt_in_place(project, paths)
+        return adopt_each(project, paths) if share or each else adopt_in_place(project, paths)
 
 
 @contextmanager

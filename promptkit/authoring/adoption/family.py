@@ -122,7 +122,7 @@ def _members(paths: Sequence[Path]) -> tuple[list[PromptSource], list[str]]:
     first, *others = paths
     if len(others) > MAX_VARIANTS:
         message = f"{len(others):,} variants is over the limit of {MAX_VARIANTS}"
-        raise PromptkitError(Problem(message, "Adopt unrelated prompts with --each."))
+        raise PromptkitError(Problem(message, "Adopt unrelated prompts without --name."))
     kept, notes = [first], []
     for path in dict.fromkeys(others):
         if os.path.realpath(path) == os.path.realpath(first):
@@ -136,7 +136,7 @@ def _members(paths: Sequence[Path]) -> tuple[list[PromptSource], list[str]]:
     for source in sources[1:]:
         if (twin := by_stem.setdefault(source.stem.casefold(), source)) is not source:
             message = f"{twin.label} would make a variant of the same name"
-            remedy = "Rename one of the two. For unrelated prompts, use --each and no --name."
+            remedy = "Rename one of the two. For unrelated prompts, leave out --name."
             raise source.error(message, remedy)
     return sources, notes
 
@@ -146,7 +146,7 @@ def _unrelated(texts: Sequence[Sequence[Piece]]) -> Iterator[Problem]:
     common = sum(piece.size for piece in pieces if len(piece.before) > 1)
     if len(texts) > 1 and common < _RELATED * sum(piece.size for piece in pieces):
         message = "these files share almost no text, yet they become model variants of one profile"
-        remedy = "If they are separate prompts, adopt them with --each and no --name instead."
+        remedy = "If they are separate prompts, adopt them without --name instead."
         yield Problem(message, remedy, severity="warning")
 
 

@@ -59,7 +59,7 @@ class Survey:
         self.skipped.sort(key=lambda problem: problem.file or "")
         self.warnings: list[Problem] = []
         if not self.prompts:
-            remedy = "Name a folder of Markdown or TOML prompts, or name the files and add --each."
+            remedy = "Name a folder of Markdown or TOML prompts, or name the files themselves."
             nothing = Problem("found no prompt file to adopt", remedy)
             raise PromptkitError(*self.skipped[: MAX_PROBLEMS - 2], nothing)
 

@@ -19,7 +19,7 @@ def trial_of(project, name="deploy", *options):
     return trial
 
 
-@pytest.mark.parametrize("options", [(), ("--share", "--each")])
+@pytest.mark.parametrize("options", [(), ("--share",)])
 def test_the_model_sees_only_the_listing_until_it_loads_the_skill(folder, server, options):
     project, server.answer = make_skills(folder, *options), follower
     name = next((file.stem for file in (project / "profiles").glob("*deploy*")), "deploy")
@@ -169,7 +169,7 @@ REVIEWERS = {
 }
 
 
-@pytest.mark.parametrize("options", [(), ("--share", "--each")])
+@pytest.mark.parametrize("options", [(), ("--share",)])
 @pytest.mark.parametrize("name", ["reviewer", "Reviewer", "plugin:reviewer"])
 def test_a_subagent_is_found_by_its_hosts_name_before_a_command(folder, server, options, name):
     result, played = delegating(make_skills(folder, *options, files=REVIEWERS), server, name)
