@@ -115,4 +115,6 @@ def test_a_prompt_in_place_is_tested_by_its_name(folder, server, name):
     files = {".claude/commands/deploy.md": "Ship.", ".claude/x.md": "---\nname: flow:plan\n---\nA"}
     project = add_tests(make_skills(folder, files=files), greets={})
     found, _ = outcomes(project, "--promptkit", f"--promptkit-profile={name}")
+    # The test whose `agent` is `deploy` stays with that skill, though a clash lengthens its name.
+    assert bool(found.pop("day.yaml", None)) == (name == "skills/deploy")
     assert found == {"pins": None, "greets.yaml": None}
