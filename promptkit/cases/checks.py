@@ -2,7 +2,7 @@
 
 import json
 from fnmatch import fnmatchcase
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import attrs
 
@@ -355,3 +355,9 @@ def path_ends_with(wanted: str, path: str) -> bool:
 def same_agent(one: str, other: str) -> bool:
     """Whether two agent names mean one profile: `core/openagent` and `OpenAgent` do."""
     return one.rpartition("/")[2].casefold() == other.rpartition("/")[2].casefold()
+
+
+def arguments_of(check: UsesTool | CallCount | MakesCall) -> dict[str, Any]:
+    """Those that a call must have, however the check keeps them."""
+    given = check.arguments
+    return dict(json.loads(given) if isinstance(given, str) else given)

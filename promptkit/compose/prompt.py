@@ -7,7 +7,7 @@ import attrs
 
 from promptkit.compose.header import Settings
 from promptkit.compose.layout import without_suffix
-from promptkit.compose.prompt_files import Skill, host_name
+from promptkit.compose.prompt_files import Skill, from_root, host_name, is_text_prompt
 from promptkit.compose.tools import ToolFile, Tools
 from promptkit.errors import Problem, PromptkitError, raise_errors, suggest
 from promptkit.files.text import compact_json, sha256
@@ -127,6 +127,13 @@ class Prompt:
     def _called(self) -> str:
         """Its name to a host, which other prompts may share."""
         return host_name(self._home or f"{self.profile}.md", self._settings)
+
+    @property
+    def _references(self) -> list[File]:
+        """The text among its skill's other files, by their paths from the project's root."""
+        files = self._skill.files if self._skill else ()
+        texts = (file for file in files if file.mode != "link" and is_text_prompt(file.path))
+        return from_root(self._home, texts)
 
     @property
     def settings(self) -> dict[str, Any]:

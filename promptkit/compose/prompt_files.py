@@ -5,7 +5,7 @@ import json
 import posixpath
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 from promptkit.compose.header import Settings, find_frontmatter, read_header
 from promptkit.errors import Problem, PromptkitError
@@ -29,6 +29,16 @@ _USABLE_NAME = r"[^\x00-\x1f\x7f/\\]{1,100}"
 _read_header = functools.lru_cache(maxsize=20_000)(read_header)
 
 
+class _HasPath(Protocol):
+    @property
+    def path(self) -> str: ...
+
+    def _replace(self, *, path: str) -> Self: ...
+
+
+_Located = TypeVar("_Located", bound=_HasPath)
+
+
 class Skill(NamedTuple):
     """The folder of a SKILL.md."""
 
@@ -45,6 +55,12 @@ class Skill(NamedTuple):
 def files_sha256(files: Iterable[tuple[str, str, str]]) -> str:
     """One hash of each file's path, mode and hash."""
     return sha256(compact_json(sorted(files)))
+
+
+def from_root(home: str | None, files: Iterable[_Located]) -> list[_Located]:
+    """A skill's other files, with their paths from the project's root. `home` is its SKILL.md."""
+    folder = posixpath.dirname(home or "")
+    return [file._replace(path=posixpath.join(folder, file.path)) for file in files]
 
 
 def is_skill_file(path: str) -> bool:

@@ -1,6 +1,5 @@
 """The commit that a change starts from: which prompts differ, and whether a proof leads from it."""
 
-import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import ADOPTED
 from promptkit.compose.prompt import Prompt
+from promptkit.compose.prompt_files import from_root
 from promptkit.compose.roster import Roster
 from promptkit.errors import Problem, PromptkitError, listing
 from promptkit.evidence.proofs import AgentResult, Proof
@@ -77,11 +77,7 @@ class Base:
         for pin in (self.renamed_pins[name] for name in self.gone):
             if not pin.file or pin.file.path in project.exports:
                 continue
-            folder = posixpath.dirname(pin.file.path)
-            files = [
-                pin.file,
-                *(f._replace(path=posixpath.join(folder, f.path)) for f in pin.files),
-            ]
+            files = [pin.file, *from_root(pin.file.path, pin.files)]
             found = kept_files(project.tree, [file.path for file in files])
             if pin.file.path in project.listing.in_skills or pin.file.path not in found:
                 continue

@@ -3,7 +3,6 @@
 import difflib
 import functools
 import json
-import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import attrs
 
 from promptkit.compose.prompt import Prompt
+from promptkit.compose.prompt_files import from_root
 from promptkit.compose.tools import ToolFile, compare_tools
 from promptkit.errors import listing
 from promptkit.files.text import split_lines
@@ -119,13 +119,10 @@ def compare_parts(old: Sequence[PartPin], new: Sequence[PartPin]) -> list[PartCh
 
 
 def pair_files(
-    old: Sequence[FilePin], new: Sequence[FilePin], folder: str
+    old: Sequence[FilePin], new: Sequence[FilePin], home: str | None = None
 ) -> list[tuple[FilePin | None, FilePin | None]]:
-    """A skill's files that differ, before and after, with `folder` put in front of their paths."""
-    before, after = (
-        {file.path: file._replace(path=posixpath.join(folder, file.path)) for file in side}
-        for side in (old, new)
-    )
+    """The files that differ, before and after. `home` is the SKILL.md of a skill that has them."""
+    before, after = ({file.path: file for file in from_root(home, side)} for side in (old, new))
     pairs = ((before.get(path), after.get(path)) for path in sorted(before | after))
     return [(was, now) for was, now in pairs if was != now]
 
@@ -221,7 +218,7 @@ def summarise(pin: Pin, prompt: Prompt) -> str:
             clauses.append(f"{change} ({'; '.join(notes)})" if notes else str(change))
     if "settings" in pin.identity.differences(prompt.identity):
         clauses.append("its settings changed")
-    files = pair_files(pin.files, current.files, posixpath.dirname(prompt._home or ""))
+    files = pair_files(pin.files, current.files, prompt._home)
     clauses += dict.fromkeys(f"{file.path} differs" for pair in files for file in pair if file)
     clauses += compare_variables(pin.identity.variables, prompt.variables)
     clauses += [*compare_pinned_tools(pin, prompt), *compare_optional(pin, current)]

@@ -1,7 +1,6 @@
 """The one account of what changed in a prompt: since its pin, or between two versions of it."""
 
 import difflib
-import posixpath
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Literal
 import attrs
 
 from promptkit.compose.prompt import Prompt
+from promptkit.compose.prompt_files import from_root
 from promptkit.errors import PromptkitError, listing, plural
 from promptkit.files.text import split_lines
 from promptkit.pins.changes import (
@@ -74,8 +74,8 @@ def explain(
     holders = {}
     for prompt in moved:
         old, new = pins[prompt.name], Pin.of(prompt)
-        folder = posixpath.dirname(old.file.path if old.file else prompt._home or "")
-        files |= {f.sha256: posixpath.join(folder, f.path) for f in {*old.files} - {*new.files}}
+        gone = from_root(old.file.path if old.file else prompt._home, {*old.files} - {*new.files})
+        files |= {file.sha256: file.path for file in gone}
         if old.file and new.file:
             files |= {file.sha256: file.path for file in (old.file, *old.links)}
             continue
@@ -133,10 +133,9 @@ def _file_texts(prompt: Prompt) -> dict[str, str]:
 
 def _file_causes(old: Pin, new: Pin, prompt: Prompt, texts: Mapping[str, str]) -> Iterator[Cause]:
     """For the prompt's own file, its links, and a skill's other files."""
-    folder = posixpath.dirname(prompt._home or "")
     is_in_place = old.file and new.file
-    pairs = [(old.file, new.file), *pair_files(old.links, new.links, "")] if is_in_place else []
-    for before, after in [*pairs, *pair_files(old.files, new.files, folder)]:
+    pairs = [(old.file, new.file), *pair_files(old.links, new.links)] if is_in_place else []
+    for before, after in [*pairs, *pair_files(old.files, new.files, prompt._home)]:
         if before == after or (file := after or before) is None:
             continue
         kind: PartChangeKind = "changed" if before and after else "added" if after else "removed"

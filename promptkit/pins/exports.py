@@ -242,11 +242,9 @@ def inspect_exports(
 def export_targets(project: Catalog, root: Path) -> set[str]:
     """The real path of each export that a readable profile declares."""
     targets: set[str] = set()
-    for name in project.profile_names:
-        with suppress(PromptkitError, ValueError):
-            targets.update(
-                os.path.realpath(root / e.path) for e in project.as_written(name).exports
-            )
+    for path in project.exports:
+        with suppress(ValueError):
+            targets.add(os.path.realpath(root / path))
     return targets
 
 
@@ -277,7 +275,7 @@ def _exported_prompt(project: Assembler, export: Export, prompts: Mapping[str, P
         remedy = suggest(export.variant, [DEFAULT_VARIANT, *project.variant_paths(export.profile)])
         message = f"{export.profile} has no variant {export.variant!r}"
         raise PromptkitError(export.source["variant"].problem(message, remedy))
-    if prompt.variables and export.format in ("text", "agent"):
+    if prompt.variables and export.format in EDITABLE_FORMATS:
         message = (
             f"{prompt.name} has variables, which a {export.format} export would leave unfilled"
         )

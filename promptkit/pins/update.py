@@ -1,12 +1,10 @@
 """Moving pins, and writing exports with them."""
 
 import os
-import posixpath
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import attrs
 
@@ -14,6 +12,7 @@ from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
+from promptkit.compose.prompt_files import from_root
 from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
 from promptkit.files.checkout import kept_files
 from promptkit.files.stored import ConflictedFile, DamagedFile
@@ -36,8 +35,6 @@ from promptkit.pins.lockfile import (
     parse_lockfile,
 )
 from promptkit.pins.text_diff import FileDiff, describe_invisible, line_diff
-
-_File = TypeVar("_File", File, FilePin)
 
 
 @attrs.frozen(kw_only=True)
@@ -187,20 +184,19 @@ def _conflicts(
     project: Assembler, prompts: Iterable[Prompt], known: Sequence[Lockfile]
 ) -> Iterator[Problem]:
     """Unresolved merges in what would be approved. Updating is what one does after a merge."""
-    paths = []
-    pinned = [(name, pin) for lockfile in known for name, pin in lockfile.pins.items()]
-    hashes = {file.sha256 for _, pin in pinned for file in (pin.file, *pin.files) if file}
+    paths: list[str] = []
+    pins = [pin for lockfile in known for pin in lockfile.pins.values()]
+    hashes = {file.sha256 for pin in pins for file in (pin.file, *pin.files) if file}
     markers = {
-        path: file.markers
-        for _, pin in pinned
+        file.path: file.markers
+        for pin in pins
         if pin.file
-        for path, file in _by_path(pin.file.path, pin.file, pin.files)
+        for file in (pin.file, *from_root(pin.file.path, pin.files))
     }
     for prompt in prompts:
-        others = prompt._skill.files if prompt._skill else ()
-        for path, file in _by_path(prompt._home or "", prompt._file, others):
-            if file.sha256 not in hashes and _has_new_conflict(file, markers.get(path)):
-                paths.append(path)
+        others = from_root(prompt._home, prompt._skill.files if prompt._skill else ())
+        new = (file for file in (prompt._file, *others) if file and file.sha256 not in hashes)
+        paths += (file.path for file in new if _has_new_conflict(file, markers.get(file.path)))
         if not prompt._file:
             header = project.header_part(project.profile(prompt.profile))
             pin = known[0].pins.get(prompt.name)
@@ -224,13 +220,6 @@ def _moved_away(project: Assembler, old: Lockfile, chosen: Collection[str]) -> I
                 message = f"{gone.path} seems to have moved to {new[0]}, where nothing is pinned"
                 remedy = f"Delete this file. To go on pinning those prompts, first run `{adopt}`."
                 yield Problem(message, remedy, file=project.tree.show(gone.record))
-
-
-def _by_path(home: str, own: _File | None, others: Iterable[_File]) -> Iterator[tuple[str, _File]]:
-    """A prompt's own file and its skill's others, by their paths from the project's root."""
-    if own:
-        yield home, own
-    yield from ((posixpath.join(posixpath.dirname(home), file.path), file) for file in others)
 
 
 def _has_new_conflict(file: File, pinned_markers: int | None) -> bool:

@@ -135,10 +135,7 @@ class Survey:
         texts = {}
         for path, prompt in self.prompts.items():
             texts[path] = "\n" * (prompt._settings.verbatim or "").count("\n") + prompt.text
-            for file in prompt._skill.files if prompt._skill else ():
-                if file.mode != "link" and is_text_prompt(file.path):
-                    inner = posixpath.join(posixpath.dirname(path), file.path)
-                    texts[inner] = file.data.decode(errors="replace")
+            texts |= {file.path: file.data.decode(errors="replace") for file in prompt._references}
         return texts
 
     def _top(self, path: Path) -> str:

@@ -1,7 +1,6 @@
 """A file as a host finds it, whether it is an export, is pinned in place or is in no project."""
 
 import os
-import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -100,11 +99,9 @@ def own_files(tree: DiskTree, prompts: Iterable[Prompt]) -> dict[str, HostFile]:
         if file := prompt._file:
             place = absolute(tree, file.path), tree.show(file.path)
             files[file.path] = HostFile(*place, file.data, prompt._settings, "prompt")
-        for file in prompt._skill.files if prompt._skill else ():
-            path = posixpath.join(posixpath.dirname(prompt._home or ""), file.path)
-            if file.mode != "link" and is_text_prompt(file.path) and path not in files:
-                place = absolute(tree, path), tree.show(path)
-                files[path] = HostFile(*place, file.data, Settings(), "reference")
+        for file in prompt._references:
+            place = absolute(tree, file.path), tree.show(file.path)
+            files.setdefault(file.path, HostFile(*place, file.data, Settings(), "reference"))
     return files
 
 

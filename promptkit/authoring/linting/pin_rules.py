@@ -12,6 +12,7 @@ from promptkit.authoring.linting.host_files import HostFile, absolute, host_fold
 from promptkit.authoring.linting.repository import exporters, files_named, other_projects
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.compose.in_place import Adopted, Listing
+from promptkit.compose.profiles import EDITABLE_FORMATS
 from promptkit.errors import PromptkitError, listing
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.tree import DiskTree, as_utf8, show_path
@@ -54,7 +55,7 @@ def _beside_exports(
 ) -> Iterator[tuple[HostFile, Path]]:
     """The files in each host's folder that has an export, and that is not adopted."""
     tree, top = project.tree, work_tree(project.root) or project.root
-    texts = (file.path for file in exports if file.export.format in ("text", "agent"))
+    texts = (file.path for file in exports if file.export.format in EDITABLE_FORMATS)
     found = {host_folder(absolute(tree, p)) for p in texts if p not in project.listing.modes}
     folders = {folder for folder in found if folder and top in folder.parents}
     paths = (as_utf8(Path(os.path.relpath(folder, tree.root)).as_posix()) for folder in folders)

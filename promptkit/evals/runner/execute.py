@@ -11,7 +11,14 @@ from typing import Literal, Self
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.checks import CallCount, Delegates, MakesCall, UsesTool, same_agent
+from promptkit.cases.checks import (
+    CallCount,
+    Delegates,
+    MakesCall,
+    UsesTool,
+    arguments_of,
+    same_agent,
+)
 from promptkit.cases.config import DEFAULT_HARNESS
 from promptkit.compose.layout import RESULTS
 from promptkit.errors import Problem, PromptkitError
@@ -336,9 +343,7 @@ def _required(case: Case) -> Iterator[str]:
         if isinstance(check, Delegates) and check.agent:
             yield check.agent
         elif isinstance(check, UsesTool | CallCount | MakesCall):
-            given = check.arguments
-            arguments = json.loads(given) if isinstance(given, str) else dict(given)
-            yield str(arguments.get("subagent_type"))
+            yield str(arguments_of(check).get("subagent_type"))
 
 
 def _with_unused_settings(transcript: Transcript, job: Job, harness: type[Harness]) -> Transcript:

@@ -1,12 +1,11 @@
 """The skills that each side of a plan gets, and the sides that are to lack some."""
 
-import json
 from collections.abc import Collection, Iterator, Sequence
 
 import attrs
 
 from promptkit.cases.case import Case
-from promptkit.cases.checks import Check, MakesCall, SkillCheck, UsesTool
+from promptkit.cases.checks import Check, MakesCall, SkillCheck, UsesTool, arguments_of
 from promptkit.compose.offered import skills_by_name
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
@@ -65,8 +64,7 @@ def fair_without(cases: Sequence[Case], skills: Collection[str]) -> list[Case]:
 
 def _is_on_loading(check: Check, skills: Collection[str]) -> bool:
     if skills and isinstance(check, UsesTool | MakesCall) and check.tool.lower() == SKILL:
-        given = check.arguments
-        name = (json.loads(given) if isinstance(given, str) else dict(given)).get("name")
+        name = arguments_of(check).get("name")
         return name is None or str(name) in skills
     return isinstance(check, SkillCheck) and check.skill in skills
 
