@@ -7,7 +7,7 @@ from functools import cached_property
 
 from promptkit.compose.fragments import Edits, Fragments, apply_edits
 from promptkit.compose.in_place import Adopted, InPlace, Listing, read_adopted
-from promptkit.compose.layout import FRAGMENTS, LOCKFILE, PROFILES
+from promptkit.compose.layout import LOCKFILE, PROFILES
 from promptkit.compose.models import Choice, choose_default, choose_variant
 from promptkit.compose.profiles import (
     Export,
@@ -244,11 +244,7 @@ class Catalog:
     def _profile_entries(self) -> dict[str, bool]:
         entries = self.tree.entries(PROFILES)
         # A repository whose prompts are all in place may have a profiles/ for something else.
-        if (
-            entries
-            and not self.tree.entries(FRAGMENTS)
-            and (self.adopted or not self.lockfile_bytes)
-        ):
+        if entries and self.fragments.is_empty and (self.adopted or not self.lockfile_bytes):
             return {}
         return dict(sorted(entries.items()))
 

@@ -75,6 +75,11 @@ class Fragments:
         self._parts: dict[str, Part] = {}
         self._reasons: dict[str, tuple[str, str]] = {}
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether fragments/ has nothing in it, or is not there."""
+        return not self._folder("")
+
     def find(self, name: str) -> list[str]:
         """The files that `name` could mean, from fragments/. A folder's name ends in a slash."""
         parent, _, last = name.rpartition("/")

@@ -60,7 +60,7 @@ def _read_path(field: Field) -> str | None:
     return path and posixpath.normpath(path)
 
 
-ADOPTED_KEYS = Keys(
+_KEYS = Keys(
     {
         "version": Key(POSITIVE.unread, "Of this file's format."),
         "path": Key(TEXT.read_by(_read_path), "From the project's root.", required="FOLDER"),
@@ -77,7 +77,7 @@ def read_adopted(tree: Tree) -> list[Adopted]:
         document = Field.parse(tree.text(record), tree.show(record))
         if (version := document["version"].integer() or VERSION) > VERSION:
             raise too_new(f"has format version {version}", VERSION, tree.show(record))
-        given = ADOPTED_KEYS.read(document)
+        given = _KEYS.read(document)
         raise_errors(document.problems)
         return Adopted(**given, record=record)
 
@@ -99,7 +99,7 @@ class Listing:
         """For the folder of each skill, its files."""
         self._leading_to: dict[str, list[str]] = {}
         """For a path, the links to it from outside any skill."""
-        has_profiles = bool(tree.entries(PROFILES) and tree.entries(FRAGMENTS))
+        has_profiles = bool(adopted and tree.entries(PROFILES) and tree.entries(FRAGMENTS))
         own = (PINS, EVALS, *(FRAGMENTS, PROFILES) * has_profiles)
         self._own = tuple(f"{folder}/" for folder in own)
         self._named = {each.path for each in adopted}
@@ -290,15 +290,11 @@ class InPlace:
 
         `named` has the names that some paths are to have, whatever they would have had.
         """
-        self.listing = listing
-        self.left_out = dict(listing.left_out)
         read: dict[str, Prompt | PromptkitError] = {}
         for path in (path for path in listing.candidates if path not in exports):
             try:
                 if prompt := listing.prompt(path, written):
                     read[path] = prompt
-                else:
-                    self.left_out[path] = NO_PROMPT
             except PromptkitError as error:
                 read[path] = error
         called = {
@@ -320,15 +316,8 @@ class InPlace:
 
     def called(self, name: str) -> list[str]:
         """The names of the prompts that their hosts call so."""
-        return self._by_host_name.get(name, [])
-
-    @cached_property
-    def _by_host_name(self) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = {}
-        for name, path in self.paths.items():
-            if isinstance(found := self._read[path], Prompt):
-                names.setdefault(found.profile, []).append(name)
-        return names
+        read = ((own, self._read[path]) for own, path in self.paths.items())
+        return [own for own, found in read if isinstance(found, Prompt) and found.profile == name]
 
 
 def _distinct(called: Mapping[str, str], taken: Iterable[str]) -> dict[str, str]:

@@ -45,11 +45,11 @@ class Survey:
         self.prompts: dict[str, Prompt] = {}
         """By path, under the names that their hosts give them."""
         self.no_prompts = [p for p, why in self.listing.left_out.items() if why == NO_PROMPT]
-        for path in self.listing.candidates:
+        for path in [path for path in self.listing.candidates if path not in self.excluded]:
             try:
-                if path not in self.excluded and (prompt := self.listing.prompt(path, {})):
+                if prompt := self.listing.prompt(path, {}):
                     self.prompts[path] = prompt
-                elif path not in self.excluded:
+                else:
                     self.no_prompts.append(path)
             except PromptkitError as error:
                 problem = error.problems[0]
@@ -87,15 +87,11 @@ class Survey:
 
         They also cover the likeliest files to come, since `pin update` writes only the lockfile.
         """
-        patterns, mixed = (
-            set(),
-            {folder for p in self.no_prompts for folder in PurePosixPath(p).parents},
-        )
+        patterns = set()
+        mixed = {folder for path in self.no_prompts for folder in PurePosixPath(path).parents}
         for path in self.prompts:
             top = self.listing.candidates[path].path
-            if not (
-                top == "." or path.startswith(f"{top}/")
-            ):  # It was named, or a link leads here.
+            if top != "." and not path.startswith(f"{top}/"):  # It was named, or is linked to.
                 if is_skill_file(path):
                     patterns.add((posixpath.dirname(path), "/**"))
                 elif path not in exports:
@@ -186,9 +182,8 @@ class Survey:
         folders = {other / name: other for other in others for name in (*SOURCE_FOLDERS, EVALS)}
         for path in self.listing.candidates if others else ():
             file = Path(tree.real_path(path))
-            if owner := owners.get(str(file)) or next(
-                filter(None, map(folders.get, file.parents)), None
-            ):
+            around = (folders[folder] for folder in file.parents if folder in folders)
+            if owner := owners.get(str(file)) or next(around, None):
                 message = f"belongs to the project in {show_path(owner)}"
                 remedy = f"To add files to that project, pass --root {show_path(owner)}."
                 yield path, Problem(message, remedy, file=tree.show(path))
