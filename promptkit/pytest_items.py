@@ -15,8 +15,9 @@ from promptkit.compose.assembly import open_project
 from promptkit.compose.layout import EVALS, find_root
 from promptkit.errors import PromptkitError
 from promptkit.evals.results.runs import Run, Trial
+from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import Observer, RunArguments, resolve_options
-from promptkit.evals.runner.plan import Arm, Plan, make_plan
+from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.run import run_plan
 from promptkit.evals.runner.schedule import with_reusable
 from promptkit.project import Project

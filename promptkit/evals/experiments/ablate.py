@@ -41,6 +41,7 @@ from promptkit.evals.experiments.series import (
 from promptkit.evals.experiments.statistics import check_margin, require_scipy
 from promptkit.evals.harness import find_harness
 from promptkit.evals.runner.estimate import estimate
+from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import (
     Observer,
     Options,
@@ -48,7 +49,7 @@ from promptkit.evals.runner.options import (
     RunArguments,
     resolve_options,
 )
-from promptkit.evals.runner.plan import Arm, Plan, make_plan
+from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evidence.policy import MARGIN
 
 _TOLERATED_ERRORS = 0.1

@@ -18,6 +18,7 @@ from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limi
 from promptkit.evals.experiments.series import ResumeState, SeriesSummary, find_resume_state
 from promptkit.evals.experiments.statistics import CONFIDENCE, check_margin, require_scipy
 from promptkit.evals.runner.estimate import estimate
+from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.offers import leave_out
 from promptkit.evals.runner.options import (
@@ -27,7 +28,7 @@ from promptkit.evals.runner.options import (
     RunArguments,
     resolve_options,
 )
-from promptkit.evals.runner.plan import Arm, Plan, make_plan
+from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.schedule import play_plan, with_reusable
 from promptkit.evals.transcript import TESTED
 from promptkit.evidence.base import known_loads

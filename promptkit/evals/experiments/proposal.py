@@ -16,8 +16,8 @@ from promptkit.compose.tools import ToolFile, tool_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.experiments.paired import Decided, Side, StopCause
 from promptkit.evals.results.runs import Spent
+from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import Options
-from promptkit.evals.runner.plan import Arm
 from promptkit.evidence.proofs import CostChange
 from promptkit.files import yaml
 from promptkit.files.tree import OverlayTree

@@ -12,8 +12,9 @@ from promptkit.errors import Problem
 from promptkit.evals.experiments.compare import keep_apart
 from promptkit.evals.harness import find_harness
 from promptkit.evals.runner.estimate import require_prices
+from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import Options
-from promptkit.evals.runner.plan import Arm, Plan, make_plan
+from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.recording import require_recordable, why_not_counted
 from promptkit.evals.runner.schedule import with_reusable
 from promptkit.evidence.base import Base, known_loads

@@ -41,9 +41,10 @@ from promptkit.evals.results.runs import Run, Spent, Trial, build_trial, new_tri
 from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.estimate import require_prices
 from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, rubric_record
+from promptkit.evals.runner.jobs import MAX_TRIALS
 from promptkit.evals.runner.keys import PlannedTrial, digests_used
 from promptkit.evals.runner.options import Observer
-from promptkit.evals.runner.plan import MAX_TRIALS, Plan
+from promptkit.evals.runner.plan import Plan
 from promptkit.evals.runner.took_part import skill_files_read, subagents_called, texts_read
 from promptkit.evals.runner.unsure_findings import Scorer
 from promptkit.evals.scoring import Grade, Score

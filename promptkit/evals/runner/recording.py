@@ -12,9 +12,10 @@ from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.results.runs import Run, Trial
 from promptkit.evals.results.store import Store
+from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.keys import PlannedTrial
 from promptkit.evals.runner.options import Options
-from promptkit.evals.runner.plan import Arm, Plan, make_plan
+from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.schedule import describe_run
 from promptkit.evals.runner.took_part import prompts_used
 from promptkit.evidence.records import Count, Record, dump_records, evidence_path, read_records

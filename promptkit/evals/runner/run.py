@@ -10,6 +10,7 @@ from promptkit.evals.report.result_files import write_outputs
 from promptkit.evals.results.runs import Run
 from promptkit.evals.results.store import Store
 from promptkit.evals.runner.estimate import estimate
+from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.offers import leave_out
 from promptkit.evals.runner.options import (
     Interrupted,
@@ -19,7 +20,7 @@ from promptkit.evals.runner.options import (
     RunArguments,
     resolve_options,
 )
-from promptkit.evals.runner.plan import Arm, Plan, make_plan
+from promptkit.evals.runner.plan import Plan, make_plan
 from promptkit.evals.runner.recording import plan_for_record, record_run
 from promptkit.evals.runner.schedule import describe_run, play_plan, with_reusable
 

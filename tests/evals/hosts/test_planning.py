@@ -8,8 +8,9 @@ import pytest
 from promptkit import PromptkitError
 from promptkit.compose.assembly import ProjectFolder
 from promptkit.evals.harness import find_harness
+from promptkit.evals.runner.jobs import Arm
 from promptkit.evals.runner.options import resolve_options
-from promptkit.evals.runner.plan import Arm, make_plan
+from promptkit.evals.runner.plan import make_plan
 from promptkit.files.tree import DiskTree
 
 from evals.hosts.stage import COMMANDS

@@ -1,0 +1,284 @@
+"""Making each trial's job: its agent, subagents, skills, model and set-up."""
+
+import functools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import get_args
+
+import attrs
+
+from promptkit.cases.case import Case
+from promptkit.cases.config import NO_MODEL, PromptAs, Toolbox
+from promptkit.cases.workspace import Workspace
+from promptkit.compose.offered import subagents_by_name
+from promptkit.compose.prompt import Prompt
+from promptkit.compose.roster import Roster
+from promptkit.errors import Problem, PromptkitError, listing, suggest
+from promptkit.evals.harness.base import Agent, FunctionSetup, HostSetup, Job, Leeway, Needs
+from promptkit.evals.harness.builtin_tools import builtin_tools, own_tools
+from promptkit.evals.harness.settings import Permissions
+from promptkit.evals.harness.skills import NEUTRAL_PROMPT, TrialSkill
+from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
+from promptkit.evals.runner.keys import PlannedTrial, plan_trial
+from promptkit.evals.runner.offers import (
+    skills_for,
+)
+from promptkit.evals.runner.options import Options
+from promptkit.evals.runner.skill_cases import for_side
+from promptkit.files.text import sha256
+from promptkit.tools import SKILL, TASK
+
+_LISTED = ("description", "mode", "tools", "disallowedTools", "permission")
+_NO_SKILLS: Mapping[str, TrialSkill] = {}
+"""One object, since a cluster tells the repeats of a job by their parts."""
+MAX_TRIALS = 1_000_000
+
+
+@attrs.frozen
+class Arm:
+    """A prompt to be tested. `model`, if given, beats every other choice of model."""
+
+    prompt: Prompt
+    model: str | None = None
+    name: str = ""
+    """What an experiment calls it."""
+    roster: Roster | None = attrs.field(default=None, eq=False)
+    """The other prompts that its agent may load. None stands for the working tree's."""
+
+
+class JobMaker:
+    """Makes each trial's job, from what the trials of a run have in common."""
+
+    def __init__(
+        self,
+        options: Options,
+        arms: Sequence[Arm],
+        today: Roster,
+        workspace: Workspace,
+        needs: Needs,
+        *,
+        for_proof: bool,
+    ) -> None:
+        project, config, function = options.project, options.config, options.function
+        self._options = options
+        self._arms = arms
+        self._needs = needs
+        self._endpoint = functools.cache(self._find_endpoint)
+        self._today = today
+        self.rosters = [arm.roster or self._today for arm in arms]
+        prompts = [arm.prompt for arm in arms]
+        prompts += (prompt for roster in self.rosters for prompt in roster.prompts.values())
+        if unknown := set(options.given_values).difference(*(p.variables for p in prompts)):
+            arms[0].prompt.render(**dict.fromkeys((*unknown, *arms[0].prompt.variables)))
+        self._agents = [self._agent(arm.prompt) for arm in arms]
+        self._subagents = [self._subagents_of(arm) for arm in arms]
+        self.skills = list(map(self._skills_of, arms, self._agents))
+        self.offered = sorted({name for skills in self.skills for name in skills or ()})
+        self._lacked = [{*self.offered} - {*(skills or ())} for skills in self.skills]
+        self._workspace_with = functools.cache(workspace.joined)
+        agents = [agent for side in self._subagents for agent in side.values()]
+        self._tool_names = [name for a in agents if isinstance(a, Agent) for name in own_tools(a)]
+        self._toolbox = Toolbox()
+        if function:
+            self._toolbox = config.toolbox.with_files(project.root, *filter(None, [function.file]))
+        elif needs.tool_schemas and any(isinstance(a, Agent) and a.tools.sha256 for a in agents):
+            self._toolbox = config.toolbox.with_files(project.root)
+        self._functions = [self._function(arm, for_proof=for_proof) for arm in arms]
+        self._hosts = list(map(self._host, arms, self._subagents))
+
+    @functools.cached_property
+    def differing(self) -> list[str]:
+        """The prompts that an agent can load, besides its own, and that some side has otherwise."""
+        first, *others = self.rosters
+        names = {name for other in others if other is not first for name in first.differing(other)}
+        names = {
+            name
+            for agent, roster in zip(self._agents, self.rosters, strict=True)
+            for name in names & roster.prompts.keys()
+            if roster.prompts[name].profile != agent.profile
+        }
+        if self._options.function:
+            return sorted(names)
+        can_delegate = self._needs.host or any(
+            TASK in builtin_tools(agent, self._toolbox) and Permissions(agent.settings).offers(TASK)
+            for agent in self._agents
+        )
+        offered = {skill.profile for skills in self.skills for skill in (skills or {}).values()}
+        if can_delegate:
+            subagents = (agent for side in self._subagents for agent in side.values())
+            offered |= {agent.profile for agent in subagents if isinstance(agent, Agent)}
+        return sorted(names & offered)
+
+    def interleaved(self, cases: Sequence[Case]) -> Iterator[PlannedTrial]:
+        repeats, arms = self._options.repeat, len(self._arms)
+        if (total := repeats * arms * len(cases)) > MAX_TRIALS:
+            message = f"{total:,} trials is over the limit of {MAX_TRIALS:,}"
+            raise PromptkitError(Problem(message, "Select fewer tests, or repeat them less."))
+        for repeat in range(repeats):
+            for index, case in enumerate(cases):
+                # Each arm goes first in turn, so that none always meets a cold cache.
+                for offset in range(arms):
+                    yield self._planned((index + repeat + offset) % arms, case, repeat + 1)
+
+    def obstacles(self, case: Case) -> Iterator[Problem]:
+        """Warnings of what will keep the test from a verdict, whatever the agent does."""
+        yield from case.unenforced
+        if not self._needs.tool_schemas:
+            return  # Only a trial shows which tools such a harness has.
+        yield from case.unknown_tools(self._tool_names)
+        if case.verify and not all(builtin_tools(agent, self._toolbox) for agent in self._agents):
+            message = "`verify` has no verdict, since the agent has no tool for the workspace"
+            remedy = "Add some to `builtin_tools` in eval.yaml."
+            yield Problem(message, remedy, file=case.file, severity="warning")
+
+    def grader(self, cases: Sequence[Case]) -> Endpoint | None:
+        model, graded = self._options.config.grader, [case for case in cases if case.rubric]
+        # Only a name is known of a function's model, so a trial has none that could grade it.
+        if not model and self._options.function and graded:
+            model = self._model(self._arms[0], graded[0])
+            if model == NO_MODEL:
+                message, remedy = "no model to grade its rubric", "Set `grader` in eval.yaml."
+                raise PromptkitError(Problem(message, remedy, file=graded[0].file))
+        if model is None:
+            return None
+        return resolve_grader(model, self._options.base_url, root=self._options.project.root)
+
+    def _planned(self, arm: int, case: Case, repeat: int) -> PlannedTrial:
+        job = Job(
+            agent=self._agents[arm],
+            subagents=self._subagents[arm],
+            skills=self.skills[arm] or _NO_SKILLS,
+            case=for_side(case, self._lacked[arm]),
+            endpoint=self._endpoint(self._model(self._arms[arm], case)),
+            workspace=self._workspace_with(case.files),
+            shell=self._options.shell,
+            toolbox=self._toolbox,
+            host=self._hosts[arm],
+            function=self._functions[arm],
+            timeout_ms=case.timeout_ms or self._options.timeout_ms,
+            max_steps=self._options.config.max_steps,
+            max_tokens=self._options.config.max_tokens,
+        )
+        return plan_trial(arm, job, repeat, self._options.harness)
+
+    def _host(self, arm: Arm, subagents: Mapping[str, Agent | str]) -> HostSetup | None:
+        """None without a host. Raises if the host is missing or too old."""
+        options, host, prompt_as = self._options, self._needs.host, self._options.prompt_as
+        if prompt_as not in (None, *get_args(PromptAs)):
+            message = f"a prompt cannot be given as {prompt_as!r}"
+            raise PromptkitError(Problem(message, suggest(str(prompt_as), get_args(PromptAs))))
+        if host is None:
+            if prompt_as == "project-file":
+                remedy = "Use --harness claude-code, codex or opencode, or leave out --prompt-as."
+                raise PromptkitError(Problem("only an agent host reads a project file", remedy))
+            return None
+        roster = {
+            name: [other.settings.get(key) for key in _LISTED]
+            for name, other in sorted(subagents.items())
+            if isinstance(other, Agent)
+        }
+        only_on_workers = options.scheduler is not None and not host.is_installed()
+        return HostSetup(
+            version=None if only_on_workers else host.version(),
+            prompt_as=(None if arm.prompt._skill else prompt_as)
+            or options.config.prompt_place(options.project, arm.prompt),
+            roster_sha256=sha256(json.dumps(roster)),
+        )
+
+    def _model(self, arm: Arm, case: Case) -> str:
+        recommended = arm.prompt.recommended_models[:1]
+        choices = (
+            arm.model,
+            self._options.model,
+            *recommended,
+            case.model,
+            self._options.config.model,
+            NO_MODEL if self._needs.model == "optional" else None,
+        )
+        if model := next(filter(None, choices), None):
+            return model
+        remedy = "Pass --model, or set `model` in eval.yaml or `recommended_models` in the profile."
+        raise PromptkitError(Problem(f"no model to run {arm.prompt.name} on", remedy))
+
+    def _find_endpoint(self, model: str) -> Endpoint:
+        url, root = self._options.base_url, self._options.project.root
+        if self._needs.model == "optional":
+            return Endpoint(
+                id=model, provider=None, name=model, base_url=url or "", is_own_server=bool(url)
+            )
+        any_provider = self._needs.model == "any provider"
+        return resolve_model(model, url, root=root, any_provider=any_provider)
+
+    def _values_for(self, prompt: Prompt) -> dict[str, str]:
+        values = self._options.values
+        return {name: str(values[name]) for name in prompt.variables if name in values}
+
+    def _agent(self, prompt: Prompt) -> Agent:
+        if prompt._skill and not self._options.function:
+            return Agent(
+                profile=prompt.profile,
+                fingerprint=prompt.fingerprint,
+                text=NEUTRAL_PROMPT,
+                settings={},
+                skill=prompt._called,
+            )
+        values = self._values_for(prompt)
+        if self._options.function:
+            # It renders the prompt itself, perhaps with values of its own.
+            values = {name: f"{{{{ {name} }}}}" for name in prompt.variables} | values
+        return Agent(
+            profile=prompt.profile,
+            fingerprint=prompt.fingerprint,
+            text=prompt.render(**values),
+            settings=prompt.settings,
+            tools=prompt._tools,
+        )
+
+    def _subagents_of(self, arm: Arm) -> dict[str, Agent | str]:
+        """A prompt that is broken matters only to a trial that delegates to it."""
+        roster, own = arm.roster or self._today, {arm.prompt.profile: arm.prompt}
+        broken = {name: str(PromptkitError(*why)) for name, why in roster.broken.items()}
+        if self._options.function:
+            # It gets the working tree's prompt for one that its side lacks.
+            prompts = {n: p for n, p in self._today.prompts.items() if n not in broken}
+            found = {name: [prompt] for name, prompt in (prompts | roster.prompts | own).items()}
+        else:
+            prompts = {n: p for n, p in roster.prompts.items() if "@" not in n} | own
+            found = subagents_by_name(prompts.values(), strictly=bool(self._needs.host))
+        return broken | {name: self._subagent(name, same) for name, same in found.items()}
+
+    def _subagent(self, name: str, claimants: Sequence[Prompt]) -> Agent | str:
+        if len(claimants) > 1:
+            return (
+                f"{listing(p.name for p in claimants)} are all called {name}. Rename all but one."
+            )
+        try:
+            return self._agent(claimants[0])
+        except PromptkitError as error:
+            return str(error)
+
+    def _skills_of(self, arm: Arm, agent: Agent) -> dict[str, TrialSkill] | None:
+        """None for an agent that would not be offered any."""
+        has_own_tools = agent.tools.sha256 and not self._needs.host
+        if self._options.function or has_own_tools or not Permissions(agent.settings).offers(SKILL):
+            return None
+        return skills_for(arm.prompt, arm.roster or self._today, [a.prompt for a in self._arms])
+
+    def _function(self, arm: Arm, *, for_proof: bool) -> FunctionSetup | None:
+        if (source := self._options.function) is None:
+            return None
+        leeway = {}
+        for profile in {name.partition("@")[0] for name in self.differing}:
+            if all(profile in roster.prompts for roster in self.rosters):
+                leeway[profile] = self._leeway([r.prompts[profile] for r in self.rosters])
+        leeway[arm.prompt.profile] = self._leeway([each.prompt for each in self._arms])
+        values, roster = self._values_for(arm.prompt), arm.roster or self._today
+        return FunctionSetup(source, arm.prompt, values, roster, leeway, may_skip_prompt=for_proof)
+
+    def _leeway(self, versions: Sequence[Prompt]) -> Leeway:
+        variables = frozenset(name for prompt in versions for name in prompt.variables)
+        today = filter(None, (self._today.prompts.get(prompt.profile) for prompt in versions))
+        values = {n: v for prompt in versions for n, v in self._values_for(prompt).items()}
+        dropped = variables.difference(*(prompt.variables for prompt in today))
+        packs = frozenset(pack for prompt in versions for pack in prompt.optional)
+        return Leeway(variables, packs, {name: values.get(name) for name in dropped})
