@@ -113,11 +113,14 @@ _ENTRY_KEYS = Keys(
 )
 
 
+ANY_TOOL = "*"
+
+
 class CannedResult(NamedTuple):
     """The answer to the calls of a tool that have some arguments."""
 
     tool: str
-    """In lower case."""
+    """In lower case, or `ANY_TOOL`."""
     when: str
     """Those arguments, as JSON."""
     text: str
@@ -125,6 +128,9 @@ class CannedResult(NamedTuple):
     failed: bool = False
     is_json: bool = False
     """Whether it was written as a mapping or a list."""
+
+    def is_for(self, tool: str) -> bool:
+        return self.tool in (tool.lower(), ANY_TOOL)
 
 
 def _read_results(field: Field) -> tuple[CannedResult, ...]:
@@ -138,7 +144,7 @@ def find_result(
     results: Iterable[CannedResult], tool: str, arguments: Mapping[str, Any]
 ) -> CannedResult | None:
     """The first that fits the call."""
-    own = (canned for canned in results if canned.tool == tool.lower())
+    own = (canned for canned in results if canned.is_for(tool))
     return next((c for c in own if has_arguments(arguments, json.loads(c.when))), None)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from promptkit.cases.case import ANY_TOOL
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Emit, Harness, Job, Needs
 from promptkit.evals.harness.builtin_skills import Skills, skill_tool
@@ -96,7 +97,7 @@ class _BuiltinTrial(RefereedTrial):
         except PromptkitError as failure:
             cause = failure
         for canned in job.case.tool_results:
-            if canned.tool not in self.kinds:
+            if canned.tool not in (*self.kinds, ANY_TOOL):
                 self.not_applied[f"toolResults.{canned.tool}"] = "the agent has no such tool"
         tested = job.skills.get(job.agent.skill or "")
         for key in tested.settings if tested else ():

@@ -372,7 +372,7 @@ class ToolAnswers:
         files = {
             job.case.file
             for job in jobs
-            if not servers and not any(c.tool == tool.lower() for c in job.canned)
+            if not servers and not any(c.is_for(tool) for c in job.canned)
         }
         if files:
             others = f", here and in {plural(len(files) - 1, 'other test')}" * (len(files) > 1)

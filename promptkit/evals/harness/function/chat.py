@@ -113,7 +113,7 @@ class RecordedCall:
             recording.require_open()
             kind = recording.kinds.setdefault(tool.lower(), "looks" if is_read_only else "writes")
         self._is_denied = kind != "looks" and not recording.grants(tool, subject_of(sent))
-        self._is_canned = any(canned.tool == tool.lower() for canned in recording.job.canned)
+        self._is_canned = any(canned.is_for(tool) for canned in recording.job.canned)
         self._canned = find_result(recording.job.canned, tool, sent)
         paths = tuple(given_paths(tool, sent))
         self._call = recording.begin_call(tool, arguments=sent, paths=paths)

@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from promptkit.cases.case import ANY_TOOL
 from promptkit.cases.checks import LoadsContext, ReadsFiles
 from promptkit.cases.config import NO_MODEL
 from promptkit.errors import Problem, PromptkitError, suggest
@@ -231,7 +232,7 @@ def _check_reads_are_recorded(recording: Recording) -> None:
 def _check_canned_tools_exist(recording: Recording) -> None:
     """Under a misspelt name, the real tool would answer and the test would prove nothing."""
     for canned in recording.job.case.tool_results:
-        if canned.tool not in recording.kinds:
+        if canned.tool not in (*recording.kinds, ANY_TOOL):
             message = f"the test has a result for {canned.tool}, and the function has no such tool"
             tools = recording.kinds
             remedy = suggest(canned.tool, tools) if tools else "Wrap it with `chat.tool`."
