@@ -95,7 +95,7 @@ def test_only_the_profiles_tools_are_offered_and_canned_results_answer(shop, ser
 
 
 def test_a_star_answers_the_tools_that_have_no_result_of_their_own(shop, server):
-    add_tests(shop, a={"toolResults": CANNED | {"*": {"error": "Closed."}}})
+    add_tests(shop, a={"toolResults": {"lookupOrder": "Found.", "*": {"error": "Closed."}}})
     server.answer = in_turn(call("lookupOrder", order=7), call("refund", order=7), "Hello.")
     (trial,) = trials(shop)
     assert [status for _, status, _ in calls(shop, trial)] == ["ok", "failed"]
