@@ -16,7 +16,7 @@ import attrs
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.catalog import unknown_profile
 from promptkit.compose.layout import NEEDED, NoProject, find_root, is_project
-from promptkit.compose.prompt import Prompt
+from promptkit.compose.prompt import Filters, Prompt
 from promptkit.errors import PinMismatch, Problem, PromptkitError, gather
 from promptkit.files.tree import DiskTree, PackageTree, Tree
 from promptkit.pins.check import find_checked
@@ -59,11 +59,12 @@ def load(
     variant: str | None = None,
     model: str | None = None,
     root: Root = None,
+    filters: Filters | None = None,
 ) -> Prompt:
     """Assemble a prompt and check it against its pin, reading only the files that it needs.
 
     `name` is a profile, or `profile@variant`; None means the default profile. `model` picks the
-    variant that suits a model id.
+    variant that suits a model id. `filters` are the application's own, for a Jinja template.
 
     Raises:
         PinMismatch: The prompt differs from its pin or has none, or the lockfile picks
@@ -72,7 +73,8 @@ def load(
         PromptkitError: The project cannot be found or read. Or evals in this process are testing
             the prompt, and the caller is outside any trial.
     """
-    return _checked(lambda: Assembler(Project.open(root)._tree()), name, variant, model)
+    prompt = _checked(lambda: Assembler(Project.open(root)._tree()), name, variant, model)
+    return prompt._using(filters)
 
 
 @attrs.frozen
@@ -95,12 +97,17 @@ class Project:
         return cls(root)
 
     def assemble(
-        self, name: str | None = None, *, variant: str | None = None, model: str | None = None
+        self,
+        name: str | None = None,
+        *,
+        variant: str | None = None,
+        model: str | None = None,
+        filters: Filters | None = None,
     ) -> Prompt:
         """As `load`, but without the check against the pin."""
         project = Assembler(self._tree())
         request = LoadRequest(lambda: project, name, variant, model, needs_pin=False)
-        return _from_trial(request) or request.find()
+        return (_from_trial(request) or request.find())._using(filters)
 
     def select(
         self,
@@ -109,6 +116,7 @@ class Project:
         enable: Collection[str] = (),
         default: str | None = None,
         model: str | None = None,
+        filters: Filters | None = None,
     ) -> Prompt:
         """As `load`, for a profile name that comes from an end user.
 
@@ -127,7 +135,7 @@ class Project:
         if name and not (project.has_profile(name) and is_offered(name)):
             raise unknown_profile(name, filter(is_offered, project.names))
         gated = bool(name) and name not in enabled
-        return _checked(lambda: project, name or default, None, model, gated=gated)
+        return _checked(lambda: project, name or default, None, model, gated=gated)._using(filters)
 
     def verify(self, *, staged: bool = False) -> "Verification":
         """Check every prompt and export against the lockfile; with `staged`, as in git's index.

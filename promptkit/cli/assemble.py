@@ -17,6 +17,9 @@ from promptkit.cli.options import (
     prompt_names,
 )
 from promptkit.compose.layout import find_root
+from promptkit.errors import raise_errors
+from promptkit.files.fields import Field
+from promptkit.files.tree import read_text
 from promptkit.pins.history import look_up, save_copy
 
 app = new_app()
@@ -43,6 +46,10 @@ def assemble(
         bool, typer.Option("--locked", help="On drift, print nothing and exit 1.")
     ] = False,
     values: SetOption = None,
+    values_file: Annotated[
+        Path | None,
+        typer.Option("--values", metavar="FILE", help="Render with the values in JSON or YAML."),
+    ] = None,
     file: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to a file.")
     ] = None,
@@ -57,7 +64,9 @@ def assemble(
     if reason:
         output.say(f"Using {prompt.name} for {model}: {reason}.")
     prompt = prompt.without(*without or ())
-    text = prompt.render(**parse_values(values)) if values else prompt.text
+    given = (_read_values(values_file) if values_file else {}) | parse_values(values)
+    renders = bool(values or values_file)
+    text = prompt.render(**given) if renders else prompt.text
     if with_header:
         text = prompt.header + text
     if drift:
@@ -71,7 +80,15 @@ def assemble(
     if json:
         ids = {"fingerprint": prompt.fingerprint, "pinned": drift is None}
         described = output.public_fields(prompt) | {"text": text, "optional": prompt.optional}
+        if renders:
+            described["messages"] = prompt.messages(**given)
         output.show_json({"name": prompt.name, **described, "tools": prompt.tools, **ids})
     elif not file:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
+
+
+def _read_values(file: Path) -> dict[str, object]:
+    document = Field.parse(read_text(file), str(file))
+    raise_errors(document.problems)
+    return document.data() or {}

@@ -13,9 +13,9 @@ import attrs
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.fragments import Ref, apply_edits
 from promptkit.compose.header import Settings, read_header
-from promptkit.compose.layout import SOURCE_FOLDERS, find_root
-from promptkit.compose.profiles import EDITABLE_FORMATS, VARIANT_KEYS, Profile
-from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, prompt_name
+from promptkit.compose.layout import FRAGMENTS, SOURCE_FOLDERS, find_root
+from promptkit.compose.profiles import EDITABLE_FORMATS, VARIANT_KEYS, Profile, Roles, roles_after
+from promptkit.compose.prompt import DEFAULT_ROLE, DEFAULT_VARIANT, Part, Prompt, Role, prompt_name
 from promptkit.compose.prompt_files import is_skill_file
 from promptkit.compose.tools import ToolFile
 from promptkit.errors import CheckFailed, Problem, PromptkitError, gather, raise_errors
@@ -88,7 +88,7 @@ class Assembler(Catalog):
     def _assembled(self, profile_name: str, variant_name: str) -> Prompt:
         profile = self.profile(profile_name)
         name = prompt_name(profile_name, variant_name)
-        settings = self._header(profile)
+        settings, roles = self._header(profile), profile.roles
         if variant_name == DEFAULT_VARIANT:
             source = profile.source
             parts = self._parts(profile, profile.packs, name, source)
@@ -100,9 +100,10 @@ class Assembler(Catalog):
             if variant.edits is not None:
                 packs = apply_edits(profile.packs, variant.edits, self.fragments)
                 parts = self._parts(profile, packs, name, source["compose"])
+                roles = roles_after(roles, variant.edits)
             if variant.body:
                 path = self.variant_paths(profile_name)[variant_name]
-                parts.append(Part._of(name, path, variant.body))
+                parts.append(Part._of(name, path, variant.body, variant.body_line))
 
         if not parts:
             raise PromptkitError(
@@ -117,7 +118,7 @@ class Assembler(Catalog):
         homes = (
             posixpath.normpath(e.path) for e in profile.exports if e.format in EDITABLE_FORMATS
         )
-        return Prompt(
+        prompt = Prompt(
             profile=profile_name,
             variant=variant_name,
             text=text,
@@ -131,7 +132,11 @@ class Assembler(Catalog):
             selection=selection,
             optional=self._optional(profile, parts, own=variant_name == DEFAULT_VARIANT),
             home=next(homes, None),
+            roles=self._roles(profile, roles, parts, own=variant_name == DEFAULT_VARIANT),
         )
+        if not (template := profile.jinja):
+            return prompt
+        return prompt._as_template(template._replace(root=template.root or FRAGMENTS), self.tree)
 
     def header_part(self, profile: Profile) -> Part | None:
         if profile.header is None:
@@ -209,6 +214,22 @@ class Assembler(Catalog):
                 problems.append(ref.problem(f"{ref.name!r} is not part of {profile.name}", remedy))
         raise_errors(problems)
         return tuple(packs.items())
+
+    def _roles(
+        self, profile: Profile, roles: Roles, parts: list[Part], *, own: bool
+    ) -> tuple[tuple[str, Role], ...]:
+        """As with `_optional`, only the profile that names a pack must have it."""
+        listed, problems = {part.path for part in parts}, []
+        found: dict[str, Role] = {}
+        declared = dict(self.as_written(profile.name).roles if own else ())
+        for ref, role in roles:
+            members = self._pack(ref) if ref in declared or self.fragments.find(ref.name) else []
+            found |= {part.path: role for part in members if part.path in listed}
+            if ref in declared and listed.isdisjoint(part.path for part in members):
+                remedy = "Add it to `fragments` too: that list gives it its place."
+                problems.append(ref.problem(f"{ref.name!r} is not part of {profile.name}", remedy))
+        raise_errors(problems)
+        return tuple((path, role) for path, role in found.items() if role != DEFAULT_ROLE)
 
     def _pack(self, ref: Ref) -> list[Part]:
         return gather(self.fragments.read, self.fragments.files(ref))

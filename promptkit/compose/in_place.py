@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import attrs
 
@@ -18,12 +18,14 @@ from promptkit.compose.prompt_files import (
     host_name,
     is_skill_file,
     is_text_prompt,
-    is_toml,
+    may_be_prompt,
     read_prompt_file,
 )
+from promptkit.compose.template import JINJA, Template, read_path
 from promptkit.errors import Problem, PromptkitError, gather, raise_errors
 from promptkit.files.fields import POSITIVE, TEXT, TEXTS, Field, Key, Keys, by_name
 from promptkit.files.stored import too_new
+from promptkit.files.text import decode
 from promptkit.files.tree import File, Mode, Tree
 
 VERSION = 1
@@ -39,8 +41,16 @@ class Adopted(NamedTuple):
     path: str
     exclude: tuple[str, ...] = ()
     lint_ignore: Mapping[str, tuple[str, ...]] = {}
+    jinja: Template | Literal[False] = False
     record: str = ""
     """The file that says so."""
+
+    def template_of(self, path: str) -> Template | None:
+        """For a file that it holds. Includes are named from the adopted folder by default."""
+        if not self.jinja:
+            return None
+        folder = posixpath.dirname(path) or "." if path == self.path else self.path
+        return self.jinja._replace(root=self.jinja.root or folder)
 
     def excludes(self, path: str) -> bool:
         return any(_matches(path, pattern) for pattern in self.exclude)
@@ -54,17 +64,12 @@ def _matches(path: str, pattern: str) -> bool:
     return fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern.rstrip('/')}/*")
 
 
-def _read_path(field: Field) -> str | None:
-    if (path := field.text()) and re.search(r"^[/~]|^\w:|[\\\x00-\x1f]", path):
-        field.complain(f"{path!r} is not a relative path", "Write it from the root, with /.")
-    return path and posixpath.normpath(path)
-
-
 _KEYS = Keys(
     {
         "version": Key(POSITIVE.unread, "Of this file's format."),
-        "path": Key(TEXT.read_by(_read_path), "From the project's root.", required="FOLDER"),
+        "path": Key(TEXT.read_by(read_path), "From the project's root.", required="FOLDER"),
         "exclude": Key(TEXTS, "Patterns of the files that are no prompts."),
+        "jinja": JINJA,
         "lint_ignore": Key(by_name(TEXTS), "For a pattern of files, the lint codes to drop."),
     }
 )
@@ -83,6 +88,12 @@ def read_adopted(tree: Tree) -> list[Adopted]:
 
     names = sorted(name for name in tree.entries(ADOPTED) if name.endswith(".yaml"))
     return gather(read, [f"{ADOPTED}/{name}" for name in names])
+
+
+def holder_of(adopted: Iterable[Adopted], path: str) -> Adopted | None:
+    """The nearest of these that is at or above a path."""
+    by_path = {each.path: each for each in adopted}
+    return next(filter(None, map(by_path.get, (path, *_folders_above(path), "."))), None)
 
 
 class Listing:
@@ -122,12 +133,17 @@ class Listing:
             if path not in self.modes or (path in self._named and path in self.left_out)
         }
         self.modes |= found
-        self.members |= {posixpath.dirname(path): [] for path in found if is_skill_file(path)}
         targets, outermost = {}, min(tops)
+
+        def holder(path: str) -> Adopted:
+            places = (path, *_folders_above(path), ".")
+            return tops[next((place for place in places if place in tops), outermost)]
+
+        skill_files = (path for path in found if is_skill_file(path) and not holder(path).jinja)
+        self.members |= {posixpath.dirname(path): [] for path in skill_files}
         for path, mode in found.items():
-            above = [*_folders_above(path)]
-            adopted = tops[next((p for p in (path, *above, ".") if p in tops), outermost)]
-            skills = [folder for folder in above if folder in self.members]
+            adopted = holder(path)
+            skills = [folder for folder in _folders_above(path) if folder in self.members]
             covering = [folder for folder in skills if not _is_test(path, folder)]
             for folder in covering if mode != "repository" else ():
                 self.members[folder].append(path)
@@ -143,7 +159,7 @@ class Listing:
                 if is_text_prompt(path):
                     self._named.add(target)
                 self.left_out[path] = f"is a link to {self._tree.show(target)}"
-            elif path in self._named or is_text_prompt(path) or is_toml(path):
+            elif path in self._named or may_be_prompt(path, is_template=bool(adopted.jinja)):
                 self.candidates[path] = adopted
                 self.left_out.pop(path, None)
             else:
@@ -165,7 +181,7 @@ class Listing:
     def in_skills(self) -> set[str]:
         """The files of the skills that are not left out."""
         folders = map(posixpath.dirname, filter(is_skill_file, self.candidates))
-        return {path for folder in folders for path in self.members[folder]}
+        return {path for folder in folders for path in self.members.get(folder, ())}
 
     def skill(self, path: str, written: Mapping[str, bytes]) -> Skill:
         """The skill of a SKILL.md. `written` has what some files are about to hold."""
@@ -207,8 +223,9 @@ class Listing:
 
     def prompt(self, path: str, written: Mapping[str, bytes]) -> Prompt | None:
         """As `read_prompt`, for one of the candidates."""
-        is_skill = is_skill_file(path)
-        prompt = read_prompt(self._tree, path, self.modes[path] if is_skill else "file")
+        template = self.candidates[path].template_of(path)
+        is_skill = is_skill_file(path) and not template
+        prompt = read_prompt(self._tree, path, self.modes[path] if is_skill else "file", template)
         if prompt and is_skill:
             prompt = attrs.evolve(prompt, skill=self.skill(path, written))
         if prompt and (links := self._links_of(path)):
@@ -223,7 +240,7 @@ class Listing:
         for link in links:
             links += (other for other in self._leading_to.get(link, ()) if other not in links)
         folder = posixpath.dirname(path)
-        members = self.members[folder] if is_skill_file(path) else ()
+        members = self.members.get(folder, ()) if is_skill_file(path) else ()
         return sorted([*links, *(m for m in members if (folder, m) in self._behind_links)])
 
 
@@ -242,7 +259,9 @@ def _target(tree: Tree, link: str) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(link), target))
 
 
-def read_prompt(tree: Tree, path: str, mode: Mode = "file") -> Prompt | None:
+def read_prompt(
+    tree: Tree, path: str, mode: Mode = "file", template: Template | None = None
+) -> Prompt | None:
     """The prompt in a file, named as its host calls it. None for a TOML file that holds none."""
     if re.search(r"[\\\x00-\x1f\ud800-\udfff]", path):
         message = "its name has a backslash or a control character, or is not UTF-8"
@@ -250,11 +269,14 @@ def read_prompt(tree: Tree, path: str, mode: Mode = "file") -> Prompt | None:
     if not tree.reaches(_target(tree, path) if mode == "link" else path):
         raise tree.error(path, "leads out of the repository", "Put a copy in its place.")
     file = File.of(path, mode, tree.content(path, "file"))
-    if (content := read_prompt_file(file, tree.show(path))) is None:
+    # An application gives Jinja the whole file, so a template has no header.
+    shown = tree.show(path)
+    content = (Settings(), decode(file.data, shown)) if template else read_prompt_file(file, shown)
+    if content is None:
         return None
     settings, text = content
     part = Part._of(path, path, text)
-    return Prompt(
+    prompt = Prompt(
         profile=_plain(host_name(path, settings)),
         variant=DEFAULT_VARIANT,
         text=text,
@@ -268,6 +290,7 @@ def read_prompt(tree: Tree, path: str, mode: Mode = "file") -> Prompt | None:
         home=path,
         file=file,
     )
+    return prompt._as_template(template, tree) if template else prompt
 
 
 def _plain(name: str) -> str:

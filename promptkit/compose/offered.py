@@ -42,9 +42,10 @@ def subagents_by_name(prompts: Iterable[Prompt], *, strictly: bool) -> dict[str,
     """For each name, the prompts that have the best claim to it and that differ.
 
     Unless `strictly`, a name that no agent has may be a profile's, a command's or a document's.
+    A template in place is an application's, and no host's.
     """
     claims: dict[str, dict[int, list[Prompt]]] = {}
-    for prompt in (prompt for prompt in prompts if not prompt._skill):
+    for prompt in (p for p in prompts if not (p._skill or (p._template and p._file))):
         names = []
         if _is_agent(prompt):
             names.append((prompt._called, 0))

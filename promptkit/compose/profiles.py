@@ -4,10 +4,12 @@ import re
 from collections.abc import Collection
 from typing import Any, Literal, NamedTuple, get_args
 
-from promptkit.compose.fragments import EDIT_KEYS, REF, REFS, Edits, Ref
+from promptkit.compose.fragments import EDIT_KEYS, REF, REFS, Edits, Ref, read_ref
 from promptkit.compose.header import require_frontmatter
+from promptkit.compose.layout import without_suffix
 from promptkit.compose.models import RECOMMENDED_MODELS
-from promptkit.compose.prompt import DEFAULT_VARIANT, SelectionKeys
+from promptkit.compose.prompt import DEFAULT_VARIANT, Role, SelectionKeys
+from promptkit.compose.template import JINJA, Template
 from promptkit.errors import Problem, nearest, raise_errors
 from promptkit.files.fields import (
     ANY,
@@ -20,6 +22,7 @@ from promptkit.files.fields import (
     Field,
     Key,
     Keys,
+    by_name,
     choice,
     either,
     list_of,
@@ -29,6 +32,9 @@ from promptkit.files.text import BOM
 ExportFormat = Literal["text", "agent", "python", "json", "typescript"]
 EDITABLE_FORMATS = ("text", "agent")
 """Those that hosts read, and whose hand edits `absorb` can carry back."""
+
+Roles = tuple[tuple[Ref, Role], ...]
+"""Of two for one fragment, the later holds."""
 
 _IDENTIFIER = r"[^\W\d]\w*"
 
@@ -65,6 +71,8 @@ class Profile(NamedTuple):
     header: Ref | None = None
     tool_schemas: Ref | None = None
     variables: tuple[str, ...] | None = None
+    jinja: Template | Literal[False] | None = None
+    roles: Roles = ()
     recommended_models: tuple[str, ...] | None = None
     max_bytes: int | None = None
     lint_ignore: tuple[str, ...] = ()
@@ -85,6 +93,8 @@ class Profile(NamedTuple):
             header=self.header or parent.header,
             tool_schemas=self.tool_schemas or parent.tool_schemas,
             variables=parent.variables if self.variables is None else self.variables,
+            jinja=parent.jinja if self.jinja is None else self.jinja,
+            roles=roles_after(parent.roles, self.edits) + self.roles,
             recommended_models=(
                 parent.recommended_models
                 if self.recommended_models is None
@@ -94,6 +104,16 @@ class Profile(NamedTuple):
             lint_ignore=parent.lint_ignore + self.lint_ignore,
             packs=parent.packs,
         )
+
+
+def roles_after(roles: Roles, edits: Edits) -> Roles:
+    """With the role of each replaced pack for the one that takes its place."""
+    return roles + tuple(
+        (new, role)
+        for old, new in edits.replace
+        for ref, role in roles
+        if f"{without_suffix(old.name)}/".startswith(f"{without_suffix(ref.name)}/")
+    )
 
 
 def read_profile(name: str, text: str, file: str) -> Profile:
@@ -106,6 +126,8 @@ def read_profile(name: str, text: str, file: str) -> Profile:
     profile = Profile(name, document, edits, **given)
     if profile.default and profile.opt_in:
         document["opt_in"].complain("the default profile cannot be opt-in", "Keep one of the two.")
+    if profile.jinja and profile.variables:
+        document["variables"].complain("a Jinja template declares none", "Remove `variables`.")
     if not (document.problems or profile.extends or profile.edits.fragments):
         document.complain("lists no fragments", "Add `fragments: [...]`, or `extends: PROFILE`.")
     raise_errors(sorted(document.problems, key=lambda problem: problem.line or 0))
@@ -134,11 +156,22 @@ def _read_variables(field: Field) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+def _read_roles(mapping: Field) -> Roles:
+    """A folder's goes first, so that a fragment in it can have another."""
+    entries = sorted(mapping.entries().items(), key=lambda entry: entry[0].rstrip("/").count("/"))
+    read = ((read_ref(field, name), _ROLE.read(field)) for name, field in entries)
+    for _, field in entries:
+        if not field:
+            field.complain("names no role", "Write system, user or assistant.")
+    return tuple((ref, role) for ref, role in read if ref and role)
+
+
 def _read_export(field: Field) -> Export | None:
     given = _EXPORT_KEYS.read(field)
     return Export(field, **given) if "path" in given else None
 
 
+_ROLE = choice(get_args(Role))
 _EXPORT_KEYS = Keys(
     {
         "path": Key(TEXT, "The file to write, from the project's root.", required="FILE"),
@@ -165,6 +198,8 @@ PROFILE_KEYS = Keys(
         "tool_schemas": Key(REF, "A JSON file of tool definitions under fragments/, pinned too."),
         "require": Key(REFS, "Packs that no descendant or overlay may lose."),
         "variables": Key(TEXT_LIST.read_by(_read_variables), "The names that `render` fills in."),
+        "jinja": JINJA,
+        "roles": Key(by_name(_ROLE).read_by(_read_roles), "For `messages`, the role of each pack."),
         "recommended_models": RECOMMENDED_MODELS,
         "max_bytes": Key(POSITIVE, "A budget for the prompt and its variants."),
         "exports": Key(

@@ -1,19 +1,28 @@
 """An assembled prompt, its parts, and what makes two prompts the same."""
 
+import functools
+import itertools
 import re
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
 import attrs
 
 from promptkit.compose.header import Settings
 from promptkit.compose.layout import without_suffix
-from promptkit.compose.prompt_files import Skill, from_root, host_name, is_text_prompt
+from promptkit.compose.prompt_files import Skill, files_sha256, from_root, host_name, is_text_prompt
+from promptkit.compose.template import Options, Piece, Template
 from promptkit.compose.tools import ToolFile, Tools
 from promptkit.errors import Problem, PromptkitError, raise_errors, suggest
 from promptkit.files.text import compact_json, sha256
-from promptkit.files.tree import File
+from promptkit.files.tree import File, Tree
 
-Aspect = Literal["text", "settings", "variables", "tools", "files"]
+if TYPE_CHECKING:
+    from promptkit.compose.template_rendering import Renderer
+
+Aspect = Literal["text", "settings", "variables", "tools", "files", "rendering"]
+Role = Literal["system", "user", "assistant"]
+Filters: TypeAlias = Mapping[str, Callable[..., Any]]
 
 
 class Identity(NamedTuple):
@@ -23,25 +32,44 @@ class Identity(NamedTuple):
     """Of the text."""
     settings_sha256: str
     variables: tuple[str, ...] = ()
-    """Sorted. The same text renders differently under another list."""
+    """Sorted. The same text renders differently under another list. A template declares none."""
     tools_sha256: str | None = None
     """None for a prompt without tool definitions."""
     files_sha256: str | None = None
-    """Of a skill's other files. None for a prompt that is no skill."""
+    """Of a skill's other files, or of those that a template reaches. Else None."""
+    rendering_sha256: str | None = None
+    """Of Jinja's options and the roles. None for a prompt that has neither."""
 
     @property
     def fingerprint(self) -> str:
         """One hash of them all. Users log it, so the way it is computed must never change."""
         hashed = [self.sha256, self.settings_sha256, self.variables, self.tools_sha256]
-        return sha256(compact_json([*hashed, *filter(None, [self.files_sha256])]))
+        later = filter(None, [self.files_sha256, self.rendering_sha256])
+        return sha256(compact_json([*hashed, *later]))
 
     def differences(self, other: "Identity") -> tuple[Aspect, ...]:
         """The aspects in which the two are not the same."""
         pairs = zip(get_args(Aspect), self, other, strict=True)
-        return tuple(aspect for aspect, ours, theirs in pairs if ours != theirs)
+        aspects = [aspect for aspect, ours, theirs in pairs if ours != theirs]
+        # An edit of the text moves the ends of the messages, and is enough to explain that.
+        return tuple(a for a in aspects if a != "rendering" or "text" not in aspects)
+
+
+class MessageSize(NamedTuple):
+    """How many bytes of a prompt's text are its next message."""
+
+    role: str
+    size: int
+
+
+def rendering_sha256(options: Options | None, roles: Sequence[MessageSize]) -> str | None:
+    if options is None and not roles:
+        return None
+    return sha256(compact_json([None if options is None else options.changed(), roles]))
 
 
 DEFAULT_VARIANT = "default"
+DEFAULT_ROLE: Role = "system"
 
 
 def prompt_name(profile: str, variant: str) -> str:
@@ -79,11 +107,16 @@ class Part:
     text: str = attrs.field(repr=False)
     sha256: str = attrs.field(repr=False)
     size: int
+    _first_line: int = attrs.field(default=1, repr=False, eq=False)
 
     @classmethod
-    def _of(cls, name: str, path: str, text: str) -> "Part":
-        data = text.encode()
-        return cls(name=name, path=path, text=text, sha256=sha256(data), size=len(data))
+    def _of(cls, name: str, path: str, text: str, first_line: int = 1) -> "Part":
+        digest, size = sha256(data := text.encode()), len(data)
+        return cls(name=name, path=path, text=text, sha256=digest, size=size, first_line=first_line)
+
+
+def as_pieces(parts: Sequence[Part], show: Callable[[str], str] = str) -> list[Piece]:
+    return [Piece(part.text, show(part.path), part._first_line) for part in parts]
 
 
 @attrs.frozen(kw_only=True)
@@ -100,6 +133,7 @@ class Prompt:
     """In bytes of UTF-8."""
     parts: tuple[Part, ...] = attrs.field(repr=False)
     variables: tuple[str, ...] = attrs.field(repr=False)
+    """Those that the profile declares, or that the template reads."""
     recommended_models: tuple[str, ...] = attrs.field(repr=False)
     omitted: tuple[str, ...] = attrs.field(default=(), repr=False)
     """The optional packs that `without` has left out, sorted."""
@@ -117,6 +151,10 @@ class Prompt:
     _skill: Skill | None = attrs.field(default=None, repr=False)
     _links: tuple[File, ...] = attrs.field(default=(), repr=False)
     """The links that lead to that file, or out of its skill. Like its path, only pinned."""
+    _template: Template | None = attrs.field(default=None, repr=False)
+    _filters: Filters = attrs.field(factory=dict, repr=False, eq=False)
+    _roles: tuple[tuple[str, Role], ...] = attrs.field(default=(), repr=False)
+    """The path and role of each part that is not the system's."""
 
     @property
     def name(self) -> str:
@@ -134,6 +172,24 @@ class Prompt:
         files = self._skill.files if self._skill else ()
         texts = (file for file in files if file.mode != "link" and is_text_prompt(file.path))
         return from_root(self._home, texts)
+
+    @property
+    def _others(self) -> tuple[File, ...]:
+        """Its skill's other files, or those that its template reaches, from their own folder."""
+        holder = self._template or self._skill
+        return holder.files if holder else ()
+
+    @property
+    def _messages(self) -> list[tuple[Role, list[Part]]]:
+        roles = dict(self._roles)
+        runs = itertools.groupby(self.parts, lambda part: roles.get(part.path, DEFAULT_ROLE))
+        return [(role, list(parts)) for role, parts in runs]
+
+    @property
+    def _message_sizes(self) -> tuple[MessageSize, ...]:
+        """Those of the whole prompt. Empty if it has no roles."""
+        messages = (self._whole or self)._messages if self._roles else ()
+        return tuple(MessageSize(role, sum(p.size for p in parts)) for role, parts in messages)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -158,13 +214,20 @@ class Prompt:
     @property
     def identity(self) -> Identity:
         """What pins, evidence and results compare to tell whether a prompt is the same."""
-        variables = tuple(sorted(self.variables))
-        files = self._skill.sha256 if self._skill else None
-        return Identity(self.sha256, self.settings_sha256, variables, self._tools.sha256, files)
+        template, others = self._template, self._others
+        files = files_sha256((file.path, file.mode, file.sha256) for file in others)
+        return Identity(
+            self.sha256,
+            self.settings_sha256,
+            () if template else tuple(sorted(self.variables)),
+            self._tools.sha256,
+            files if others or self._skill else None,
+            rendering_sha256(template.options if template else None, self._message_sizes),
+        )
 
     @property
     def fingerprint(self) -> str:
-        """One id for the text, settings, variables, tools and a skill's files, for logs."""
+        """One id for all that the pin covers, for logs."""
         return self.identity.fingerprint
 
     @property
@@ -175,7 +238,11 @@ class Prompt:
 
     @property
     def static_prefix(self) -> str:
-        """The text before the first variable: what every rendering starts with, and can cache."""
+        """The text that every rendering starts with, and that a provider can cache."""
+        if self._template:
+            from promptkit.compose.template_reading import static_prefix
+
+            return static_prefix(self._template, self.text)
         first = placeholders(self.variables).search(self.text)
         return self.text[: first.start()] if first else self.text
 
@@ -210,13 +277,66 @@ class Prompt:
             parts=parts,
             omitted=omitted,
             whole=whole,
+            filters=self._filters,
         )
 
     def render(self, /, **values: object) -> str:
-        """The text with each declared `{{ name }}` replaced by `str(value)`, in one pass.
+        """The text for these values. No value is itself rendered.
 
-        Every declared variable needs a value, and no other name is taken.
+        A template is rendered by Jinja2, and ignores the values that it does not read. In any other
+        prompt, each declared `{{ name }}` is replaced by `str(value)`: every declared variable
+        needs a value, and no other name is taken.
         """
+        if self._template:
+            return self._renderer.render(values)
+        return self._filled([self.text], values)[0]
+
+    def messages(self, /, **values: object) -> list[Any]:
+        """A dict of `role` and `content` for each run of neighbouring packs that have one role.
+
+        Each is rendered on its own, so no value can add, remove or start a message.
+        """
+        messages = self._messages
+        if self._template:
+            texts = [renderer.render(values) for renderer in self._message_renderers]
+        else:
+            texts = self._filled(["".join(p.text for p in parts) for _, parts in messages], values)
+        pairs = zip(messages, texts, strict=True)
+        return [{"role": role, "content": text} for (role, _), text in pairs]
+
+    def _as_template(self, template: Template, tree: Tree) -> "Prompt":
+        """With all that it reaches in `tree`. Raises for what could not be pinned or left out."""
+        from promptkit.compose.template_reading import read_template, require_whole
+
+        template, variables = read_template(tree, template, as_pieces(self.parts, tree.show))
+        for role, parts in self._messages if self._roles else ():
+            # A message does not see what another one sets.
+            pieces = as_pieces(parts, tree.show)
+            require_whole(pieces, f"each {role} message is rendered on its own")
+            variables |= read_template(tree, template, pieces)[1]
+        for name, paths in self._optional:
+            parts = [part for part in self.parts if part.path in paths]
+            require_whole(as_pieces(parts, tree.show), f"{name} is optional")
+        return attrs.evolve(self, template=template, variables=tuple(sorted(variables)))
+
+    def _using(self, filters: Filters | None) -> "Prompt":
+        return attrs.evolve(self, filters=dict(filters)) if filters else self
+
+    @functools.cached_property
+    def _renderer(self) -> "Renderer":
+        return self._compile(self.parts)
+
+    @functools.cached_property
+    def _message_renderers(self) -> "list[Renderer]":
+        return [self._compile(parts) for _, parts in self._messages]
+
+    def _compile(self, parts: Sequence[Part]) -> "Renderer":
+        from promptkit.compose.template_rendering import Renderer
+
+        assert self._template
+        return Renderer(self.name, self._template, as_pieces(parts), self._filters)
+
+    def _filled(self, texts: Sequence[str], values: Mapping[str, object]) -> list[str]:
         problems = [
             Problem(
                 f"{self.name} declares no variable {name!r}",
@@ -237,4 +357,5 @@ class Prompt:
         ]
         if problems:
             raise PromptkitError(*problems)
-        return placeholders(self.variables).sub(lambda match: str(values[match[1]]), self.text)
+        pattern = placeholders(self.variables)
+        return [pattern.sub(lambda match: str(values[match[1]]), text) for text in texts]

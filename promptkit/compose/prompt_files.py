@@ -22,7 +22,11 @@ _TEXT_FILES = (
 )
 _TOML_KEYS = ("prompt", "developer_instructions")
 """Of a command of Gemini CLI, and of an agent of Codex."""
-_ENDING = r"(?i)(?<=.)((\.(prompt|agent|instructions|chatmode))?\.md|\.\w+)$"
+_NO_TEMPLATES = r"(^|/)\.[^/]*$|\.py[cio]?$|(^|/)py\.typed$"
+"""Hidden files, and the Python that often lies beside templates."""
+_ENDING = (
+    r"(?i)(?<=.)((\.(prompt|agent|instructions|chatmode))?\.md|\.(md|txt)\.(j2|jinja2?)|\.\w+)$"
+)
 _USABLE_NAME = r"[^\x00-\x1f\x7f/\\]{1,100}"
 
 # One command may read a project several times, or at several commits.
@@ -75,6 +79,13 @@ def is_text_prompt(path: str) -> bool:
 
 def is_toml(path: str) -> bool:
     return path.lower().endswith(".toml")
+
+
+def may_be_prompt(path: str, *, is_template: bool) -> bool:
+    """By its name alone, for a file in an adopted folder."""
+    if is_template:
+        return not re.search(_NO_TEMPLATES, path)
+    return is_text_prompt(path) or is_toml(path)
 
 
 def read_prompt_file(file: File, shown: str) -> tuple[Settings, str] | None:

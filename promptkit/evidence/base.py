@@ -1,7 +1,7 @@
 """The commit that a change starts from: which prompts differ, and whether a proof leads from it."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,6 @@ from pathlib import Path
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import ADOPTED
 from promptkit.compose.prompt import Prompt
-from promptkit.compose.prompt_files import from_root
 from promptkit.compose.roster import Roster
 from promptkit.errors import Problem, PromptkitError, listing
 from promptkit.evidence.proofs import AgentResult, Proof
@@ -38,14 +37,35 @@ class Base:
     def changed(self, names: Iterable[str]) -> list[str]:
         """Those of today's prompts that are new or different. One that was renamed is neither.
 
-        Nor is one that is only a file of a skill, since the skill's proof covers it.
+        Nor is one that is only a file of a skill or of another template, whose proof covers it.
+        A template with tests of its own, or that the policy lists, always counts.
         """
         names = [name for name in names if self.fingerprint(name) != self.now.fingerprint(name)]
         names = [name for name in names if not self.now.project.is_part_of_skill(name)]
+        if any(adopted.jinja for adopted in self.now.project.adopted):
+            listed = self.now.policy.listed({*self.now.project.names}) or ()
+            covered = self._partials(names).difference(listed)
+            names = [name for name in names if name not in covered or self.now.has_own_tests(name)]
         if all(map(self.fingerprint, names)):
             return names
         renamed = {*map(self.fingerprint, self.gone)}
         return [n for n in names if self.fingerprint(n) or self.now.fingerprint(n) not in renamed]
+
+    def _partials(self, changed: Sequence[str]) -> set[str]:
+        """Those in place that another of them reaches, and unless they are new, reached before."""
+        prompts = [self.now.project.find(name) for name in changed if self.now.fingerprint(name)]
+        names = {prompt._file.path: prompt.name for prompt in prompts if prompt._file}
+
+        def reached(prompt: Prompt) -> set[str]:
+            files = Pin.of(prompt).files_from_root() if prompt._template else []
+            return {names[file.path] for file in files if file.path in names} - {prompt.name}
+
+        inner = set[str]().union(*map(reached, prompts))
+        partials = set()
+        for outer in (p for p in prompts if p._template and p.name not in inner):
+            before = reached(self.project.find(outer.name)) if self.fingerprint(outer.name) else ()
+            partials |= {n for n in reached(outer) if n in before or not self.fingerprint(n)}
+        return partials
 
     @cached_property
     def renamed_pins(self) -> dict[str, Pin]:
@@ -77,7 +97,7 @@ class Base:
         for pin in (self.renamed_pins[name] for name in self.gone):
             if not pin.file or pin.file.path in project.exports:
                 continue
-            files = [pin.file, *from_root(pin.file.path, pin.files)]
+            files = [pin.file, *pin.files_from_root()]
             found = kept_files(project.tree, [file.path for file in files])
             if pin.file.path in project.listing.in_skills or pin.file.path not in found:
                 continue

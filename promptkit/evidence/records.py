@@ -61,6 +61,7 @@ class Record:
     sent_whole_tools: bool = False
     """False in earlier versions, whose builtin harness left out options such as `strict`."""
     files_sha256: str | None = None
+    rendering_sha256: str | None = None
     listing_sha256: str | None = None
     """Of the names and descriptions of the project's skills. None if its agent is offered none."""
     lost: tuple[str, ...] = ()
@@ -90,6 +91,7 @@ class Record:
             variables,
             self.tools_sha256,
             self.files_sha256,
+            self.rendering_sha256,
         )
 
     @property

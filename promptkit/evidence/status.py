@@ -47,7 +47,8 @@ _ASPECTS: dict[Aspect, str] = {
     "settings": "the settings",
     "variables": "the variables",
     "tools": "the tools",
-    "files": "the skill's files",
+    "files": "the files of its skill or template",
+    "rendering": "the roles or Jinja's options",
 }
 
 

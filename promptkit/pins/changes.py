@@ -11,9 +11,8 @@ from typing import Any, Literal, NamedTuple
 import attrs
 
 from promptkit.compose.prompt import Prompt
-from promptkit.compose.prompt_files import from_root
 from promptkit.compose.tools import ToolFile, compare_tools
-from promptkit.errors import listing
+from promptkit.errors import listing, plural
 from promptkit.files.text import split_lines
 from promptkit.pins.lockfile import FilePin, PartPin, Pin
 from promptkit.pins.text_diff import describe_invisible, guess_original, line_diff
@@ -34,7 +33,8 @@ class Drift:
     aspects: tuple[str, ...] = ()
     """Which of text, settings, variables, tools, files, optional packs and selection changed.
 
-    A prompt in place also has a path, links, and a file whose bytes or mode can change alone.
+    Or the roles did, or a template's Jinja options or root of includes. A prompt in place also
+    has a path, links, and a file whose bytes or mode can change alone.
     """
 
     def summary(self) -> str:
@@ -119,12 +119,20 @@ def compare_parts(old: Sequence[PartPin], new: Sequence[PartPin]) -> list[PartCh
 
 
 def pair_files(
-    old: Sequence[FilePin], new: Sequence[FilePin], home: str | None = None
+    old: Sequence[FilePin], new: Sequence[FilePin]
 ) -> list[tuple[FilePin | None, FilePin | None]]:
-    """The files that differ, before and after. `home` is the SKILL.md of a skill that has them."""
-    before, after = ({file.path: file for file in from_root(home, side)} for side in (old, new))
+    """The files that differ, before and after."""
+    before, after = ({file.path: file for file in side} for side in (old, new))
     pairs = ((before.get(path), after.get(path)) for path in sorted(before | after))
     return [(was, now) for was, now in pairs if was != now]
+
+
+def pair_others(
+    old: Pin, new: Pin, home: str | None
+) -> list[tuple[FilePin | None, FilePin | None]]:
+    """As `pair_files`, for their `files`. A folder that has moved as a whole makes no pair."""
+    before = (new if new.files else old)._replace(files=old.files)
+    return pair_files(before.files_from_root(home), new.files_from_root(home))
 
 
 def compare_settings(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
@@ -146,9 +154,22 @@ def compare_settings(old: dict[str, Any], new: dict[str, Any], prefix: str = "")
         yield f"{prefix.removesuffix('.') or 'top level'}: keys were reordered"
 
 
-def compare_variables(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
-    if set(old) != set(new):
-        yield f"variables: [{', '.join(old)}] -> [{', '.join(new)}]"
+def compare_rendering(old: Pin, new: Pin) -> Iterator[str]:
+    """A line for each change of the variables, of Jinja's options and of the roles."""
+    if (was := old.identity.variables) != (now := new.identity.variables):
+        yield f"variables: [{', '.join(was)}] -> [{', '.join(now)}]"
+    aspects = old.differences(new)
+    if old.jinja and new.jinja and {"Jinja options", "root of includes"}.intersection(aspects):
+        first, second = ({"root": t.root, **t.options._asdict()} for t in (old.jinja, new.jinja))
+        yield from compare_settings(first, second, "jinja.")
+    elif "Jinja options" in aspects:
+        yield "jinja: " + ("false -> true" if new.jinja else "true -> false")
+    if "roles" in aspects:
+        before, after = (
+            ", ".join(f"{role} ({plural(size, 'byte')})" for role, size in pin.roles) or "system"
+            for pin in (old, new)
+        )
+        yield f"roles: {before} -> {after}"
 
 
 def compare_pinned_tools(old: Pin, prompt: Prompt) -> list[str]:
@@ -218,8 +239,8 @@ def summarise(pin: Pin, prompt: Prompt) -> str:
             clauses.append(f"{change} ({'; '.join(notes)})" if notes else str(change))
     if "settings" in pin.identity.differences(prompt.identity):
         clauses.append("its settings changed")
-    files = pair_files(pin.files, current.files, prompt._home)
+    files = pair_others(pin, current, prompt._home)
     clauses += dict.fromkeys(f"{file.path} differs" for pair in files for file in pair if file)
-    clauses += compare_variables(pin.identity.variables, prompt.variables)
+    clauses += compare_rendering(pin, current)
     clauses += [*compare_pinned_tools(pin, prompt), *compare_optional(pin, current)]
     return listing(clauses) or "the pin was edited by hand or merged wrongly"

@@ -6,7 +6,7 @@ from contextlib import suppress
 import attrs
 
 from promptkit.compose.assembly import Assembler
-from promptkit.compose.in_place import Adopted, Listing, read_prompt
+from promptkit.compose.in_place import Adopted, Listing, holder_of, read_prompt
 from promptkit.compose.layout import LOCKFILE, PROFILES
 from promptkit.compose.models import choose_default, choose_variant
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt, SelectionKeys, prompt_name
@@ -55,7 +55,10 @@ def _where_pinned(project: Assembler, name: str, lockfile: Lockfile) -> Prompt |
         return None
     path, prompt = pin.file.path, None
     with suppress(PromptkitError):
-        if not is_skill_file(path):
+        if pin.jinja:
+            if adopted := holder_of(project.adopted, path):
+                prompt = read_prompt(project.tree, path, template=adopted.template_of(path))
+        elif not is_skill_file(path):
             prompt = read_prompt(project.tree, path)
         else:
             files = Listing(project.tree, [Adopted(posixpath.dirname(path) or ".")])

@@ -9,7 +9,6 @@ from typing import Literal
 import attrs
 
 from promptkit.compose.prompt import Prompt
-from promptkit.compose.prompt_files import from_root
 from promptkit.errors import PromptkitError, listing, plural
 from promptkit.files.text import split_lines
 from promptkit.pins.changes import (
@@ -18,11 +17,12 @@ from promptkit.pins.changes import (
     compare_optional,
     compare_parts,
     compare_pinned_tools,
+    compare_rendering,
     compare_selection,
     compare_settings,
-    compare_variables,
     diff_tools,
     pair_files,
+    pair_others,
 )
 from promptkit.pins.history import Found, digests, search_history
 from promptkit.pins.lockfile import PartPin, Pin
@@ -74,7 +74,7 @@ def explain(
     holders = {}
     for prompt in moved:
         old, new = pins[prompt.name], Pin.of(prompt)
-        gone = from_root(old.file.path if old.file else prompt._home, {*old.files} - {*new.files})
+        gone = old._replace(files=(*{*old.files} - {*new.files},)).files_from_root(prompt._home)
         files |= {file.sha256: file.path for file in gone}
         if old.file and new.file:
             files |= {file.sha256: file.path for file in (old.file, *old.links)}
@@ -110,11 +110,13 @@ def _causes(old: Pin, prompt: Prompt, past: Found) -> Iterator[Cause]:
     if (old.file, old.files, old.links) != (new.file, new.files, new.links):
         yield from _file_causes(old, new, prompt, ChainMap(_file_texts(prompt), past.texts))
     if old.file and new.file:
+        if notes := tuple(compare_rendering(old, new)):
+            yield Cause(kind="settings", summary="Settings changed", notes=notes)
         return  # The diff of the whole file has the header too, and the right line numbers.
     if old.identity.sha256 != prompt.sha256:
         texts = ChainMap({part.sha256: part.text for part in prompt.parts}, past.texts)
         yield from _text_causes(old.parts, new.parts, texts)
-    if notes := tuple(_settings_notes(old, prompt, past)):
+    if notes := (*compare_rendering(old, new), *_settings_notes(old, prompt, past)):
         yield Cause(kind="settings", summary="Settings changed", notes=notes)
     if notes := tuple(compare_pinned_tools(old, prompt)):
         pinned = past.prompts.get(old.tools_digest or "")
@@ -127,15 +129,15 @@ def _causes(old: Pin, prompt: Prompt, past: Found) -> Iterator[Cause]:
 
 
 def _file_texts(prompt: Prompt) -> dict[str, str]:
-    files = [*filter(None, [prompt._file]), *(prompt._skill.files if prompt._skill else ())]
+    files = [*filter(None, [prompt._file]), *prompt._others]
     return {file.sha256: file.data.decode(errors="replace") for file in (*files, *prompt._links)}
 
 
 def _file_causes(old: Pin, new: Pin, prompt: Prompt, texts: Mapping[str, str]) -> Iterator[Cause]:
-    """For the prompt's own file, its links, and a skill's other files."""
+    """For the prompt's own file, its links, and the other files of its skill or template."""
     is_in_place = old.file and new.file
     pairs = [(old.file, new.file), *pair_files(old.links, new.links)] if is_in_place else []
-    for before, after in [*pairs, *pair_files(old.files, new.files, prompt._home)]:
+    for before, after in [*pairs, *pair_others(old, new, prompt._home)]:
         if before == after or (file := after or before) is None:
             continue
         kind: PartChangeKind = "changed" if before and after else "added" if after else "removed"
@@ -158,7 +160,6 @@ def _file_causes(old: Pin, new: Pin, prompt: Prompt, texts: Mapping[str, str]) -
 
 
 def _settings_notes(old: Pin, prompt: Prompt, past: Found) -> Iterator[str]:
-    yield from compare_variables(old.identity.variables, prompt.variables)
     if (digest := old.identity.settings_sha256) == prompt.settings_sha256:
         return
     notes: list[str] = []

@@ -275,6 +275,10 @@ def _exported_prompt(project: Assembler, export: Export, prompts: Mapping[str, P
         remedy = suggest(export.variant, [DEFAULT_VARIANT, *project.variant_paths(export.profile)])
         message = f"{export.profile} has no variant {export.variant!r}"
         raise PromptkitError(export.source["variant"].problem(message, remedy))
+    if prompt.identity.rendering_sha256:
+        what = "is a Jinja template" if prompt._template else "has roles"
+        remedy = "Remove the export, and use `promptkit.load` or `promptkit assemble --values`."
+        raise PromptkitError(export.problem(f"{prompt.name} {what}, which no export keeps", remedy))
     if prompt.variables and export.format in EDITABLE_FORMATS:
         message = (
             f"{prompt.name} has variables, which a {export.format} export would leave unfilled"

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import LOCKFILE
-from promptkit.compose.prompt import Identity, Prompt, SelectionKeys
-from promptkit.compose.prompt_files import files_sha256
+from promptkit.compose.prompt import Identity, MessageSize, Prompt, SelectionKeys, rendering_sha256
+from promptkit.compose.prompt_files import files_sha256, from_root
+from promptkit.compose.template import Options, Template
 from promptkit.compose.tools import Outline, ToolFile
 from promptkit.files.stored import DamagedFile, StoredFormat, too_new
 from promptkit.files.text import merge_sides, sha256
@@ -27,7 +28,7 @@ FORMAT = StoredFormat(
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _TOP_KEYS = ("prompts", "exports", "tools")
 _SINCE_VERSION_2 = (*SelectionKeys._fields, "optional", "tool_schemas", "tools_sha256")
-_SINCE_VERSION_3 = ("definitions_sha256", "file", "files", "links")
+_SINCE_VERSION_3 = ("definitions_sha256", "file", "files", "links", "jinja", "roles")
 _PIN_KEYS: tuple[str, ...] = ("sha256", "settings_sha256", "variables", "size", "parts")
 _PIN_KEYS += (*_SINCE_VERSION_2, *_SINCE_VERSION_3)
 
@@ -81,8 +82,11 @@ class Pin(NamedTuple):
     file: FilePin | None = None
     """The prompt's own file, if it is pinned in place. Its path is from the project's root."""
     files: tuple[FilePin, ...] = ()
-    """A skill's other files, by their paths from its folder."""
+    """A skill's other files, or those that a template reaches, from their own folder."""
     links: tuple[FilePin, ...] = ()
+    jinja: Template | None = None
+    """Without its files. Its root only explains drift."""
+    roles: tuple[MessageSize, ...] = ()
 
     @classmethod
     def of(cls, prompt: Prompt) -> "Pin":
@@ -96,9 +100,17 @@ class Pin(NamedTuple):
             tools=_outline(prompt._tools),
             definitions_sha256=prompt._tools.definitions_sha256,
             file=prompt._file and FilePin.of(prompt._file),
-            files=tuple(map(FilePin.of, prompt._skill.files if prompt._skill else ())),
+            files=tuple(map(FilePin.of, prompt._others)),
             links=tuple(map(FilePin.of, prompt._links)),
+            jinja=prompt._template and prompt._template._replace(files=()),
+            roles=prompt._message_sizes,
         )
+
+    def files_from_root(self, home: str | None = None) -> list[FilePin]:
+        """`files`, by their paths from the project's root. `home` is a profile's SKILL.md."""
+        if self.jinja:
+            return [file._replace(path=self.jinja.path_of(file.path)) for file in self.files]
+        return from_root(self.file.path if self.file else home, self.files)
 
     @property
     def tools_digest(self) -> str | None:
@@ -115,6 +127,8 @@ class Pin(NamedTuple):
     def differences(self, other: "Pin") -> tuple[str, ...]:
         """As `Drift.aspects`."""
         aspects: list[str] = [*self.identity.differences(other.identity)]
+        aspects = [aspect for aspect in aspects if aspect != "rendering"]
+        aspects += self._rendering_differences(other)
         if self.size != other.size and "text" not in aspects:
             aspects.insert(0, "text")
         definitions = {self.definitions_sha256, other.definitions_sha256} - {None}
@@ -136,6 +150,16 @@ class Pin(NamedTuple):
         if self.selection and other.selection and self.selection != other.selection:
             aspects.append("selection")
         return tuple(aspects)
+
+    def _rendering_differences(self, other: "Pin") -> Iterator[str]:
+        if (self.jinja and self.jinja.options) != (other.jinja and other.jinja.options):
+            yield "Jinja options"
+        elif self.jinja != other.jinja and self.files and other.files:
+            yield "root of includes"
+        order = [[message.role for message in pin.roles] for pin in (self, other)]
+        is_same_text = self.identity.sha256 == other.identity.sha256
+        if order[0] != order[1] or (is_same_text and self.roles != other.roles):
+            yield "roles"
 
 
 _outline = functools.lru_cache(maxsize=64)(ToolFile.outline)
@@ -196,14 +220,17 @@ def _entry(pin: Pin) -> dict[str, object]:
         "optional": {pack: [s._asdict() for s in spans] for pack, spans in pin.optional.items()},
         "tool_schemas": pin.tool_schemas,
         "definitions_sha256": pin.definitions_sha256,
+        "jinja": pin.jinja and {"root": pin.jinja.root, **pin.jinja.options.changed()},
+        "roles": [message._asdict() for message in pin.roles],
+        "rendering_sha256": None,
     }
-    # Without that hash, edits of two different files of a skill merge to the right pin.
-    if is_skill := entry.pop("files_sha256"):
+    # Without that hash, edits of two different files of a prompt merge to the right pin.
+    if has_files := entry.pop("files_sha256"):
         entry["files"] = {file.path: _file_entry(file) for file in pin.files}
     if pin.file:
         entry |= {"parts": None, "file": {"path": pin.file.path, **_file_entry(pin.file)}}
         entry["links"] = {link.path: _file_entry(link) for link in pin.links}
-    kept = ("size", "variables", *["files"] * bool(is_skill))
+    kept = ("size", "variables", *["files"] * bool(has_files))
     return {key: value for key, value in entry.items() if value or key in kept}
 
 
@@ -253,6 +280,9 @@ def _unknown_keys(document: dict[str, Any]) -> Iterator[str]:
     for name, entry in document["prompts"].items():
         if isinstance(entry, dict):
             yield from (f"prompts.{name}.{key}" for key in entry.keys() - _PIN_KEYS)
+            if isinstance(options := entry.get("jinja"), dict):
+                unknown = options.keys() - {"root", *Options._fields}
+                yield from (f"prompts.{name}.jinja.{key}" for key in unknown)
 
 
 def _pin(entry: Any, where: str, tools: dict[str, Any], version: int) -> Pin:
@@ -267,12 +297,15 @@ def _pin(entry: Any, where: str, tools: dict[str, Any], version: int) -> Pin:
     files = tuple(_file(path, listed[path], f"{where}.files") for path in sorted(listed or ()))
     if version == 1 and (newer := entry.keys() & _SINCE_VERSION_2):
         raise ValueError(f"it says version 1, but {where} has {min(newer)!r} of version 2")
+    jinja = _jinja(entry["jinja"], f"{where}.jinja") if "jinja" in entry else None
+    roles = tuple(_message(m, f"{where}.roles") for m in _value(entry, "roles", list, where, ()))
     identity = Identity(
         _value(entry, "sha256", _SHA256, where),
         _value(entry, "settings_sha256", _SHA256, where),
         tuple(sorted(map(str, _value(entry, "variables", list, where)))),
         _value(entry, "tools_sha256", _SHA256, where, None),
         None if listed is None else files_sha256(file[:3] for file in files),
+        rendering_sha256(jinja.options if jinja else None, roles),
     )
     optional = _value(entry, "optional", dict, where, {})
     file = _value(entry, "tool_schemas", str, where, "")
@@ -290,7 +323,18 @@ def _pin(entry: Any, where: str, tools: dict[str, Any], version: int) -> Pin:
         file=own,
         files=files,
         links=tuple(_file(path, links[path], f"{where}.links") for path in sorted(links)),
+        jinja=jinja,
+        roles=roles,
     )
+
+
+def _jinja(entry: object, where: str) -> Template:
+    given = (_value(entry, key, bool, where, usual) for key, usual in Options()._asdict().items())
+    return Template(Options(*given), _value(entry, "root", str, where))
+
+
+def _message(entry: object, where: str) -> MessageSize:
+    return MessageSize(_value(entry, "role", str, where), _value(entry, "size", int, where))
 
 
 def _file(path: str, entry: object, where: str) -> FilePin:

@@ -147,6 +147,7 @@ def _record(
         settings_sha256=identity.settings_sha256,
         tools_sha256=identity.tools_sha256,
         files_sha256=identity.files_sha256,
+        rendering_sha256=identity.rendering_sha256,
         variables=identity.variables,
         tests_sha256=tests_sha256(plan.cases, _config_as_run(plan), plan.rule_code),
         workspace_sha256=plan.workspace.sha256,
