@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from promptkit.cases.checks import Check, Located, PassesCommand, SkillCheck
+from promptkit.cases.checks import Check, LeavesState, Located, PassesCommand, SkillCheck
 from promptkit.cases.datasets import Row
 from promptkit.cases.exact import as_typed, has_arguments
+from promptkit.cases.history import EarlierMessage
 from promptkit.cases.matching import is_found
 from promptkit.cases.rules import RuleExpectation, unknown_rule
+from promptkit.cases.simulated_user import INSTRUCTIONS, SimulatedUser
 from promptkit.cases.values import (
     PATTERNS,
     TOOLS,
@@ -195,7 +197,7 @@ class Turn:
 
 @attrs.frozen(kw_only=True)
 class Case:
-    """A scripted conversation, and what must be true of the agent's part in it."""
+    """A conversation, and what must be true of the agent's part in it."""
 
     id: str
     key: str
@@ -206,7 +208,10 @@ class Case:
     description: str = ""
     category: str = DEFAULT_CATEGORY
     tags: tuple[str, ...] = ()
+    history: tuple[EarlierMessage, ...] = ()
     turns: tuple[Turn, ...]
+    """The fixed ones. Only a test with a `user` may have none."""
+    user: SimulatedUser | None = None
     approval: ApprovalStrategy = attrs.field(factory=ApprovalStrategy)
     tool_results: tuple[CannedResult, ...] = ()
     agent: str | None = None
@@ -230,11 +235,29 @@ class Case:
     def verify(self) -> PassesCommand | None:
         return next((check for check in self.checks if isinstance(check, PassesCommand)), None)
 
+    @property
+    def state(self) -> LeavesState | None:
+        return next((check for check in self.checks if isinstance(check, LeavesState)), None)
+
+    @property
+    def least_turns(self) -> int:
+        return len(self.turns) or 1
+
+    @property
+    def identity_sha256(self) -> str:
+        """Of what a function can read as `chat.case`."""
+        return sha256(repr([self.id, self.row and self.row.written]))
+
     def inputs(self) -> dict[str, Any]:
         """All that shapes the conversation and nothing else, as plain JSON."""
         said = {"turns": [turn.text for turn in self.turns], "approval": self.approval.to_dict()}
         files = self.files.sha256 if self.files.files else None
-        optional = {"tool_results": self.tool_results, "files": files}
+        optional = {
+            "tool_results": self.tool_results,
+            "files": files,
+            "history": self.history,
+            "user": self.user and [INSTRUCTIONS, self.user.briefing, self.user.max_turns],
+        }
         return said | {key: value for key, value in optional.items() if value}
 
     def fingerprint(self) -> str:
@@ -243,7 +266,9 @@ class Case:
         setup = [self.inputs(), self.agent, self.model, self.timeout_ms]
         # Custom rules can read any cell.
         row = [self.row.content] if self.row else []
-        return sha256(json.dumps([setup, assertions, self.rubric, *row]))
+        # A function may choose its starting state by the id.
+        named = [self.id] if self.state else []
+        return sha256(json.dumps([setup, assertions, self.rubric, *row, *named]))
 
     def is_for(self, prompt: Prompt) -> bool:
         """Whether `agent` names its profile, whole or by its last path segment, or names none.

@@ -23,8 +23,10 @@ from promptkit.cases.datasets import (
     untyped_cells,
 )
 from promptkit.cases.exact import EXACT_KEYS
+from promptkit.cases.history import HISTORY
 from promptkit.cases.layout import files_below, is_test
 from promptkit.cases.rules import BEHAVIOR, RULE_EXPECTATIONS, RuleExpectation
+from promptkit.cases.simulated_user import USER
 from promptkit.cases.values import (
     METADATA,
     PATHS,
@@ -86,6 +88,8 @@ TEST_KEYS = Keys(
         "prompts": Key(
             one_or_more(either(_TURN_KEYS.shape, TEXT, read=Field.text)).unread, "The user's turns."
         ),
+        "user": Key(USER, "A model plays the user, after any turns of the test's own."),
+        "history": Key(HISTORY, "Earlier messages, in OpenAI's chat form. They are not scored."),
         "dataset": Key(
             WORD.unread, "A CSV, TSV, JSON or JSONL file, whose rows fill `{{ column }}`."
         ),
@@ -120,7 +124,7 @@ def read_cases(path: Path, key: str) -> list[Case]:
     assertions = [field for field in templates if _is_assertion(field)]
     raise_errors(problem for row in rows for problem in empty_cells(assertions, row))
     first, *rest = gather(lambda row: _read_row(document, templates, key, row), rows)
-    if rest and all(case.inputs() == first.inputs() for case in rest):
+    if rest and not first.state and all(case.inputs() == first.inputs() for case in rest):
         message = "every row is the same conversation, and a comparison counts each as a test"
         remedy = 'Use a column in the prompt, as in "{{ question }}".'
         warnings.append(document["dataset"].problem(message, remedy, "warning"))
@@ -157,7 +161,10 @@ def _read_row(document: Field, templates: Sequence[Field], key: str, row: Row) -
     """A problem that the row's cells cause is placed on the row's line."""
 
     def placed(problem: Problem) -> Problem:
-        is_the_cells = problem.key and any(t.key.startswith(problem.key) for t in templates)
+        at = problem.key
+        is_the_cells = at and any(
+            t.key.startswith(at) or at.startswith((f"{t.key}.", f"{t.key}[")) for t in templates
+        )
         return attrs.evolve(problem, file=row.file, line=row.line) if is_the_cells else problem
 
     try:
@@ -211,6 +218,8 @@ def _read(document: Field, key: str) -> Case:
         _warn_of_unknown_key(document, "dataset", document["dataset"], TEST_KEYS)
     if document["verify"] and document["behavior"]["verify"]:
         document["verify"].complain("`behavior` has one too", "Join the two with &&.")
+    if document["state"].written and not document["state"]:
+        warn_unenforced(document["state"], "YAML reads no value here", "Fill it in, or remove it.")
     stated = [
         expectation.at(document[name])
         for name in _ASSERTING
@@ -222,6 +231,9 @@ def _read(document: Field, key: str) -> Case:
         turn, context = _read_turn(field, number)
         turns.append(turn)
         stated += context
+    if "user" in given and len(turns) > given["user"].max_turns:
+        message = f"the test has {len(turns)} turns of its own, which is over `maxTurns`"
+        document["user"].complain(message, "Raise it. It counts those turns too.")
     identifier = given.pop("id", PurePosixPath(key).stem)
     return Case(
         id=identifier,
@@ -262,6 +274,7 @@ def _warn_of_lost_values(document: Field, cells: tuple[str, ...]) -> None:
     remedy = "Put NULL, ~ or text that starts with # in quotes. If nothing is meant, remove it."
     for field in (null for key in _ASSERTING for null in document[key].nulls()):
         is_json = "answer.json" in field.key and not field.key.endswith((".json", ".jsonSchema"))
+        is_json |= field.key.removeprefix("behavior.").startswith(("state.", "state["))
         is_argument = field.key.startswith(cells) and is_data(field.key)
         if not (is_json or is_argument) and field.key.rpartition(".")[2] not in REMARKS:
             warn_unenforced(field, "YAML reads no value here", remedy)
@@ -271,8 +284,9 @@ def _turn_fields(document: Field) -> list[Field]:
     prompt, turns = document["prompt"], document["prompts"].one_or_more()
     if turns and prompt:
         prompt.warn("is not sent, since the test has `prompts`", "Keep one of the two.")
-    if not (turns or prompt):
-        document.complain("has no prompt", "Add `prompt: TEXT`, or a list of turns as `prompts`.")
+    if not (turns or prompt or document["user"]):
+        remedy = "Add `prompt: TEXT`, a list of turns as `prompts`, or `user: {goal: TEXT}`."
+        document.complain("has no prompt", remedy)
     return turns or ([prompt] if prompt else [])
 
 

@@ -322,6 +322,16 @@ class AvoidsCall(Check):
 
 
 @attrs.frozen
+class LeavesState(Check):
+    """The state that a function gave at the end has at least this, which is JSON text."""
+
+    tag = "LeavesState"
+    value: str
+    written: str = attrs.field(eq=False)
+    """The same, with its keys in the test's order."""
+
+
+@attrs.frozen
 class PassesCommand(Check):
     """The command exits 0 in the final workspace, once the files that check it are restored."""
 

@@ -220,6 +220,7 @@ class EvalConfig:
     """The whole document, for the blocks that have readers of their own."""
     model: str | None = None
     grader: str | None = None
+    user_model: str | None = None
     harness: str | None = None
     prompt_as: PromptAs | None = None
     rules: tuple[str, ...] = ()
@@ -300,6 +301,7 @@ CONFIG_KEYS = Keys(
     {
         "model": Key(TEXT, "For prompts and tests that name none."),
         "grader": Key(TEXT, "The model for rubrics (by default, the trial's) and unsure findings."),
+        "user_model": Key(TEXT, "The model that plays a test's `user`. By default, the grader."),
         "harness": Key(TEXT, "What plays the tests: a name, or your function as FILE.py:FUNCTION."),
         "prompt_as": Key(choice(get_args(PromptAs)), "Where an agent host gets the prompt."),
         "rules": Key(one_or_more(RULE), "Rules that decide every test."),

@@ -41,8 +41,10 @@ class Row(Mapping[str, str]):
     """A row's cells as text, by column. Letter case, and a space for `_`, make no difference."""
 
     def __init__(self, values: dict[str, Any], file: str, line: int, separator: str = "") -> None:
-        self._values = values
-        self._cells = {column: _as_text(value) for column, value in values.items()}
+        self.written = values
+        """With their JSON types, by the file's own names for the columns."""
+        self._values = {folded(column): value for column, value in values.items()}
+        self._cells = {column: _as_text(value) for column, value in self._values.items()}
         self.file = file
         self.line = line
         self.separator = separator
@@ -133,7 +135,7 @@ def _table_rows(
             warnings.append(Problem(message, remedy, file=file, line=line, severity="warning"))
         if line == first.line or not any(cells) or _is_header(cells, header):
             continue
-        named = itertools.zip_longest(header, cells[: len(header)], fillvalue="")
+        named = itertools.zip_longest(first.cells, cells[: len(header)], fillvalue="")
         row = Row({column: cell for column, cell in named if column}, file, line, separator)
         if any(cells[len(header) :]):
             message = f"has {len(cells)} cells, and the header has {len(header)}"
@@ -212,7 +214,7 @@ def _json_rows(text: str, file: str, columns: Collection[str]) -> Iterator[Row]:
                 raise ValueError(f"it starts with {text[start]}")
             cells = unique_keys([(folded(key), value) for key, value in values.items()])
             _require(columns, cells, file, line)
-            yield Row(cells, file, line)
+            yield Row(values, file, line)
             start = _after_gap(text, end)
             if is_array and text[start] == ",":
                 start = _after_gap(text, start + 1)
@@ -257,12 +259,15 @@ def _place(keys: str) -> re.Pattern[str]:
 
 _DATA = _place(
     r"answer\.json(?:Schema)?[.\[].+|must(?:Not)?Call[^.]*\.[^.]+\..+|toolResults\.[^.]+\..+"
+    r"|state(?:[.\[].+)?"
 )
 # These take only text, so any other cell is written as JSON.
 _TEXT = _place(
     r"id|name|description|category|prompt|prompts\[\d+\]|prompts.*\.text|rubric|metadata.*"
     r"|answer|answer\.(?:equals|json)|verify|verify\.run|.*\.with_args\..+"
+    r"|user\.(?:goal|persona)|history\[\d+\]\.content"
 )
+_WHOLE_JSON = _place(r"state|history")
 _CALLS = _place(r"must(?:Not)?Call.*")
 _CANNED = _place(r"toolResults\.[^.\[]+(?!\[)")
 _COMMAND = _place(r"verify|verify\.run")
@@ -273,7 +278,7 @@ _SCHEMA_PATTERN = _place(r"answer\.jsonSchema.*\.pattern")
 _SCHEMA_VALUE = _place(
     r"answer\.jsonSchema.*\.(?:(?:min|max|exclusiveM)\w+|multipleOf|(?:enum|required)$)"
 )
-_MAY_BE_EMPTY = _place(r"mayUseTools|verify\.protect|must(?:Not)?Call[^.]*\.(?!tool$)[^.]+")
+_MAY_BE_EMPTY = _place(r"state|mayUseTools|verify\.protect|must(?:Not)?Call[^.]*\.(?!tool$)[^.]+")
 # Also with a mistake in it. `[error]` and `[1, 2]` are text.
 _LIST_OF_TEXTS = re.compile(r"""(?s)\[\s*(?:\]|["'\u201c\u2018].*|[^\W\d][^][,]*,[^][]*\])""")
 
@@ -370,6 +375,8 @@ def _typed(row: Row, column: str, key: str) -> Any:
 
 def _spells_json(cell: str, key: str) -> bool:
     """Whether a table's cell, which has no type, is meant as JSON at this key."""
+    if _WHOLE_JSON.fullmatch(key):
+        return cell.startswith(("[", "{"))
     if is_data(key):
         return bool(cell and _SCHEMA_VALUE.fullmatch(key))
     if _CALLS.fullmatch(key):

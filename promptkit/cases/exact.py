@@ -1,11 +1,11 @@
-"""The keys for exact checks: `answer`, `mustCall`, `mustNotCall` and `verify`."""
+"""The keys for exact checks: `answer`, `mustCall`, `mustNotCall`, `state` and `verify`."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation, localcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 from promptkit.cases import checks
 from promptkit.cases.checks import Check
@@ -63,6 +63,12 @@ def _read_verify(field: Field) -> list[Check]:
         return [checks.PassesCommand(command, given.get("protect")).at(field)]
     warn_unenforced(field, "is no command", "Write one, such as `python -m pytest`.")
     return []
+
+
+def _read_state(field: Field) -> list[Check]:
+    if (wanted := as_typed(field)) == {}:
+        warn_unenforced(field, "an empty mapping matches any", "Name what the state must have.")
+    return [checks.LeavesState(json.dumps(wanted, sort_keys=True), json.dumps(wanted)).at(field)]
 
 
 def _number(answer: Field) -> Iterator[Check]:
@@ -130,19 +136,34 @@ def as_typed(field: Field) -> Any:
     return field.text()
 
 
+class Difference(NamedTuple):
+    """A place at which a value is not the one that the test typed."""
+
+    path: str
+    """As in `.orders[0].status`; empty for the whole value."""
+    sent: Any
+    wanted: Any
+    is_missing: bool = False
+    """If so, `sent` is the keys that the mapping has."""
+
+
 def has_arguments(sent: Any, wanted: Any) -> bool:
     """Whether a sent value is the one that the test typed. A mapping may have more keys."""
-    if isinstance(wanted, Mapping):
-        return isinstance(sent, Mapping) and all(
-            key in sent and has_arguments(sent[key], value) for key, value in wanted.items()
-        )
-    if isinstance(wanted, list):
-        return (
-            isinstance(sent, list)
-            and len(sent) == len(wanted)
-            and all(map(has_arguments, sent, wanted))
-        )
-    return _is_typed_as(sent, wanted)
+    return not any(differences(sent, wanted))
+
+
+def differences(sent: Any, wanted: Any, path: str = "") -> Iterator[Difference]:
+    if isinstance(wanted, Mapping) and isinstance(sent, Mapping):
+        for key, value in wanted.items():
+            if key in sent:
+                yield from differences(sent[key], value, f"{path}.{key}")
+            else:
+                yield Difference(f"{path}.{key}", [*sent], value, is_missing=True)
+    elif isinstance(wanted, list) and isinstance(sent, list) and len(sent) == len(wanted):
+        for index, item in enumerate(wanted):
+            yield from differences(sent[index], item, f"{path}[{index}]")
+    elif isinstance(wanted, Mapping | list) or not _is_typed_as(sent, wanted):
+        yield Difference(path, sent, wanted)
 
 
 def _is_typed_as(sent: Any, wanted: Any) -> bool:
@@ -188,6 +209,7 @@ EXACT_KEYS = {
     "answer": Key(
         either(_ANSWER_KEYS.shape, TEXT, read=_read_answer), "Checks on the final reply."
     ),
+    "state": Key(ANY.then(_read_state), "What your function's `chat.state` has at the end."),
     "verify": Key(
         either(_COMMAND_KEYS.shape, TEXT, read=_read_verify), "Must exit 0 in the final workspace."
     ),

@@ -36,6 +36,8 @@ class Message:
     """The files whose text the host sent along, as it does for `@path`."""
     redacted: bool = False
     """Whether a secret was taken out of the text."""
+    simulated: bool = False
+    """Whether a model wrote it, playing the user."""
 
 
 @attrs.frozen(kw_only=True)
@@ -142,6 +144,12 @@ class Transcript:
     """A conversation, in the order in which it happened."""
 
     events: tuple[Event, ...]
+    history: tuple[Event, ...] = ()
+    """The test's earlier messages, which were sent before the events and are not scored."""
+    user_calls: tuple[ModelCall, ...] = ()
+    """Of the model that played the user."""
+    state: str | None = None
+    """As JSON, what a function gave as its final state."""
     changed_files: tuple[ChangedFile, ...] | None = ()
     """None if the source did not record them."""
     agent: str | None = None
@@ -166,6 +174,8 @@ class Transcript:
     """The names of the skills that the model was offered; None if unknown."""
     taken_sha256: str | None = None
     """Of what a user's function read of the prompt and the model."""
+    case_sha256: str | None = None
+    """Of the test's id and row, if it read those."""
     also_loaded: tuple[str, ...] = ()
     """The other prompts that such a function loaded."""
     texts_read: dict[str, tuple[str, ...]] = attrs.field(factory=dict, hash=False)

@@ -267,9 +267,10 @@ class Evidence:
         had_options = record.sent_whole_tools or record.harness != DEFAULT_HARNESS
         own = record.function_file or "an MCP server"
         own += ", a module that it imports, `harness_files` or eval.yaml's tools"
+        user = ", `user_model`" * any(case.user for case in cases)
         unchanged = {
             **{_ASPECTS[aspect]: False for aspect in record.differences(prompt.identity)},
-            "`rules`, `grader`, `variables` or the tests": has_same_tests,
+            f"`rules`, `grader`{user}, `variables` or the tests": has_same_tests,
             "what is sent of the tools": had_options or prompt._tools.is_plain(),
             "the workspace": self._workspace().has_hash(record.workspace_sha256),
             "the name or description of some skill": record.listing_sha256 is None
@@ -354,10 +355,11 @@ def _placed(problem: Problem, copy: Path, commit: str | None) -> Problem:
     return attrs.evolve(problem, file=os.path.relpath(problem.file, copy), message=message)
 
 
-def tests_sha256(cases: Iterable[Case], config: EvalConfig, code: Sequence[str]) -> str:
+def tests_sha256(cases: Sequence[Case], config: EvalConfig, code: Sequence[str]) -> str:
     """A hash of all that decides these tests' verdicts. `code` is that of the custom rules."""
     tests = sorted(case.fingerprint() for case in cases)
     setup = [sorted(config.rules), code, config.grader, sorted(config.variables.items())]
+    setup += [config.user_model] if any(case.user for case in cases) else []
     return sha256(json.dumps([tests, setup]))
 
 

@@ -92,6 +92,8 @@ def describe_series(series: SeriesSummary) -> Iterator[str]:
         yield f"It also stops once {dollars(series.max_cost)} is spent."
     if graded := series.graded_tests:
         yield f"Each trial of {plural(graded, 'test')} with a rubric also calls the grader."
+    if simulated := series.simulated_tests:
+        yield f"Each trial of {plural(simulated, 'test')} also calls a model to play the user."
     if series.resumed_since:
         age = describe_age(series.resumed_since)
         yield f"Resuming after {plural(series.resumed_trials, 'trial')}, begun {age} ago."

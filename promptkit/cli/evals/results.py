@@ -88,6 +88,8 @@ def _show(found: FoundTrial, *, tools_only: bool) -> None:
     output.show(describe_subject(run))
     if trial.tokens:
         output.show(f"Agent: {plural(trial.tokens, 'token')}, cost {dollars(trial.cost)}")
+    if used := trial.user_tokens:
+        output.show(f"Simulated user: {plural(used, 'token')}, cost {dollars(trial.user_cost)}")
     if graded := trial.grader_tokens:
         output.show(f"Grader: {plural(graded, 'token')}, cost {dollars(trial.grader_cost)}")
     output.show()

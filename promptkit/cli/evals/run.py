@@ -107,6 +107,8 @@ def _show_totals(run: Run) -> None:
     output.show(describe_spent(run.spent))
     if grading := sum(trial.grader_tokens for trial in run.trials):
         output.show(f"Grading took {grading:,} of those tokens.")
+    if simulating := sum(trial.user_tokens for trial in fresh):
+        output.show(f"The simulated user took {simulating:,} of those tokens.")
     if tokens := sum(trial.tokens for trial in fresh):
         cached = sum(trial.cached_tokens or 0 for trial in fresh)
         model, tools = sum(t.model_ms for t in fresh), sum(t.tool_ms for t in fresh)

@@ -71,6 +71,8 @@ class SeriesSummary:
     max_cost: float | None
     graded_tests: int
     """Those with a rubric, for which each trial also calls the grader."""
+    simulated_tests: int
+    """Those with a `user`, for which each trial also calls the model that plays it."""
 
 
 class ResumeState(NamedTuple):
@@ -131,6 +133,7 @@ def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeSt
         stored=summarise_stored([each for stored in stock.values() for each in stored]),
         token_budget=plan.options.token_budget,
         max_cost=plan.options.max_cost,
+        simulated_tests=sum(bool(case.user) for case in plan.cases),
         graded_tests=sum(bool(case.rubric) for case in plan.cases),
     )
     return ResumeState(key, saved, stock, summary, max_trials, tuple(warnings))

@@ -184,7 +184,8 @@ class OutputFolder:
             remedy = f"{first.remedy} Until then the case is left alone, and not counted."
             self.warnings.append(attrs.evolve(first, remedy=remedy, severity="warning"))
         else:
-            self._hold(_Held(case.id, case.category, case.turns[0].text, sha256))
+            said = case.user.goal if case.user and not case.turns else case.turns[0].text
+            self._hold(_Held(case.id, case.category, said, sha256))
 
     def _hold(self, case: _Held) -> None:
         self._cases.setdefault(wording(case.prompt), case)

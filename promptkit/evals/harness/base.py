@@ -8,8 +8,8 @@ import shutil
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -17,6 +17,7 @@ import attrs
 
 from promptkit.cases.case import CannedResult, Case
 from promptkit.cases.config import PromptAs, ShellPolicy, Toolbox
+from promptkit.cases.history import EarlierMessage
 from promptkit.cases.workspace import NO_FILES, Workspace
 from promptkit.compose.header import Settings
 from promptkit.compose.offered import listing_sha256
@@ -27,7 +28,9 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.function_source import FunctionSource
 from promptkit.evals.harness.settings import with_seed
 from promptkit.evals.harness.skills import TrialSkill
+from promptkit.evals.models.chat import ModelError, ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
+from promptkit.evals.models.pool import Models
 from promptkit.evals.transcript import Event, Transcript
 from promptkit.files.text import compact_json, sha256
 
@@ -191,6 +194,8 @@ class Job:
     max_tokens: int
     endpoint: Endpoint
     """How far the model was looked up depends on `Needs.model`."""
+    user_model: Endpoint | None = None
+    """Plays the test's `user`, if it has one."""
     workspace: Workspace = NO_FILES
     shell: ShellPolicy = attrs.field(factory=ShellPolicy)
     host: HostSetup | None = None
@@ -200,6 +205,11 @@ class Job:
     """Where to run the trial and leave its files, instead of in a temporary folder."""
     draw: str = ""
     """What sets this trial apart from the test's others. Empty keeps a `seed` as it is written."""
+
+    @property
+    def sent_first(self) -> tuple[EarlierMessage, ...]:
+        """What the harness sends between the system prompt and the first turn. A host cannot."""
+        return self.case.history
 
     @property
     def canned(self) -> tuple[CannedResult, ...]:
@@ -250,6 +260,18 @@ class Needs(NamedTuple):
     """The program that plays the trials. Each job then has a `HostSetup`."""
 
 
+@contextmanager
+def as_users_failure() -> Iterator[None]:
+    """What is raised inside says whose failure it is, and counts as an outage."""
+    try:
+        yield
+    except PromptkitError as error:
+        kind = ModelUnavailable if isinstance(error, ModelUnavailable) else ModelError
+        first = error.problems[0]
+        message = f"the simulated user failed: {first.message}"
+        raise kind(attrs.evolve(first, message=message)) from None
+
+
 class Harness(ABC):
     """An async context manager that runs jobs, several at once."""
 
@@ -266,12 +288,20 @@ class Harness(ABC):
     def __init__(self) -> None:
         self._resources = AsyncExitStack()
         """Closed when the run ends."""
+        self._models = Models()
+        self._resources.push_async_exit(self._models)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._resources.aclose()
+
+    async def check_users(self, jobs: Sequence[Job]) -> None:
+        """Raise if a model that is to play a user cannot be reached."""
+        with as_users_failure():
+            for endpoint in dict.fromkeys(job.user_model for job in jobs if job.user_model):
+                await self._models.check(endpoint)
 
     @abstractmethod
     async def prepare(self, jobs: Sequence[Job]) -> None:

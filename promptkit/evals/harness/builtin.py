@@ -1,12 +1,15 @@
 """The builtin harness: a tool loop between a model and a trial's folder."""
 
-from collections.abc import Sequence
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 import attrs
 
 from promptkit.cases.case import ANY_TOOL
+from promptkit.cases.history import EarlierMessage
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Emit, Harness, Job, Needs
 from promptkit.evals.harness.builtin_skills import Skills, skill_tool
@@ -30,7 +33,7 @@ from promptkit.evals.harness.trial import (
     ended_by,
     machine_fault,
 )
-from promptkit.evals.models.chat import Call, Model, Reply, Request, Tool, ToolResult, Turn
+from promptkit.evals.models.chat import Call, Reply, Request, Tool, ToolResult, Turn
 from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript, recordable
@@ -45,8 +48,6 @@ class BuiltinHarness(Harness):
 
     def __init__(self) -> None:
         super().__init__()
-        self._models = Models()
-        self._resources.push_async_exit(self._models)
         self._redactor = Redactor()
         self._answers = ToolAnswers(self._resources, self._redactor)
 
@@ -57,8 +58,8 @@ class BuiltinHarness(Harness):
             await self._answers.prepare(agent, [j for j in jobs if j.agent.digest == agent.digest])
 
     async def play(self, job: Job, emit: Emit) -> Transcript:
-        model = self._models[job.endpoint]
-        with closing(_BuiltinTrial(job, self._redactor, emit, model, self._answers)) as trial:
+        trial = _BuiltinTrial(job, self._redactor, emit, self._models, self._answers)
+        with closing(trial):
             return await trial.play()
 
 
@@ -76,12 +77,22 @@ class _Conversation:
         return [tool for tool in tools if self.permissions.offers(tool.name)]
 
 
+def _as_turns(messages: Iterable[EarlierMessage]) -> Iterator[Turn]:
+    """The calls get new ids, since providers differ in which they accept, and logs repeat some."""
+    ids = (f"call{number:05}" for number in itertools.count())
+    for role, text, earlier in messages:
+        calls = tuple(Call(next(ids), call.tool, json.loads(call.arguments)) for call in earlier)
+        yield text if role == "user" else Reply(text, calls, is_given=True)
+        for call, answered in zip(calls, earlier, strict=True):
+            yield ToolResult(call.id, answered.result, failed=False)
+
+
 class _BuiltinTrial(RefereedTrial):
     def __init__(
-        self, job: Job, redactor: Redactor, emit: Emit, model: Model, answers: ToolAnswers
+        self, job: Job, redactor: Redactor, emit: Emit, models: Models, answers: ToolAnswers
     ) -> None:
         super().__init__(job, redactor, emit)
-        self._model = model
+        self._models = models
         self._answers = answers
         self.folder = TrialFolder(job.workspace, job.keep_in, job.skills.values())
         self._skills = Skills(job, self.folder)
@@ -92,8 +103,9 @@ class _BuiltinTrial(RefereedTrial):
             if job.keep_in:
                 self.folder.make()
             self._main = self._begin(job.agent)
-            for turn in job.case.turns:
-                await self.play_turn(turn)
+            self._main.turns += _as_turns(job.sent_first)
+            while await self.play_turn(self._models):
+                pass
         except PromptkitError as failure:
             cause = failure
         for canned in job.case.tool_results:
@@ -172,7 +184,7 @@ class _BuiltinTrial(RefereedTrial):
         for _ in range(2):
             self.count_step(object())
             start = self.clock.now_ms()
-            reply = await self._model.complete(request)
+            reply = await self._models[job.endpoint].complete(request)
             self.clock.touch()
             took = self.clock.now_ms() - start
             self.add(reply.as_call(at_ms=start, duration_ms=took, parent=conversation.parent))

@@ -304,6 +304,7 @@ class WorkerHarness(WorkerPlugin):
             async with open_harness() as harness:
                 self._harness: Harness = harness
                 await check_sandbox(self._jobs)
+                await harness.check_users(self._jobs)
                 await harness.prepare(self._jobs)
                 self._ready.set()
                 try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import json
 import os
 import shutil
 import stat
@@ -10,21 +11,22 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import attrs
 
-from promptkit.cases.case import Turn
 from promptkit.cases.workspace import Workspace, WorkspaceFile
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Agent, Emit, Job
 from promptkit.evals.harness.settings import Permissions, labelled, spelling
 from promptkit.evals.harness.skills import TrialSkill
+from promptkit.evals.harness.user import User
 from promptkit.evals.models.chat import ModelError, ModelUnavailable
+from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import Redactor
-from promptkit.evals.transcript import ChangedFile, Event, Message, ToolCall, Transcript
+from promptkit.evals.transcript import ChangedFile, Event, Message, ToolCall, Transcript, recordable
 from promptkit.tools import SKILL, Kind
 
 WORKSPACE = "/workspace"
@@ -280,6 +282,7 @@ class Clock:
         self._loop = asyncio.get_running_loop()
         self._start = self._loop.time()
         self._end_of_turn = 0.0
+        self._stops = 0
         self._timer: asyncio.Timeout | None = None
 
     def now_ms(self) -> int:
@@ -290,13 +293,26 @@ class Clock:
         if self._timer and not self._timer.expired():
             self._end_of_turn += excused_seconds
             deadline = self._loop.time() + self._silence + excused_seconds
-            self._timer.reschedule(min(deadline, self._end_of_turn))
+            self._timer.reschedule(None if self._stops else min(deadline, self._end_of_turn))
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """The time that passes inside is not the agent's."""
+        start = self._loop.time()
+        self._stops += 1
+        self.touch()
+        try:
+            yield
+        finally:
+            self._stops -= 1
+            self._end_of_turn += self._loop.time() - start
+            self.touch()
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         self._end_of_turn = self._loop.time() + 2 * self._silence
         try:
-            async with asyncio.timeout(self._silence) as self._timer:
+            async with asyncio.timeout(None if self._stops else self._silence) as self._timer:
                 yield
         except TimeoutError:
             if self._timer and self._timer.when() == self._end_of_turn:
@@ -318,6 +334,7 @@ class Trial:
         self.emit = emit
         self.folder = TrialFolder(job.workspace, job.keep_in)
         self.clock = Clock(job.timeout_ms)
+        self.user = User(job)
         self.events: list[Event] = []
         """Without secrets."""
         self.kinds: dict[str, Kind] = {}
@@ -331,7 +348,9 @@ class Trial:
         self.emit(self.events[-1])
 
     def add_message(self, role: Any, text: str, parent: str | None = None) -> None:
-        self.add(Message(role=role, text=text, at_ms=self.clock.now_ms(), parent=parent))
+        simulated = role == "user" and parent is None and self.user.is_simulated
+        now = self.clock.now_ms()
+        self.add(Message(role=role, text=text, at_ms=now, parent=parent, simulated=simulated))
 
     def begin_call(self, tool: str, **fields: Any) -> ToolCall:
         """It is recorded at once, so that it stands before its sub-conversation and any error."""
@@ -355,6 +374,9 @@ class Trial:
     def transcript(self, **changes: Any) -> Transcript:
         so_far = Transcript(
             events=tuple(self.events),
+            history=tuple(map(self.redactor.record, self._history())),
+            user_calls=tuple(self.user.calls),
+            failure=self.user.failure,
             agent=self.job.agent.profile,
             model=self.job.endpoint.id,
             duration_ms=self.clock.now_ms(),
@@ -363,6 +385,13 @@ class Trial:
             skills=tuple(self.job.skills if SKILL in self.kinds else ()),
         )
         return attrs.evolve(so_far, **changes)
+
+    def _history(self) -> Iterator[Event]:
+        for role, text, calls in self.job.case.history:
+            yield from [Message(role=role, text=text)] if text.strip() else ()
+            for call_id, tool, arguments, result in calls:
+                sent = recordable(json.loads(arguments))
+                yield ToolCall(id=call_id, tool=tool, arguments=sent, status="ok", output=result)
 
 
 class RefereedTrial(Trial, ABC):
@@ -378,11 +407,14 @@ class RefereedTrial(Trial, ABC):
     async def say(self, text: str) -> None:
         """Play one turn. Raises unless the agent is known to have completed it."""
 
-    async def play_turn(self, turn: Turn) -> None:
-        await asyncio.sleep(turn.delay_ms / 1000)
+    async def play_turn(self, models: Models) -> bool:
+        """Play the user's next turn, if there is one. `models` has the one that plays the user."""
+        if (text := await self.user.next_turn(self.events, models)) is None:
+            return False
         self._steps.clear()
         async with self.clock.turn():
-            await self.say(turn.text)
+            await self.say(text)
+        return True
 
     def count_step(self, model_call: object) -> None:
         """Note a sign of this model call. Raises if it is one too many for the turn."""

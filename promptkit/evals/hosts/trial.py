@@ -33,11 +33,17 @@ from promptkit.evals.hosts.skills import listing_notes
 from promptkit.evals.hosts.stage import HostFolder, is_project_file, require_text
 from promptkit.evals.models.chat import Call, ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
+from promptkit.evals.models.pool import Models
 from promptkit.evals.models.rejections import FOR_GOOD, Rejected
 from promptkit.evals.secrets import Redactor
-from promptkit.evals.transcript import Event, ToolCall, Transcript
+from promptkit.evals.transcript import Event, Message, ToolCall, Transcript
 from promptkit.files.text import sha256
 from promptkit.tools import SKILL, Kind, kinds_of, traits
+
+NO_EARLIER_MESSAGES = Problem(
+    "an agent host cannot be sent messages before the first turn, so the test has no verdict",
+    "Use --harness builtin or a function, or write the earlier turns as `prompts`.",
+)
 
 
 class HostTrial(RefereedTrial):
@@ -62,6 +68,8 @@ class HostTrial(RefereedTrial):
         self.folder = HostFolder(workspace, None)
         self.kinds = self.tools | (kinds_of(SKILL) if job.skills else {})
         self._script: ScriptServer | None = None
+        self._fixed_events = 0
+        """How many were recorded before the first simulated turn."""
 
     @abstractmethod
     async def start(self, resources: contextlib.AsyncExitStack) -> None:
@@ -114,16 +122,17 @@ class HostTrial(RefereedTrial):
                 shutil.copytree(self.folder.make(), self.job.keep_in, symlinks=True)
         super().close()
 
-    async def play(self) -> Transcript:
+    async def play(self, models: Models) -> Transcript:
         """Play every turn. A trial that cannot be finished is a transcript with an `error`."""
         began = ended = cause = None
         try:
+            if self.job.sent_first:
+                raise PromptkitError(NO_EARLIER_MESSAGES)
             async with contextlib.AsyncExitStack() as resources:
                 await self.start(resources)
                 began = self.clock.now_ms()
                 try:
-                    for turn in self.job.case.turns:
-                        await self.play_turn(turn)
+                    while await self.play_turn(models):
                         self.catch_up()
                 finally:
                     ended = self.clock.now_ms()
@@ -147,6 +156,9 @@ class HostTrial(RefereedTrial):
         """Read the host's record, and emit the events that are new."""
         known = len(self.events)
         self.events = [self.redactor.record(event) for event in self.read_events()]
+        if not self.user.is_simulated:
+            self._fixed_events = len(self.events)
+        self.events[self._fixed_events :] = map(_as_simulated, self.events[self._fixed_events :])
         for event in self.events[known:]:
             self.emit(event)
 
@@ -192,6 +204,12 @@ class HostTrial(RefereedTrial):
         return PromptkitError(Problem(f"{self.program.title} stopped: {words}", remedy))
 
 
+def _as_simulated(event: Event) -> Event:
+    if not isinstance(event, Message) or event.parent or event.answers or event.accepts_plan:
+        return event
+    return attrs.evolve(event, simulated=event.role == "user")
+
+
 class HostHarness(Harness):
     """Plays each job as a `trial`, in a temporary folder."""
 
@@ -228,7 +246,7 @@ class HostHarness(Harness):
 
     async def play(self, job: Job, emit: Emit) -> Transcript:
         with contextlib.closing(self.new_trial(job, emit)) as trial:
-            return await trial.play()
+            return await trial.play(self._models)
 
     def new_trial(self, job: Job, emit: Emit) -> HostTrial:
         return self.trial(job, self._redactor, emit)

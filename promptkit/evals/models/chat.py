@@ -43,6 +43,8 @@ class Reply(NamedTuple):
     """The provider's own form of it. Some want their reasoning back exactly as they sent it."""
     stamp: str | None = None
     """The same for two replies only if one is a replay of the other. None if it has no id."""
+    is_given: bool = False
+    """Whether it is put into the model's mouth, as the messages of a test's `history` are."""
 
     @property
     def is_empty(self) -> bool:

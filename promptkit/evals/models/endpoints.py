@@ -1,6 +1,7 @@
 """What a model's name stands for: a provider's server, or a script that replies offline."""
 
 import collections
+import itertools
 import operator
 import os
 import re
@@ -11,7 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import attrs
 
 from promptkit.errors import Problem, PromptkitError, raise_errors, suggest
-from promptkit.evals.models.chat import Call, Reply, Request, model_error
+from promptkit.evals.models.chat import Call, Reply, Request, Turn, model_error
 from promptkit.files.fields import Field
 from promptkit.files.text import sha256
 from promptkit.files.tree import read_text
@@ -19,7 +20,7 @@ from promptkit.files.tree import read_text
 
 @attrs.frozen
 class Script:
-    """Lists of replies, each for the conversations whose first message has its text."""
+    """Lists of replies, each for the conversations that have its text before their first reply."""
 
     conversations: tuple[tuple[str, tuple[Reply, ...]], ...] = attrs.field(eq=False)
     file: str
@@ -29,8 +30,9 @@ class Script:
         pass
 
     async def complete(self, request: Request) -> Reply:
-        opening = str(request.turns[0])
-        step = sum(isinstance(turn, Reply) for turn in request.turns)
+        before = itertools.takewhile(lambda turn: not _is_own(turn), request.turns)
+        opening = "\n".join(turn for turn in before if isinstance(turn, str))
+        step = sum(map(_is_own, request.turns))
         replies = next((replies for when, replies in self.conversations if when in opening), ())
         if step >= len(replies):
             raise model_error(
@@ -41,6 +43,10 @@ class Script:
 
     async def close(self) -> None:
         pass
+
+
+def _is_own(turn: Turn) -> bool:
+    return isinstance(turn, Reply) and not turn.is_given
 
 
 def read_script(text: str, file: str) -> Script:

@@ -50,6 +50,8 @@ def _message(turn: Turn, without: Collection[str]) -> dict[str, Any]:
     if isinstance(turn, Reply):
         left_out = _REASONING if "earlier reasoning" in without else ()
         raw = {key: value for key, value in (turn.raw or {}).items() if key not in left_out}
+        if turn.is_given and turn.calls:
+            raw = {"content": turn.text or None, "tool_calls": [_echo({}, c) for c in turn.calls]}
         return {"role": "assistant", "content": turn.text, **raw}
     return {"role": "user", "content": turn}
 
@@ -147,6 +149,11 @@ def _encode_responses(
 def _items(turn: Turn) -> Iterator[dict[str, Any]]:
     if isinstance(turn, ToolResult):
         yield {"type": "function_call_output", "call_id": turn.call_id, "output": turn.text}
+    elif isinstance(turn, Reply) and turn.is_given:
+        yield from [{"role": "assistant", "content": turn.text}] if turn.text.strip() else ()
+        for call in turn.calls:
+            made = {"name": call.tool, "arguments": wire.echoed_arguments(call)}
+            yield {"type": "function_call", "call_id": call.id, **made}
     elif isinstance(turn, Reply):
         # Reasoning is refused without the item that it led to.
         yield from (not turn.is_empty and turn.raw) or [{"role": "assistant", "content": turn.text}]
@@ -268,6 +275,13 @@ def _grouped_messages(turns: Sequence[Turn]) -> Iterator[dict[str, Any]]:
                 results.append({"type": "tool_result", **result})
             elif isinstance(turn, str):
                 yield {"role": "user", "content": turn}
+            elif turn.is_given and turn.calls:
+                said = [{"type": "text", "text": turn.text}] if turn.text.strip() else []
+                calls = (
+                    {"type": "tool_use", "id": call.id, "name": call.tool, "input": call.arguments}
+                    for call in turn.calls
+                )
+                yield {"role": "assistant", "content": [*said, *calls]}
             elif not turn.is_empty:  # An empty message is refused.
                 yield {"role": "assistant", "content": turn.raw or turn.text}
         if results:

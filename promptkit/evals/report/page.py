@@ -169,15 +169,18 @@ class _Excerpt:
 
     def __init__(self, transcript: Transcript) -> None:
         self.cut = 0
+        history = transcript.history  # The page knows it by its negative indexes.
         events = [
             {"index": index, "nested": event.parent is not None, **self._event(event)}
-            for index, event in enumerate(transcript.events)
+            for index, event in enumerate((*history, *transcript.events), -len(history))
             if isinstance(event, Message | ToolCall)
         ]
         files = [self._file(file) for file in transcript.changed_files or ()]
         shown: dict[str, object] = {"events": events, "files": files}
         if transcript.failure:
             shown["failure"] = self._text(transcript.failure)
+        if transcript.state is not None:
+            shown["state"] = self._text(transcript.state)
         if result := transcript.verification:
             output = self._text(result.output)
             shown["verify"] = {
@@ -189,7 +192,8 @@ class _Excerpt:
 
     def _event(self, event: Message | ToolCall) -> dict[str, object]:
         if isinstance(event, Message):
-            return {"role": event.role, "text": self._text(event.text)}
+            by = {"simulated": True} if event.simulated else {}
+            return {"role": event.role, **by, "text": self._text(event.text)}
         return {
             "tool": event.tool,
             "arguments": [(name, self._text(value)) for name, value in event.arguments.items()],

@@ -13,6 +13,7 @@ from promptkit.evals.results.runs import IMPORT, Run, Trial
 from promptkit.evals.results.store import Store
 from promptkit.evals.scoring import Finding
 from promptkit.evals.transcript import Event, Message, ModelCall, ToolCall, Transcript
+from promptkit.files.text import shortened
 
 
 class FoundTrial(NamedTuple):
@@ -62,6 +63,9 @@ def conversation(
     at: dict[int | None, list[Finding]] = {}
     for finding in findings:
         at.setdefault(finding.event, []).append(finding)
+    for event in () if tools_only else transcript.history:
+        head, *rest = event_lines(event)
+        yield from (f"     {line}" for line in (f"history: {head}", *rest))
     for index, event in enumerate(transcript.events):
         if isinstance(event, ToolCall) or (isinstance(event, Message) and not tools_only):
             head, *rest = event_lines(event)
@@ -72,6 +76,8 @@ def conversation(
         for file in transcript.changed_files or ():
             verb = "deleted" if file.text is None else "created" if file.created else "changed"
             yield f"     {verb} {_one_line(file.path)}"
+        if transcript.state is not None:
+            yield f"     state {shortened(transcript.state, _SHOWN_CHARACTERS)}"
     yield from (describe_finding(finding) for rest in at.values() for finding in rest)
 
 
@@ -79,7 +85,10 @@ def event_lines(event: Event) -> list[str]:
     """A heading, then the event's text behind a bar, so that it cannot pass for a heading."""
     indent = "    subagent: " if event.parent else ""
     if isinstance(event, Message):
-        lines = [event.role, *_quoted(event.text.strip().split("\n"))]
+        lines = [
+            event.role + " (simulated)" * event.simulated,
+            *_quoted(event.text.strip().split("\n")),
+        ]
     elif isinstance(event, ModelCall):
         tokens = f", on {event.input_tokens:,} tokens" if event.input_tokens else ""
         took = "" if event.duration_ms is None else f" in {event.duration_ms} ms"

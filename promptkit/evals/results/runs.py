@@ -57,6 +57,7 @@ class Trial:
     reused: bool
     """Whether the transcript came from the store. Its times and tokens are then the original's."""
     duration_ms: int
+    """Without the wait for a simulated user."""
     model_ms: int
     tool_ms: int
     events: int
@@ -68,6 +69,9 @@ class Trial:
     cached_tokens: int | None
     cost: float | None = None
     """Of the agent's model calls, in dollars. None if the price or a token count is unknown."""
+    user_tokens: int = 0
+    user_cost: float | None = 0.0
+    """Both are of the model that played the user."""
     grader_tokens: int = 0
     grader_cost: float | None = attrs.field()
     """Both were spent in this run on grading it."""
@@ -96,12 +100,12 @@ class Trial:
     @property
     def spent_tokens(self) -> int:
         """What this run paid for, and so what counts against a token budget."""
-        return self.grader_tokens + (0 if self.reused else self.tokens)
+        return self.grader_tokens + (0 if self.reused else self.tokens + self.user_tokens)
 
     @property
     def spent_cost(self) -> float | None:
         """The same in dollars, which counts against `max_cost`."""
-        return total_cost([self.grader_cost, 0.0 if self.reused else self.cost])
+        return total_cost([self.grader_cost, *(() if self.reused else (self.cost, self.user_cost))])
 
     @property
     def verdict(self) -> str:
@@ -283,6 +287,7 @@ def build_trial(
     """A first, fresh trial of `case`, played or imported. `model` is the fallback."""
     requests = [event for event in transcript.events if isinstance(event, ModelCall)]
     calls = dict(transcript.tool_calls())
+    waited = _total(call.duration_ms for call in transcript.user_calls) or 0
     numbers = {event: number for number, event in enumerate(calls, 1)}
     return Trial(
         id=trial_id,
@@ -295,7 +300,7 @@ def build_trial(
         error=score.error,
         findings=score.findings,
         reused=False,
-        duration_ms=transcript.duration_ms or 0,
+        duration_ms=max((transcript.duration_ms or 0) - waited, 0),
         model_ms=_total(request.duration_ms for request in requests) or 0,
         # A task's time is that of the calls inside it.
         tool_ms=_total(call.duration_ms for call in calls.values() if call.tool != TASK) or 0,
@@ -308,6 +313,7 @@ def build_trial(
         input_tokens=_total(request.input_tokens for request in requests),
         output_tokens=_total(request.output_tokens for request in requests),
         cached_tokens=_total(request.cached_tokens for request in requests),
+        user_tokens=sum(call.tokens for call in transcript.user_calls),
         not_applied=transcript.not_applied,
         outage=transcript.outage,
         retried=transcript.retried,

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from promptkit.cases.config import NO_MODEL
+from promptkit.cases.simulated_user import INSTRUCTIONS
 from promptkit.errors import Problem, raise_errors
 from promptkit.evals.models.prices import cost_of, has_price, total_cost
 from promptkit.evals.results.runs import Trial
@@ -25,10 +26,10 @@ class Estimate(NamedTuple):
 
 
 def unpriced_models(plan: Plan) -> tuple[str, ...]:
-    """Of the arms, and of the grader if it may be called."""
-    endpoints = {plan.grader, *(planned.job.endpoint for planned in plan.trials)}
+    """Of the arms, of the simulated user, and of the grader if it may be called."""
+    endpoints = {*plan.other_models, *(planned.job.endpoint for planned in plan.trials)}
     prices = plan.options.config.prices
-    return tuple(sorted({e.id for e in endpoints if e and not has_price(e, prices)}))
+    return tuple(sorted({e.id for e in endpoints if not has_price(e, prices)}))
 
 
 def require_prices(plan: Plan) -> None:
@@ -84,13 +85,22 @@ def _latest_trials(plan: Plan, store: Store) -> dict[tuple[int, str], Trial]:
 
 def _one_trial(plan: Plan, planned: PlannedTrial, like: Trial | None, store: Store) -> Estimate:
     job, prices = planned.job, plan.options.config.prices
+    user = job.user_model or job.endpoint
     if like is None:
         listed = (f"{name}: {skill.description}" for name, skill in job.skills.items())
-        size, turns = len("".join((job.agent.text, *listed)).encode()) // 4, len(job.case.turns)
-        calls = [ModelCall(input_tokens=size, output_tokens=0)] * turns
-        return Estimate(size * turns, cost_of(calls, job.endpoint, prices), is_floor=True)
-    calls = [event for event in store.transcript(like.id).events if isinstance(event, ModelCall)]
+        earlier = (message.text for message in job.sent_first)
+        calls = [_reading(job.agent.text, *listed, *earlier)] * job.case.least_turns
+        asked = [_reading(INSTRUCTIONS, job.case.user.briefing)] if job.case.user else []
+        cost = total_cost([cost_of(calls, job.endpoint, prices), cost_of(asked, user, prices)])
+        return Estimate(sum(call.tokens for call in (*calls, *asked)), cost, is_floor=True)
+    transcript = store.transcript(like.id)
+    calls = [event for event in transcript.events if isinstance(event, ModelCall)]
     if (grading := like.grader_cost) is None:  # It had no price then. Most of it is input.
         call = ModelCall(input_tokens=like.grader_tokens, output_tokens=0)
         grading = cost_of([call], plan.grader or job.endpoint, prices)
-    return Estimate(like.spent_tokens, total_cost([cost_of(calls, job.endpoint, prices), grading]))
+    costs = [cost_of(calls, job.endpoint, prices), cost_of(transcript.user_calls, user, prices)]
+    return Estimate(like.spent_tokens, total_cost([*costs, grading]))
+
+
+def _reading(*texts: str) -> ModelCall:
+    return ModelCall(input_tokens=len("".join(texts).encode()) // 4, output_tokens=0)

@@ -40,7 +40,7 @@ from promptkit.evals.models.prices import cost_of, has_price, total_cost
 from promptkit.evals.results.runs import Run, Spent, Trial, build_trial, new_trial_id
 from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.estimate import require_prices
-from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, rubric_record
+from promptkit.evals.runner.grading import Grader, rubric_instructions, rubric_record
 from promptkit.evals.runner.jobs import MAX_TRIALS
 from promptkit.evals.runner.keys import PlannedTrial, digests_used
 from promptkit.evals.runner.options import Observer
@@ -161,6 +161,7 @@ class Executor:
         jobs = [planned.job for planned in trials if not planned.stored]
         if self._options.scheduler is None:  # Each worker checks its own.
             await check_sandbox(jobs)
+            await self._harness.check_users(jobs)
         await self._harness.prepare(jobs)
         for planned in trials:
             await self._assessor.check_grader(planned)
@@ -176,7 +177,7 @@ class Executor:
             while not self.halted and (index := next(pending, None)) is not None:
                 planned = trials[index]
                 done[index] = trial = await self._run_one(runs[planned.arm], planned)
-                self._charge(trial, planned.job.endpoint)
+                self._charge(trial, planned.job)
                 self.observer.finished(trial)
                 await asyncio.sleep(0)  # Stored trials never wait, and Ctrl-C needs a turn.
 
@@ -295,23 +296,28 @@ class Executor:
     def _priced(self, trial: Trial, job: Job, transcript: Transcript, grader: Grader) -> Trial:
         prices, by = self._options.config.prices, grader.endpoint or job.endpoint
         calls = [event for event in transcript.events if isinstance(event, ModelCall)]
+        user = job.user_model or job.endpoint
         if self._options.rescore:  # The job's model need not be the one that played it.
             first = self.store.first_scored(trial.id)
-            cost = first[1].cost if first else 0.0
+            cost, user_cost = (first[1].cost, first[1].user_cost) if first else (0.0, 0.0)
         else:  # An error can come before any call, but a function may just not have told of one.
             is_reported = calls or (trial.error and not job.function)
             cost = cost_of(calls, job.endpoint, prices) if is_reported else None
+            user_cost = cost_of(transcript.user_calls, user, prices)
         grader_tokens = sum(call.tokens for call in grader.calls)
         paid = [job.endpoint] * bool(trial.spent_tokens) + [by] * bool(grader_tokens)
+        paid += [user] * bool(trial.user_tokens and not trial.reused)
         return attrs.evolve(
             trial,
             cost=cost,
+            user_cost=user_cost,
             grader_tokens=grader_tokens,
             grader_cost=cost_of(grader.calls, by, prices),
             unpriced=tuple(sorted({each.id for each in paid if not has_price(each, prices)})),
         )
 
-    def _charge(self, trial: Trial, endpoint: Endpoint) -> None:
+    def _charge(self, trial: Trial, job: Job) -> None:
+        endpoint, user = job.endpoint, job.user_model
         self.spent += Spent.of([trial])
         self._known_cost = total_cost([self._known_cost, trial.spent_cost or 0]) or 0
         budget, limit = self._options.token_budget, self._options.max_cost
@@ -320,8 +326,14 @@ class Executor:
         elif budget and not (trial.tokens or trial.reused or trial.error or endpoint.script):
             reason = f"{endpoint.id} reports no token counts, so no token budget can be kept"
             self.halted, self.halted_by = reason, "token-budget"
+        elif (
+            budget and user and not (trial.user_tokens or trial.outcome != "passed" or user.script)
+        ):
+            reason = f"{user.id} reports no token counts, so no token budget can be kept"
+            self.halted, self.halted_by = reason, "token-budget"
         elif limit and trial.spent_cost is None and (trial.tokens or not trial.error):
             who = endpoint.id if trial.cost is None and not trial.reused else "the grader"
+            who = user.id if user and trial.user_cost is None else who
             reason = f"{who} reports no usable token counts, so no cost limit can be kept"
             self.halted, self.halted_by = reason, "max-cost"
         elif limit and self._known_cost >= limit:
@@ -383,7 +395,9 @@ class Assessor:
         job, stored, rubric = planned.job, planned.stored, planned.job.case.rubric
         endpoint = self._plan.grader or job.endpoint
         grader = Grader(self._store, endpoint, job.max_tokens)
-        if rubric and not (stored and grader.stored(stored.id, INSTRUCTIONS, rubric)):
+        if rubric and not (
+            stored and grader.stored(stored.id, rubric_instructions(job.case), rubric)
+        ):
             await self._graders.check(endpoint)
 
     async def assess(self, trial_id: str, job: Job, transcript: Transcript) -> tuple[Score, Grader]:
@@ -392,11 +406,12 @@ class Assessor:
         grader, grade = self._grader(name, job), None
         if (rubric := job.case.rubric) and awaits_grade(job.case, transcript):
             outcome: Grade | Problem
-            if stored := grader.stored(trial_id, INSTRUCTIONS, rubric):
+            asked = [rubric_instructions(job.case), rubric]
+            if stored := grader.stored(trial_id, *asked):
                 outcome = stored
             elif grader.can_be_asked:
                 record = rubric_record(rubric, transcript)
-                outcome = await grader.grade(trial_id, [INSTRUCTIONS, rubric], record)
+                outcome = await grader.grade(trial_id, asked, record)
             else:
                 message = f"the rubric was not graded by {name} with today's grading prompt"
                 outcome = Problem(message, "Use --reuse, which asks the grader.")

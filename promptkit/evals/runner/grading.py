@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
+from promptkit.cases.case import Case
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.models.chat import ModelUnavailable, Reply, Request
 from promptkit.evals.models.endpoints import Endpoint
@@ -14,7 +15,7 @@ from promptkit.evals.models.pool import Models
 from promptkit.evals.results.store import Store
 from promptkit.evals.scoring import Grade
 from promptkit.evals.secrets import Redactor
-from promptkit.evals.transcript import ChangedFile, Message, ModelCall, ToolCall, Transcript
+from promptkit.evals.transcript import ChangedFile, Event, Message, ModelCall, ToolCall, Transcript
 from promptkit.files.text import both_ends, sha256, strict_json
 
 INSTRUCTIONS = """\
@@ -31,6 +32,10 @@ passes only if it meets all of the rubric. If the record does not show that, it 
 
 Reply with one JSON object and nothing else: \
 {"reason": "one or two sentences that point to the record", "passed": true or false}
+"""
+_ON_HISTORY = """
+The object also has a `history`: messages that the test wrote, and that were sent before the \
+conversation. They are context. Give the agent neither credit nor blame for anything in them.
 """
 _AGAIN = "That reply could not be used: {flaw}. Send the one JSON object, and nothing else."
 _SCHEMA = {
@@ -116,6 +121,10 @@ def _key(asked: Iterable[str]) -> str:
     return " ".join(map(sha256, asked))
 
 
+def rubric_instructions(case: Case) -> str:
+    return INSTRUCTIONS + _ON_HISTORY * bool(case.history)
+
+
 def rubric_record(rubric: str, transcript: Transcript) -> dict[str, object]:
     """What goes with `INSTRUCTIONS`."""
     return {"rubric": rubric, **_GraderView(transcript).record}
@@ -144,17 +153,20 @@ class _GraderView:
         self._left_out: list[str] = []
         if transcript.changed_files is None:
             self._left_out.append("which files changed, since that was not recorded")
+        history = list(self._conversation(transcript.history))
         self.record = {
-            "conversation": list(self._conversation(transcript)),
+            **({"history": history} if history else {}),
+            "conversation": list(self._conversation(transcript.events)),
             "changed_files": {f.path: self._file(f) for f in transcript.changed_files or ()},
             "left_out": self._left_out,
         }
 
-    def _conversation(self, transcript: Transcript) -> Iterator[dict[str, object]]:
-        for event in transcript.events:
+    def _conversation(self, events: Iterable[Event]) -> Iterator[dict[str, object]]:
+        for event in events:
             where = {"in_subagent": True} if event.parent else {}
             if isinstance(event, Message):
-                yield {"role": event.role, "text": event.text, **where}
+                by = {"simulated": True} if event.simulated else {}
+                yield {"role": event.role, "text": event.text, **where, **by}
             elif isinstance(event, ToolCall):
                 call = {"tool": event.tool, "arguments": event.arguments, "status": event.status}
                 output = self._ends(event.output, f"an output of {event.tool}")

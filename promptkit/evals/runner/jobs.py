@@ -18,6 +18,7 @@ from promptkit.evals.harness.base import Agent, FunctionSetup, HostSetup, Job, L
 from promptkit.evals.harness.builtin_tools import builtin_tools, own_tools
 from promptkit.evals.harness.settings import Permissions
 from promptkit.evals.harness.skills import NEUTRAL_PROMPT, TrialSkill
+from promptkit.evals.hosts.trial import NO_EARLIER_MESSAGES
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
 from promptkit.evals.runner.keys import PlannedTrial, plan_trial
 from promptkit.evals.runner.offers import (
@@ -64,6 +65,7 @@ class JobMaker:
         self._arms = arms
         self._needs = needs
         self._endpoint = functools.cache(self._find_endpoint)
+        self._helper = functools.cache(self._find_helper)
         self._today = today
         self.rosters = [arm.roster or self._today for arm in arms]
         prompts = [arm.prompt for arm in arms]
@@ -123,6 +125,12 @@ class JobMaker:
     def obstacles(self, case: Case) -> Iterator[Problem]:
         """Warnings of what will keep the test from a verdict, whatever the agent does."""
         yield from case.unenforced
+        if case.history and self._needs.host:
+            yield attrs.evolve(NO_EARLIER_MESSAGES, file=case.file, severity="warning")
+        if case.state and not (self._options.function or self._options.rescore):
+            message = "`state` has no verdict, since only a function can give one"
+            remedy = "Use --harness FILE.py:FUNCTION, and call `chat.state(value)` there."
+            yield Problem(message, remedy, file=case.file, line=case.state.line, severity="warning")
         if not self._needs.tool_schemas:
             return  # Only a trial shows which tools such a harness has.
         yield from case.unknown_tools(self._tool_names)
@@ -139,8 +147,22 @@ class JobMaker:
             if model == NO_MODEL:
                 message, remedy = "no model to grade its rubric", "Set `grader` in eval.yaml."
                 raise PromptkitError(Problem(message, remedy, file=graded[0].file))
-        if model is None:
+        return None if model is None else self._helper(model)
+
+    def _user_model(self, case: Case) -> Endpoint | None:
+        """The same for every arm. Where nothing names one, it is the first arm's own model."""
+        options = self._options
+        if case.user is None or options.rescore:
             return None
+        if named := options.config.user_model or options.config.grader:
+            return self._helper(named)
+        if (model := self._model(self._arms[0], case)) == NO_MODEL:
+            message, remedy = "no model to play its user", "Set `user_model` in eval.yaml."
+            raise PromptkitError(Problem(message, remedy, file=case.file))
+        return self._helper(model) if options.function else self._endpoint(model)
+
+    def _find_helper(self, model: str) -> Endpoint:
+        """A model that grades, or plays the user."""
         return resolve_grader(model, self._options.base_url, root=self._options.project.root)
 
     def _planned(self, arm: int, case: Case, repeat: int) -> PlannedTrial:
@@ -150,6 +172,7 @@ class JobMaker:
             skills=self.skills[arm] or _NO_SKILLS,
             case=for_side(case, self._lacked[arm]),
             endpoint=self._endpoint(self._model(self._arms[arm], case)),
+            user_model=self._user_model(case),
             workspace=self._workspace_with(case.files),
             shell=self._options.shell,
             toolbox=self._toolbox,

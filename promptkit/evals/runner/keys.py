@@ -45,6 +45,7 @@ def plan_trial(arm: int, job: Job, repeat: int, harness: str) -> PlannedTrial:
     setting = [job.workspace.sha256, job.endpoint.identity(), harness]
     # The command needs the trial's files, which a stored transcript no longer has.
     setting += [job.case.verify.sha256] if job.case.verify else []
+    setting += [["user", *job.user_model.identity()]] if job.user_model else []
     setting += [json.dumps(job.host)] if job.host else []
     setting += [job.listing_sha256] if job.skills else []
     setting += [job.toolbox.sha256] if job.agent.tools.sha256 or job.function else []
@@ -84,7 +85,14 @@ def stands_for(
     transcript = store.transcript(origin.id)
     skipped_prompt = transcript.texts_read and TESTED not in transcript.texts_read
     is_whole = function.may_skip_prompt or not skipped_prompt
-    return is_whole and has_same_modules(transcript, file_sha256)
+    return (
+        is_whole and is_of_case(transcript, planned) and has_same_modules(transcript, file_sha256)
+    )
+
+
+def is_of_case(transcript: Transcript, planned: PlannedTrial) -> bool:
+    """Whether the test has the id and row that a function read, which no key covers."""
+    return transcript.case_sha256 in (None, planned.job.case.identity_sha256)
 
 
 def has_same_modules(transcript: Transcript, file_sha256: Callable[[str], str | None]) -> bool:

@@ -82,6 +82,11 @@ class Plan:
         return len(served) > len(self.cases)
 
     @property
+    def other_models(self) -> set[Endpoint]:
+        """The grader, and those that play the user."""
+        return set(filter(None, (self.grader, *(each.job.user_model for each in self.trials))))
+
+    @property
     def reused(self) -> int:
         return sum(planned.stored is not None for planned in self.trials)
 
@@ -178,7 +183,7 @@ def make_plan(
             *(() if jobs.skills[-1] is None else not_installed(arms[-1].prompt, jobs.rosters[-1])),
         ),
     )
-    return _with_one_grader(plan)
+    return _with_one_grader(plan).with_warnings(*_one_user(plan))
 
 
 def _with_one_grader(plan: Plan) -> Plan:
@@ -189,6 +194,14 @@ def _with_one_grader(plan: Plan) -> Plan:
     message = f"{grader.id} grades the rubrics of both sides, its own included"
     warning = Problem(message, "Set `grader` in eval.yaml.", severity="warning")
     return attrs.evolve(plan, grader=grader).with_warnings(warning)
+
+
+def _one_user(plan: Plan) -> Iterator[Problem]:
+    config = plan.options.config
+    users = sorted({each.job.user_model.id for each in plan.trials if each.job.user_model})
+    if users and plan.models_differ and not (config.user_model or config.grader):
+        message = f"{listing(users)} plays the user for both sides, its own included"
+        yield Problem(message, "Set `user_model` in eval.yaml.", severity="warning")
 
 
 def _may_need_grader(case: Case) -> bool:

@@ -48,8 +48,8 @@ def plan_for_record(options: Options, prompt: Prompt, *, failed: bool) -> Plan:
 
 
 def require_recordable(plan: Plan) -> None:
-    endpoints = {plan.grader, *(trial.job.endpoint for trial in plan.trials)}
-    if any(endpoint and endpoint.script for endpoint in endpoints):
+    endpoints = {*plan.other_models, *(trial.job.endpoint for trial in plan.trials)}
+    if any(endpoint.script for endpoint in endpoints):
         message = "scripted replies are no evidence, and cannot be recorded"
         raise PromptkitError(Problem(message, "Run on a real model."))
     if plan.options.function and not plan.options.function.file:

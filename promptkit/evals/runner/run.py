@@ -131,7 +131,7 @@ def _summarise(plan: Plan) -> RunSummary:
             test=planned.job.case.key,
             repeat=planned.repeat,
             model=planned.job.endpoint.id,
-            turns=len(planned.job.case.turns),
+            turns=planned.job.case.least_turns,
             reused=planned.stored is not None,
         )
         for planned in plan.trials
@@ -145,6 +145,8 @@ def _summarise(plan: Plan) -> RunSummary:
         warnings=plan.warnings,
         prompt=prompt.name,
         listed=listed,
-        model_calls=sum(trial.turns for trial in listed if not trial.reused),
+        model_calls=sum(
+            t.job.case.least_turns + bool(t.job.case.user) for t in plan.trials if not t.stored
+        ),
         no_verdict=dict(plan.no_verdict),
     )

@@ -14,7 +14,7 @@ from promptkit.evals.blocking import run_to_end
 from promptkit.evals.results.runs import Run, Trial, timestamp
 from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.execute import Executor
-from promptkit.evals.runner.keys import PlannedTrial, stands_for
+from promptkit.evals.runner.keys import PlannedTrial, is_of_case, stands_for
 from promptkit.evals.runner.options import Interrupted, Observer
 from promptkit.evals.runner.plan import Plan
 from promptkit.files.git import head_commit
@@ -125,7 +125,7 @@ def describe_run(plan: Plan, arm: int, purpose: str) -> Run:
         (planned.job.endpoint.id, plan.options.harness, planned.job.endpoint.api == "script")
         for planned in own
     }
-    scripted_grader = plan.grader is not None and plan.grader.api == "script"
+    is_scripted = any(endpoint.script for endpoint in plan.other_models)
     pinned, family = False, None
     with suppress(PromptkitError):
         pinned = mismatch(plan.options.project.tree, prompt) is None
@@ -147,7 +147,7 @@ def describe_run(plan: Plan, arm: int, purpose: str) -> Run:
         pinned=pinned,
         git_commit=head_commit(plan.root),
         model=", ".join(sorted({model for model, _, _ in sources})),
-        scripted=scripted_grader or any(scripted for _, _, scripted in sources),
+        scripted=is_scripted or any(scripted for _, _, scripted in sources),
         harness=", ".join(sorted({harness for _, harness, _ in sources})),
         suite=plan.suite,
         whole_suite=plan.whole_suite,
@@ -174,4 +174,7 @@ def _fitting(plan: Plan, planned: PlannedTrial, store: Store) -> Iterator[Stored
     own = planned.job.endpoint.id, options.harness
     harness = options.harness if options.harness_is_given else None
     ordered = sorted(origins, key=lambda o: (o.model, o.harness) != own)
-    return (o for o in ordered if options.model in (None, o.model) and harness in (None, o.harness))
+    named = (
+        o for o in ordered if options.model in (None, o.model) and harness in (None, o.harness)
+    )
+    return (o for o in named if is_of_case(store.transcript(o.id), planned))

@@ -1,4 +1,4 @@
-"""Judging the checks on what the agent answered, on its calls' arguments, and by `verify`."""
+"""Judging the checks on what the agent answered, on its calls' arguments, `state` and `verify`."""
 
 import fnmatch
 import json
@@ -12,7 +12,7 @@ from typing import Any
 from promptkit.cases import checks, matching
 from promptkit.cases.case import Case
 from promptkit.cases.decimals import EXACT, load_json
-from promptkit.cases.exact import has_arguments
+from promptkit.cases.exact import Difference, differences, has_arguments
 from promptkit.cases.json_schemas import schema_objection
 from promptkit.cases.matching import is_found, plain
 from promptkit.cases.numbers import last_number, whole_number
@@ -20,6 +20,7 @@ from promptkit.cases.values import clean_path
 from promptkit.errors import listing, nearest, plural
 from promptkit.evals.scoring.findings import NOT_RECORDED, Finding
 from promptkit.evals.scoring.timeline import Step, Timeline
+from promptkit.evals.secrets import REDACTED
 from promptkit.evals.shell.commands import SEARCHERS, Command
 from promptkit.tools import BASH, traits
 
@@ -209,6 +210,33 @@ def done_by_commands(tool: str, timeline: Timeline) -> Iterator[Finding]:
         for step in timeline.calls_of(BASH)[:1]:
             message = f"the test forbids {tool}, and this harness runs commands in its place"
             yield Finding(message, step.event, type=NOT_RECORDED)
+
+
+def leaves_state(check: checks.LeavesState, case: Case, timeline: Timeline) -> Iterator[Finding]:
+    if (state := timeline.transcript.state) is None:
+        message = "no final state was given: call `chat.state(value)` after the last turn"
+        yield Finding(message, type=NOT_RECORDED)
+        return
+    hidden = None
+    for found in differences(json.loads(state), json.loads(check.written)):
+        if not (isinstance(found.sent, str) or found.is_missing) or REDACTED not in str(found.sent):
+            yield Finding(f"state{found.path} {_how_it_differs(found)}", type="wrong-state")
+            return
+        hidden = hidden or f"a secret was taken out of state{found.path}, so it cannot be checked"
+    if hidden:
+        yield Finding(hidden, type=NOT_RECORDED)
+
+
+def _how_it_differs(found: Difference) -> str:
+    if found.is_missing:
+        return "is missing"
+    if isinstance(found.sent, list) and isinstance(found.wanted, list):
+        return f"has {plural(len(found.sent), 'item')}, not {len(found.wanted)}"
+    sent, wanted = (
+        _shown(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        for value in (found.sent, found.wanted)
+    )
+    return f"is {sent}, not {wanted}"
 
 
 def passes_command(

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from promptkit.evals.runner import execute
+from promptkit.evals.runner import grading
 
 from evals.running import add_tests, run, trials
 
@@ -38,7 +38,7 @@ def test_another_grader_grades_anew(graded, before):
 
 def test_another_grading_prompt_grades_anew(graded, server, monkeypatch):
     run(graded)
-    monkeypatch.setattr(execute, "INSTRUCTIONS", execute.INSTRUCTIONS + "Be fair.")
+    monkeypatch.setattr(grading, "INSTRUCTIONS", grading.INSTRUCTIONS + "Be fair.")
     assert (outcome(graded, "--rescore"), len(server.requests)) == ("error", 2)
     assert (outcome(graded, "--reuse"), len(server.requests)) == ("passed", 3)
 

@@ -1,12 +1,12 @@
 """`Chat`, which a user's function is called with, and the replies and calls that it records."""
 
 import asyncio
+import copy
 import dataclasses
 import functools
 import inspect
 import json
 import re
-import time
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -23,7 +23,7 @@ from contextlib import aclosing, closing, contextmanager
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import attrs
 
@@ -38,6 +38,7 @@ from promptkit.tools import given_paths
 _Callable = TypeVar("_Callable", bound=Callable[..., Any])
 
 MAX_RECORDED_OUTPUT = 2**20
+MAX_STATE = 10_000_000
 
 _DENIED = "The user denied permission for this call."
 _NO_STAND_IN = object()
@@ -300,16 +301,22 @@ class UserTurns:
         return self
 
     def __next__(self) -> str:
-        if (turn := self._recording.next_turn()) is None:
+        if (text := self._recording.next_turn(blocks=True).result()) is None:
             raise StopIteration
-        time.sleep(turn.delay_ms / 1000)
-        return self._recording.say(turn)
+        return text
 
     async def __anext__(self) -> str:
-        if (turn := self._recording.next_turn()) is None:
+        if (text := await asyncio.wrap_future(self._recording.next_turn(blocks=False))) is None:
             raise StopAsyncIteration
-        await asyncio.sleep(turn.delay_ms / 1000)
-        return self._recording.say(turn)
+        return text
+
+
+class CaseView(NamedTuple):
+    """What a function may know of its test, so as to set up its world."""
+
+    id: str
+    row: dict[str, Any] | None
+    """The cells of its data set's row, by column; None without a data set."""
 
 
 class Chat:
@@ -350,6 +357,19 @@ class Chat:
             self._recording.take("workspace")
             return self._recording.folder.workspace
 
+    @property
+    def case(self) -> CaseView:
+        """The test's `id` and its data set's `row`."""
+        self._recording.take("case")
+        case = self._recording.job.case
+        return CaseView(case.id, copy.deepcopy(case.row.written) if case.row else None)
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """The test's earlier messages, in OpenAI's chat form. They go before the first turn."""
+        self._recording.take("history")
+        return [part for said in self._recording.job.case.history for part in said.in_chat_form()]
+
     def turns(self) -> UserTurns:
         """The user's messages. Each needs a `reply` before the next is taken."""
         return UserTurns(self._recording)
@@ -362,6 +382,23 @@ class Chat:
             remedy = "Pass the agent's finished answer: text, or data that JSON can hold."
             raise self._recording.spoil(f"chat.reply was given {error}", remedy) from None
         self._recording.reply(text)
+
+    def state(self, value: object) -> None:
+        """Record a copy of how the agent left its world, for the test's `state`."""
+        recording = self._recording
+        recording.redactor.catch_up()
+        try:
+            data = json.loads(json.dumps(value, default=_plain_or_refused, allow_nan=False))
+            text = json.dumps(recording.redactor.data(data), ensure_ascii=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            remedy = "Pass data that JSON can hold."
+            raise recording.spoil(f"chat.state cannot record its value: {error}", remedy) from None
+        if len(text) > MAX_STATE:
+            message = f"chat.state was given over {MAX_STATE:,} characters of JSON"
+            raise recording.spoil(message, "Pass only the part that the tests check.")
+        with recording.lock:
+            recording.require_open()
+            recording.state = text
 
     def tool(
         self, function: _Callable, *, read_only: bool = False, name: str | None = None

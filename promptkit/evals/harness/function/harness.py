@@ -86,13 +86,13 @@ class FunctionHarness(Harness):
         def notify(event: Event) -> None:
             loop.call_soon_threadsafe(news.put_nowait, event)
 
-        recording = Recording(job, self._redactor, notify, self._loads)
+        recording = Recording(job, self._redactor, notify, self._loads, self._models)
         playing = asyncio.create_task(self._call(recording))
         playing.add_done_callback(lambda _: news.put_nowait(None))
         cause = None
         with contextlib.closing(recording):
             try:
-                await _follow(news, recording.clock, job, emit)
+                await _follow(news, recording.clock, emit)
                 cause = recording.mistake or playing.result()
                 if cause is None:
                     recording.check_complete()
@@ -113,6 +113,8 @@ class FunctionHarness(Harness):
         transcript = recording.transcript(
             not_applied=dict(_unread(recording)) | recording.not_applied,
             taken_sha256=recording.taken_sha256(),
+            case_sha256=recording.job.case.identity_sha256 if recording.took("case") else None,
+            state=recording.state,
             also_loaded=tuple(sorted(recording.loaded | self._loads.others)),
             texts_read=dict(recording.texts_read),
             modules=self._modules.so_far(),
@@ -207,9 +209,9 @@ class _ThreadPerCall(ThreadPoolExecutor):
         return start_thread(lambda: work(*args, **kwargs))
 
 
-async def _follow(news: "asyncio.Queue[Event | None]", clock: Clock, job: Job, emit: Emit) -> None:
+async def _follow(news: "asyncio.Queue[Event | None]", clock: Clock, emit: Emit) -> None:
     """Pass events on until the function ends. Its start-up is timed as a turn of its own."""
-    for pause_ms in (*(turn.delay_ms for turn in job.case.turns), 0):
+    while True:
         async with clock.turn():
             while True:
                 if (event := await news.get()) is None:
@@ -217,7 +219,7 @@ async def _follow(news: "asyncio.Queue[Event | None]", clock: Clock, job: Job, e
                 emit(event)
                 if isinstance(event, Message) and event.role == "user":
                     break
-                clock.touch(pause_ms / 1000 if isinstance(event, Message) else 0)
+                clock.touch()
 
 
 def _check_reads_are_recorded(recording: Recording) -> None:

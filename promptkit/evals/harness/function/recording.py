@@ -13,17 +13,18 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
 
-from promptkit.cases.case import Turn
 from promptkit.compose.layout import NoProject
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Emit, Job, Leeway
 from promptkit.evals.harness.trial import Trial
+from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import TESTED, Event, ToolCall
 from promptkit.files.text import sha256
@@ -42,7 +43,9 @@ class Helper(NamedTuple):
 class Recording(Trial):
     """Any thread may add to it until it is over. Whoever tries after that is cancelled."""
 
-    def __init__(self, job: Job, redactor: Redactor, emit: Emit, run: "RunLoads") -> None:
+    def __init__(
+        self, job: Job, redactor: Redactor, emit: Emit, run: "RunLoads", models: Models
+    ) -> None:
         """It is among the run's trials that are `under_way` until it is over."""
         super().__init__(job, redactor, emit)
         assert self.job.function
@@ -55,9 +58,14 @@ class Recording(Trial):
         """Those, of any trial, that loaded a prompt while this one and another side were open."""
         self.mistake: PromptkitError | None = None
         """The function's first, which spoils the trial even if a framework swallows it."""
+        self.state: str | None = None
+        """As in a transcript."""
         self.lock = threading.RLock()
+        self._models = models
+        self._loop = asyncio.get_running_loop()
+        self._next_turn: Future[str | None] | None = None
         self._taken: set[tuple[str, str, str | None]] = set()
-        self._turns = self._granted = 0
+        self._granted = 0
         self._awaits_reply = self.is_over = False
         self.run = run
         run.under_way.add(self)
@@ -65,6 +73,8 @@ class Recording(Trial):
     def end(self) -> None:
         with self.lock:
             self.is_over = True
+            if self._next_turn:
+                self._next_turn.cancel()
         self.run.under_way.discard(self)
 
     def require_open(self) -> None:
@@ -85,6 +95,8 @@ class Recording(Trial):
     def begin_call(self, tool: str, **fields: Any) -> ToolCall:
         with self.lock:
             self.require_open()
+            if self.kinds.get(tool.lower()) != "looks":
+                self.state = None  # It was not the final one.
             return super().begin_call(tool, **fields)
 
     def finish_call(self, call: ToolCall, **outcome: Any) -> None:
@@ -98,24 +110,42 @@ class Recording(Trial):
             self._granted += granted
             return granted
 
-    def next_turn(self) -> Turn | None:
-        """Raises if the turn before it has no reply."""
-        if self._awaits_reply:
-            remedy = "Call `chat.reply(text)` with the agent's answer to each turn."
-            raise self.spoil(f"the function gave no reply to turn {self._turns}", remedy)
-        turns = self.job.case.turns
-        return turns[self._turns] if self._turns < len(turns) else None
+    def next_turn(self, *, blocks: bool) -> Future[str | None]:
+        """What the user says next, or None at the end. Raises if the turn before has no reply.
 
-    def say(self, turn: Turn) -> str:
+        A task that `blocks` on it holds up its loop, and so the other trials too.
+        """
+        holds_up_all = blocks and isinstance(_task_or_thread(), asyncio.Task)
         with self.lock:
-            self.add_message("user", turn.text)
-            self._turns += 1
-            self._awaits_reply = True
-        return turn.text
+            self.require_open()
+            self._require_reply()
+            waiting = tuple(self.run.under_way) if holds_up_all else (self,)
+            self._next_turn = asyncio.run_coroutine_threadsafe(self._take_turn(waiting), self._loop)
+            return self._next_turn
+
+    async def _take_turn(self, waiting: tuple["Recording", ...]) -> str | None:
+        with contextlib.ExitStack() as clocks:
+            for trial in waiting:
+                clocks.enter_context(trial.clock.stopped())
+            try:
+                text = await self.user.next_turn(tuple(self.events), self._models)
+            except PromptkitError as error:
+                self.mistake = self.mistake or error
+                raise
+        if text is not None:
+            with self.lock:
+                self.add_message("user", text)
+                self._awaits_reply = True
+        return text
+
+    def _require_reply(self) -> None:
+        if self._awaits_reply or (self._next_turn and not self._next_turn.done()):
+            remedy = "Call `chat.reply(text)` with the agent's answer to each turn."
+            raise self.spoil(f"the function gave no reply to turn {self.user.turns}", remedy)
 
     def reply(self, text: str) -> None:
         with self.lock:
-            if not self._turns:
+            if not self.user.turns:
                 remedy = "Reply inside `for text in chat.turns():`."
                 raise self.spoil("the function replied before it took a turn", remedy)
             if text.strip():
@@ -156,11 +186,15 @@ class Recording(Trial):
 
     def check_complete(self) -> None:
         """Raise unless the function, which has returned, played the whole test on this prompt."""
-        if self.next_turn():
-            message = (
-                f"the function returned after {self._turns} of {len(self.job.case.turns)} turns"
-            )
-            raise self.spoil(message, "Loop over all of `chat.turns()`.")
+        self._require_reply()
+        case = self.job.case
+        if not self.user.is_done:
+            when = f"after {self.user.turns} of {len(case.turns)} turns"
+            when = "before the simulated user was done" if case.user else when
+            raise self.spoil(f"the function returned {when}", "Loop over all of `chat.turns()`.")
+        if case.history and not self.took("history"):
+            remedy = "Give the agent `chat.history` before the first turn."
+            raise self.spoil("the function did not read the test's `history`", remedy)
         if not (self.texts_read if self.setup.may_skip_prompt else self.took("text")):
             name = self.setup.prompt.profile
             others = f" It loaded only {', '.join(sorted(self.loaded))}." * bool(self.loaded)

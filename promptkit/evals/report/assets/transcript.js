@@ -10,11 +10,12 @@ function conversation(trial) {
       empty("This transcript did not fit in the page. The command above prints it."),
     ];
   }
-  const { events, files, failure, verify } = JSON.parse(transcripts.get(trial.id));
+  const { events, files, failure, state, verify } = JSON.parse(transcripts.get(trial.id));
   const indexes = new Set(events.map(({ index }) => index));
   // What decided the outcome stands at the top as well, where it is seen without scrolling.
   const leading = trial.findings.filter((f) => f.weight === "failed" || !indexes.has(f.event));
   const draw = (event) => el(`li.event${event.nested ? ".nested" : ""}`,
+    event.index < 0 && quiet("From the test's history, and not scored"),
     event.role ? message(event) : toolCall(event),
     trial.findings.filter((finding) => finding.event === event.index).map(findingNote),
   );
@@ -23,6 +24,7 @@ function conversation(trial) {
     unusedSettings(trial.run),
     paged(null, events, (page) => el("ol", page.map(draw)), EVENTS_PER_PAGE),
     failure && el("p.ending", el("strong.bad", "The agent did not finish: "), failure),
+    state && folded("Final state", state),
     verify && verification(verify),
     files.length && [el("h3", "Files"), paged(null, files, (page) => page.map(changedFile))],
   ];
@@ -51,10 +53,10 @@ function verification({ exit, text, restored }) {
   );
 }
 
-function message({ role, text, nested }) {
+function message({ role, text, nested, simulated }) {
   const speaker = !nested ? role : role === "user" ? "delegating agent" : "subagent";
   return [
-    el("div.speaker", speaker),
+    el("div.speaker", simulated ? "simulated user" : speaker),
     el(`div.text.${role === "user" ? "asked" : "answered"}`, text.trim()),
   ];
 }
