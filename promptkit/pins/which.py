@@ -1,5 +1,6 @@
 """From a hash in a log back to the prompt, and to the commits that pinned it."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -11,7 +12,7 @@ import attrs
 
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import LOCKFILE
-from promptkit.compose.prompt import Identity, Prompt
+from promptkit.compose.prompt import Identity, Prompt, placeholders
 from promptkit.errors import CheckFailed, Problem, PromptkitError, plural
 from promptkit.files.checkout import cut_off_commits
 from promptkit.files.git import Git, git, snapshot, work_tree
@@ -77,6 +78,19 @@ def _matched(identity: Identity, prefix: str) -> bool:
     return identity.sha256.startswith(prefix) or identity.fingerprint.startswith(prefix)
 
 
+def _renders_to(prompt: Prompt, text: str) -> bool:
+    """Whether the text has the prompt's fixed pieces in order, with anything between them."""
+    first, *others = placeholders(prompt.variables).split(prompt.text.strip())[::2]
+    text, end = text.strip(), len(first)
+    if not (others and text.startswith(first) and "".join((first, *others)).strip()):
+        return False
+    for piece in others[:-1]:
+        if (start := text.find(piece, end)) < 0:
+            return False
+        end = start + len(piece)
+    return text.endswith(others[-1], end)
+
+
 def _combinations(prompt: Prompt) -> Iterator[tuple[tuple[str, ...], Identity]]:
     """Each choice of optional packs to leave out, the fewest first, and what the rest hashes to.
 
@@ -135,6 +149,19 @@ class History:
             for version, prompt in self._assembled(v for v in self._versions if v.prompt in prompts)
             if fits(prompt.text)
         )
+
+    def with_rendering(self, text: str) -> tuple[Sighting, ...]:
+        """The versions whose variables could have been filled in to give this text."""
+        return tuple(sighting for sighting, prompt in self._templates if _renders_to(prompt, text))
+
+    @functools.cached_property
+    def _templates(self) -> list[tuple[Sighting, Prompt]]:
+        return [
+            (self._sighting(version, (), version.identity, version.identity.sha256), prompt)
+            for version, prompt in self._assembled(
+                v for v in self._versions if v.identity.variables
+            )
+        ]
 
     def assembled(self, prompt: str, fits: Callable[[Identity], bool]) -> Prompt | None:
         """That version, if a commit or the working tree has its sources."""

@@ -1,5 +1,6 @@
 """`promptkit eval show`, `eval report` and `eval import`: the trials in the store."""
 
+from collections import Counter
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,12 +12,14 @@ from promptkit.cli.evals.run import describe_subject, seconds
 from promptkit.cli.options import JsonOption, RootOption, new_app
 from promptkit.compose.layout import find_root
 from promptkit.errors import Problem, PromptkitError, plural
+from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.importing.judging import (
     Imported,
-    import_conversation,
+    import_conversations,
     is_about_source,
     load_criteria,
 )
+from promptkit.evals.importing.sources import read_conversation
 from promptkit.evals.report import read_report, results_table, write_report
 from promptkit.evals.report.trials import (
     FoundTrial,
@@ -162,7 +165,7 @@ def import_(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="A Claude Code or Codex .jsonl file, or an OpenCode session or export.",
+            help="An application's log, or a session of Claude Code, Codex or OpenCode.",
         ),
     ],
     test: Annotated[Path | None, typer.Option(metavar="FILE", help="Score by this test.")] = None,
@@ -182,26 +185,55 @@ def import_(
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Read a recorded conversation, to show it, score it or make a test of it."""
+    """Read recorded conversations, to show them, score them or make tests of them."""
     if draft_path and not as_test:
         raise PromptkitError(Problem("--output names the file of a draft", "Add --as-test."))
     project = find_root(root)
     criteria = load_criteria(project, test, rules or (), grader=grader, base_url=base_url)
     output.report(criteria.case.warnings if criteria.case else ())
-    imported = import_conversation(
-        project, source, criteria, as_test=as_test, draft_path=draft_path
-    )
-    trial, draft = imported.trial, imported.draft and show_path(imported.draft)
-    if json:
-        document = FoundTrial(imported.run, trial, imported.conversation.transcript).to_dict()
-        output.show_json(document | {"draft": draft, "ran_on": imported.ran_on})
-    else:
-        _show_findings(imported)
-        if draft:
-            output.show(f"Drafted {draft}. Read it before you rely on it.")
-        output.say(f"`promptkit eval show {trial.id}` prints the conversation.", root)
-        _show_verdict(trial)
-    raise typer.Exit(_EXIT_CODES[trial.verdict])
+    found = read_conversation(source)
+    entries = found if isinstance(found, list) else [found]
+    conversations = [entry for entry in entries if isinstance(entry, Conversation)]
+    if len(entries) > 1 and draft_path:
+        message = f"--output names one file, and the source holds {len(entries):,} conversations"
+        raise PromptkitError(Problem(message, "Leave it out."))
+    if len(entries) > 1 and criteria.grader:
+        output.say(f"{criteria.grader.id} may grade {plural(len(conversations), 'conversation')}.")
+    problems = [p for entry in entries if isinstance(entry, PromptkitError) for p in entry.problems]
+    done = []
+    for one in import_conversations(
+        project, conversations, criteria, as_test=as_test, draft_path=draft_path
+    ):
+        if isinstance(one, PromptkitError):
+            problems += one.problems
+            continue
+        done.append(one)
+        if not json:
+            _show_import(one, root)
+    output.report(problems)
+    if isinstance(found, list) and json:
+        output.show_json({"imported": [*map(_document, done)], "problems": problems})
+    elif isinstance(found, list):
+        verdicts = Counter(one.trial.verdict for one in done)
+        counts = "".join(f", {count:,} {verdict}" for verdict, count in sorted(verdicts.items()))
+        output.show(f"Imported {len(done):,} of {plural(len(entries), 'conversation')}{counts}.")
+    elif json and done:
+        output.show_json(_document(done[0]))
+    raise typer.Exit(2 if problems else max(_EXIT_CODES[one.trial.verdict] for one in done))
+
+
+def _document(imported: Imported) -> dict[str, object]:
+    found = FoundTrial(imported.run, imported.trial, imported.conversation.transcript)
+    draft = imported.draft and show_path(imported.draft)
+    return found.to_dict() | {"draft": draft, "ran_on": imported.ran_on}
+
+
+def _show_import(imported: Imported, root: Path | None) -> None:
+    _show_findings(imported)
+    if imported.draft:
+        output.show(f"Drafted {show_path(imported.draft)}. Read it before you rely on it.")
+    output.say(f"`promptkit eval show {imported.trial.id}` prints the conversation.", root)
+    _show_verdict(imported.trial)
 
 
 def _show_findings(imported: Imported) -> None:

@@ -14,7 +14,8 @@ from promptkit.evals.hosts.json_objects import JsonObject, span
 from promptkit.evals.transcript import Answer, Event, Message, ModelCall, ToolCall, Transcript
 from promptkit.tools import TASK, Kind, given_paths
 
-Host: TypeAlias = Literal["opencode", "claude-code", "codex"]
+Host: TypeAlias = Literal["opencode", "claude-code", "codex", "log"]
+"""`log` stands for an application that kept its own messages."""
 
 
 @attrs.frozen

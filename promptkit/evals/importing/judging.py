@@ -1,6 +1,6 @@
 """Importing a conversation: scoring it and storing it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -15,7 +15,6 @@ from promptkit.evals.blocking import run_to_end
 from promptkit.evals.hosts.conversation import Conversation
 from promptkit.evals.importing.drafts import draft_test
 from promptkit.evals.importing.provenance import Provenance, trace_prompts
-from promptkit.evals.importing.sources import read_conversation
 from promptkit.evals.models.endpoints import Endpoint, resolve_model
 from promptkit.evals.models.pool import Models
 from promptkit.evals.results.runs import (
@@ -36,6 +35,7 @@ from promptkit.evals.scoring.findings import NOT_RECORDED
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript
 from promptkit.files.tree import DiskTree
+from promptkit.tools import Kind
 
 _SOURCE_RULE = "import"
 _RAN_ON = "ran-on"
@@ -52,6 +52,7 @@ class Criteria:
     custom_rules: Mapping[str, Rule]
     grader: Endpoint | None
     max_tokens: int
+    read_only: tuple[str, ...]
 
 
 @attrs.frozen(kw_only=True)
@@ -66,16 +67,34 @@ class Imported:
     """The test that was drafted from it."""
 
 
-def import_conversation(
-    root: Path, source: str, criteria: Criteria, *, as_test: bool, draft_path: Path | None
-) -> Imported:
-    """Read, score and store it. With `as_test`, also draft a test from it."""
-    conversation = read_conversation(source)
-    ran_on = trace_prompts(root, conversation.prompts)
-    score = _judge(root, conversation, criteria, ran_on)
-    draft = draft_test(root, conversation, score.findings, draft_path) if as_test else None
-    run, trial = _store(root, conversation, criteria, score)
-    return Imported(conversation=conversation, run=run, trial=trial, ran_on=ran_on, draft=draft)
+def import_conversations(
+    root: Path,
+    conversations: Sequence[Conversation],
+    criteria: Criteria,
+    *,
+    as_test: bool,
+    draft_path: Path | None,
+) -> Iterator[Imported | PromptkitError]:
+    """Score and store each. With `as_test`, first draft a test from it, or else give the reason."""
+    for recorded, ran_on in zip(conversations, trace_prompts(root, conversations), strict=True):
+        conversation = _with_own_tools(recorded, criteria.read_only)
+        score = _judge(root, conversation, criteria, ran_on)
+        try:
+            draft = draft_test(root, conversation, score.findings, draft_path) if as_test else None
+        except PromptkitError as error:
+            yield error
+            continue
+        run, trial = _store(root, conversation, criteria, score)
+        yield Imported(conversation=conversation, run=run, trial=trial, ran_on=ran_on, draft=draft)
+
+
+def _with_own_tools(conversation: Conversation, read_only: Collection[str]) -> Conversation:
+    """An application's tools count as they do in a run, even one that is named like a host's."""
+    if conversation.harness != "log":
+        return conversation
+    names = (call.tool.lower() for _, call in conversation.transcript.tool_calls())
+    kinds: dict[str, Kind] = {name: "looks" if name in read_only else "writes" for name in names}
+    return attrs.evolve(conversation, transcript=attrs.evolve(conversation.transcript, tools=kinds))
 
 
 def load_criteria(
@@ -105,6 +124,7 @@ def load_criteria(
         custom_rules=custom,
         grader=endpoint,
         max_tokens=config.max_tokens,
+        read_only=config.toolbox.read_only,
     )
 
 

@@ -1,8 +1,9 @@
 """Finding the pins of the prompts that a conversation recorded."""
 
+import functools
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from promptkit.compose.assembly import open_project
 from promptkit.compose.header import find_frontmatter
 from promptkit.compose.prompt import name_without, prompt_name
 from promptkit.errors import PromptkitError, listing
-from promptkit.evals.hosts.conversation import RecordedPrompt
+from promptkit.evals.hosts.conversation import Conversation, RecordedPrompt
 from promptkit.files.text import BOM, sha256
 from promptkit.pins.which import History, Sighting
 
@@ -30,6 +31,8 @@ class Provenance:
     exact: bool
     """Whether the recorded text has a pin's very bytes."""
     matches: tuple[Sighting, ...]
+    rendered: bool = False
+    """Whether it has only their fixed text, with something in place of each variable."""
 
     def __str__(self) -> str:
         place = self.file or "the system prompt"
@@ -38,15 +41,19 @@ class Provenance:
         pins = listing(dict.fromkeys(map(_describe, self.matches)), most=3)
         among = "" if len(self.matches) == 1 else "one of "
         altered = "" if self.exact else ", apart from comments and white space"
+        altered = ", with its variables filled in" if self.rendered else altered
         return f"{place} is {among}{pins}{altered}"
 
 
-def trace_prompts(root: Path, prompts: tuple[RecordedPrompt, ...]) -> list[Provenance]:
-    """Where each recorded prompt comes from. Of system prompts without a pin, one is listed."""
-    if not prompts:
-        return []
-    history = History(root)
-    traced = [_trace(root, history, prompt) for prompt in prompts]
+def trace_prompts(root: Path, conversations: Iterable[Conversation]) -> list[list[Provenance]]:
+    """For each conversation, where its prompts come from."""
+    history = functools.cache(lambda: History(root))
+    trace = functools.cache(lambda prompt: _trace(root, history(), prompt))
+    return [_telling([*map(trace, conversation.prompts)]) for conversation in conversations]
+
+
+def _telling(traced: list[Provenance]) -> list[Provenance]:
+    """Of system prompts without a pin, one is listed."""
     # A host records its own system prompt beside the user's.
     if any(found.matches and not found.file for found in traced):
         traced = [found for found in traced if found.matches or found.file]
@@ -64,6 +71,8 @@ def _trace(root: Path, history: History, prompt: RecordedPrompt) -> Provenance:
         matches += history.with_text(exported, lambda text: _essence(text) == essence)
     # Hosts trim what they read from a file, and most files end in one newline.
     matches = matches or history.with_hash(sha256(f"{prompt.text}\n".encode(errors="replace")))
+    if not matches and (templates := history.with_rendering(prompt.text)):
+        return Provenance(file=prompt.file, exact=False, matches=templates, rendered=True)
     exact = bool(matches) and all(match.sha256 == digest for match in matches)
     return Provenance(file=prompt.file, exact=exact, matches=tuple(dict.fromkeys(matches)))
 

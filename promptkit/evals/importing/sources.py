@@ -32,6 +32,7 @@ from promptkit.evals.hosts.json_objects import (
     source_text,
 )
 from promptkit.evals.hosts.opencode.reader import SESSION_ID, OpenCodeSession, read_session
+from promptkit.evals.importing.logs import Batch, read_log
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript
 from promptkit.files.tree import refuse_oversized
@@ -189,19 +190,27 @@ def _json_files(folder: Path) -> list[Path]:
 
 _KINDS = (
     "Give an OpenCode session id, a file from `opencode export`, OpenCode's older `storage` "
-    "folder, or the .jsonl file of a Claude Code or Codex session."
+    "folder, the .jsonl file of a Claude Code or Codex session, or a log of OpenAI's or "
+    "Anthropic's messages, bare or under `messages`."
 )
 
 
-def read_conversation(source: str) -> Conversation:
-    """The conversation in a file, a folder or an OpenCode session, without secrets."""
+def read_conversation(source: str) -> Conversation | Batch:
+    """What a file, a folder or an OpenCode session holds, without secrets."""
     try:
-        conversation = _read(source)
+        found = _read(source)
     except RecursionError:
         raise _refused(source, "its subagents are nested too deeply") from None
-    if not conversation.transcript.events:
+    redactor = Redactor()
+    if isinstance(found, list):
+        return [_redacted(one, redactor) if isinstance(one, Conversation) else one for one in found]
+    if not found.transcript.events:
         raise _refused(source, "holds no conversation")
-    redactor, played = Redactor(), conversation.transcript
+    return _redacted(found, redactor)
+
+
+def _redacted(conversation: Conversation, redactor: Redactor) -> Conversation:
+    played = conversation.transcript
     events = tuple(redactor.record(event, by_a_model=False) for event in played.events)
     stored = attrs.evolve(played, events=events).to_dict()
     return attrs.evolve(
@@ -213,7 +222,7 @@ def read_conversation(source: str) -> Conversation:
     )
 
 
-def _read(source: str) -> Conversation:
+def _read(source: str) -> Conversation | Batch:
     if os.path.isdir(source):
         return read_storage(Path(source))
     if os.path.lexists(source):
@@ -226,8 +235,10 @@ def _read(source: str) -> Conversation:
     return read_session(session, _run_export, "OpenCode does not have its session")
 
 
-def _read_file(path: Path) -> Conversation:
+def _read_file(path: Path) -> Conversation | Batch:
     text, file = source_text(path), str(path)
+    if log := read_log(text, path):
+        return log
     if _is_json_lines(text, path):
         lines = parse_lines(text, path)
         if any(line.text("type") == "thread.started" for line in lines.records):

@@ -52,7 +52,7 @@ from promptkit.evals.scoring.verdict import awaits_grade
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import ModelCall, Transcript
 from promptkit.files.text import sha256
-from promptkit.tools import GENERAL_SUBAGENTS
+from promptkit.tools import GENERAL_SUBAGENTS, TASK, traits
 
 _REPLAYED = Problem(
     "a reply has the id, time and text of one in another trial, so it was replayed",
@@ -342,6 +342,8 @@ class Executor:
 
 def _unless_stood_in(job: Job, transcript: Transcript) -> Transcript:
     """An error, if the test requires a subagent that the agent called and the project lacks."""
+    if traits(TASK, transcript.tools).kind != "delegates":  # It is a tool of the user's own.
+        return transcript
     lacking = (name for name in sorted(subagents_called(transcript)) if not job.subagent(name))
     for name in (name for name in lacking if name not in GENERAL_SUBAGENTS):
         if not transcript.error and any(same_agent(name, each) for each in _required(job.case)):
