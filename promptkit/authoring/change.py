@@ -8,10 +8,10 @@ from pathlib import Path
 from promptkit.compose.assembly import Assembler, ProjectFolder
 from promptkit.compose.layout import LOCKFILE, NoProject, find_root, named_root
 from promptkit.compose.prompt import Prompt
-from promptkit.errors import Problem, raise_errors
+from promptkit.errors import Problem, PromptkitError
 from promptkit.files.checkout import ignored_warnings
 from promptkit.files.transaction import FileEdit, RememberingTree, all_or_nothing, recover
-from promptkit.files.tree import OverlayTree, Tree
+from promptkit.files.tree import File, OverlayTree, Tree
 from promptkit.pins.lockfile import Pin, read_lockfile
 
 
@@ -38,11 +38,18 @@ class EditableProject(ProjectFolder):
 
 
 def fragment_paths(project: Assembler, prompt: Prompt) -> list[str]:
-    """The files that a prompt takes its header and its text from. One in place has none."""
+    """The files that a prompt takes its header and its text from, but for its own in place."""
+    included = [file.path for file in included_files(prompt)]
     if prompt._file:
-        return []
+        return included
     header = project.header_part(project.profile(prompt.profile))
-    return [part.path for part in (header, *prompt.parts) if part]
+    return [part.path for part in (header, *prompt.parts) if part] + included
+
+
+def included_files(prompt: Prompt) -> list[File]:
+    """Those that a template reaches, by their paths from the project's root."""
+    template = prompt._template
+    return [f._replace(path=template.path_of(f.path)) for f in template.files] if template else []
 
 
 def root_or_new(root: str | os.PathLike[str] | None) -> Path:
@@ -51,6 +58,11 @@ def root_or_new(root: str | os.PathLike[str] | None) -> Path:
         return find_root(root)
     except NoProject:
         return named_root(root) or Path.cwd()
+
+
+def includers(project: Assembler) -> dict[str, str]:
+    """For the path of each file that is included, the name of a prompt that does so."""
+    return {f.path: name for name, p in project.prompts().items() for f in included_files(p)}
 
 
 class Change:
@@ -81,26 +93,36 @@ class Change:
         return Assembler(self.overlay(), budgets=budgets)
 
     def moved(self, after: Mapping[str, Prompt]) -> list[str]:
-        """The prompts of profiles that are lost in `after`, or assemble to something else."""
-        return [
-            name
-            for name, old in self.project.prompts().items()
-            if not old._file
-            if name not in after or {*after[name].identity.differences(old.identity)} - {"files"}
-        ]
+        """The prompts that are lost in `after`, or assemble to something else.
+
+        One in place counts only if a file that it includes is changed.
+        """
+
+        def has_moved(old: Prompt, new: Prompt | None) -> bool:
+            if old._file:
+                return any(file.path in self.files for file in included_files(old))
+            # A skill's files follow from its exports.
+            allowed = set() if old._template else {"files"}
+            return new is None or not allowed.issuperset(new.identity.differences(old.identity))
+
+        return [n for n, old in self.project.prompts().items() if has_moved(old, after.get(n))]
 
     def keep_pins(self, after: Mapping[str, Prompt]) -> None:
         """Raise unless every prompt is the same in `after`.
 
         The lockfile learns the new names of parts, so that it goes on explaining drift.
         """
-        remedy = "This is a fault in promptkit: please report it, with the profile."
-        raise_errors(
-            Problem(f"{name} would not keep its bytes, so nothing was written", remedy)
-            for name in self.moved(after)
-        )
-        self._refuse_links()
         before, lockfile = self.project.prompts(), read_lockfile(self.project.tree)
+        for name in self.moved(after):
+            what, remedy = (
+                "bytes",
+                "This is a fault in promptkit: please report it, with the profile.",
+            )
+            if before[name].identity.rendering_sha256:
+                what, remedy = "roles and includes", "Make the change by hand, and pin it."
+            message = f"{name} would not keep its {what}, so nothing was written"
+            raise PromptkitError(Problem(message, remedy))
+        self._refuse_links()
         if lockfile.version > 1:
             renamed = {
                 name: pin._replace(parts=Pin.of(after[name]).parts)

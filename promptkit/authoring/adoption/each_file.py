@@ -13,7 +13,7 @@ from promptkit.authoring.adoption.originals import find_exports
 from promptkit.authoring.adoption.paragraphs import NearCopy, Occurrence, Paragraphs, Stretch
 from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.adoption.proposal import Adoption, Proposal, refuse_fragment_count
-from promptkit.authoring.change import Change, EditableProject
+from promptkit.authoring.change import Change, EditableProject, includers
 from promptkit.authoring.editing import naming
 from promptkit.authoring.editing.profile_lists import swap_fragments
 from promptkit.authoring.editing.yaml_editing import edit_yaml
@@ -71,7 +71,7 @@ class _Layout:
         self._earlier = _reusable(project) if sources else []
         while True:
             texts = [*(part.text for part in self._earlier), *(s.body for s in sources.values())]
-            self._paragraphs = Paragraphs(texts, settled=len(self._earlier))
+            self._paragraphs = Paragraphs(texts, settled=len(self._earlier), to_cut=True)
             rows = self._paragraphs.cut()
             if not (unfit := self._must_stay_apart(rows)):
                 break
@@ -200,13 +200,15 @@ def _reusable(project: EditableProject) -> list[Part]:
 def _laid_out_by_adopt(project: EditableProject) -> set[Part]:
     """The fragments of exported profiles that lie in shared/, or in the profile's own folder."""
     prompts = project.prompts().values()
+    included = includers(project)
     return {
         part
         for prompt in prompts
         if project.as_written(prompt.profile).exports
         for part in prompt.parts
         if part.name.startswith((f"{naming.SHARED}/", f"{prompt.profile}/"))
-    } - {part for p in prompts if p.optional or p.variables for part in p.parts}
+        if part.path not in included
+    } - {part for p in prompts if p.optional or p.variables or p._template for part in p.parts}
 
 
 def _wanted_name(stretch: Stretch, row: Sequence[Stretch], folder: str) -> str:

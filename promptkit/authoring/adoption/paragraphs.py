@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import attrs
 
-from promptkit.authoring.editing.outline import SHORTEST_SHARED
-from promptkit.files.text import split_lines
+from promptkit.authoring.editing.outline import SHORTEST_SHARED, joined_lines
+from promptkit.files.text import line_at, split_lines
 
 _FRAME = r"[ \t]*(?:\#{1,6}[ \t].*|<[^<>\n]*>|(?:```|~~~).*|-{3,})[ \t]*\r?$"
 _ITEM = r"[ \t]*(?:[-*+]|\d+[.)])[ \t]"
@@ -83,12 +83,12 @@ class NearCopy:
 class Paragraphs:
     """The long paragraphs of some texts, of which the first `settled` were adopted before."""
 
-    def __init__(self, texts: Sequence[str], *, settled: int = 0) -> None:
+    def __init__(self, texts: Sequence[str], *, settled: int = 0, to_cut: bool = False) -> None:
         self._texts = texts
         self._settled = settled
         self._places: dict[str, list[Occurrence]] = {}
         self._inner: dict[str, list[_Span]] = {}
-        self._outer = [list(_long_runs(text, 0)) for text in texts]
+        self._outer = [list(_free_runs(text) if to_cut else _long_runs(text, 0)) for text in texts]
         for index, spans in enumerate(self._outer):
             for start, end in spans:
                 self._note(texts[index][start:end], Occurrence(index, start))
@@ -181,6 +181,19 @@ def _long_runs(text: str, level: int) -> Iterator[_Span]:
         found = run[0].removesuffix("\r")
         if len(found.encode()) >= SHORTEST_SHARED:
             yield run.start(), run.start() + len(found)
+
+
+def _free_runs(text: str) -> Iterator[_Span]:
+    """The long paragraphs that can be cut out, with any heading above, and break no template."""
+    joined = joined_lines(text)
+    if not joined:
+        yield from _long_runs(text, 0)
+        return
+    for start, end in _long_runs(text, 0):
+        above = text[:start].rstrip()
+        first = len(above) if above.rpartition("\n")[2].startswith("#") else start
+        if joined.isdisjoint(range(line_at(text, first) - 1, line_at(text, end) + 1)):
+            yield start, end
 
 
 def _inner_runs(paragraph: str) -> list[_Span]:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from promptkit.authoring.editing.outline import joined_lines
 from promptkit.compose.header import find_frontmatter, read_header
 from promptkit.compose.prompt import Prompt, placeholders
 from promptkit.errors import Problem, PromptkitError, listing, raise_errors, suggest
@@ -123,6 +124,13 @@ class PromptSource(NamedTuple):
             Problem(f"cannot cut at line {line}: {span}", remedy, file=self.label)
             for line in file_lines
             if not first <= line <= last
+        )
+        joined = joined_lines(self.body)
+        why = "Jinja needs it with the line above, for a block or for a name that is set"
+        raise_errors(
+            Problem(f"cannot cut at line {line}: {why}", "Choose another line.", file=self.label)
+            for line in file_lines
+            if line - first in joined
         )
         return [line - first for line in file_lines]
 

@@ -54,6 +54,7 @@ def outline(text: str, cuts: Sequence[int] | None = None) -> list[Block]:
     """`text` as blocks which, joined, give it back.
 
     Sections start at headings and top-level tags, or exactly at the 0-based lines in `cuts`.
+    No block starts at one of the `joined_lines`.
     """
     lines = split_lines(text)
     headings, verbatim = _read_markdown(text)
@@ -61,7 +62,8 @@ def outline(text: str, cuts: Sequence[int] | None = None) -> list[Block]:
     titles = {h.line: h.title for h in headings} | {e.line: e.name for e in elements}
     if cuts is None:
         cuts = [_above_blanks(lines, line) for line in _section_starts(lines, headings, elements)]
-    sections = {0, *cuts}
+    joined = joined_lines(text)
+    sections = {0, *cuts} - joined
     breaks = (
         _above_blanks(lines, line)
         for line in range(1, len(lines))
@@ -69,16 +71,30 @@ def outline(text: str, cuts: Sequence[int] | None = None) -> list[Block]:
         if line in titles or not lines[line - 1].strip()
     )
     blocks = []
-    for start, end in itertools.pairwise([*sorted({*sections, *breaks}), len(lines)]):
+    for start, end in itertools.pairwise([*sorted({*sections, *breaks} - joined), len(lines)]):
         first = next((line for line in range(start, end) if lines[line].strip()), start)
         blocks.append(Block("".join(lines[start:end]), titles.get(first), start in sections))
     return blocks
 
 
+def joined_lines(text: str) -> set[int]:
+    """The 0-based lines that a Jinja template needs in one fragment with the line above."""
+    if not re.search(r"\{[{%#]", text):
+        return set()
+    from promptkit.compose.template_reading import joined_spans
+
+    spans = joined_spans(_without_lone_cr(text))
+    return {line for first, last in spans for line in range(first, last)}
+
+
+def _without_lone_cr(text: str) -> str:
+    """CommonMark and Jinja end a line at a lone CR too, which would shift the line numbers."""
+    return re.sub(r"\r(?!\n)", " ", text)
+
+
 def _parse_blocks(text: str, *, html: bool = False) -> "list[Token]":
     """Markdown's blocks. What is inside a paragraph stays text."""
-    # CommonMark ends a line at a lone CR too, which would shift the line numbers.
-    return _parser(html=html).parse(re.sub(r"\r(?!\n)", " ", text.removeprefix(BOM)))
+    return _parser(html=html).parse(_without_lone_cr(text.removeprefix(BOM)))
 
 
 @functools.cache

@@ -82,6 +82,7 @@ class _Relisting:
                 return edited, read_profile(name, edited, shown).edits
 
             others = [*profile.require, *profile.optional, *filter(None, [profile.header])]
+            others += dict(profile.roles)
             self._packs[name] = self._settle(
                 name, path, profile.edits, (profile.packs, base), others, attempt
             )
@@ -158,6 +159,13 @@ class _Relisting:
         for key in ("fragments", "omit", "require", "optional"):
             if values.get(key):
                 values[key] = [new for name in values[key] for new in self._successors(name)]
+        if roles := values.get("roles"):
+            # A fragment's own role goes before its folder's.
+            nearest_last = sorted(roles, key=lambda name: name.rstrip("/").count("/"))
+            given = {new: roles[name] for name in nearest_last for new in self._successors(name)}
+            _update(
+                values, roles={new: given[new] for name in roles for new in self._successors(name)}
+            )
         inserted = [new for entry in values.get("insert") or () for new in self._inserted(entry)]
         replaced: dict[str, str] = {}
         omitted, following = [], []

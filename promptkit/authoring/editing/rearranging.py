@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
-from promptkit.authoring.change import Change, EditableProject, fragment_paths
+from promptkit.authoring.change import Change, EditableProject, fragment_paths, includers
 from promptkit.authoring.editing import naming
 from promptkit.authoring.editing.outline import outline
 from promptkit.authoring.editing.profile_lists import fragment_name, swap_fragments
@@ -58,13 +58,17 @@ def split(
     installed = tuple(f"{pack.folder}/" for pack in read_packs(project.tree))
     files: dict[str, str] = {}
     swaps: dict[str, list[str]] = {}
-    warnings = []
+    warnings, included = [], includers(project)
     for part, sections in _sections(prompt).items():
         if len(sections) == 1 or not part.path.startswith(f"{FRAGMENTS}/"):
             continue
         if part.path.startswith(installed):
             message = f"{part.name} stays whole: it comes from another repository"
             warnings.append(Problem(message, "Cut it there.", severity="warning"))
+            continue
+        if user := included.get(part.path):
+            message = f"{part.name} stays whole: {user} includes it by its name"
+            warnings.append(Problem(message, "Cut it by hand.", severity="warning"))
             continue
         if part.path in optional:
             message = f"{part.name} stays whole: it is optional, so code leaves it out by that name"
@@ -109,6 +113,9 @@ def mv(
             message = f"comes from {pack.url}, so nothing is moved into it or out of it"
             remedy = "Use `replace` in a profile, or add the pack again under another --name."
             raise project.tree.error(pack.folder, message, remedy)
+    for path in sorted(swaps.keys() & (included := includers(project))):
+        remedy = "Rename it by hand, in the template too, then run `promptkit pin update`."
+        raise project.tree.error(path, f"{included[path]} includes it by this name", remedy)
     return _rearrange("mv", Change(project, files), swaps, [])
 
 
