@@ -21,6 +21,7 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
+from servers import call
 from support import CHECKOUT, needs
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -72,6 +73,19 @@ def rate(request):
     return label if label in request.system else "Positive"
 
 
+def serve_customer(request):
+    """Stands in for the customer and the support agent of conversations.md."""
+    if not request.tools:
+        return ("Cancel my order.", "It is number 7.", "###STOP###")[len(request.said) - 1]
+    if len(request.said) == 1:
+        return "Which order?"
+    if not request.results:
+        return call("get_status", order=7)
+    if "shipped" in request.results[0] and "Never cancel" in request.system:
+        return "It has shipped."
+    return "Cancelled." if request.results[1:] else call("cancel", order=7)
+
+
 @needs("bash")
 @needs("git")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -79,6 +93,8 @@ def test_examples_run_as_shown(folder, server, page, monkeypatch):
     if page.name == "tutorial.md":
         server.models, server.answer = ["smol"], rate
         monkeypatch.setenv("OLLAMA_BASE_URL", server.url)
+    if page.name == "conversations.md":
+        server.models, server.answer = ["gpt-5.5"], serve_customer
     run_page(folder, page.read_text("utf-8"))
     if page.name == "production.md":
         expected = folder.ok("assemble", "dated", "--set", "today=2030-01-31").out

@@ -145,6 +145,23 @@ def test_200_trials_have_the_outcomes_and_keys_of_a_local_run(project, cluster):
     assert cluster.runs_on_workers() == []
 
 
+def test_the_workers_play_a_simulated_user(project, server, cluster):
+    def answer(request):
+        if "You play a person" not in request.system:
+            return "good"
+        return "###STOP###" if request.said[1:] else "Is it good?"
+
+    server.answer = answer
+    project.write({"evals/tests/0.yaml": "user: {goal: Ask.}\nanswer: good\n"})
+    (trial,) = run(project, pattern="0.yaml", scheduler=cluster.address).trials
+    assert (trial.outcome, len(server.requests)) == ("passed", 3)
+    assert trial.user_tokens
+    assert keys_sent(server) == {WORKERS_KEY}
+    project.write({"evals/eval.yaml": "user_model: openai/gone\n"})
+    with pytest.raises(promptkit.PromptkitError, match="the simulated user failed"):
+        run(project, pattern="0.yaml", scheduler=cluster.address)
+
+
 def test_a_killed_worker_loses_and_doubles_nothing(project, server, own_cluster):
     own_cluster.start(2)
     answer, lock, waiting, killed = server.answer, threading.Lock(), [], threading.Event()

@@ -1,5 +1,6 @@
 """What is settled before a host is started. A stand-in answers for its version."""
 
+import asyncio
 import os
 import sys
 
@@ -159,3 +160,18 @@ def test_a_host_gets_files_in_place_as_it_would_find_them(folder, install):
     for name, place in (("AGENTS", "project-file"), ("ship", "system")):
         job = plan_arms(folder, [Arm(project.find(name))], "codex").trials[0].job
         assert (job.host.prompt_as, [*job.subagents]) == (place, ["boss"])
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_a_history_is_warned_of_and_starts_no_host(project, install, host):
+    install(host, "echo 9.0.0")
+    add_tests(project, earlier={"history": [{"role": "user", "content": "Hi"}]})
+    refused = "cannot be sent messages before the first turn"
+    assert refused in run(project, "--harness", host, "--dry-run", model="ollama/m").err
+    job = planned(project, host).job
+
+    async def play():
+        async with find_harness(host)() as harness:
+            return await harness.play(job, lambda _: None)
+
+    assert refused in asyncio.run(play()).error

@@ -2,11 +2,13 @@
 
 import pytest
 
+from promptkit import evals
 from promptkit.evals import Finding
 from promptkit.evals.report import write_report
 
 from evals.report.chromium import EXECUTABLE
 from evals.report.histories import add_analysis, add_run, once_each
+from evals.running import add_tests
 from servers import call, in_turn
 
 pytestmark = pytest.mark.skipif(EXECUTABLE is None, reason="needs chromium")
@@ -297,3 +299,21 @@ def test_an_empty_store_and_a_bare_import_have_a_page(folder, visit):
     page = visit(folder, "view=trials")
     rows(page, "trials").get_by_role("link").click()
     expect(page.locator(".answered")).to_have_text("Hello.")
+
+
+def test_history_simulated_turns_and_state_are_shown_as_such(project, server, visit):
+    def agent(chat):
+        for _ in chat.turns():
+            chat.reply(f"Hello. {chat.prompt.text} {len(chat.history)}")
+        chat.state({"refunds": [7]})
+
+    add_tests(project, a={"history": [{"role": "user", "content": "Hm."}], "user": {"goal": "x"}})
+    server.answer = lambda request: "Order 7." if len(request.said) == 2 else "###STOP###"
+    assert evals.run(root=project.path, model="openai/m", harness=agent).ok
+    page = visit(project, "view=trials")
+    rows(page, "trials").get_by_role("link").click()
+    dialog = page.locator("dialog")
+    speakers = ["user", "user", "assistant", "simulated user", "assistant"]
+    expect(dialog.locator(".speaker")).to_have_text(speakers)
+    expect(dialog.locator("li.event").first).to_contain_text("history, and not scored")
+    expect(dialog).to_contain_text('{"refunds": [7]}')

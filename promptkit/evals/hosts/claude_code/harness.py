@@ -169,6 +169,9 @@ class ClaudeCodeTrial(ProcessTrial):
             raise PromptkitError(Problem("Claude Code is not logged in", remedy))
 
     async def say(self, text: str) -> None:
+        if self.user.is_simulated:
+            # Claude Code would attach any `@path`, outside the sandbox too, and run a `/command`.
+            text = re.sub(r"^/|(?<![A-Za-z0-9])@", r"\\\g<0>", text)
         last = None
         with self._reporting():
             await self._client.query(text)
