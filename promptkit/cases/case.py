@@ -212,6 +212,8 @@ class Case:
     turns: tuple[Turn, ...]
     """The fixed ones. Only a test with a `user` may have none."""
     user: SimulatedUser | None = None
+    variables: str = ""
+    """The values that it gives the prompts, as a JSON object; empty if it gives none."""
     approval: ApprovalStrategy = attrs.field(factory=ApprovalStrategy)
     tool_results: tuple[CannedResult, ...] = ()
     agent: str | None = None
@@ -240,6 +242,12 @@ class Case:
         return next((check for check in self.checks if isinstance(check, LeavesState)), None)
 
     @property
+    def values(self) -> dict[str, Any]:
+        """A copy of `variables`."""
+        values: dict[str, Any] = json.loads(self.variables or "{}")
+        return values
+
+    @property
     def least_turns(self) -> int:
         return len(self.turns) or 1
 
@@ -256,6 +264,7 @@ class Case:
             "tool_results": self.tool_results,
             "files": files,
             "history": self.history,
+            "variables": self.variables,
             "user": self.user and [INSTRUCTIONS, self.user.briefing, self.user.max_turns],
         }
         return said | {key: value for key, value in optional.items() if value}

@@ -1,5 +1,6 @@
 """The test file format, and the assertions in one that contradict each other."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -48,6 +49,7 @@ from promptkit.files.fields import (
     Field,
     Key,
     Keys,
+    by_name,
     either,
     one_or_more,
 )
@@ -57,6 +59,11 @@ from promptkit.tools import TASK
 
 def _split_tags(written: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(str.strip, ",".join(written).split(",")))))
+
+
+def _read_variables(field: Field) -> str | None:
+    values = {name: entry.data() for name, entry in field.entries().items()}
+    return json.dumps(dict(sorted(values.items()))) if values else None
 
 
 _TURN_KEYS = asserting(
@@ -90,6 +97,10 @@ TEST_KEYS = Keys(
         ),
         "user": Key(USER, "A model plays the user, after any turns of the test's own."),
         "history": Key(HISTORY, "Earlier messages, in OpenAI's chat form. They are not scored."),
+        "variables": Key(
+            either(by_name(ANY), TEXT, read=_read_variables),
+            "Values for the prompts, of any JSON type. They override those of eval.yaml.",
+        ),
         "dataset": Key(
             WORD.unread, "A CSV, TSV, JSON or JSONL file, whose rows fill `{{ column }}`."
         ),

@@ -26,6 +26,7 @@ from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, nearest, raise_errors
 from promptkit.files.checkout import require_checked_out
 from promptkit.files.fields import (
+    ANY,
     FLAG,
     POSITIVE,
     TEXT,
@@ -227,6 +228,7 @@ class EvalConfig:
     rule_files: tuple[Path, ...] = ()
     """Relative to the folder of eval.yaml."""
     variables: dict[str, str] = attrs.field(factory=dict)
+    """As they were typed, and as JSON for a list or a mapping."""
     repeat: int = 1
     concurrency: int = 4
     timeout_ms: int = DEFAULT_TIMEOUT_MS
@@ -236,6 +238,11 @@ class EvalConfig:
     shell: ShellPolicy = attrs.field(factory=ShellPolicy)
     toolbox: Toolbox
     warnings: tuple[Problem, ...]
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """`variables` with their JSON types, which is how a template gets them."""
+        return self.source["variables"].data() or {}
 
     def prompt_place(self, project: Catalog, prompt: Prompt) -> PromptAs:
         """Where an agent host gets the prompt, by its own file or its profile's exports today."""
@@ -266,6 +273,12 @@ def read_config(text: str, file: str) -> EvalConfig:
 def rule_code(folder: Path, config: EvalConfig) -> tuple[str, ...]:
     """The text of each of `rule_files`, with its line endings made alike."""
     return tuple(read_text(folder / file).replace("\r\n", "\n") for file in config.rule_files)
+
+
+def _as_text(field: Field) -> str:
+    if field.is_list or field.is_mapping:
+        return json.dumps(field.data(), ensure_ascii=False)
+    return field.text() or ""
 
 
 def _check_other_key(key: str, field: Field, known: Collection[str]) -> None:
@@ -306,7 +319,7 @@ CONFIG_KEYS = Keys(
         "prompt_as": Key(choice(get_args(PromptAs)), "Where an agent host gets the prompt."),
         "rules": Key(one_or_more(RULE), "Rules that decide every test."),
         "rule_files": Key(one_or_more(TEXT.then(Path)), "Python files with rules of your own."),
-        "variables": Key(TEXT_BY_NAME, "Values for the prompts' variables."),
+        "variables": Key(by_name(ANY.read_by(_as_text)), "Values for the prompts' variables."),
         "repeat": Key(POSITIVE, "Trials of each test."),
         "concurrency": Key(POSITIVE, "Trials at once."),
         "timeout": Key(POSITIVE, "For each turn, in milliseconds.", "timeout_ms"),

@@ -259,7 +259,7 @@ def _place(keys: str) -> re.Pattern[str]:
 
 _DATA = _place(
     r"answer\.json(?:Schema)?[.\[].+|must(?:Not)?Call[^.]*\.[^.]+\..+|toolResults\.[^.]+\..+"
-    r"|state(?:[.\[].+)?"
+    r"|(?:state|variables)(?:[.\[].+)?"
 )
 # These take only text, so any other cell is written as JSON.
 _TEXT = _place(
@@ -267,7 +267,7 @@ _TEXT = _place(
     r"|answer|answer\.(?:equals|json)|verify|verify\.run|.*\.with_args\..+"
     r"|user\.(?:goal|persona)|history\[\d+\]\.content"
 )
-_WHOLE_JSON = _place(r"state|history")
+_WHOLE_JSON = _place(r"state|history|variables")
 _CALLS = _place(r"must(?:Not)?Call.*")
 _CANNED = _place(r"toolResults\.[^.\[]+(?!\[)")
 _COMMAND = _place(r"verify|verify\.run")
@@ -363,6 +363,8 @@ def _typed(row: Row, column: str, key: str) -> Any:
     value = row.value(column)
     if not is_data(key) and (value is None or _TEXT.fullmatch(key)):
         return row[column]
+    if not row.is_typed and key.startswith("variables."):
+        return _as_value(value)
     if row.is_typed or not _spells_json(value, key):
         return value
     try:
@@ -371,6 +373,16 @@ def _typed(row: Row, column: str, key: str) -> Any:
         message = f"the cell of {column!r} is not the JSON that {key} needs: {error}"
         remedy = 'Write a list as ["one", "two"], and a text in brackets as ["[one, two]"].'
         raise PromptkitError(row.problem(message, remedy)) from None
+
+
+def _as_value(cell: str) -> Any:
+    """To a template, the text `false` would be true. A number must print as it was typed."""
+    if cell.casefold() in ("true", "false"):
+        return cell.casefold() == "true"
+    with suppress(ValueError):
+        if isinstance(value := load_json(cell), list | dict) or repr(json.loads(cell)) == cell:
+            return value
+    return cell
 
 
 def _spells_json(cell: str, key: str) -> bool:

@@ -2,8 +2,9 @@
 
 import json
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
+from promptkit.compose.prompt import Role
 from promptkit.errors import listing
 from promptkit.files.fields import ANY, TEXT, WORD, Field, Key, Keys, choice, either, list_of
 from promptkit.files.text import strict_json
@@ -22,7 +23,8 @@ class EarlierCall(NamedTuple):
 class EarlierMessage(NamedTuple):
     """A message that is sent before the first turn. Its calls hold their results."""
 
-    role: Literal["user", "assistant"]
+    role: Role
+    """Only a prompt's own message can be the system's."""
     text: str
     calls: tuple[EarlierCall, ...] = ()
 

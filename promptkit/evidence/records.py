@@ -1,6 +1,7 @@
 """The files in pins/evidence/: for each prompt, its latest run of each suite and set-up."""
 
 from collections.abc import Iterable
+from fractions import Fraction
 from typing import TypedDict
 
 import attrs
@@ -111,8 +112,9 @@ class Record:
 
     @property
     def pass_rate(self) -> float:
-        counts = self.tests.values()
-        return sum(test["passed"] for test in counts) / sum(test["total"] for test in counts)
+        """Each test weighs the same, also one that was run less often."""
+        rates = [Fraction(test["passed"], test["total"]) for test in self.tests.values()]
+        return float(sum(rates) / len(rates))
 
 
 class _File(TypedDict):

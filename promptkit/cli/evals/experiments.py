@@ -126,7 +126,7 @@ def _show_sides(baseline: str, candidate: str) -> None:
 
 def _show(result: Comparison) -> None:
     _show_sides(*conclusion.describe_sides(result))
-    if result.verdict != "identical":
+    if result.verdict != "identical" and result.baseline.run:
         _show_figures(result)
     if result.verdict != "identical" or result.spent.trials:
         output.show(conclusion.describe_spent(result.spent))

@@ -13,7 +13,7 @@ from promptkit.errors import Problem, PromptkitError, gather, listing
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.experiments.archive import store_comparison
 from promptkit.evals.experiments.paired import Comparison, Decided, Side, compare_runs
-from promptkit.evals.experiments.reach import KEPT, Reach
+from promptkit.evals.experiments.reach import KEPT, UNREACHED, Reach
 from promptkit.evals.experiments.sequential import compare_in_rounds, usual_limit
 from promptkit.evals.experiments.series import ResumeState, SeriesSummary, find_resume_state
 from promptkit.evals.experiments.statistics import CONFIDENCE, check_margin, require_scipy
@@ -28,7 +28,7 @@ from promptkit.evals.runner.options import (
     RunArguments,
     resolve_options,
 )
-from promptkit.evals.runner.plan import Plan, make_plan
+from promptkit.evals.runner.plan import Plan, is_rendering_changed, make_plan
 from promptkit.evals.runner.schedule import play_plan, with_reusable
 from promptkit.evals.transcript import TESTED
 from promptkit.evidence.base import known_loads
@@ -134,10 +134,15 @@ def compare(  # type: ignore[misc]  # The first overload does not spell out its 
         return summary
     observer = observer or Observer()
     observer.planned(summary)
+    if identical and plan.ties:
+        unreached = f"{plan.arms[1].prompt.name} differs between the sides, but {UNREACHED}"
+        return attrs.evolve(
+            _identical(summary, margin), verdict="inconclusive", unreached=unreached
+        )
     if identical:
         return _identical(summary, margin)
     require_scipy()
-    reach = Reach(plan, needed=plan.differing if is_alike else _edited_skills(plan))
+    reach = Reach(plan, needed=plan.differing if is_alike else _partly_seen(plan))
     result: Comparison
     if resume:
         result = run_to_end(compare_in_rounds(plan, resume, observer, margin, reach))
@@ -155,10 +160,11 @@ def compare(  # type: ignore[misc]  # The first overload does not spell out its 
     return result
 
 
-def _edited_skills(plan: Plan) -> tuple[str, ...]:
-    """The skill under test and the other prompts that differ, if it has two versions."""
+def _partly_seen(plan: Plan) -> tuple[str, ...]:
+    """The skill or template under test and the others that differ, if it has two versions."""
     old, new = (arm.prompt for arm in plan.arms)
     is_edit = new._skill and old.profile == new.profile and old.fingerprint != new.fingerprint
+    is_edit = is_edit or is_rendering_changed(old, new)
     return (new.name, *plan.differing) if is_edit and not plan.models_differ else ()
 
 

@@ -11,7 +11,14 @@ from promptkit.compose.assembly import Assembler, open_project
 from promptkit.compose.fragments import Ref, apply_edits
 from promptkit.compose.header import require_frontmatter
 from promptkit.compose.layout import FRAGMENTS, PROFILES
-from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, name_without, prompt_name
+from promptkit.compose.prompt import (
+    DEFAULT_VARIANT,
+    Part,
+    Prompt,
+    as_pieces,
+    name_without,
+    prompt_name,
+)
 from promptkit.compose.tools import ToolFile, tool_name
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.experiments.paired import Decided, Side, StopCause
@@ -142,6 +149,7 @@ class Packs:
             pack
             for pack in present
             if required.isdisjoint(pack.parts) and 0 < pack.size < self.prompt.size
+            if not self.prompt._template or self._is_whole(pack)
         )
         self.optional = fragments + (self._offered if self._offered[1:] else ())
         """Those that are not required, not empty and not the whole prompt, and then any tools."""
@@ -193,6 +201,16 @@ class Packs:
         if (budget := self._profile.max_bytes) and slimmer.size > budget:
             message = f"at {slimmer.size:,} bytes, the slimmer prompt is still too large to load"
             yield Problem(message, f"Raise max_bytes from {budget}.", severity="warning")
+
+    def _is_whole(self, pack: Pack) -> bool:
+        """Whether no Jinja block reaches across its ends."""
+        from promptkit.compose.template_reading import require_whole
+
+        try:
+            require_whole(as_pieces(pack.parts), "")
+        except PromptkitError:
+            return False
+        return True
 
     def _listed(self) -> Sequence[Ref]:
         if self.prompt.variant == DEFAULT_VARIANT:

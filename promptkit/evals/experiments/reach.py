@@ -6,20 +6,26 @@ from promptkit.compose.offered import is_relisted
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.prompt_files import SKILL_FILE
 from promptkit.errors import listing
+from promptkit.evals.harness.base import Agent
 from promptkit.evals.harness.settings import applied_settings, labelled
 from promptkit.evals.harness.skills import working_settings
 from promptkit.evals.results.runs import Trial
-from promptkit.evals.runner.plan import Plan
+from promptkit.evals.runner.plan import Plan, is_rendering_changed
 from promptkit.evals.transcript import TESTED
 
 NOT_LOADED = "no trial loaded it"
 KEPT = "too few trials loaded it to rule out that the agent keeps its text; load it anew in each"
 NEVER_PASSED = "no trial that loaded it passed on either side, so no loss could be seen"
+UNREACHED = "every render was the same on both sides, so no test reaches the branch that changed"
+_NOT_RENDERED = (
+    "the function took its text and never called `render` or `messages`, "
+    "so it is not known whether any test reaches the change"
+)
 
 _PATIENCE = 3
 """The rounds after which a prompt that is loaded, and still not seen, is given up."""
 _LONG_PATIENCE = 30
-"""The same for a skill, if the candidate has passed fewer trials."""
+"""The same for a skill or a template, if the candidate has passed fewer trials."""
 
 
 class Reach:
@@ -37,6 +43,7 @@ class Reach:
         told = () if plan.options.function else plan.differing
         self._relisted = {name for name in told if is_relisted(*self._versions(name))}
         """Every trial sees a part of their change."""
+        self._jobs = {(planned.arm, planned.job.case.key): planned.job for planned in plan.trials}
 
     def loaded(self) -> list[str]:
         """The prompts whose text some trial read, on either side."""
@@ -59,6 +66,14 @@ class Reach:
             return None
         if files := _changed_files(old, new) - {SKILL_FILE}:
             return f"a function's trials do not show whether they read {listing(sorted(files))}"
+        if is_rendering_changed(old, new):
+            is_rendered = not self.plan.options.function or any(key in t.renders for t in after)
+            # A loss may come from renders that were not seen, or from the settings.
+            may_be_cause = not is_rendered or _settings(old) != _settings(new)
+            if not (self.found_loss and may_be_cause):
+                before, after = self._unlike(name)
+            if not after:
+                return UNREACHED if is_rendered else _NOT_RENDERED
         always_out = set.intersection(*({*trial.texts_read[key]} for trial in after))
         if packs := sorted(p for p in always_out if _differs_in(p, old, new)):
             return f"every trial left out the changed pack {packs[0]}"
@@ -108,8 +123,10 @@ class Reach:
         return seen, unseen
 
     def tests_that_load(self, name: str) -> int:
-        """For a skill, those that saw some of its change."""
-        new, readers = self._versions(name)[1], self._readers(name)[1]
+        """For a skill or a template, those that saw some of its change."""
+        (old, new), readers = self._versions(name), self._readers(name)[1]
+        if old and new and is_rendering_changed(old, new):
+            readers = self._unlike(name)[1] or readers
         if new and new._skill and not self.plan.options.function:
             readers = [trial for trials in self._skill_changes(name)[0] for trial in trials]
         return len({trial.test for trial in readers})
@@ -122,6 +139,23 @@ class Reach:
         key = TESTED if name in self._relisted else self._key(name)
         return [[trial for trial in side if _read(trial, key)] for side in self.trials]
 
+    def _unlike(self, name: str) -> list[list[Trial]]:
+        """Of each side, the readers for which the other side would have rendered something else."""
+        key, versions = self._key(name), self._versions(name)
+
+        def sent(arm: int, test: str) -> object:
+            job = self._jobs[arm, test]
+            agent = job.agent if key == TESTED else job.subagent(name)
+            return (agent.text, agent.messages) if isinstance(agent, Agent) else None
+
+        def is_unlike(trial: Trial, other: Prompt | None) -> bool:
+            if self.plan.options.function:
+                return bool(other and other.fingerprint in trial.renders.get(key, ()))
+            return sent(0, trial.test) != sent(1, trial.test)
+
+        sides = zip(self._readers(name), reversed(versions), strict=True)
+        return [[trial for trial in side if is_unlike(trial, other)] for side, other in sides]
+
     def needs_round(self) -> bool:
         """Whether a second round could show that a prompt is not kept between trials."""
         return self._rounds() == 1 and any(self.why_unseen(name) == KEPT for name in self.loaded())
@@ -131,15 +165,19 @@ class Reach:
             return False
         if rounds == 1:
             return set(self.needed).isdisjoint(self.loaded())
-        # A part of a skill's change may be doing harm, and that is worth a verdict.
+        # A part of the change may be doing harm, and that is worth a verdict.
         before, after = (sum(trial.outcome == "passed" for trial in side) for side in self.trials)
-        has_skill = any(new and new._skill for _, new in map(self._versions, self.needed))
-        if rounds == _PATIENCE and after < before and has_skill:
+        versions = (new for _, new in map(self._versions, self.needed) if new)
+        if (
+            rounds == _PATIENCE
+            and after < before
+            and any(p._skill or p._template for p in versions)
+        ):
             return False
         return all(map(self.why_unseen, self.needed))
 
     def _rounds(self) -> int:
-        return len(self.trials[1]) // len(self.plan.cases)
+        return self.trials[1][-1].repeat if self.trials[1] else 0
 
     def _versions(self, name: str) -> Sequence[Prompt | None]:
         """The baseline's and the candidate's. One side may lack it."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
-from promptkit.errors import Problem
+from promptkit.errors import Problem, plural
 from promptkit.evals.experiments.paired import (
     TOLERATED_ERRORS,
     Decided,
@@ -55,6 +55,8 @@ _USUAL_LIMIT = 2_500
 # A proof's verdict stands, so it must seldom refuse a harmless edit, or give up on one.
 _PROOF_LIMIT = 5_000
 _PROOF_RISK_OF_WORSE = 0.02
+_TIE: tuple[Outcomes, bool] = ([False], False)
+"""No difference, and no sign that a loss could have been seen."""
 _AT_WORST = "It counts at its worst for either verdict."
 _RESUMING = "The same command resumes, and runs it again unless the prompt may be its cause."
 
@@ -263,7 +265,11 @@ async def decide(
         stopped = stop
     cause = stopped.cause if stopped else None
     runs, decision, confidence = stage.end(cause), contest.rounds.decision(), 1 - 2 * risk
-    before, after = (attrs.evolve(runs[arm], trials=tuple(reach.trials[arm])) for arm in (0, 1))
+    later = range(2, decision.rounds + 1)
+    tied = [
+        attrs.evolve(t, repeat=n) for t in reach.trials[1] if t.test in plan.ties for n in later
+    ]
+    before, after = (attrs.evolve(runs[arm], trials=(*reach.trials[arm], *tied)) for arm in (0, 1))
     usual = compare_runs(
         plan, before, after, margin=margin, rounds=decision.rounds or 1, cost_confidence=confidence
     )
@@ -299,6 +305,7 @@ class _Contest:
         self._series = series
         self._stage = stage
         self._tests = rounds.tests
+        self._ties = reach.plan.ties
         self._numbers: Counter[tuple[int, str]] = Counter()
         self._trials = self._errors = 0
 
@@ -308,7 +315,7 @@ class _Contest:
         group = stored_a_round(depth * len(self._tests))
         while not (self.rounds.settled or self._is_lost()) or self._reach.needs_round():
             await self._round(group if self.rounds.count < depth // group else 1)
-            if self._reach.is_in_vain():
+            if self._ties.issuperset(self._tests) or self._reach.is_in_vain():
                 return
         while not self._is_lost() and (suspects := self.rounds.suspects):
             slots = [self._next(arm, test) for test in suspects for arm in (0, 1)]
@@ -324,7 +331,9 @@ class _Contest:
     async def _round(self, group: int) -> None:
         number, slots = self.rounds.count + 1, []
         for index, test in enumerate(self._tests):
-            own = [self._next(arm, test) for arm in (*[0] * group, 1)]
+            # A tie is known without trials. It is run once, so that the record has every test.
+            arms = [1] * (number == 1) if test in self._ties else (*[0] * group, 1)
+            own = [self._next(arm, test) for arm in arms]
             # Each side goes first in turn, so that neither always meets a cold cache.
             slots += own if (index + number) % 2 else own[::-1]
         self._trials += len(slots)
@@ -334,10 +343,16 @@ class _Contest:
         for slot, trial in zip(slots, await self._stage.fill(slots, tolerance), strict=True):
             trials.setdefault((slot.arm, slot.test), []).append(trial)
             self._errors += trial.outcome == "error" and trial.error != DROPPED
-        for (arm, _), (first, *_) in trials.items():
-            self._reach.trials[arm].append(attrs.evolve(first, repeat=number))
+        for (arm, test), (first, *_) in trials.items():
+            for side in (0, 1) if test in self._ties else (arm,):
+                self._reach.trials[side].append(attrs.evolve(first, repeat=number))
         self.rounds.add(
-            [([*map(_result, trials[0, t])], _result(trials[1, t][0])) for t in self._tests]
+            [
+                _TIE
+                if t in self._ties
+                else ([*map(_result, trials[0, t])], _result(trials[1, t][0]))
+                for t in self._tests
+            ]
         )
         if not all(own[0].reused for own in trials.values()):
             self._series.executor.observer.judged(number, *self.rounds.interval)
@@ -358,6 +373,11 @@ def _result(trial: Trial) -> bool | None:
 
 def _problems(plan: Plan, runs: Sequence[Run], stopped: Stopped | None) -> Iterator[Problem]:
     yield from dict.fromkeys(problem for run in runs for problem in unused_settings(run))
+    if plan.ties:
+        message = (
+            f"both sides send the same for {len(plan.ties):,} of {plural(len(plan.cases), 'test')}"
+        )
+        yield Problem(message, "Such a test is run once, and counts as a tie.", severity="warning")
     if stopped and stopped.cause == "errors":
         errors = [*trial_errors(plan, runs, _RESUMING)]
         # The error that ended the run says why, and has the remedy.

@@ -159,8 +159,16 @@ def _shape(plan: Plan) -> object:
 
 def _subagents(plan: Plan) -> list[str]:
     jobs = {planned.arm: planned.job for planned in plan.trials}
+    has_values = any(case.variables for case in plan.cases)
+
+    def version(arm: int, name: str, agent: Agent | str) -> str:
+        """With values, one test's render of a prompt does not speak for another's."""
+        prompt = plan.rosters[arm].prompts.get(name) if has_values else None
+        digest = agent.digest if isinstance(agent, Agent) else ""
+        return digest + (prompt.fingerprint if prompt else "")
+
     return [
-        f"{arm}:{agent.digest if isinstance(agent, Agent) else ''}:{name}"
+        f"{arm}:{version(arm, name, agent)}:{name}"
         for arm, job in jobs.items()
         for name, agent in job.subagents.items()
     ] + [

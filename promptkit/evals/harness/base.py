@@ -122,6 +122,11 @@ class Agent:
     fingerprint: str
     """Of the prompt before it was rendered."""
     text: str = attrs.field(repr=False)
+    """The system prompt."""
+    messages: tuple[EarlierMessage, ...] = attrs.field(default=(), repr=False)
+    """The prompt's later messages, if it has roles."""
+    unrendered: str = ""
+    """For a function, which renders it itself: what else shapes a template or its messages."""
     settings: dict[str, Any]
     tools: ToolFile = attrs.field(factory=ToolFile, repr=False)
     """The profile's `tool_schemas`."""
@@ -129,11 +134,12 @@ class Agent:
     """What a host calls the prompt, if it is a skill. The agent then only stands in for the host:
     it has no settings, and a neutral text, which a host replaces with its own system prompt."""
     digest: str = attrs.field(init=False)
-    """Of the text, the settings and the tools."""
+    """Of all that the model is sent."""
 
     @digest.default
     def _digest(self) -> str:
-        return sha256(json.dumps([self.text, self.settings, *filter(None, [self.tools.sha256])]))
+        optional = filter(None, [self.tools.sha256, self.messages, self.unrendered])
+        return sha256(json.dumps([self.text, self.settings, *optional]))
 
 
 class Leeway(NamedTuple):
@@ -142,8 +148,10 @@ class Leeway(NamedTuple):
     variables: frozenset[str] = frozenset()
     packs: frozenset[str] = frozenset()
     """Like the variables, those of any side. A side that lacks one passes over it."""
-    dropped: Mapping[str, str | None] = {}
+    dropped: Mapping[str, object] = {}
     """The variables that only a past revision has, each with the run's value, if it has one."""
+    versions: Mapping[str, Prompt] = {}
+    """By fingerprint, those whose renders are to be compared with each other's."""
 
 
 class FunctionSetup(NamedTuple):
@@ -151,7 +159,7 @@ class FunctionSetup(NamedTuple):
 
     source: FunctionSource
     prompt: Prompt
-    values: dict[str, str]
+    values: dict[str, object]
     """For those of the prompt's variables that the run has a value for."""
     roster: Roster
     """Its side's other prompts."""
@@ -209,7 +217,7 @@ class Job:
     @property
     def sent_first(self) -> tuple[EarlierMessage, ...]:
         """What the harness sends between the system prompt and the first turn. A host cannot."""
-        return self.case.history
+        return (*self.agent.messages, *self.case.history)
 
     @property
     def canned(self) -> tuple[CannedResult, ...]:

@@ -33,7 +33,7 @@ from promptkit.evals.harness.trial import (
     ended_by,
     machine_fault,
 )
-from promptkit.evals.models.chat import Call, Reply, Request, Tool, ToolResult, Turn
+from promptkit.evals.models.chat import Call, Instruction, Reply, Request, Tool, ToolResult, Turn
 from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript, recordable
@@ -54,8 +54,9 @@ class BuiltinHarness(Harness):
     async def prepare(self, jobs: Sequence[Job]) -> None:
         for endpoint in dict.fromkeys(job.endpoint for job in jobs):
             await self._models.check(endpoint)
-        for agent in {job.agent.digest: job.agent for job in jobs}.values():
-            await self._answers.prepare(agent, [j for j in jobs if j.agent.digest == agent.digest])
+        for fingerprint, agent in {job.agent.fingerprint: job.agent for job in jobs}.items():
+            own = [job for job in jobs if job.agent.fingerprint == fingerprint]
+            await self._answers.prepare(agent, own)
 
     async def play(self, job: Job, emit: Emit) -> Transcript:
         trial = _BuiltinTrial(job, self._redactor, emit, self._models, self._answers)
@@ -70,7 +71,7 @@ class _Conversation:
     own: dict[str, Tool]
     builtin: dict[str, Tool]
     permissions: Permissions
-    turns: list[Turn] = attrs.Factory(list)
+    turns: list[Turn]
 
     def offered(self) -> list[Tool]:
         tools = (*self.own.values(), *self.builtin.values())
@@ -82,7 +83,10 @@ def _as_turns(messages: Iterable[EarlierMessage]) -> Iterator[Turn]:
     ids = (f"call{number:05}" for number in itertools.count())
     for role, text, earlier in messages:
         calls = tuple(Call(next(ids), call.tool, json.loads(call.arguments)) for call in earlier)
-        yield text if role == "user" else Reply(text, calls, is_given=True)
+        if role == "assistant":
+            yield Reply(text, calls, is_given=True)
+        else:
+            yield text if role == "user" else Instruction(text)
         for call, answered in zip(calls, earlier, strict=True):
             yield ToolResult(call.id, answered.result, failed=False)
 
@@ -103,7 +107,7 @@ class _BuiltinTrial(RefereedTrial):
             if job.keep_in:
                 self.folder.make()
             self._main = self._begin(job.agent)
-            self._main.turns += _as_turns(job.sent_first)
+            self._main.turns += _as_turns(job.case.history)
             while await self.play_turn(self._models):
                 pass
         except PromptkitError as failure:
@@ -139,7 +143,8 @@ class _BuiltinTrial(RefereedTrial):
             without=[TASK] if parent else [],
             asking=[name for name, kind in kinds.items() if kind != "looks"],
         )
-        return _Conversation(agent, parent, own, builtin, permissions)
+        turns = [*_as_turns(agent.messages)]
+        return _Conversation(agent, parent, own, builtin, permissions, turns)
 
     async def _answer(self, conversation: _Conversation, text: str) -> str:
         """Say `text`, and run the model's calls until it replies without one."""

@@ -388,7 +388,7 @@ class Trial:
 
     def _history(self) -> Iterator[Event]:
         for role, text, calls in self.job.case.history:
-            yield from [Message(role=role, text=text)] if text.strip() else ()
+            yield from [Message(role=role, text=text)] if text.strip() and role != "system" else ()
             for call_id, tool, arguments, result in calls:
                 sent = recordable(json.loads(arguments))
                 yield ToolCall(id=call_id, tool=tool, arguments=sent, status="ok", output=result)

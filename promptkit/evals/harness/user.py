@@ -91,7 +91,7 @@ class User:
         """What a person would have seen, with the roles swapped, and taking turns."""
         said = [
             Message(role="assistant", text=user.briefing),
-            *(Message(role=m.role, text=m.text) for m in self._job.case.history),
+            *(Message(role=r, text=text) for r, text, _ in self._job.case.history if r != "system"),
             *(event for event in events if isinstance(event, Message) and not event.parent),
         ]
         role = ""

@@ -42,7 +42,7 @@ from promptkit.tools import SKILL, Kind, kinds_of, traits
 
 NO_EARLIER_MESSAGES = Problem(
     "an agent host cannot be sent messages before the first turn, so the test has no verdict",
-    "Use --harness builtin or a function, or write the earlier turns as `prompts`.",
+    "Use --harness builtin or a function, or do without `history` and `roles`.",
 )
 
 
@@ -222,7 +222,7 @@ class HostHarness(Harness):
 
     async def prepare(self, jobs: Sequence[Job]) -> None:
         """Check each prompt on each model, once in a run."""
-        kinds = {(job.agent.digest, job.endpoint): job for job in jobs}
+        kinds = {(job.agent.fingerprint, job.endpoint): job for job in jobs if not job.sent_first}
         for job in kinds.values():
             require_text(job.agent, self.trial.program.title)
             self._redactor.add([urlsplit(job.endpoint.base_url).password or ""])

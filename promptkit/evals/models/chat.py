@@ -70,7 +70,13 @@ class ToolResult(NamedTuple):
     failed: bool
 
 
-Turn: TypeAlias = str | Reply | ToolResult
+class Instruction(NamedTuple):
+    """A system message that follows other messages."""
+
+    text: str
+
+
+Turn: TypeAlias = str | Reply | ToolResult | Instruction
 """A plain string is what the user said."""
 
 

@@ -7,7 +7,16 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from promptkit.evals.models import wire
-from promptkit.evals.models.chat import Call, Reply, Request, ToolResult, Turn, without_reasoning
+from promptkit.evals.models.chat import (
+    Call,
+    Instruction,
+    Reply,
+    Request,
+    ToolResult,
+    Turn,
+    model_error,
+    without_reasoning,
+)
 from promptkit.evals.models.endpoints import Endpoint
 
 # OpenAI's own, then those of Together, text-generation-inference and gateways to Anthropic.
@@ -53,6 +62,8 @@ def _message(turn: Turn, without: Collection[str]) -> dict[str, Any]:
         if turn.is_given and turn.calls:
             raw = {"content": turn.text or None, "tool_calls": [_echo({}, c) for c in turn.calls]}
         return {"role": "assistant", "content": turn.text, **raw}
+    if isinstance(turn, Instruction):
+        return {"role": "system", "content": turn.text}
     return {"role": "user", "content": turn}
 
 
@@ -131,7 +142,7 @@ def _encode_responses(
     encrypted = endpoint.provider != "openai" and "encrypted reasoning" not in without
     return {
         "model": endpoint.name,
-        "input": [*system, *(item for turn in request.turns for item in _items(turn))],
+        "input": [*system, *(item for turn in request.turns for item in _items(turn, role))],
         "tools": tools or None,
         "tool_choice": "none" if tools and not request.may_call_tools else None,
         "max_output_tokens": request.max_tokens,
@@ -146,7 +157,7 @@ def _encode_responses(
     }
 
 
-def _items(turn: Turn) -> Iterator[dict[str, Any]]:
+def _items(turn: Turn, system_role: str) -> Iterator[dict[str, Any]]:
     if isinstance(turn, ToolResult):
         yield {"type": "function_call_output", "call_id": turn.call_id, "output": turn.text}
     elif isinstance(turn, Reply) and turn.is_given:
@@ -157,6 +168,8 @@ def _items(turn: Turn) -> Iterator[dict[str, Any]]:
     elif isinstance(turn, Reply):
         # Reasoning is refused without the item that it led to.
         yield from (not turn.is_empty and turn.raw) or [{"role": "assistant", "content": turn.text}]
+    elif isinstance(turn, Instruction):
+        yield {"role": system_role, "content": turn.text}
     else:
         yield {"role": "user", "content": turn}
 
@@ -275,6 +288,9 @@ def _grouped_messages(turns: Sequence[Turn]) -> Iterator[dict[str, Any]]:
                 results.append({"type": "tool_result", **result})
             elif isinstance(turn, str):
                 yield {"role": "user", "content": turn}
+            elif isinstance(turn, Instruction):
+                message = "this API takes no system message after another message"
+                raise model_error(message, "Put the prompt's system packs first.")
             elif turn.is_given and turn.calls:
                 said = [{"type": "text", "text": turn.text}] if turn.text.strip() else []
                 calls = (

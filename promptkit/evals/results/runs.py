@@ -84,6 +84,8 @@ class Trial:
     """Both as in `Transcript`."""
     test_sha256: str | None = None
     """Of what the test did and asserted. None in a store before version 4."""
+    renders: dict[str, tuple[str, ...]] = attrs.field(factory=dict, hash=False)
+    """As in a transcript."""
     texts_read: dict[str, tuple[str, ...]] = attrs.field(factory=dict, hash=False)
     """As in `Transcript`, for every harness. Empty in a store before version 5."""
     skill_files: dict[str, tuple[str, ...]] = attrs.field(factory=dict, hash=False)
@@ -315,6 +317,7 @@ def build_trial(
         cached_tokens=_total(request.cached_tokens for request in requests),
         user_tokens=sum(call.tokens for call in transcript.user_calls),
         not_applied=transcript.not_applied,
+        renders=transcript.renders,
         outage=transcript.outage,
         retried=transcript.retried,
         test_sha256=case.fingerprint(),

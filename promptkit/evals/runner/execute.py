@@ -85,7 +85,9 @@ class Duplicates:
         """A comparison of two sides that were sent the same would pass whatever they are."""
         if transcript.error:
             return transcript
-        side = (job.agent.fingerprint, job.endpoint.id)
+        # Two templates that render alike for a test are one side of it.
+        is_rendered = not (job.function or job.agent.skill)
+        side = (job.agent.digest if is_rendered else job.agent.fingerprint, job.endpoint.id)
         sent = transcript.taken_sha256 or _applied_sha256(job, transcript)
         if self._sides.setdefault((job.case.key, sent), side) == side:
             return transcript
@@ -108,7 +110,8 @@ def _applied_sha256(job: Job, transcript: Transcript) -> str:
         names = (*transcript.tools, *own_tools(agent))
         settings["tools"] = {name: permissions.effect_on(name) for name in names}
     place = job.host and job.host.prompt_as
-    return sha256(json.dumps([text, settings, tools, job.endpoint.id, place], sort_keys=True))
+    sent = [text, agent.messages, settings, tools, job.endpoint.id, place]
+    return sha256(json.dumps(sent, sort_keys=True))
 
 
 DROPPED = "the command was ended while this trial was under way"

@@ -1,7 +1,9 @@
 """Making each trial's job: its agent, subagents, skills, model and set-up."""
 
+import copy
 import functools
 import json
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
@@ -9,11 +11,12 @@ import attrs
 
 from promptkit.cases.case import Case
 from promptkit.cases.config import NO_MODEL, PromptAs, Toolbox
+from promptkit.cases.history import EarlierMessage
 from promptkit.cases.workspace import Workspace
 from promptkit.compose.offered import subagents_by_name
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
-from promptkit.errors import Problem, PromptkitError, listing, suggest
+from promptkit.errors import Problem, PromptkitError, listing, raise_errors, suggest
 from promptkit.evals.harness.base import Agent, FunctionSetup, HostSetup, Job, Leeway, Needs
 from promptkit.evals.harness.builtin_tools import builtin_tools, own_tools
 from promptkit.evals.harness.settings import Permissions
@@ -70,10 +73,22 @@ class JobMaker:
         self.rosters = [arm.roster or self._today for arm in arms]
         prompts = [arm.prompt for arm in arms]
         prompts += (prompt for roster in self.rosters for prompt in roster.prompts.values())
-        if unknown := set(options.given_values).difference(*(p.variables for p in prompts)):
-            arms[0].prompt.render(**dict.fromkeys((*unknown, *arms[0].prompt.variables)))
-        self._agents = [self._agent(arm.prompt) for arm in arms]
-        self._subagents = [self._subagents_of(arm) for arm in arms]
+        self.variables = {name for prompt in prompts for name in prompt.variables}
+        """Those that some prompt of some side has."""
+        raise_errors(
+            Problem(
+                f"{arms[0].prompt.name} declares no variable {name!r}",
+                suggest(name, sorted(self.variables)),
+            )
+            for name in options.given_values
+            if name not in self.variables
+        )
+        given = {name: options.values[name] for name in options.given_values}
+        self._typed_values = config.values | given
+        self._agents = [self._agent(arm.prompt, None) for arm in arms]
+        self._claimants = list(map(self._claimants_of, arms))
+        self._subagents = list(map(self._subagents_of, arms, self._claimants))
+        self._rendered = functools.cache(self._render)
         self.skills = list(map(self._skills_of, arms, self._agents))
         self.offered = sorted({name for skills in self.skills for name in skills or ()})
         self._lacked = [{*self.offered} - {*(skills or ())} for skills in self.skills]
@@ -107,8 +122,13 @@ class JobMaker:
         )
         offered = {skill.profile for skills in self.skills for skill in (skills or {}).values()}
         if can_delegate:
-            subagents = (agent for side in self._subagents for agent in side.values())
-            offered |= {agent.profile for agent in subagents if isinstance(agent, Agent)}
+            # A template that the run's values do not suffice for may render with a test's.
+            for claimants, subagents in zip(self._claimants, self._subagents, strict=True):
+                offered |= {
+                    first.profile
+                    for name, (first, *others) in claimants.items()
+                    if isinstance(subagents[name], Agent) or (first.variables and not others)
+                }
         return sorted(names & offered)
 
     def interleaved(self, cases: Sequence[Case]) -> Iterator[PlannedTrial]:
@@ -125,7 +145,7 @@ class JobMaker:
     def obstacles(self, case: Case) -> Iterator[Problem]:
         """Warnings of what will keep the test from a verdict, whatever the agent does."""
         yield from case.unenforced
-        if case.history and self._needs.host:
+        if self._needs.host and (case.history or any(arm.prompt._roles for arm in self._arms)):
             yield attrs.evolve(NO_EARLIER_MESSAGES, file=case.file, severity="warning")
         if case.state and not (self._options.function or self._options.rescore):
             message = "`state` has no verdict, since only a function can give one"
@@ -166,9 +186,18 @@ class JobMaker:
         return resolve_grader(model, self._options.base_url, root=self._options.project.root)
 
     def _planned(self, arm: int, case: Case, repeat: int) -> PlannedTrial:
+        try:
+            agent, subagents = self._rendered(arm, case.variables)
+        except PromptkitError as error:
+            remedy = (
+                f"A test gives values under `variables`, as does eval.yaml. This one is {case.id}."
+            )
+            where = Problem("the prompt cannot be rendered for this test", remedy, file=case.file)
+            is_template = self._arms[arm].prompt._template or case.variables
+            raise PromptkitError(*error.problems, *[where] * bool(is_template)) from None
         job = Job(
-            agent=self._agents[arm],
-            subagents=self._subagents[arm],
+            agent=agent,
+            subagents=subagents,
             skills=self.skills[arm] or _NO_SKILLS,
             case=for_side(case, self._lacked[arm]),
             endpoint=self._endpoint(self._model(self._arms[arm], case)),
@@ -232,53 +261,77 @@ class JobMaker:
         any_provider = self._needs.model == "any provider"
         return resolve_model(model, url, root=root, any_provider=any_provider)
 
-    def _values_for(self, prompt: Prompt) -> dict[str, str]:
+    def _values_for(self, prompt: Prompt) -> dict[str, object]:
+        """The run's. Only a template gets them with their types."""
+        if prompt._template:
+            return {n: self._typed_values[n] for n in prompt.variables if n in self._typed_values}
         values = self._options.values
         return {name: str(values[name]) for name in prompt.variables if name in values}
 
-    def _agent(self, prompt: Prompt) -> Agent:
+    def _render(self, arm: int, variables: str) -> tuple[Agent, Mapping[str, Agent | str]]:
+        """The agent and its subagents, with a test's values."""
+        own = {} if self._options.function else json.loads(variables or "{}")
+        others = {
+            name: self._subagent(name, claimants, own)
+            for name, claimants in (self._claimants[arm].items() if own else ())
+            if not own.keys().isdisjoint(claimants[0].variables)
+        }
+        shared = self._subagents[arm]
+        return self._agent(self._arms[arm].prompt, own), ChainMap(
+            others, shared
+        ) if others else shared
+
+    def _agent(self, prompt: Prompt, own: Mapping[str, object] | None) -> Agent:
+        """`own` are a test's values. With None, only the settings and tools are of use."""
+        agent = functools.partial(Agent, profile=prompt.profile, fingerprint=prompt.fingerprint)
         if prompt._skill and not self._options.function:
-            return Agent(
-                profile=prompt.profile,
-                fingerprint=prompt.fingerprint,
-                text=NEUTRAL_PROMPT,
-                settings={},
-                skill=prompt._called,
-            )
+            return agent(text=NEUTRAL_PROMPT, settings={}, skill=prompt._called)
+        agent = functools.partial(agent, settings=prompt.settings, tools=prompt._tools)
         values = self._values_for(prompt)
+        if own is None or (self._options.function and prompt.identity.rendering_sha256):
+            return agent(text=prompt.text, unrendered=f"{prompt.fingerprint} {values}")
         if self._options.function:
             # It renders the prompt itself, perhaps with values of its own.
             values = {name: f"{{{{ {name} }}}}" for name in prompt.variables} | values
-        return Agent(
-            profile=prompt.profile,
-            fingerprint=prompt.fingerprint,
-            text=prompt.render(**values),
-            settings=prompt.settings,
-            tools=prompt._tools,
-        )
+        if prompt._template:
+            values = copy.deepcopy(values | dict(own))  # A template can change a list.
+        else:
+            values |= {name: _as_text(own[name]) for name in prompt.variables if name in own}
+        said = [EarlierMessage(m["role"], m["content"]) for m in prompt.messages(**values)]
+        system = said.pop(0).text if said[0].role == "system" else ""
+        # Providers refuse an empty message.
+        return agent(text=system, messages=tuple(each for each in said if each.text.strip()))
 
-    def _subagents_of(self, arm: Arm) -> dict[str, Agent | str]:
-        """A prompt that is broken matters only to a trial that delegates to it."""
+    def _claimants_of(self, arm: Arm) -> dict[str, list[Prompt]]:
+        """For each name that a subagent can be called by, the prompts that it may mean."""
         roster, own = arm.roster or self._today, {arm.prompt.profile: arm.prompt}
-        broken = {name: str(PromptkitError(*why)) for name, why in roster.broken.items()}
         if self._options.function:
             # It gets the working tree's prompt for one that its side lacks.
-            prompts = {n: p for n, p in self._today.prompts.items() if n not in broken}
-            found = {name: [prompt] for name, prompt in (prompts | roster.prompts | own).items()}
-        else:
-            prompts = {n: p for n, p in roster.prompts.items() if "@" not in n} | own
-            found = subagents_by_name(prompts.values(), strictly=bool(self._needs.host))
-        return broken | {name: self._subagent(name, same) for name, same in found.items()}
+            prompts = {n: p for n, p in self._today.prompts.items() if n not in roster.broken}
+            return {name: [prompt] for name, prompt in (prompts | roster.prompts | own).items()}
+        prompts = {n: p for n, p in roster.prompts.items() if "@" not in n} | own
+        return subagents_by_name(prompts.values(), strictly=bool(self._needs.host))
 
-    def _subagent(self, name: str, claimants: Sequence[Prompt]) -> Agent | str:
+    def _subagents_of(
+        self, arm: Arm, claimants: Mapping[str, Sequence[Prompt]]
+    ) -> dict[str, Agent | str]:
+        """A prompt that is broken matters only to a trial that delegates to it."""
+        roster = arm.roster or self._today
+        broken = {name: str(PromptkitError(*why)) for name, why in roster.broken.items()}
+        return broken | {name: self._subagent(name, same, {}) for name, same in claimants.items()}
+
+    def _subagent(
+        self, name: str, claimants: Sequence[Prompt], own: Mapping[str, object]
+    ) -> Agent | str:
         if len(claimants) > 1:
             return (
                 f"{listing(p.name for p in claimants)} are all called {name}. Rename all but one."
             )
         try:
-            return self._agent(claimants[0])
+            agent = self._agent(claimants[0], own)
         except PromptkitError as error:
             return str(error)
+        return str(NO_EARLIER_MESSAGES) if agent.messages and self._needs.host else agent
 
     def _skills_of(self, arm: Arm, agent: Agent) -> dict[str, TrialSkill] | None:
         """None for an agent that would not be offered any."""
@@ -304,4 +357,11 @@ class JobMaker:
         values = {n: v for prompt in versions for n, v in self._values_for(prompt).items()}
         dropped = variables.difference(*(prompt.variables for prompt in today))
         packs = frozenset(pack for prompt in versions for pack in prompt.optional)
-        return Leeway(variables, packs, {name: values.get(name) for name in dropped})
+        is_compared = len(versions) == 2 and any(p.identity.rendering_sha256 for p in versions)
+        compared = {prompt.fingerprint: prompt for prompt in versions}
+        dropped_values = {name: values.get(name) for name in dropped}
+        return Leeway(variables, packs, dropped_values, compared if is_compared else {})
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -19,7 +19,7 @@ from promptkit.cases.workspace import NO_FILES, Workspace, project_workspace
 from promptkit.compose.layout import EVALS
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
-from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors
+from promptkit.errors import Problem, PromptkitError, listing, plural, raise_errors, suggest
 from promptkit.evals.harness import find_harness
 from promptkit.evals.harness.base import Needs
 from promptkit.evals.harness.settings import Permissions
@@ -65,6 +65,8 @@ class Plan:
     """None where each trial's own model grades it."""
     left_out: int
     """How many of the selected tests are for another profile."""
+    ties: frozenset[str]
+    """The keys of the tests for which two versions of a template give the very same request."""
     no_verdict: Mapping[str, Problem]
     """By key, the tests that are known already to get no verdict, and why."""
     warnings: tuple[Problem, ...]
@@ -168,6 +170,7 @@ def make_plan(
         rule_code=code,
         grader=jobs.grader(cases) if may_grade else None,
         left_out=len(selection.cases) - len(mine),
+        ties=frozenset() if options.function or jobs.differing else _ties(arms, trials),
         no_verdict=no_verdict,
         file_sha256=functools.cache(lambda name: file_sha256(root / name)),
         warnings=(
@@ -179,11 +182,33 @@ def make_plan(
             *_visible_datasets(cases, workspace),
             *_one_sided_tests(cases, arms),
             *_mixed_places(trials),
+            *(() if options.function else _unread_values(cases, jobs.variables)),
             *_only_on_loading(len(mine) - len(fair)),
             *(() if jobs.skills[-1] is None else not_installed(arms[-1].prompt, jobs.rosters[-1])),
         ),
     )
     return _with_one_grader(plan).with_warnings(*_one_user(plan))
+
+
+def _ties(arms: Sequence[Arm], trials: Sequence[PlannedTrial]) -> frozenset[str]:
+    if len(arms) != 2 or not is_rendering_changed(arms[0].prompt, arms[1].prompt):
+        return frozenset()
+    before, after = ({(t.job.case.key, t.key) for t in trials if t.arm == arm} for arm in (0, 1))
+    return frozenset(test for test, _ in before & after)
+
+
+def is_rendering_changed(old: Prompt, new: Prompt) -> bool:
+    """Whether the two differ in a way that only some renders may show."""
+    aspects = old.identity.differences(new.identity)
+    is_template = bool(old._template or new._template)
+    return "rendering" in aspects or (is_template and not {"text", "files"}.isdisjoint(aspects))
+
+
+def _unread_values(cases: Sequence[Case], known: Collection[str]) -> Iterator[Problem]:
+    for file, name in dict.fromkeys((case.file, name) for case in cases for name in case.values):
+        if name not in known:
+            message = f"no prompt has a variable {name!r}, so its value has no effect"
+            yield Problem(message, suggest(name, sorted(known)), file=file, severity="warning")
 
 
 def _with_one_grader(plan: Plan) -> Plan:

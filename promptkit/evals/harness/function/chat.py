@@ -331,10 +331,10 @@ class Chat:
         return prompt_of(self._recording)
 
     @property
-    def values(self) -> dict[str, str]:
-        """What eval.yaml and `--set` give for the prompt's variables."""
+    def values(self) -> dict[str, Any]:
+        """The test's `variables`, over what eval.yaml and `--set` give for the prompt's."""
         self._recording.take("values")
-        return dict(self._recording.setup.values)
+        return copy.deepcopy(self._recording.setup.values) | self._recording.job.case.values
 
     @property
     def model(self) -> str | None:

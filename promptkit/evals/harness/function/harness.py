@@ -117,6 +117,7 @@ class FunctionHarness(Harness):
             state=recording.state,
             also_loaded=tuple(sorted(recording.loaded | self._loads.others)),
             texts_read=dict(recording.texts_read),
+            renders=recording.renders(),
             modules=self._modules.so_far(),
         )
         try:
@@ -245,7 +246,7 @@ def _unread(recording: Recording) -> Iterator[tuple[str, str]]:
     """What the run offered and the function never looked at."""
     job, setup = recording.job, recording.setup
     for aspect, names in (
-        ("values", [f"variables.{name}" for name in setup.values]),
+        ("values", [f"variables.{name}" for name in setup.values | job.case.values]),
         ("model", [UNREAD_MODEL] if job.endpoint.id != NO_MODEL else []),
         ("base_url", ["--base-url"] if job.endpoint.base_url else []),
     ):

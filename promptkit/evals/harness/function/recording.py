@@ -23,6 +23,7 @@ from promptkit.compose.layout import NoProject
 from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.base import Emit, Job, Leeway
+from promptkit.evals.harness.function.watched import WatchedPrompt, Watcher
 from promptkit.evals.harness.trial import Trial
 from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import Redactor
@@ -54,6 +55,8 @@ class Recording(Trial):
         """The other prompts that the function loaded."""
         self.texts_read: dict[str, tuple[str, ...]] = {}
         """As in a transcript."""
+        self.unlike: dict[str, set[str]] = {}
+        """By prompt, as in a `Watcher`."""
         self.helpers: list[Helper] = []
         """Those, of any trial, that loaded a prompt while this one and another side were open."""
         self.mistake: PromptkitError | None = None
@@ -178,10 +181,16 @@ class Recording(Trial):
     def took(self, aspect: str, *, of: str = TESTED) -> bool:
         return any(taken[:2] == (of, aspect) for taken in self._taken)
 
+    def renders(self) -> dict[str, tuple[str, ...]]:
+        """As in a transcript."""
+        rendered = (name for name in tuple(self.unlike) if self.took("render", of=name))
+        return {name: tuple(sorted(self.unlike[name])) for name in rendered}
+
     def taken_sha256(self) -> str:
         """Of all that the function read, and in which two arms can differ."""
         owners = {TESTED, *self.setup.differing}
-        read = (what for name, *what in self._taken if name.partition("@")[0] in owners)
+        taken = (each for each in self._taken if each[1] != "render")
+        read = (what for name, *what in taken if name.partition("@")[0] in owners)
         return sha256(json.dumps(sorted(map(json.dumps, read))))
 
     def check_complete(self) -> None:
@@ -211,13 +220,6 @@ _REMEDY = (
 )
 _ANEW = "Do not keep a prompt between trials. Take it anew in every call."
 _POLL_SECONDS = 0.02
-_ASPECTS = {
-    "text": "text",
-    "parts": "text",
-    "settings": "settings",
-    "header": "settings",
-    "tools": "tools",
-}
 
 
 class RunLoads:
@@ -256,7 +258,7 @@ class RunLoads:
             if prompt.profile not in self.tested:
                 self.others.add(prompt.name)
             if prompt.profile in self.tested | self.differing:
-                return _WatchedPrompt.of(prompt, check, Leeway(), {})
+                return WatchedPrompt.of(prompt, Watcher(check, Leeway(), {}, {}, set()))
             return prompt
 
         def check(prompt: Prompt, aspect: str) -> None:
@@ -333,7 +335,10 @@ def _watched(recording: Recording, name: str, prompt: Prompt) -> Prompt:
         ):
             reader.recording.spoil("the function read the prompt of another side's trial", _ANEW)
 
-    return _WatchedPrompt.of(prompt, note, leeway or Leeway(), recording.not_applied)
+    others = {f: p for f, p in leeway.versions.items() if p != prompt} if leeway else {}
+    unlike = recording.unlike.setdefault(name, set())
+    watcher = Watcher(note, leeway or Leeway(), recording.not_applied, others, unlike)
+    return WatchedPrompt.of(prompt, watcher)
 
 
 def _check_imported(recording: Recording, imported: Prompt, aspect: str) -> None:
@@ -348,8 +353,9 @@ def _check_imported(recording: Recording, imported: Prompt, aspect: str) -> None
 
 def _hash_of(aspect: str, prompt: Prompt) -> str | None:
     identity = prompt.identity
-    if aspect == "text":
-        return json.dumps([identity.sha256, identity.variables])
+    if aspect in ("text", "render"):
+        later = [identity.files_sha256, identity.rendering_sha256] * bool(identity.rendering_sha256)
+        return json.dumps([identity.sha256, identity.variables, *later])
     return identity.settings_sha256 if aspect == "settings" else identity.tools_sha256
 
 
@@ -406,57 +412,6 @@ class _TrialLoads:
             recording.require_open()
             recording.loaded.add(other.name)
         return _watched(recording, other.name, other) if own else other
-
-
-class _WatchedPrompt(Prompt):
-    """A prompt that tells `_on_read` of each aspect that is read."""
-
-    _plain: Prompt
-    _on_read: Callable[[Prompt, str], None]
-    _leeway: Leeway
-    _not_applied: dict[str, str]
-
-    @classmethod
-    def of(
-        cls,
-        prompt: Prompt,
-        on_read: Callable[[Prompt, str], None],
-        leeway: Leeway,
-        not_applied: dict[str, str],
-    ) -> Prompt:
-        watched = object.__new__(cls)
-        for field in attrs.fields(Prompt):
-            object.__setattr__(watched, field.name, getattr(prompt, field.name))
-        own = {"_on_read": on_read, "_leeway": leeway, "_not_applied": not_applied}
-        vars(watched).update(own, _plain=prompt)
-        return watched
-
-    def __getattribute__(self, name: str) -> Any:
-        if aspect := _ASPECTS.get(name):
-            self._on_read(self._plain, aspect)
-        return super().__getattribute__(name)
-
-    def without(self, *packs: str) -> Prompt:
-        lacking = self._leeway.packs.difference(self.optional)
-        reduced = self._plain.without(*(pack for pack in packs if pack not in lacking))
-        return self.of(reduced, self._on_read, self._leeway, self._not_applied)
-
-    def render(self, /, **values: object) -> str:
-        lacking = self._leeway.variables.difference(self.variables)
-        for name in lacking.intersection(values, self._leeway.dropped):
-            why = f"{self.name} no longer declares it, so outside a trial `render` refuses it"
-            self._not_applied[f"variables.{name}"] = why
-        given = {n: v for n, v in self._leeway.dropped.items() if v is not None} | values
-        return super().render(**{n: v for n, v in given.items() if n not in lacking})
-
-    def __eq__(self, other: object) -> bool:
-        return self._plain == getattr(other, "_plain", other)
-
-    def __hash__(self) -> int:
-        return hash(self._plain)
-
-    def __reduce__(self) -> Any:
-        return Prompt.without, (self._plain,)
 
 
 @contextlib.contextmanager
