@@ -3,7 +3,7 @@
 import heapq
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from types import MappingProxyType
 from typing import NamedTuple
@@ -234,24 +234,17 @@ class ContextRead(NamedTuple):
 
 def context_reads(transcript: Transcript) -> list[ContextRead]:
     """The first successful read of each context file, by the agent or a subagent, in order."""
-    return _first_of_each(_by_calls(Timeline(transcript)), is_context_file)
+    return reads_of(Timeline(transcript), is_context_file, attached=False)
 
 
-def reads_of(timeline: Timeline, wanted: Callable[[str], bool]) -> list[ContextRead]:
-    """As `context_reads`, with the files that the user attached, by the index of the message."""
-    reads = heapq.merge(timeline.attached, _by_calls(timeline), key=lambda pair: pair[0])
-    return _first_of_each(reads, wanted)
-
-
-def _by_calls(timeline: Timeline) -> Iterator[tuple[int, str]]:
-    return ((step.event, path) for step in timeline.steps for path in step.reads)
-
-
-def _first_of_each(
-    reads: Iterable[tuple[int, str]], wanted: Callable[[str], bool]
+def reads_of(
+    timeline: Timeline, wanted: Callable[[str], bool], *, attached: bool = True
 ) -> list[ContextRead]:
+    """As `context_reads`, with the files that the user `attached`, by the index of the message."""
+    by_user = timeline.attached if attached else []
+    by_calls = ((step.event, path) for step in timeline.steps for path in step.reads)
     first: dict[str, int] = {}
-    for event, path in reads:
+    for event, path in heapq.merge(by_user, by_calls, key=lambda read: read[0]):
         if wanted(path):
             first.setdefault(path, event)
     return [ContextRead(path, event) for path, event in first.items()]
