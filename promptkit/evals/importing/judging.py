@@ -5,9 +5,9 @@ from pathlib import Path
 
 import attrs
 
-from promptkit.cases.case import Case
+from promptkit.cases.case import Case, unknown_rules
 from promptkit.cases.config import project_config
-from promptkit.cases.rules import ALL_RULES
+from promptkit.cases.rules import ALL_RULES, check_rule_names
 from promptkit.cases.selection import load_case
 from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError, raise_errors
@@ -30,7 +30,7 @@ from promptkit.evals.results.store import Store, StoredTranscript
 from promptkit.evals.runner.custom_rules import load_rules
 from promptkit.evals.runner.grading import INSTRUCTIONS, Grader, rubric_record
 from promptkit.evals.runner.unsure_findings import Scorer
-from promptkit.evals.scoring import Finding, Grade, Rule, Score, check_rule_names, unknown_rules
+from promptkit.evals.scoring import Finding, Grade, Rule, Score
 from promptkit.evals.scoring.findings import NOT_RECORDED
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript

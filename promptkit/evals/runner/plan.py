@@ -6,11 +6,12 @@ from pathlib import Path
 
 import attrs
 
-from promptkit.cases.case import Case
+from promptkit.cases.case import Case, unknown_rules
 from promptkit.cases.checks import AsksApproval
 from promptkit.cases.config import rule_code
 from promptkit.cases.layout import tests_folder
 from promptkit.cases.own_files import file_sha256
+from promptkit.cases.rules import check_rule_names
 from promptkit.cases.selection import select_cases
 from promptkit.cases.skill_tests import own_tests
 from promptkit.cases.validation import check_schemas, unmet_expectations
@@ -35,7 +36,7 @@ from promptkit.evals.runner.offers import (
 )
 from promptkit.evals.runner.options import Options
 from promptkit.evals.runner.skill_cases import with_obstacles
-from promptkit.evals.scoring import Rule, check_rule_names, unknown_rules
+from promptkit.evals.scoring import Rule
 from promptkit.files.tree import read_file
 
 

@@ -1,7 +1,8 @@
 import pytest
 
+from promptkit.cases.rules import RULE_NAMES, check_rule_names
 from promptkit.errors import PromptkitError
-from promptkit.evals.scoring import RULE_NAMES, Finding, Grade, check_rule_names, score
+from promptkit.evals.scoring import Finding, Grade, score
 from promptkit.evals.scoring.verdict import BUILT_IN
 
 from evals.scoring.awkward import AWKWARD
