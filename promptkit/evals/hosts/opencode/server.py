@@ -22,6 +22,7 @@ import httpx2
 
 from promptkit.errors import Problem, PromptkitError, suggest
 from promptkit.evals.harness.base import HostProgram
+from promptkit.evals.hosts.json_objects import JsonObject, parse_json
 from promptkit.evals.hosts.stage import host_environment, host_process
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.files.tree import read_text
@@ -62,10 +63,10 @@ class Route(NamedTuple):
         if self.model not in models:
             message = f"OpenCode's provider {self.provider} has no model {self.model!r}"
             raise PromptkitError(Problem(message, suggest(self.model, models)))
-        model, ignored = models[self.model], {}
-        if not _field(model, "capabilities").get("temperature"):
+        model, ignored = JsonObject(models[self.model], strict=False), {}
+        if not model["capabilities"].data.get("temperature"):
             ignored["temperature"] = "OpenCode does not send it to this model"
-        if _field(model, "api").get("npm") not in _TAKE_EFFORT:
+        if model["api"].text("npm") not in _TAKE_EFFORT:
             ignored["effort"] = "for this provider, OpenCode takes it as a `variant`"
         return ignored
 
@@ -93,7 +94,7 @@ def logins_file() -> Path:
 
 
 def stored_logins() -> Any:
-    return _read(logins_file())
+    return _read(logins_file()).data
 
 
 def _provider_definition(provider: str) -> dict[str, Any]:
@@ -103,7 +104,7 @@ def _provider_definition(provider: str) -> dict[str, Any]:
     files += map(Path, filter(None, [os.environ.get("OPENCODE_CONFIG")]))
     definition: Any = {}
     for file in files:
-        definition = _merged(definition, _field(_field(_read(file), "provider"), provider))
+        definition = _merged(definition, _read(file)["provider"][provider].data)
     return dict(definition)
 
 
@@ -111,25 +112,15 @@ def _folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / default) / "opencode"
 
 
-def _read(file: Path) -> Any:
+def _read(file: Path) -> JsonObject:
     """JSON with comments and trailing commas. A `{file:...}` in it keeps its meaning elsewhere."""
-    if not file.is_file():
-        return {}
-    text = read_text(file).removeprefix("\ufeff")
+    text = read_text(file).removeprefix("\ufeff") if file.is_file() else ""
     text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
     text = _TRAILING_COMMA.sub(r"\1", text)
     folder = json.dumps(str(file.absolute().parent))[1:-1]
-    try:
-        return json.loads(_RELATIVE_FILE.sub(lambda _: f"{{file:{folder}/", text).rstrip() or "{}")
-    except json.JSONDecodeError as error:
-        remedy = "Correct it: promptkit reads OpenCode's providers and logins from there."
-        problem = Problem(f"not valid JSON: {error.msg}", remedy, file=str(file), line=error.lineno)
-        raise PromptkitError(problem) from None
-
-
-def _field(document: Any, key: str) -> dict[str, Any]:
-    value = document.get(key) if isinstance(document, dict) else None
-    return value if isinstance(value, dict) else {}
+    text = _RELATIVE_FILE.sub(lambda _: f"{{file:{folder}/", text).rstrip()
+    remedy = "Correct it: promptkit reads OpenCode's providers and logins from there."
+    return JsonObject(parse_json(text or "{}", str(file), remedy), strict=False)
 
 
 def _merged(under: Any, over: Any) -> Any:
