@@ -102,7 +102,12 @@ def measure(whole: Run, run: Run) -> Measures:
     judged = [trial for trial in run.trials if trial.outcome != "error"]
     times = sorted(trial.duration_ms for trial in judged)
     tokens = sorted(trial.tokens for trial in judged if trial.tokens)
-    is_sample = bool(judged) and run.stopped is None and run.purpose != "import"
+    best_rate = (run.planned - run.failed) / run.planned if run.planned else 1.0
+    interval = None
+    if judged and run.stopped is None and run.purpose != "import":
+        low, _ = pass_rate_interval(run.pass_rate, len(tests))
+        _, high = pass_rate_interval(best_rate, len(tests))
+        interval = low, high
     return Measures(
         tests=len(tests),
         passed=run.passed,
@@ -112,22 +117,12 @@ def measure(whole: Run, run: Run) -> Measures:
         extra=len(whole.trials) - len(run.trials),
         trials=run.planned,
         rate=run.pass_rate,
-        best_rate=_best_rate(run),
-        interval=_interval(run, len(tests)) if is_sample else None,
+        best_rate=best_rate,
+        interval=interval,
         median_ms=_quantile(times, 0.5),
         p90_ms=_quantile(times, 0.9),
         median_tokens=_quantile(tokens, 0.5),
     )
-
-
-def _best_rate(run: Run) -> float:
-    return (run.planned - run.failed) / run.planned if run.planned else 1.0
-
-
-def _interval(run: Run, tests: int) -> tuple[float, float]:
-    low, _ = pass_rate_interval(run.pass_rate, tests)
-    _, high = pass_rate_interval(_best_rate(run), tests)
-    return low, high
 
 
 def pass_rate_interval(rate: float, tests: int) -> tuple[float, float]:
