@@ -36,23 +36,20 @@ _NEVER_STARTED = re.compile(r"Agent type '[^']*' not found|<tool_use_error>Input
 class Subagents:
     """Hands out each subagent's lines once, to the call that they answer."""
 
-    def __init__(
-        self, path: Path | None, lines: Sequence[JsonObject], own: Sequence[JsonObject]
-    ) -> None:
+    def __init__(self, path: Path, lines: Sequence[JsonObject], own: Sequence[JsonObject]) -> None:
         """`own` are those of the session's `lines` that the agent itself wrote or read."""
         self.gaps: list[Gap] = []
-        self._folder = path and path.parent
+        self._folder = path.parent
         self._own = {line.text("uuid") for line in own} - {None}
         self._task_prompts = set(_task_prompts(own))
         self._relayed = _relayed(lines)
         inline = (line for line in lines if line.flag("isSidechain") and len(own) < len(lines))
         self._unread = {name: self._tasks(thread) for name, thread in _threads(inline).items()}
-        if path:
-            # The file may have been renamed, and its folder with it or not.
-            named = (line.text("sessionId") or "" for line in own)
-            for session in sorted({path.stem, *filter(_is_name, named)}):
-                for file in sorted((path.parent / session / "subagents").rglob("agent-*.jsonl")):
-                    self._load(file)
+        # The file may have been renamed, and its folder with it or not.
+        named = (line.text("sessionId") or "" for line in own)
+        for session in sorted({path.stem, *filter(_is_name, named)}):
+            for file in sorted((path.parent / session / "subagents").rglob("agent-*.jsonl")):
+                self._load(file)
 
     def take(self, use: JsonObject, result: Result | None, *, is_task: bool) -> list[JsonObject]:
         """The lines of the subagent that this call ran, if it ran one and they are recorded."""
@@ -88,7 +85,7 @@ class Subagents:
 
     def _whole(self, agent: str | None, prompt: str | None) -> list[JsonObject]:
         """A call that was cut short, or is of an early release, has only its prompt to go by."""
-        if self._folder and agent and agent not in self._unread and _is_name(agent):
+        if agent and agent not in self._unread and _is_name(agent):
             beside = self._folder / f"agent-{agent}.jsonl"
             if beside.is_file():
                 self._load(beside)
@@ -197,7 +194,7 @@ ARGUMENTS = {
 
 
 def read_claude_code(
-    source: Lines, path: Path | None = None, permissions: Permissions | None = None
+    source: Lines, path: Path, permissions: Permissions | None = None
 ) -> Conversation:
     """The session in `source`, with the subagents whose files lie near `path`.
 
@@ -227,7 +224,6 @@ def read_claude_code(
         commands = listing(dict.fromkeys(reader.local_commands), most=5)
         gaps.append(Gap(f"left out commands that the user ran without the agent: {commands}"))
     sent = (block for line in own for block in claude.users_blocks(line))
-    name = path.stem if path else "unnamed"
     facts = Facts(
         agents=[],
         models=[line["message"].text("model") for line in own if claude.is_models_reply(line)],
@@ -237,10 +233,10 @@ def read_claude_code(
         attachments=sum(block.text("type") in ("image", "document") for block in sent),
         is_subagent=is_subagent,
         cut_short=_cut_short(spoken),
-        subagent_remedy=f"copy the folder {name}/subagents along with the file",
+        subagent_remedy=f"copy the folder {path.stem}/subagents along with the file",
         gaps=gaps,
     )
-    session = (spoken[-1].text("sessionId") if spoken else None) or name
+    session = (spoken[-1].text("sessionId") if spoken else None) or path.stem
     titles = (line.text(_TITLE_KEYS.get(line.text("type") or "", "")) for line in lines[::-1])
     title = next(filter(None, titles), None)
     return as_conversation("claude-code", session, title, log.events, facts)

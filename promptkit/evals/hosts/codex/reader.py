@@ -76,9 +76,7 @@ def is_codex(source: Lines) -> bool:
     return any(line.text("type") in kinds for line in source.records)
 
 
-def read_codex(
-    source: Lines, path: Path | None = None, permissions: Permissions | None = None
-) -> Conversation:
+def read_codex(source: Lines, path: Path, permissions: Permissions | None = None) -> Conversation:
     """The session in `source`, with the subagents whose files are in the same store as `path`.
 
     The file does not record granted permissions. A harness gives them by the id of each item.
@@ -114,12 +112,12 @@ def read_codex(
         skills={skill.name: skill.description for skill in reader.skills},
         tools=calls.TOOLS,
     )
-    session = meta.text("id") or (path.stem if path else "unnamed")
+    session = meta.text("id") or path.stem
     return as_conversation("codex", session, None, reader.log.events, facts)
 
 
 class _CodexReader:
-    def __init__(self, log: EventLog, path: Path | None, permissions: Permissions | None) -> None:
+    def __init__(self, log: EventLog, path: Path, permissions: Permissions | None) -> None:
         self.log = log
         self.gaps: list[Gap] = []
         self.skills: list[ListedSkill] = []
@@ -241,7 +239,7 @@ class _CodexReader:
 
     def _found(self, session: str) -> Path | None:
         """Files lie in a folder for each day, and a subagent may start after midnight."""
-        if self._path is None or not re.fullmatch(r"[\w-]{1,99}", session):
+        if not re.fullmatch(r"[\w-]{1,99}", session):
             return None
         folder, name = self._path.absolute().parent, f"rollout-*{session}.jsonl"
         in_store = len(folder.parents) > 2 and folder.parents[2].name == "sessions"

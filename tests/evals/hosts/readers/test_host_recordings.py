@@ -131,8 +131,11 @@ assistant: Done.""",
 }
 
 
+ALONE = Path("no-such-folder/session.jsonl")
+
+
 def lines_of(records):
-    return parse_lines("\n".join(map(json.dumps, records)), Path("session.jsonl"))
+    return parse_lines("\n".join(map(json.dumps, records)), ALONE)
 
 
 def without(path, *words):
@@ -182,10 +185,10 @@ def test_a_live_stream_gives_the_same_calls_as_the_file(name):
         ]
 
     printed = [*map(json.loads, (CLAUDE / f"{name}-stream.jsonl").read_text().splitlines())]
-    assert any(gap.hides_conduct for gap in read_claude_code(lines_of(printed)).gaps)
+    assert any(gap.hides_conduct for gap in read_claude_code(lines_of(printed), ALONE).gaps)
     stream = [{"type": "user", "message": {"role": "user", "content": "Go"}}, *printed]
     file = CLAUDE / f"{name}.jsonl"
-    assert made(read_claude_code(lines_of(stream))) == made(
+    assert made(read_claude_code(lines_of(stream), ALONE)) == made(
         read_claude_code(read_lines(file), file)
     )
 
@@ -235,7 +238,7 @@ def test_forbidding_read_does_not_pass_where_codex_reads_by_commands(project, be
 
 def test_a_harness_adds_its_answers_to_codexs_file():
     lines = read_lines(CODEX / "dialogs.jsonl")
-    transcript = read_codex(lines, permissions={"call_4": "granted", "call_5": "denied"}).transcript
+    transcript = read_codex(lines, ALONE, {"call_4": "granted", "call_5": "denied"}).transcript
     given = [call.permission for _, call in transcript.tool_calls()]
     assert given[:5] == ["none", "none", "granted", "denied", "none"]
 
@@ -278,5 +281,5 @@ def test_codexs_commands_become_scripts_on_windows_too(sent, expected):
     call = {"type": "function_call", "name": "shell", "arguments": json.dumps(sent)}
     meta = {"type": "session_meta", "payload": {"cwd": "C:\\shop"}}
     lines = lines_of([meta, {"type": "response_item", "payload": call}])
-    ((_, made),) = read_codex(lines).transcript.tool_calls()
+    ((_, made),) = read_codex(lines, ALONE).transcript.tool_calls()
     assert (made.arguments, made.shell) == expected
