@@ -127,13 +127,14 @@ class History:
                 for commit in self._commits:
                     self._note(commit, read_blob(f"{commit}:./{LOCKFILE}"))
 
-    def with_hash(self, prefix: str) -> tuple[Sighting, ...]:
+    def with_hash(self, prefix: str, *, whole_only: bool = False) -> tuple[Sighting, ...]:
         """The prompts whose fingerprint or sha256 starts with `prefix`, by name."""
+        with_packs = (v for v in self._versions if v.optional and not whole_only)
         found: list[tuple[_Version, tuple[str, ...], Identity]] = [
             (v, (), v.identity) for v in self._versions if _matched(v.identity, prefix)
         ] or [
             (version, packs, identity)
-            for version, prompt in self._assembled(v for v in self._versions if v.optional)
+            for version, prompt in self._assembled(with_packs)
             for packs, identity in _combinations(prompt)
             if _matched(identity, prefix)
         ]

@@ -62,7 +62,10 @@ def _telling(traced: list[Provenance]) -> list[Provenance]:
 
 def _trace(root: Path, history: History, prompt: RecordedPrompt) -> Provenance:
     digest = sha256(prompt.text.encode(errors="replace"))
-    matches = history.with_hash(digest)
+    templates = history.with_rendering(prompt.text)
+    # Each rendering is another text, and a search among optional packs for each would be slow.
+    with_hash = functools.partial(history.with_hash, whole_only=bool(templates))
+    matches = with_hash(digest)
     if matches and not prompt.trimmed:
         return Provenance(file=prompt.file, exact=True, matches=matches)
     if prompt.file:
@@ -70,8 +73,8 @@ def _trace(root: Path, history: History, prompt: RecordedPrompt) -> Provenance:
         exported = set(_exported_as(root, prompt.file))
         matches += history.with_text(exported, lambda text: _essence(text) == essence)
     # Hosts trim what they read from a file, and most files end in one newline.
-    matches = matches or history.with_hash(sha256(f"{prompt.text}\n".encode(errors="replace")))
-    if not matches and (templates := history.with_rendering(prompt.text)):
+    matches = matches or with_hash(sha256(f"{prompt.text}\n".encode(errors="replace")))
+    if templates and not matches:
         return Provenance(file=prompt.file, exact=False, matches=templates, rendered=True)
     exact = bool(matches) and all(match.sha256 == digest for match in matches)
     return Provenance(file=prompt.file, exact=exact, matches=tuple(dict.fromkeys(matches)))
