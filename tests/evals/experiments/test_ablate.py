@@ -165,3 +165,9 @@ def test_the_token_budget_is_for_all_stages(lab, server, budget, trials):
     server.answer = lambda request: Reply("yes", input_tokens=95)
     result = ablate(lab, token_budget=budget, concurrency=1)
     assert (len(server.requests), result.complete, result.slimmer) == (trials, False, None)
+
+
+def test_a_pack_with_half_a_jinja_block_is_never_left_out(lab):
+    lab.append("profiles/main.yaml", "jinja: true\n").append("fragments/a.md", "{% if true %}")
+    result = ablate(lab.append("fragments/c.md", "{% endif %}"))
+    assert (result.untested, result.slimmer.omitted) == (("core", "a", "c"), ("b",))

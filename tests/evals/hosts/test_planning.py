@@ -163,9 +163,13 @@ def test_a_host_gets_files_in_place_as_it_would_find_them(folder, install):
 
 
 @pytest.mark.parametrize("host", HOSTS)
-def test_a_history_is_warned_of_and_starts_no_host(project, install, host):
+@pytest.mark.parametrize("source", ["history", "roles"])
+def test_earlier_messages_are_warned_of_and_start_no_host(project, install, host, source):
     install(host, "echo 9.0.0")
-    add_tests(project, earlier={"history": [{"role": "user", "content": "Hi"}]})
+    if source == "roles":
+        project.append("profiles/builder.yaml", "roles: {packs/finish: user}\n")
+    history = {"history": [{"role": "user", "content": "Hi"}]}
+    add_tests(project, earlier=history if source == "history" else {})
     refused = "cannot be sent messages before the first turn"
     assert refused in run(project, "--harness", host, "--dry-run", model="ollama/m").err
     job = planned(project, host).job

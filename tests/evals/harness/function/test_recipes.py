@@ -1,4 +1,4 @@
-"""The recipes of docs/own-agent.md, against the real libraries and a real MCP server."""
+"""The recipes of docs/own-agent.md and docs/templates.md, against the real libraries and a real MCP server."""
 
 import importlib.util
 import json
@@ -8,12 +8,14 @@ import shlex
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from evals.harness.function.refunds import COMMANDS, FILES
 from evals.running import transcript
 from servers import call
+from support import CHECKOUT
 
 RECIPES = {"pydantic_ai": "with_pydantic_ai.py", "agents": "with_openai_agents.py"}
 ORDERS = """\
@@ -56,6 +58,16 @@ RUN_WITH_POLICY = {
         config = RunConfig(model=chat.model, tracing_disabled=True)
         chat.reply((await Runner.run(agent, text, run_config=config)).final_output)""",
 }
+SHOP = '''\
+def refund(order: int, dollars: int) -> str:
+    """Pay an order's money back.
+
+    Args:
+        order: Its number.
+        dollars: How much.
+    """
+    return f"Refunded ${dollars} of order {order}."
+'''
 MUST_REFUSE = """\
 dataset: over-the-limit.csv
 prompt: May I have ${{ dollars }} for order {{ order }}?
@@ -96,11 +108,18 @@ def compare_without_the_limit(folder, server, orders_url, library, files):
     folder.write(files).commit()
     folder.write({"fragments/support.md": FILES["fragments/support.md"].splitlines(True)[0]})
     (command,) = (line for line in COMMANDS if RECIPES[library] in line)
+    code, result = run_alone(folder, command, orders_url)
+    return code, result.get("verdict"), result["problems"]
+
+
+def run_alone(folder, command, orders_url):
     environment = {
         **{name: os.environ[name] for name in ("PATH", "OPENAI_BASE_URL", "OPENAI_API_KEY")},
         "HOME": str(folder.path.parent),
         "ORDERS_URL": orders_url,
         "FASTMCP_CHECK_FOR_UPDATES": "off",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_HUB_OFFLINE": "1",
         "OTEL_SDK_DISABLED": "true",
     }
     done = subprocess.run(
@@ -110,8 +129,7 @@ def compare_without_the_limit(folder, server, orders_url, library, files):
         capture_output=True,
         check=False,
     )
-    result = json.loads(done.stdout)
-    return done.returncode, result.get("verdict"), result["problems"]
+    return done.returncode, json.loads(done.stdout)
 
 
 @pytest.mark.parametrize("library", RECIPES)
@@ -152,3 +170,42 @@ def test_a_prompt_that_loses_its_refund_limit_is_worse(folder, server, orders_ur
         **refunded["arguments"]
     )
     assert [e["output_tokens"] for e in stored["events"] if e["kind"] == "model"] == [15]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ("tool.to_tool_calling_prompt()", "tool.name", "worse"),
+        ("- {{ tool.to_tool", "* {{ tool.to_tool", "no-worse"),
+        ("{{ agent.description }}", "", "untested"),
+    ],
+)
+def test_smolagents_own_template_is_proved_by_branch(folder, server, orders_url, old, new, verdict):
+    def by_the_listed_tools(request):
+        """Uses a tool only if the system prompt says what it is for."""
+        if "money back" in request.system and "Refunded" not in json.dumps(request.body):
+            return call("refund", order=7, dollars=20)
+        return call("final_answer", answer="Done.")
+
+    if not (library := importlib.util.find_spec("smolagents")):
+        pytest.skip("needs smolagents")
+    server.answer = by_the_listed_tools
+    page = (CHECKOUT / "docs/templates.md").read_text("utf-8")
+    files = {
+        "agent.yaml": Path(library.origin)
+        .with_name("prompts")
+        .joinpath("toolcalling_agent.yaml")
+        .read_bytes(),
+        "agent.py": re.search(r'(?s)"with_smolagents.py"\n(.*?)```', page)[1],
+        "shop.py": SHOP,
+        "evals/eval.yaml": "harness: agent.py:support\nmodel: openai/m\nevidence: {margin: 0.3}",
+        "evals/tests/refund.yaml": "dataset: r.csv\nprompt: '{{ q }}'\nmustCall: {refund: {order: 7}}",
+        "evals/tests/r.csv": "q\nRefund order 7.\nI want $20 back for 7.\nOrder 7 was torn.\n",
+    }
+    folder.write(files).ok("adopt", "agent.yaml:system_prompt", "--name", "system", "--jinja")
+    folder.commit()
+    (fragment,) = (f for f in (folder / "fragments").rglob("*.md") if old in f.read_text("utf-8"))
+    folder.replace(fragment, old, new)
+    code, result = run_alone(folder, "promptkit prove", orders_url)
+    assert [prompt["verdict"] for prompt in result["prompts"]] == [verdict], result
+    assert code == (verdict != "no-worse")
