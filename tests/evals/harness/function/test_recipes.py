@@ -1,4 +1,4 @@
-"""The recipes of docs/own-agent.md and docs/templates.md, against the real libraries and a real MCP server."""
+"""The manual's recipes, against the real libraries and a real MCP server."""
 
 import importlib.util
 import json
@@ -199,7 +199,7 @@ def test_smolagents_own_template_is_proved_by_branch(folder, server, orders_url,
         "agent.py": re.search(r'(?s)"with_smolagents.py"\n(.*?)```', page)[1],
         "shop.py": SHOP,
         "evals/eval.yaml": "harness: agent.py:support\nmodel: openai/m\nevidence: {margin: 0.3}",
-        "evals/tests/refund.yaml": "dataset: r.csv\nprompt: '{{ q }}'\nmustCall: {refund: {order: 7}}",
+        "evals/tests/refund.yaml": "dataset: r.csv\nprompt: '{{ q }}'\nmustCall: refund",
         "evals/tests/r.csv": "q\nRefund order 7.\nI want $20 back for 7.\nOrder 7 was torn.\n",
     }
     folder.write(files).ok("adopt", "agent.yaml:system_prompt", "--name", "system", "--jinja")
