@@ -11,7 +11,7 @@ from promptkit.compose.prompt import Prompt
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.checkout import ignored_warnings
 from promptkit.files.transaction import FileEdit, RememberingTree, all_or_nothing, recover
-from promptkit.files.tree import File, OverlayTree, Tree
+from promptkit.files.tree import OverlayTree, Tree
 from promptkit.pins.lockfile import Pin, read_lockfile
 
 
@@ -39,17 +39,11 @@ class EditableProject(ProjectFolder):
 
 def fragment_paths(project: Assembler, prompt: Prompt) -> list[str]:
     """The files that a prompt takes its header and its text from, but for its own in place."""
-    included = [file.path for file in included_files(prompt)]
+    included = [file.path for file in prompt._included]
     if prompt._file:
         return included
     header = project.header_part(project.profile(prompt.profile))
     return [part.path for part in (header, *prompt.parts) if part] + included
-
-
-def included_files(prompt: Prompt) -> list[File]:
-    """Those that a template reaches, by their paths from the project's root."""
-    template = prompt._template
-    return [f._replace(path=template.path_of(f.path)) for f in template.files] if template else []
 
 
 def root_or_new(root: str | os.PathLike[str] | None) -> Path:
@@ -62,7 +56,7 @@ def root_or_new(root: str | os.PathLike[str] | None) -> Path:
 
 def includers(project: Assembler) -> dict[str, str]:
     """For the path of each file that is included, the name of a prompt that does so."""
-    return {f.path: name for name, p in project.prompts().items() for f in included_files(p)}
+    return {f.path: name for name, p in project.prompts().items() for f in p._included}
 
 
 class Change:
@@ -100,7 +94,7 @@ class Change:
 
         def has_moved(old: Prompt, new: Prompt | None) -> bool:
             if old._file:
-                return any(file.path in self.files for file in included_files(old))
+                return any(file.path in self.files for file in old._included)
             # A skill's files follow from its exports.
             allowed = set() if old._template else {"files"}
             return new is None or not allowed.issuperset(new.identity.differences(old.identity))

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ import typer
 from promptkit import authoring
 from promptkit.authoring.absorption.absorb import Absorption
 from promptkit.authoring.adoption.paragraphs import NearCopy
-from promptkit.authoring.adoption.proposal import Adoption
+from promptkit.authoring.adoption.proposal import AdoptedPrompt, Adoption
 from promptkit.cli import hook, output
 from promptkit.cli.options import DryRunOption, JsonOption, RootOption, new_app
 from promptkit.compose.assembly import open_project
@@ -32,7 +33,10 @@ def adopt(
         list[Path],
         typer.Argument(
             metavar="PATH",
-            help="Files or folders. With --name: a file or FILE.py:CONSTANT, then any variants.",
+            help=(
+                "Files or folders. With --name: a file, FILE.py:CONSTANT, or FILE:KEY in YAML, "
+                "TOML or JSON; then any variants."
+            ),
         ),
     ],
     name: Annotated[
@@ -49,11 +53,23 @@ def adopt(
     format_string: Annotated[
         bool, typer.Option("--format-string", help="Make variables of str.format's {fields}.")
     ] = False,
+    jinja: Annotated[bool, typer.Option("--jinja", help="They are Jinja templates.")] = False,
+    jinja_options: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--jinja-option",
+            metavar="NAME",
+            help="trim_blocks, lstrip_blocks, keep_trailing_newline, strip_source, strict=false "
+            "or root=PATH. May be repeated.",
+        ),
+    ] = None,
     dry_run: DryRunOption = False,
     root: RootOption = None,
     json: JsonOption = False,
 ) -> None:
     """Pin existing prompts and skills where they are, or make fragments of them."""
+    given = (option.partition("=") for option in jinja_options or ())
+    options: dict[str, bool | str] = {key: value if sign else True for key, sign, value in given}
     result = authoring.adopt(
         *files,
         name=name,
@@ -61,6 +77,7 @@ def adopt(
         share=share,
         at=at or (),
         format_string=format_string,
+        jinja=options or jinja,
         root=root,
         dry_run=dry_run,
     )
@@ -76,12 +93,28 @@ def adopt(
     output.report(result.warnings[:_MOST_PROBLEMS], root)
     _show_rest(len(result.warnings) - _MOST_PROBLEMS)
     output.say(_verdict(result, dry_run=dry_run))
+    _show_use(result.prompts)
+
+
+def _show_use(prompts: Sequence[AdoptedPrompt]) -> None:
+    """For the template that reads the most values, since the others may be only its parts."""
+    prompt = max(prompts, key=lambda p: len(p.variables) if p.jinja else -1, default=None)
+    if not (prompt and prompt.jinja):
+        return
+    options = ", ".join(
+        f"{k}={v if k == 'root' else str(v).lower()}" for k, v in prompt.jinja.items()
+    )
+    output.say(f"Jinja options, which must be those of your application: {options}")
+    reads = f"  # reads {listing(prompt.variables)}" if prompt.variables else ""
+    output.say(
+        f"Use it so:\n  promptkit.load({dumps(prompt.name, ensure_ascii=False)}).render(...){reads}"
+    )
 
 
 def _verdict(result: Adoption, *, dry_run: bool) -> str:
     files = plural(len(result.files), "file")
     skipped = f" Skipped {len(result.skipped):,}." if result.skipped else ""
-    if not result.prompts:
+    if not (result.prompts or result.files):
         return f"Nothing new to adopt.{skipped}"
     if dry_run:
         return f"A dry run: {files} would be written.{skipped}"

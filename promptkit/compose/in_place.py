@@ -96,6 +96,23 @@ def holder_of(adopted: Iterable[Adopted], path: str) -> Adopted | None:
     return next(filter(None, map(by_path.get, (path, *_folders_above(path), "."))), None)
 
 
+def narrowed(adopted: Sequence[Adopted], paths: Collection[str]) -> list[Adopted]:
+    """What a `Listing` needs to read only these paths, each as the records have it."""
+
+    def at(path: str) -> Adopted:
+        holder = holder_of([each for each in adopted if _covers(each.path, path)], path)
+        if holder and holder.path != path:
+            return holder._replace(path=path, jinja=holder.template_of(path) or False)
+        return holder or Adopted(path)
+
+    inner = (each for each in adopted if any(_covers(path, each.path) for path in paths))
+    return [*map(at, paths), *(each for each in inner if each.path not in paths)]
+
+
+def _covers(top: str, path: str) -> bool:
+    return f"{path}/".startswith(f"{top}/") or (top == "." and not path.startswith(".."))
+
+
 class Listing:
     """The files below some adopted paths, and which of them may be prompts."""
 
@@ -269,6 +286,8 @@ def read_prompt(
     if not tree.reaches(_target(tree, path) if mode == "link" else path):
         raise tree.error(path, "leads out of the repository", "Put a copy in its place.")
     file = File.of(path, mode, tree.content(path, "file"))
+    if template and b"\0" in file.data:
+        raise tree.error(path, "is not text: it has a zero byte", "Save the file as UTF-8.")
     # An application gives Jinja the whole file, so a template has no header.
     shown = tree.show(path)
     content = (Settings(), decode(file.data, shown)) if template else read_prompt_file(file, shown)

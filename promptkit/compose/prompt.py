@@ -180,6 +180,12 @@ class Prompt:
         return holder.files if holder else ()
 
     @property
+    def _included(self) -> list[File]:
+        """The files that its template reaches, by their paths from the project's root."""
+        template = self._template or Template()
+        return [file._replace(path=template.path_of(file.path)) for file in template.files]
+
+    @property
     def _messages(self) -> list[tuple[Role, list[Part]]]:
         roles = dict(self._roles)
         runs = itertools.groupby(self.parts, lambda part: roles.get(part.path, DEFAULT_ROLE))

@@ -182,7 +182,7 @@ def _first_found(
     if use.is_optional:
         return None
     names = " or ".join(map(repr, use.names))
-    remedy = "Correct the name, or set the folder as `root` among the options under `jinja`."
+    remedy = "Correct the name, or give its folder as the Jinja option `root`."
     raise refusal(f"no template {names} in {folder}", remedy)
 
 

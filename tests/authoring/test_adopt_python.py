@@ -114,7 +114,7 @@ def test_a_field_that_render_cannot_match_is_named(folder, field):
     [
         ("p.py", 'A = "a"\nSYSTEM = "long"\n', "Adopt a constant in it, as p.py:SYSTEM."),
         ("p.md", '# Prompts\nSYSTEM = """Be brief."""\n', "the pin would cover the code"),
-        ("p.md", "A\n{%- if admin %}B{% endif %}\n", "p.md:2: has Jinja statements"),
+        ("p.md", "A\n{%- if admin %}B{% endif %}\n", "p.md:2: has Jinja marks"),
         ("p.md", 'Write this:\n\n```python\nS = "a"\n```\nAnd {{ ref }} or 5 {% 3.\n', None),
     ],
 )

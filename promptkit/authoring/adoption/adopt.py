@@ -8,6 +8,8 @@ from pathlib import Path
 from promptkit.authoring.adoption.each_file import adopt_each
 from promptkit.authoring.adoption.family import adopt_family
 from promptkit.authoring.adoption.in_place import adopt_in_place
+from promptkit.authoring.adoption.jinja_options import JinjaOptions, read_options
+from promptkit.authoring.adoption.prompt_source import file_and_name
 from promptkit.authoring.adoption.proposal import Adoption
 from promptkit.authoring.change import EditableProject, root_or_new
 from promptkit.errors import Problem, PromptkitError, raise_errors
@@ -22,6 +24,7 @@ def adopt(
     share: bool = False,
     at: Sequence[int] = (),
     format_string: bool = False,
+    jinja: bool | JinjaOptions = False,
     root: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
 ) -> Adoption:
@@ -32,26 +35,41 @@ def adopt(
     instead, and paragraphs that they share are stored once. What cannot be adopted is `skipped`.
 
     Given a `name`, `file` becomes that profile and each of `variant_files` a variant of it. A file
-    may be `app/prompts.py:SYSTEM`, a constant that is read without running anything. `at` gives
-    the lines on which fragments start, in place of headings and tags. With `format_string`, the
-    fields of `str.format` become variables.
+    may be `app/prompts.py:SYSTEM`, a constant that is read without running anything, or
+    `config.yaml:agent.system`, a string in YAML, TOML or JSON. `at` gives the lines on which
+    fragments start, in place of headings and tags. With `format_string`, the fields of
+    `str.format` become variables.
+
+    With `jinja`, which is True or the options, the prompts are Jinja templates, and so is every
+    file in a folder but for hidden ones and Python.
 
     If there is no project, one is started in `root` or the current folder. The originals are
     never changed, and nothing is written unless every prompt reassembles exactly.
     """
     paths = [Path(path) for path in (file, *variant_files)]
     folder = next(filter(os.path.isdir, paths), None)
+    template = read_options(jinja, root_or_new(root))
+    if template and (share or each or format_string):
+        other = "--share" if share else "--each" if each else "--format-string"
+        raise PromptkitError(Problem(f"--jinja does not go with {other}", f"Leave out {other}."))
     if name is not None:
         if each or folder:
             cause = "--each" if each else f"the folder {folder}"
             remedy = "Leave out --name: each prompt is named after its file."
             raise PromptkitError(Problem(f"--name does not go with {cause}", remedy))
         project = EditableProject(root_or_new(root), dry_run=dry_run)
-        return adopt_family(project, paths, name, at, format_string=format_string)
+        return adopt_family(project, paths, name, at, template, format_string=format_string)
     raise_errors(
         Problem("no such file or folder", "Check the path.", file=str(path))
         for path in paths
-        if not os.path.lexists(path) and ".py:" not in path.name
+        if not os.path.lexists(file_and_name(path)[0])
+    )
+    raise_errors(
+        Problem(
+            "a constant or a key is no file", "Adopt it on its own, with --name.", file=str(path)
+        )
+        for path in paths
+        if not os.path.lexists(path)
     )
     if at or format_string:
         option = "--at" if at else "--format-string"
@@ -59,7 +77,9 @@ def adopt(
         raise PromptkitError(Problem(f"{option} is for one prompt", remedy))
     with _existing(root_or_new(root)) as start:
         project = EditableProject(start, dry_run=dry_run)
-        return adopt_each(project, paths) if share or each else adopt_in_place(project, paths)
+        if share or each:
+            return adopt_each(project, paths)
+        return adopt_in_place(project, paths, template)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ bytes that it repeats.
 import difflib
 import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +18,8 @@ from typing import Any
 
 import attrs
 
+from promptkit.authoring.adoption.data_strings import naming_a_key
+from promptkit.authoring.adoption.jinja_options import as_written, path_from
 from promptkit.authoring.adoption.originals import fate_of, redundant
 from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.adoption.proposal import Adoption, Proposal, refuse_fragment_count
@@ -28,6 +31,8 @@ from promptkit.compose.catalog import Catalog
 from promptkit.compose.layout import FRAGMENTS, PROFILES
 from promptkit.compose.profiles import VARIANT_KEYS, is_variant_file, read_variant
 from promptkit.compose.prompt import prompt_name
+from promptkit.compose.template import Piece as Written
+from promptkit.compose.template import Template
 from promptkit.errors import Problem, PromptkitError, UnknownPrompt, gather, listing, raise_errors
 from promptkit.files import yaml
 from promptkit.files.text import BOM
@@ -71,11 +76,12 @@ def adopt_family(
     paths: Sequence[Path],
     name: str,
     at: Sequence[int],
+    template: Template | None,
     *,
     format_string: bool,
 ) -> Adoption:
     check_new_name(name, "profile")
-    sources, notes = _members(paths)
+    sources, notes = _members(paths, template)
     if format_string:
         sources = gather(PromptSource.as_format_string, sources)
     elif fields := sources[0].unread_fields():
@@ -98,6 +104,8 @@ def adopt_family(
     profile: dict[str, Any] = {} if project.profile_names else {"default": True}
     if first.variables:
         profile["variables"] = list(first.variables)
+    if template:
+        profile["jinja"] = as_written(_checked(template, sources, project))
     files = _files(name, sources, texts, profile, original.export)
     _require_free(name, original.export, project)
     names = [name, *(prompt_name(name, source.stem) for source in others)]
@@ -117,7 +125,22 @@ def adopt_family(
     )
 
 
-def _members(paths: Sequence[Path]) -> tuple[list[PromptSource], list[str]]:
+def _checked(
+    template: Template, sources: Sequence[PromptSource], project: EditableProject
+) -> Template:
+    """With the original's folder as its root, if it needs one. Errors name the originals."""
+    from promptkit.compose.template_reading import read_template
+
+    if any(re.search(r"\{%[-+\s]*(include|extends|import|from)\b", s.body) for s in sources):
+        folder = path_from(project.root, sources[0].path.parent)
+        template = template._replace(root=template.root or folder)
+    gather(lambda s: read_template(project.tree, template, [Written(s.body, s.label)]), sources)
+    return template
+
+
+def _members(
+    paths: Sequence[Path], template: Template | None
+) -> tuple[list[PromptSource], list[str]]:
     """The prompts to adopt, and a note on each file that a shell pattern must have swept in."""
     first, *others = paths
     if len(others) > MAX_VARIANTS:
@@ -131,7 +154,8 @@ def _members(paths: Sequence[Path]) -> tuple[list[PromptSource], list[str]]:
             notes.append(f"{path} was left out: a file of that name is not a variant.")
         else:
             kept.append(path)
-    sources = gather(PromptSource.read, kept)
+    sources = gather(lambda path: PromptSource.read(path, template), kept)
+    raise_errors(filter(None, (naming_a_key(s.data, s.label) for s in sources if not s.constant)))
     by_stem: dict[str, PromptSource] = {}
     for source in sources[1:]:
         if (twin := by_stem.setdefault(source.stem.casefold(), source)) is not source:

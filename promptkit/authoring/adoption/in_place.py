@@ -5,40 +5,51 @@ import os
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from operator import methodcaller
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import attrs
 
+from promptkit.authoring.adoption.data_strings import naming_a_key
+from promptkit.authoring.adoption.jinja_options import as_written
 from promptkit.authoring.adoption.paragraphs import Occurrence, Paragraphs
+from promptkit.authoring.adoption.prompt_source import JINJA_ENDINGS, jinja_mark
 from promptkit.authoring.adoption.proposal import Adoption, Proposal
 from promptkit.authoring.change import Change, EditableProject
 from promptkit.authoring.editing import naming
+from promptkit.authoring.editing.yaml_editing import edit_yaml
 from promptkit.authoring.linting.prompt_rules import Text, check_characters
 from promptkit.authoring.linting.repository import exporters, other_projects
-from promptkit.compose.in_place import NO_PROMPT, VERSION, Adopted, Listing
+from promptkit.compose.in_place import NO_PROMPT, VERSION, Adopted, Listing, narrowed
 from promptkit.compose.layout import ADOPTED, EVALS, PINS, SOURCE_FOLDERS
 from promptkit.compose.prompt import Prompt
-from promptkit.compose.prompt_files import is_skill_file, is_text_prompt
+from promptkit.compose.prompt_files import is_skill_file, is_text_prompt, may_be_prompt
+from promptkit.compose.template import Template
 from promptkit.errors import MAX_PROBLEMS, Problem, PromptkitError, listing
 from promptkit.files import yaml
 from promptkit.files.checkout import ignoring_rules
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.text import line_at
-from promptkit.files.tree import as_utf8, show_path
+from promptkit.files.tree import File, as_utf8, show_path
+from promptkit.pins.lockfile import read_lockfile
 
+_MOST_SEARCHED = 500
 _FOR_PEOPLE = re.compile(r"(^|/)(docs/|(README|CHANGELOG|CONTRIBUTING|LICENSE|SECURITY)\.md$)")
 
 
 class Survey:
     """What lies at the paths that the user named. All paths in it are from the project's root."""
 
-    def __init__(self, project: EditableProject, paths: Sequence[Path]) -> None:
-        self._project = project
+    def __init__(
+        self, project: EditableProject, paths: Sequence[Path], jinja: Template | None = None
+    ) -> None:
+        self._project, self._jinja = project, jinja
         self.tops = [*dict.fromkeys(map(self._top, paths))]
-        earlier = [self._record_of(top) or Adopted(top) for top in self.tops]
-        wanted = [each._replace(path=top) for each, top in zip(earlier, self.tops, strict=True)]
-        self.listing = Listing(project.tree, wanted)
+        earlier = narrowed(project.adopted, self.tops)
+        self._unrecorded = [*filter(None, map(self._to_record, earlier))]
+        self.listing = Listing(project.tree, [*earlier, *self._unrecorded])
         self.skipped = [*self._ignored(), *self._left_out()]
         self.excluded = dict(self._of_other_projects())
         """The files that a new record leaves out, and why."""
@@ -52,35 +63,49 @@ class Survey:
                 else:
                     self.no_prompts.append(path)
             except PromptkitError as error:
-                problem = error.problems[0]
+                problem, shown = error.problems[0], project.tree.show(path)
+                if problem.file != shown and self.listing.candidates[path].jinja:
+                    problem = Problem(f"uses {problem.headline}", problem.remedy, file=shown)
                 remedy = f"{problem.remedy} Then take it out of `exclude` in {ADOPTED}/."
                 self.excluded[path] = attrs.evolve(problem, remedy=remedy)
         self.skipped += self.excluded.values()
         self.skipped.sort(key=lambda problem: problem.file or "")
-        self.warnings: list[Problem] = []
+        self.warnings = [attrs.evolve(p, severity="warning") for p in self._pointer()]
         if not self.prompts:
             remedy = "Name a folder of Markdown or TOML prompts, or name the files themselves."
             nothing = Problem("found no prompt file to adopt", remedy)
-            raise PromptkitError(*self.skipped[: MAX_PROBLEMS - 2], nothing)
+            if jinja:
+                nothing = Problem("found no template to adopt", "Name a folder of them, or a file.")
+            raise PromptkitError(*self.skipped[: MAX_PROBLEMS - 3], nothing, *self._pointer())
 
     def records(self, exports: Collection[str] = ()) -> Iterator[tuple[str, str]]:
-        """The file for each path that none covers yet, unless the path is that of an export."""
+        """The file for each path that none covers as is wanted, unless it is that of an export."""
         names = naming.Names(
             name.rpartition(".")[0] for name in self._project.tree.entries(ADOPTED)
         )
         held: dict[str, list[str]] = {}
         for path, adopted in self.listing.candidates.items():
             held.setdefault(adopted.path, []).append(path)
-        for top in (top for top in self.tops if not self._record_of(top) and top not in exports):
-            record: dict[str, Any] = {"version": VERSION, "path": top}
+        for adopted in (each for each in self._unrecorded if each.path not in exports):
+            top, tree = adopted.path, self._project.tree
+            record: dict[str, Any] = {"jinja": as_written(adopted.jinja)} if adopted.jinja else {}
             paths = held.get(top, [])
             if excluded := [glob.escape(path) for path in paths if path in self.excluded]:
-                record["exclude"] = excluded
-            file = f"{ADOPTED}/{names.claim(naming.profile_name(f'{top}.md'))}.yaml"
+                record["exclude"] = [*adopted.exclude, *excluded]
+            file = (
+                adopted.record or f"{ADOPTED}/{names.claim(naming.profile_name(f'{top}.md'))}.yaml"
+            )
             in_place = (self.prompts[p] for p in paths if p in self.prompts and p not in exports)
-            if ignored := {k: v for prompt in in_place for k, v in self._errors(prompt, file)}:
-                record["lint_ignore"] = ignored
-            yield file, yaml.dump(record)
+            files = {f.path: f for p in in_place for f in (p._file, *p._included) if f}
+            if ignored := {k: v for own in files.values() for k, v in self._errors(own, file)}:
+                record["lint_ignore"] = {k: [*v] for k, v in adopted.lint_ignore.items()} | ignored
+            if adopted.record:
+                yield (
+                    file,
+                    edit_yaml(tree.text(file), tree.show(file), methodcaller("update", record)),
+                )
+            else:
+                yield file, yaml.dump({"version": VERSION, "path": top, **record})
 
     def patterns(self, exports: Collection[str] = ()) -> list[tuple[str, str]]:
         """Of the files that git must not convert: a few for each path, and not one a file.
@@ -89,9 +114,14 @@ class Survey:
         """
         patterns = set()
         mixed = {folder for path in self.no_prompts for folder in PurePosixPath(path).parents}
-        for path in self.prompts:
+        for path, prompt in self.prompts.items():
             top = self.listing.candidates[path].path
-            if top != "." and not path.startswith(f"{top}/"):  # It was named, or is linked to.
+            is_below = top == "." or path.startswith(f"{top}/")
+            if prompt._template:  # Python often lies beside them, or comes to.
+                ending = re.search(r"\.\w+$", path)
+                patterns.add((top, f"/**/*{ending[0]}") if ending and is_below else (path, ""))
+                patterns |= {(f.path, "") for f in prompt._included if f.path not in self.prompts}
+            elif not is_below:  # It was named, or is linked to.
                 if is_skill_file(path):
                     patterns.add((posixpath.dirname(path), "/**"))
                 elif path not in exports:
@@ -138,23 +168,48 @@ class Survey:
         root = self._project.root
         real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         top = as_utf8(Path(os.path.relpath(real, root)).as_posix())
-        if ".py:" in path.name:
-            message, remedy = "a constant is no file", "Adopt it on its own, with --name."
-        elif not self._project.tree.reaches(top):
+        if not self._project.tree.reaches(top):
             message = f"lies outside the {'git work tree' if work_tree(root) else 'project'}"
             remedy = "Move it, or keep the project elsewhere with --root."
         elif top.partition("/")[0] in (PINS, EVALS):
             message = "is in a folder that promptkit keeps for itself"
             remedy = "Keep the project elsewhere with --root."
         else:
-            return (posixpath.dirname(top) or ".") if is_skill_file(top) else top
+            is_skill = is_skill_file(top) and not self._jinja
+            return (posixpath.dirname(top) or ".") if is_skill else top
         raise PromptkitError(Problem(message, remedy, file=str(path)))
 
-    def _record_of(self, top: str) -> Adopted | None:
-        def covers(path: str) -> bool:
-            return f"{top}/".startswith(f"{path}/") or (path == "." and not top.startswith(".."))
+    def _to_record(self, earlier: Adopted) -> Adopted | None:
+        """What a record must say of a path. None if the records say that already."""
+        top, old, new = earlier.path, earlier.jinja, self._jinja
+        if top not in self.tops or not new:
+            return None if earlier.record else earlier
+        if old and old.options == new.options and new.root in ("", old.root):
+            return None
+        if earlier not in self._project.adopted:  # It may lie in a folder that has a record.
+            return Adopted(top, jinja=new._replace(root=new.root or (old.root if old else "")))
+        if old:
+            message = f"has other Jinja options for {self._project.tree.show(top)}"
+            remedy = (
+                "Edit them here, or delete this file and adopt again. Then `promptkit pin update`."
+            )
+            raise self._project.tree.error(earlier.record, message, remedy)
+        return earlier._replace(jinja=new)
 
-        return next((each for each in self._project.adopted if covers(each.path)), None)
+    def _pointer(self) -> list[Problem]:
+        """To another way to adopt the first file that is left out and seems to hold a prompt."""
+        tree = self._project.tree
+        likely = (p for p in self.no_prompts if may_be_prompt(p, is_template=True))
+        endings = (*JINJA_ENDINGS, ".txt", ".prompt", ".tmpl") if self.prompts else ""
+        for path in [path for path in likely if path.endswith(endings)][:_MOST_SEARCHED]:
+            with suppress(PromptkitError):
+                text, shown = tree.text(path), tree.show(path)
+                if problem := naming_a_key(text.encode(), shown):
+                    return [problem]
+                if path.endswith(JINJA_ENDINGS) or jinja_mark(text, values=True):
+                    remedy = "To pin such files, adopt their folder with --jinja."
+                    return [Problem("seems to be a Jinja template", remedy, file=shown)]
+        return []
 
     def _ignored(self) -> Iterator[Problem]:
         root = self._project.root
@@ -188,11 +243,10 @@ class Survey:
                 remedy = f"To add files to that project, pass --root {show_path(owner)}."
                 yield path, Problem(message, remedy, file=tree.show(path))
 
-    def _errors(self, prompt: Prompt, record: str) -> Iterator[tuple[str, list[str]]]:
+    def _errors(self, own: File, record: str) -> Iterator[tuple[str, list[str]]]:
         """A lint error that a file had all along must not block the commit that adopts it."""
-        path, codes = prompt.parts[0].path, dict[str, None]()
-        text = prompt._file.data.decode() if prompt._file else ""
-        for found in check_characters(Text(text, "")):
+        path, codes = own.path, dict[str, None]()
+        for found in check_characters(Text(own.data.decode(), "")):
             if found.severity == "error":
                 codes[found.code] = None
                 remedy = f"{found.remedy} Then take {found.code} out of lint_ignore in {record}."
@@ -203,8 +257,21 @@ class Survey:
             yield glob.escape(path), [*codes]
 
 
-def adopt_in_place(project: EditableProject, paths: Sequence[Path]) -> Adoption:
-    survey = Survey(project, paths)
+def adopt_in_place(
+    project: EditableProject, paths: Sequence[Path], jinja: Template | None
+) -> Adoption:
+    survey = Survey(project, paths, jinja)
+    pinned = {pin.file.path: pin.jinja for pin in read_lockfile(project).pins.values() if pin.file}
+    if others := [
+        project.tree.show(path)
+        for path, prompt in survey.prompts.items()
+        if path in pinned
+        and prompt._template
+        and pinned[path] != prompt._template._replace(files=())
+    ]:
+        message = f"the pins of {listing(others, most=3)} do not have these Jinja options yet"
+        remedy = "`adopt` moves no pin. Run `promptkit pin update`, or `promptkit prove`."
+        survey.warnings.append(Problem(message, remedy, severity="warning"))
     proposal = Proposal(Change(project, dict(survey.records())), {}, ())
     result = proposal.carry_out(survey.prompts, survey.patterns())
     new = {prompt.source for prompt in result.prompts}

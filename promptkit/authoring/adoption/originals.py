@@ -56,6 +56,8 @@ def find_exports(project: EditableProject, survey: Survey) -> FoundFiles:
         try:
             if file in exports:
                 found.already_adopted.append(shown)
+            elif path in survey.prompts and survey.prompts[path]._template:
+                raise project.tree.error(path, "is a Jinja template, which no export keeps", "")
             elif twin := by_folded_case.get(file.casefold()):
                 message = f"differs only in letter case from {show_path(Path(twin))}"
                 remedy = "Rename one: on macOS and Windows, they are one file."
@@ -93,8 +95,8 @@ def fate_of(source: PromptSource, name: str, root: Path, exports: Collection[str
     file = source.path
     located = file.parent.resolve() / file.name
     path = _from_root(located, root)
-    if source.constant or source.variables:
-        use = ".render(...)" if source.variables else ".text"
+    if source.constant or source.variables or source.template:
+        use = ".render(...)" if source.variables or source.template else ".text"
         note = (
             f"{source.label} is unchanged, and the pin does not cover it. In its place, use "
             f'promptkit.load("{name}"){use}.'
@@ -120,6 +122,7 @@ def redundant(sources: Sequence[PromptSource], root: Path, exports: Collection[s
         where = given.relative_to(top or root) if given.is_relative_to(top or root) else given
         if not (
             source.constant
+            or source.template
             or str(real) in exports
             or any(real.is_relative_to(root / folder) for folder in SOURCE_FOLDERS)
             or _READ_BY_HOSTS.search(where.as_posix())

@@ -1,4 +1,4 @@
-"""Reading a prompt to adopt from a file or a Python constant, and what its pin would not cover."""
+"""Reading a prompt to adopt from a file or a string in one, and what its pin would not cover."""
 
 import ast
 import functools
@@ -12,19 +12,26 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import attrs
+
+from promptkit.authoring.adoption.data_strings import DATA_FILE, naming_a_key, read_string
 from promptkit.authoring.editing.outline import joined_lines
 from promptkit.compose.header import find_frontmatter, read_header
 from promptkit.compose.prompt import Prompt, placeholders
+from promptkit.compose.template import Template
 from promptkit.errors import Problem, PromptkitError, listing, raise_errors, suggest
 from promptkit.files.text import decode, line_at, split_lines
 from promptkit.files.tree import MAX_FILE_BYTES, Tree, read_file
 
 _CONSTANT = re.compile(r"(.+\.py):([^\W\d][\w.]*)", re.IGNORECASE)
+_KEY = re.compile(rf"({DATA_FILE}):(.+)")
 _ASSIGNS_TEXT = re.compile(r"""(?m)^\w+(?:: *[\w\[\].]+)? *= *(?:[\w.]*\(\s*)?[fr]?["']""")
 _JINJA_STATEMENT = re.compile(
     r"\{%[-+]?\s*(if|for|include|extends|import|from|set|macro|block|call|filter|with)\b"
     r"[^{}\n]{0,200}?%\}"
 )
+_JINJA_VALUE = re.compile(r"(?<!\$)\{\{[-\s]*[^\W\d][^{}\n]{0,200}\}\}")
+JINJA_ENDINGS = (".j2", ".jinja", ".jinja2")
 _FIELD = re.compile(r"(?<!\{)\{[^\W\d]\w*\}")
 
 _CLEANERS: dict[str, Callable[[str], str]] = {
@@ -37,6 +44,17 @@ _BY_HAND = "Save the finished text as a Markdown file, and adopt that."
 _Scope = ast.Module | ast.ClassDef
 
 
+def file_and_name(path: Path) -> tuple[Path, str | None]:
+    """The two parts of `FILE.py:NAME` or `FILE.yaml:KEY`. Any other path has no name."""
+    named = _CONSTANT.fullmatch(path.as_posix()) or _KEY.fullmatch(path.as_posix())
+    return (Path(named[1]), named[2]) if named and not path.exists() else (path, None)
+
+
+def jinja_mark(text: str, *, values: bool) -> re.Match[str] | None:
+    """The first statement. Many texts that are no templates have `values` such as `{{ name }}`."""
+    return _JINJA_STATEMENT.search(text) or (_JINJA_VALUE.search(text) if values else None)
+
+
 class PromptSource(NamedTuple):
     """An existing prompt: its frontmatter block, if it has one, and the rest."""
 
@@ -46,22 +64,23 @@ class PromptSource(NamedTuple):
     block: str
     body: str
     constant: str | None = None
-    """The name of the Python constant that `body` is."""
+    """The name of the Python constant, or the key of the string, that `body` is."""
     variables: tuple[str, ...] = ()
+    template: Template | None = None
 
     @classmethod
-    def read(cls, path: Path) -> "PromptSource":
-        """A file, or with `FILE.py:NAME`, a constant in it."""
-        named = _CONSTANT.fullmatch(str(path))
-        file = Path(named[1]) if named else path
+    def read(cls, path: Path, template: Template | None = None) -> "PromptSource":
+        """A file, or what `file_and_name` names in it. A template has no frontmatter."""
+        file, name = file_and_name(path)
         if (data := read_file(file, str(file))) is None:
             raise PromptkitError(Problem("no such file", "Check the path.", file=str(file)))
-        text = read_constant(data, named[2], str(file)) if named else decode(data, str(file))
+        read = read_constant if file.suffix.lower() == ".py" else read_string
+        text = read(data, name, str(file)) if name else decode(data, str(file))
         if not text:
-            message = f"{named[2] if named else 'the file'} is empty"
+            message = f"{name or 'the file'} is empty"
             raise PromptkitError(Problem(message, "Name a prompt.", file=str(file)))
-        if named:
-            return cls(file, data, "", text, named[2])
+        if name or template:
+            return cls(file, data, "", text, name, template=template)
         found = find_frontmatter(text)
         return cls(file, data, found.block, found.body) if found else cls(file, data, "", text)
 
@@ -69,7 +88,8 @@ class PromptSource(NamedTuple):
     def of(cls, prompt: Prompt, tree: Tree) -> "PromptSource":
         """The file of a prompt in place."""
         path, data = tree.show(prompt.parts[0].path), prompt._file.data if prompt._file else b""
-        return cls(Path(path), data, prompt._settings.verbatim or "", prompt.text)
+        block = prompt._settings.verbatim or ""
+        return cls(Path(path), data, block, prompt.text, template=prompt._template)
 
     @property
     def label(self) -> str:
@@ -78,7 +98,7 @@ class PromptSource(NamedTuple):
     @property
     def stem(self) -> str:
         """What a variant that is made from it is called."""
-        return self.constant.lower() if self.constant else self.path.stem
+        return re.sub(r"[^\w.-]+", "-", self.constant.lower()) if self.constant else self.path.stem
 
     def as_format_string(self) -> "PromptSource":
         """With the text and variables for which `render` gives what `body.format` does."""
@@ -143,18 +163,21 @@ class PromptSource(NamedTuple):
                 "for the model",
                 f"Adopt a constant in it, as {self.path}:{names[0] if names else 'NAME'}.{others}",
             )
-        if statement := _JINJA_STATEMENT.search(self.body):
+        if not self.constant and (problem := naming_a_key(self.body.encode(), self.label)):
+            yield attrs.evolve(problem, severity="warning")
+            return
+        values = self.path.suffix in JINJA_ENDINGS or bool(self.constant and not self.variables)
+        if not self.template and (mark := jinja_mark(self.body, values=values)):
             yield self._warning(
-                f"has Jinja statements, such as `{statement[0]}`: the pin would cover the "
-                "template, and not the branches taken, the values or the files that it includes",
-                "promptkit keeps them as text. To pin what the model gets, write a profile for "
-                "each case.",
-                None if self.constant else self.line_at(statement.start()),
+                f"has Jinja marks, such as `{mark[0]}`, which stay text",
+                "To render them, and to pin what they include, adopt it with --jinja.",
+                None if self.constant else self.line_at(mark.start()),
             )
 
     def unread_fields(self) -> list[str]:
         """What looks like the fields of a format string, in a constant."""
-        return list(dict.fromkeys(_FIELD.findall(self.body))) if self.constant else []
+        is_string = self.constant and not self.template
+        return list(dict.fromkeys(_FIELD.findall(self.body))) if is_string else []
 
     def _python_constants(self) -> list[str] | None:
         """The names that it assigns text to, longest text first. None if it is not Python."""

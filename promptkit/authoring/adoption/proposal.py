@@ -1,7 +1,7 @@
 """The files that an adoption would write: proving them, writing them, and saying what was done."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +34,9 @@ class AdoptedPrompt:
     source: str
     sha256: str
     size: int
+    variables: tuple[str, ...] = ()
+    jinja: dict[str, bool | str] | None = None
+    """For a template, all its options."""
 
 
 @attrs.frozen(kw_only=True)
@@ -121,7 +124,7 @@ class Proposal(NamedTuple):
     exports: Sequence[str]
 
     def carry_out(
-        self, in_place: Collection[str] = (), patterns: Iterable[tuple[str, str]] | None = None
+        self, in_place: Collection[str] = (), patterns: Sequence[tuple[str, str]] = ()
     ) -> Adoption:
         """Assemble the project as it would be, and write it if every prompt is its original.
 
@@ -147,9 +150,11 @@ class Proposal(NamedTuple):
             rules += missing_rules(
                 root, self.exports, after.listing.members, start_prettierignore=True
             )
+            included = (file.path for n in self.sources for file in everything[n]._included)
+            patterns = [*patterns, *((path, "") for path in sorted({*included}))]
             seen = {source.path: source.data for source in self.sources.values()}
             with change.writing("adopt", first=rules):
-                if patterns is not None:
+                if patterns or in_place:
                     make_all(
                         root, [*folder_rule(root / PINS), *in_place_rules(root, patterns)], "adopt"
                     )
@@ -178,7 +183,15 @@ class Proposal(NamedTuple):
         paths = [*self.exports, *(prompt.parts[0].path for prompt in in_place)]
         return Adoption(
             prompts=tuple(
-                AdoptedPrompt(name=p.name, source=source.label, sha256=p.sha256, size=p.size)
+                AdoptedPrompt(
+                    name=p.name,
+                    source=source.label,
+                    sha256=p.sha256,
+                    size=p.size,
+                    variables=p.variables,
+                    jinja=p._template
+                    and {**p._template.options._asdict(), "root": p._template.root},
+                )
                 for p, source in zip(prompts, sources, strict=True)
             ),
             fragments=tuple(

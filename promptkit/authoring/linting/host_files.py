@@ -28,8 +28,8 @@ class HostFile(NamedTuple):
     shown: str
     data: bytes
     settings: Settings
-    kind: Literal["prompt", "export", "reference"]
-    """The last is Markdown among a skill's other files."""
+    kind: Literal["prompt", "export", "reference", "template"]
+    """A reference is Markdown among a skill's other files. No host reads a template."""
     ignored: Collection[str] = ()
     """The codes that are switched off for it."""
     links: tuple[Path, ...] = ()
@@ -93,10 +93,14 @@ def exported(tree: DiskTree, file: ExportFile) -> HostFile:
 
 
 def own_files(tree: DiskTree, prompts: Iterable[Prompt]) -> dict[str, HostFile]:
-    """By path, the files of those prompts that are in place, and the Markdown in skills."""
-    files = {}
+    """By path, the files of those prompts that are in place, with includes and skills' Markdown."""
+    files: dict[str, HostFile] = {}
     for prompt in prompts:
-        if file := prompt._file:
+        if prompt._file and prompt._template:
+            for each in (prompt._file, *prompt._included):
+                place = absolute(tree, each.path), tree.show(each.path)
+                files.setdefault(each.path, HostFile(*place, each.data, Settings(), "template"))
+        elif file := prompt._file:
             place = absolute(tree, file.path), tree.show(file.path)
             files[file.path] = HostFile(*place, file.data, prompt._settings, "prompt")
         for file in prompt._references:

@@ -14,7 +14,7 @@ from promptkit.authoring.linting.header_rules import check_frontmatter, opens_wi
 from promptkit.authoring.linting.host_files import HostFile, host_folder, is_package
 from promptkit.authoring.linting.link_rules import Links
 from promptkit.authoring.linting.opencode_rules import rejected_settings
-from promptkit.authoring.linting.prompt_rules import Text, check_file
+from promptkit.authoring.linting.prompt_rules import Text, check_file, check_saving
 from promptkit.compose.header import find_frontmatter
 from promptkit.errors import PromptkitError, listing
 from promptkit.files.git import work_tree
@@ -63,7 +63,9 @@ def check_files(files: Sequence[HostFile]) -> Iterator[LintFinding]:
     by_path = {file.path: file for file in files}
     links = Links(by_path)
     for file in files:
-        found = [*_check_for_hosts(file), *_codex_size(file, by_path), *links.broken(file)]
+        found = []
+        if file.kind != "template":
+            found = [*_check_for_hosts(file), *_codex_size(file, by_path), *links.broken(file)]
         if file.kind != "export":  # Its text is checked in its fragments.
             found += _check_text(file)
         yield from (each for each in found if each.code not in file.ignored)
@@ -80,7 +82,8 @@ def _check_text(file: HostFile) -> Iterator[LintFinding]:
         problem = error.problems[0]
         yield finding("unreadable-file", problem.message, problem.remedy, file.shown, problem.line)
         return
-    for found in check_file(text):
+    # The branches of a template repeat each other for good reasons.
+    for found in check_saving(text) if file.kind == "template" else check_file(text):
         # Whatever a skill came with, the commit that adopts it must pass.
         yield attrs.evolve(found, severity="warning") if file.kind == "reference" else found
 
@@ -160,7 +163,7 @@ def _codex_size(file: HostFile, by_path: Mapping[Path, HostFile]) -> Iterator[Li
 def _seen_together(files: Sequence[HostFile]) -> dict[tuple[Path, str], list[HostFile]]:
     """The agents, and the skills, in each folder that a host searches."""
     groups: dict[tuple[Path, str], dict[Path, HostFile]] = {}
-    for file in (file for file in files if file.kind != "reference"):
+    for file in (file for file in files if file.kind in ("prompt", "export")):
         for path in (file.path, *file.links):
             folder = host_folder(path)
             if file.is_skill and (folder or not is_package(path.parent)):

@@ -120,7 +120,7 @@ def unpinned_imports(
     pending = [
         path
         for path, file in by_path.items()
-        if file.kind != "reference" and "unpinned-import" not in file.ignored
+        if file.kind in ("prompt", "export") and "unpinned-import" not in file.ignored
         if file.is_at(_IMPORTING)
     ]
     for path in pending:

@@ -17,9 +17,9 @@ from promptkit.authoring.linting.pin_rules import (
     in_place_conversions,
     stray_files,
 )
-from promptkit.authoring.linting.prompt_rules import PromptRules
+from promptkit.authoring.linting.prompt_rules import PromptRules, early_variable
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
-from promptkit.compose.layout import FRAGMENTS, NoProject, named_root
+from promptkit.compose.layout import FRAGMENTS, PROFILES, NoProject, named_root
 from promptkit.compose.profiles import EDITABLE_FORMATS, Profile
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
@@ -75,7 +75,7 @@ def _lint_project(project: ProjectFolder) -> Iterator[LintFinding]:
     # With a broken profile or variant, there is no telling what it was meant to use.
     if not invalid:
         anywhere = {code for name in profiles for code in project.profile(name).lint_ignore}
-        prompts = (prompt for prompts in profiles.values() for prompt in prompts)
+        prompts = (prompt for prompts in families.values() for prompt in prompts)
         used = (path for prompt in prompts for path in fragment_paths(project, prompt))
         for found in (*_unused_fragments(project, used), *stray_files(project, exports)):
             if found.code not in anywhere:
@@ -112,7 +112,9 @@ def _lint_profiles(
     for file in validate_project(project):
         found = [*map(from_validation, file.problems)]
         yield from (each for each in found if each.code not in ignored_in.get(file.path, ()))
-    yield from fragment_conversions(tree, watched)
+    fragments = [path for path in watched if path.startswith((f"{FRAGMENTS}/", f"{PROFILES}/"))]
+    yield from fragment_conversions(tree, fragments)
+    yield from in_place_conversions(project, sorted(watched.keys() - fragments))
     yield from rules.copied_paragraphs(compared)
 
 
@@ -126,6 +128,9 @@ def _lint_files(
     files = [file._replace(ignored=ignored_codes(project, p)) for p, file in by_path.items()]
     files = [*with_links(tree, listing, files)]
     yield from check_files(files)
+    for prompt in (prompt for prompt in prompts if prompt._file and prompt._template):
+        if "early-variable" not in ignored_codes(project, prompt.parts[0].path):
+            yield from early_variable(prompt, tree)
 
     skills = (prompt._skill.folder for prompt in prompts if prompt._skill)
     pinned = sorted({*by_path, *(path for folder in skills for path in listing.members[folder])})
@@ -134,7 +139,7 @@ def _lint_files(
     watched = [
         path
         for path in pinned
-        if path not in project.exports and listing.modes.get(path, "link") != "link"
+        if path not in project.exports and listing.modes.get(path) != "link"
         if "git-conversion" not in ignored_codes(project, path)
     ]
     yield from in_place_conversions(project, watched)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from promptkit.authoring.linting.host_files import HostFile, absolute, read_files, with_links
 from promptkit.compose.catalog import Catalog
-from promptkit.compose.in_place import Adopted, Listing
+from promptkit.compose.in_place import Adopted, Listing, narrowed
 from promptkit.compose.layout import FRAGMENTS, PROFILES, NoProject, find_root, named_root
 from promptkit.compose.prompt_files import is_skill_file
 from promptkit.errors import Problem, PromptkitError, gather
@@ -110,7 +110,8 @@ class NamedPaths:
         records: Sequence[Adopted],
     ) -> None:
         exclude = tuple(pattern for record in records for pattern in record.exclude)
-        listing = Listing(tree, [Adopted(_from(tree.root, path), exclude) for path in paths])
+        wanted = narrowed(records, [_from(tree.root, path) for path in paths])
+        listing = Listing(tree, [each._replace(exclude=exclude) for each in wanted])
         files, problems = read_files(tree, listing)
         self.problems += problems
         for file in with_links(tree, listing, [*files.values()]):

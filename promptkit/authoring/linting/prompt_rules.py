@@ -12,9 +12,11 @@ from promptkit.authoring.linting.prose import paragraphs, without_fences
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.header import find_frontmatter
 from promptkit.compose.profiles import Profile
-from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, placeholders
+from promptkit.compose.prompt import DEFAULT_VARIANT, Part, Prompt, as_pieces, placeholders
+from promptkit.compose.template import Options, Source
 from promptkit.errors import listing
 from promptkit.files.text import BOM, CONFLICT_MARKER, HIDDEN, line_at
+from promptkit.files.tree import Tree
 from promptkit.pins.text_diff import as_seen, line_endings, name_character
 
 # Shorter ones, such as "Example:", repeat for good reasons.
@@ -46,18 +48,18 @@ def check_text(text: Text) -> Iterator[LintFinding]:
         message = "ends in blank lines, which editors and end-of-file-fixer remove"
         remedy = "Remove them, or to keep the bytes, move them to the start of the next fragment."
         yield text.at(len(content) - 1, "trailing-blank-lines", message, remedy)
-    yield from _check_saving(text)
+    yield from check_saving(text)
 
 
 def check_file(text: Text) -> Iterator[LintFinding]:
     """The rules for a whole file that is no fragment."""
-    yield from _check_saving(text)
+    yield from check_saving(text)
     header = block.block if (block := find_frontmatter(text.content)) else ""
     body = Text(text.content[len(header) :], text.file, header.count("\n") + 1)
     yield from _repeated_paragraphs([body], _telling_paragraphs)
 
 
-def _check_saving(text: Text) -> Iterator[LintFinding]:
+def check_saving(text: Text) -> Iterator[LintFinding]:
     content = text.content
     if content.startswith(BOM) and not find_frontmatter(content):
         message = "starts with a byte order mark, which is sent to the model"
@@ -103,12 +105,17 @@ class PromptRules:
         if header := self._project.header_part(profile):
             yield from check_characters(Text(header.text, self._project.tree.show(header.path)))
         for prompt in prompts:
-            texts = [self._text(prompt, part) for part in prompt.parts]
+            texts = [self._text(part) for part in prompt.parts]
             for text in texts:
                 yield from self._text_findings(text)
             yield from _joints([text for text in texts if text.content])
-            yield from _repeated_paragraphs(texts, self._paragraphs)
-            yield from _early_variable(prompt, texts)
+            for file in prompt._included:
+                yield from check_saving(
+                    Text(file.data.decode(), self._project.tree.show(file.path))
+                )
+            if not prompt._template:  # Its branches repeat each other for good reasons.
+                yield from _repeated_paragraphs(texts, self._paragraphs)
+            yield from early_variable(prompt, self._project.tree)
             yield from self._required_text(profile, prompt)
         yield from _unused_variables(profile, prompts)
         yield from self._identical_variants(prompts)
@@ -119,7 +126,7 @@ class PromptRules:
         profiles: dict[Text, set[str]] = {}
         for prompt in prompts:
             for part in prompt.parts:
-                profiles.setdefault(self._text(prompt, part), set()).add(prompt.profile)
+                profiles.setdefault(self._text(part), set()).add(prompt.profile)
         copies: dict[str, dict[Text, int]] = {}
         for text in profiles:
             for words, offset in self._paragraphs(text.content):
@@ -133,10 +140,8 @@ class PromptRules:
                 message = f"this paragraph is also in {others}"
                 yield finding("copied-paragraph", message, remedy, first.file, line)
 
-    def _text(self, prompt: Prompt, part: Part) -> Text:
-        is_body = part.path == self._project.variant_paths(prompt.profile).get(prompt.variant)
-        line = self._project.variant(prompt.profile, prompt.variant).body_line if is_body else 1
-        return Text(part.text, self._project.tree.show(part.path), line)
+    def _text(self, part: Part) -> Text:
+        return Text(part.text, self._project.tree.show(part.path), part._first_line)
 
     def _required_text(self, profile: Profile, prompt: Prompt) -> Iterator[LintFinding]:
         if prompt.variant == DEFAULT_VARIANT:
@@ -216,24 +221,31 @@ def _joints(texts: Sequence[Text]) -> Iterator[LintFinding]:
         yield first_with["CRLF"].at(0, "mixed-line-endings", message, "Use one kind.")
 
 
-def _early_variable(prompt: Prompt, texts: Sequence[Text]) -> Iterator[LintFinding]:
-    pattern = placeholders(prompt.variables)
-    uncached = len(pattern.sub("", prompt.text[len(prompt.static_prefix) :]).encode())
-    for text in texts if uncached >= _LARGE_STATIC_PART else ():
-        if match := pattern.search(text.content):
-            yield text.at(
-                match.start(),
-                "early-variable",
-                f"{match[0]} stands ahead of {uncached:,} bytes of static text in {prompt.name}",
-                "Move it to the end: a prompt cache stops at the first byte that varies.",
-            )
-            return
+def early_variable(prompt: Prompt, tree: Tree) -> Iterator[LintFinding]:
+    source = Source(as_pieces(prompt.parts, tree.show), Options())
+    if template := prompt._template:
+        from promptkit.compose.template_reading import first_variable
+
+        source = source._replace(options=template.options)
+        name, line, static = first_variable(template, prompt.text) or ("", 0, "")
+        what = f"the use of `{name}`"
+    elif match := (pattern := placeholders(prompt.variables)).search(prompt.text):
+        what, static = match[0], pattern.sub("", prompt.text[match.start() :])
+        line = len(re.split(r"\r\n?|\n", prompt.text[: match.start()]))
+    else:
+        return
+    if (uncached := len(static.encode())) >= _LARGE_STATIC_PART:
+        message = f"{what} stands ahead of {uncached:,} bytes of static text in {prompt.name}"
+        remedy = "Move it to the end: a prompt cache stops at the first byte that varies."
+        place = source.problem(line, message, remedy)
+        yield finding("early-variable", message, remedy, place.file or "", place.line)
 
 
 def _unused_variables(profile: Profile, prompts: Sequence[Prompt]) -> Iterator[LintFinding]:
     pattern = placeholders(profile.variables or ())
     used = {name for prompt in prompts for name in pattern.findall(prompt.text)}
-    for name in profile.variables or ():
+    # A template may inherit the list, and takes no notice of it.
+    for name in () if profile.jinja else profile.variables or ():
         if name not in used:
             yield finding(
                 "unused-variable",

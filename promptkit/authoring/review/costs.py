@@ -72,15 +72,16 @@ def stats(
         sent = prompt.tools if given is None else given
         texts: list[tuple[Literal["part", "tool"], str, str]] = [
             *(("part", part.name, part.text) for part in prompt.parts),
+            *(("part", file.path, file.data.decode()) for file in prompt._included),
             *(("tool", tool_name(tool), as_counted(tool)) for tool in sent),
         ]
         counts = [counter.count(text) for _, _, text in texts]
         total = sum(counts) or 1
         return PromptStats(
             name=prompt.name,
-            size=prompt.size,
-            tokens=counter.count(prompt.text),
-            tool_tokens=sum(counts[len(prompt.parts) :]),
+            size=sum(len(text.encode()) for text in source_texts(prompt)),
+            tokens=sum(map(counter.count, source_texts(prompt))),
+            tool_tokens=sum(counts[len(texts) - len(sent) :]),
             shares=tuple(
                 Share(name=label, kind=kind, size=len(text.encode()), tokens=n, share=n / total)
                 for (kind, label, text), n in zip(texts, counts, strict=True)
@@ -88,6 +89,11 @@ def stats(
         )
 
     return Stats(prompts=tuple(map(measure, prompts)), tokenizer=counter.name)
+
+
+def source_texts(prompt: Prompt) -> list[str]:
+    """Its text, and once each, the files that it includes. No template is rendered for a count."""
+    return [prompt.text, *(file.data.decode() for file in prompt._included)]
 
 
 class Counter(NamedTuple):

@@ -7,7 +7,13 @@ from typing import Literal
 
 import attrs
 
-from promptkit.authoring.review.costs import Counter, as_counted, describe_counts, token_counter
+from promptkit.authoring.review.costs import (
+    Counter,
+    as_counted,
+    describe_counts,
+    source_texts,
+    token_counter,
+)
 from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import find_root
@@ -199,7 +205,7 @@ def _compare(name: str, old: Prompt, new: Prompt, counter: Counter) -> PromptDif
     aspects = old.identity.differences(new.identity)
     parts = compare_parts(Pin.of(old).parts, Pin.of(new).parts) if "text" in aspects else []
     names = [part.name for part in parts]
-    if new._file or new._skill:
+    if new._file or new._skill or new._others or old._others:
         names = [cause.part for cause in explain_between(old, new) if cause.part]
     prefixes = [old.static_prefix.encode(), new.static_prefix.encode()]
     if "tools" in aspects:
@@ -276,8 +282,8 @@ def _side(prompt: Prompt, counter: Counter) -> PromptSide:
     return PromptSide(
         sha256=prompt.sha256,
         settings_sha256=prompt.settings_sha256,
-        size=prompt.size,
-        tokens=counter.count(prompt.text),
+        size=sum(len(text.encode()) for text in source_texts(prompt)),
+        tokens=sum(map(counter.count, source_texts(prompt))),
         static_size=len(prompt.static_prefix.encode()),
         tool_tokens=sum(counter.count(as_counted(tool)) for tool in prompt.tools),
         fingerprint=prompt.fingerprint,
