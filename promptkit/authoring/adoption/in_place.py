@@ -33,7 +33,7 @@ from promptkit.files.checkout import ignoring_rules
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.text import line_at
 from promptkit.files.tree import File, as_utf8, show_path
-from promptkit.pins.lockfile import read_lockfile
+from promptkit.pins.lockfile import Pin, read_lockfile
 
 _MOST_SEARCHED = 500
 _FOR_PEOPLE = re.compile(r"(^|/)(docs/|(README|CHANGELOG|CONTRIBUTING|LICENSE|SECURITY)\.md$)")
@@ -47,6 +47,7 @@ class Survey:
     ) -> None:
         self._project, self._jinja = project, jinja
         self.tops = [*dict.fromkeys(map(self._top, paths))]
+        self._notes: list[str] = []
         earlier = narrowed(project.adopted, self.tops)
         self._unrecorded = [*filter(None, map(self._to_record, earlier))]
         self.listing = Listing(project.tree, [*earlier, *self._unrecorded])
@@ -142,7 +143,7 @@ class Survey:
     def added_to(self, result: Adoption) -> Adoption:
         no_prompts = map(self._project.tree.show, sorted(self.no_prompts))
         sources = (prompt.source for prompt in result.prompts)
-        notes = []
+        notes = [*self._notes]
         if documents := [source for source in sources if _FOR_PEOPLE.search(source)]:
             notes.append(
                 f"An edit of {listing(documents, most=3)} now counts as one of a prompt. "
@@ -185,6 +186,12 @@ class Survey:
         if top not in self.tops or not new:
             return None if earlier.record else earlier
         if old and old.options == new.options and new.root in ("", old.root):
+            if earlier not in self._project.adopted and not new.root:
+                record, root = map(self._project.tree.show, (earlier.record, old.root))
+                self._notes.append(
+                    f"{record} covers that path, so includes are named from {root}. "
+                    "For another folder, add --jinja-option root=PATH."
+                )
             return None
         if earlier not in self._project.adopted:  # It may lie in a folder that has a record.
             return Adopted(top, jinja=new._replace(root=new.root or (old.root if old else "")))
@@ -261,17 +268,7 @@ def adopt_in_place(
     project: EditableProject, paths: Sequence[Path], jinja: Template | None
 ) -> Adoption:
     survey = Survey(project, paths, jinja)
-    pinned = {pin.file.path: pin.jinja for pin in read_lockfile(project).pins.values() if pin.file}
-    if others := [
-        project.tree.show(path)
-        for path, prompt in survey.prompts.items()
-        if path in pinned
-        and prompt._template
-        and pinned[path] != prompt._template._replace(files=())
-    ]:
-        message = f"the pins of {listing(others, most=3)} do not have these Jinja options yet"
-        remedy = "`adopt` moves no pin. Run `promptkit pin update`, or `promptkit prove`."
-        survey.warnings.append(Problem(message, remedy, severity="warning"))
+    survey.warnings += _outdated_pins(project, survey) if jinja else ()
     proposal = Proposal(Change(project, dict(survey.records())), {}, ())
     result = proposal.carry_out(survey.prompts, survey.patterns())
     new = {prompt.source for prompt in result.prompts}
@@ -288,3 +285,17 @@ def adopt_in_place(
         near_copies=paragraphs.near_copies(show),
         already_adopted=tuple(f for f in map(project.tree.show, survey.prompts) if f not in new),
     )
+
+
+def _outdated_pins(project: EditableProject, survey: Survey) -> Iterator[Problem]:
+    """A warning for the files that were pinned as plain text, or with other options."""
+    wanted = {path: Pin.of(prompt).jinja for path, prompt in survey.prompts.items()}
+    if outdated := [
+        project.tree.show(pin.file.path)
+        for pin in read_lockfile(project).pins.values()
+        if pin.file
+        if pin.file.path in survey.excluded or wanted.get(pin.file.path, pin.jinja) != pin.jinja
+    ]:
+        message = f"the pins of {listing(outdated, most=3)} were made without these Jinja options"
+        remedy = "`adopt` moves no pin. Run `promptkit pin update`, or `promptkit prove`."
+        yield Problem(message, remedy, severity="warning")
