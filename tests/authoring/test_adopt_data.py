@@ -87,7 +87,7 @@ def test_any_string_is_read_as_its_library_reads_it(text, style):
     ("file", "text", "key", "said"),
     [
         ("c.yaml", YAML, "agent.sistem", "Did you mean 'agent.system'?"),
-        ("c.yaml", YAML, "base", "Name one: base.system, base.user."),
+        ("c.yaml", YAML, "base", "Choose from: base.system, base.user."),
         ("c.yaml", YAML, "agent.flag", "agent.flag is not a string"),
         ("c.yaml", YAML, "agent.secret", "agent.secret is not a string"),
         ("c.yaml", YAML, "a.b", "names several values"),

@@ -114,9 +114,10 @@ def test_an_inner_folder_may_have_its_own_options_and_root(folder):
     assert "warning" not in folder.write({"r.md": "Rules"}).ok("adopt", ".").err
 
 
-def test_templates_are_not_shared(folder):
+def test_a_template_becomes_no_export(folder):
     folder.write({"t/a.md": "{{ a }}"}).ok("adopt", "t", "--jinja")
     assert "is a Jinja template, which no export keeps" in folder.ok("adopt", "--share", "t").err
+    assert "Add --jinja" in folder.cli("adopt", "t/a.md", "--name=p").err
     assert render(folder, "a", a=1) == "1"
 
 

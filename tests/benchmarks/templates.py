@@ -56,6 +56,10 @@ class Value(str):
     def __getitem__(self, key):
         return Value(f"{self._path}.{key}", self._number)
 
+    @property
+    def title(self):
+        return self["title"]
+
     def __call__(self, *_, **__):
         return self["call"]
 

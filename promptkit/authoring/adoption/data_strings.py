@@ -35,7 +35,7 @@ def read_string(data: bytes, key: str, file: str) -> str:
         message, remedy = f"{key}, or a key above it, is written twice", "Keep one of the two."
     elif not isinstance(values[0], str):
         below = [name for name in strings if name.startswith(f"{key}.")]
-        message, remedy = f"{key} is not a string", f"Name one: {listing(below or strings)}."
+        message, remedy = f"{key} is not a string", suggest("", below or strings)
     elif re.search(r"[\ud800-\udfff]", values[0]):
         message, remedy = f"{key} has half of a surrogate pair", "Write the character itself."
     else:

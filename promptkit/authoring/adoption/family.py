@@ -108,6 +108,8 @@ def adopt_family(
         profile["jinja"] = as_written(_checked(template, sources, project))
     files = _files(name, sources, texts, profile, original.export)
     _require_free(name, original.export, project)
+    if (held := project.listing.candidates.get(original.export or "")) and held.jinja:
+        raise first.error("is pinned as a Jinja template", "Add --jinja, and its options.")
     names = [name, *(prompt_name(name, source.stem) for source in others)]
     spare = redundant(sources[original.may_be_in_use :], project.root, exported)
     notes += [*_lost_default(project), *original.notes]

@@ -71,13 +71,14 @@ class Survey:
                 self.excluded[path] = attrs.evolve(problem, remedy=remedy)
         self.skipped += self.excluded.values()
         self.skipped.sort(key=lambda problem: problem.file or "")
-        self.warnings = [attrs.evolve(p, severity="warning") for p in self._pointer()]
+        pointer = self._pointer()
+        self.warnings = [attrs.evolve(problem, severity="warning") for problem in pointer]
         if not self.prompts:
             remedy = "Name a folder of Markdown or TOML prompts, or name the files themselves."
             nothing = Problem("found no prompt file to adopt", remedy)
             if jinja:
                 nothing = Problem("found no template to adopt", "Name a folder of them, or a file.")
-            raise PromptkitError(*self.skipped[: MAX_PROBLEMS - 3], nothing, *self._pointer())
+            raise PromptkitError(*self.skipped[: MAX_PROBLEMS - 3], nothing, *pointer)
 
     def records(self, exports: Collection[str] = ()) -> Iterator[tuple[str, str]]:
         """The file for each path that none covers as is wanted, unless it is that of an export."""
@@ -101,10 +102,8 @@ class Survey:
             if ignored := {k: v for own in files.values() for k, v in self._errors(own, file)}:
                 record["lint_ignore"] = {k: [*v] for k, v in adopted.lint_ignore.items()} | ignored
             if adopted.record:
-                yield (
-                    file,
-                    edit_yaml(tree.text(file), tree.show(file), methodcaller("update", record)),
-                )
+                update = methodcaller("update", record)
+                yield file, edit_yaml(tree.text(file), tree.show(file), update)
             else:
                 yield file, yaml.dump({"version": VERSION, "path": top, **record})
 
