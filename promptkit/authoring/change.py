@@ -108,10 +108,8 @@ class Change:
         """
         before, lockfile = self.project.prompts(), read_lockfile(self.project.tree)
         for name in self.moved(after):
-            what, remedy = (
-                "bytes",
-                "This is a fault in promptkit: please report it, with the profile.",
-            )
+            what = "bytes"
+            remedy = "This is a fault in promptkit: please report it, with the profile."
             if before[name].identity.rendering_sha256:
                 what, remedy = "roles and includes", "Make the change by hand, and pin it."
             message = f"{name} would not keep its {what}, so nothing was written"

@@ -245,12 +245,16 @@ class Prompt:
     @property
     def static_prefix(self) -> str:
         """The text that every rendering starts with, and that a provider can cache."""
-        if self._template:
-            from promptkit.compose.template_reading import static_prefix
+        return self._fixed_texts(self.parts)[0]
 
-            return static_prefix(self._template, self.text)
-        first = placeholders(self.variables).search(self.text)
-        return self.text[: first.start()] if first else self.text
+    def _fixed_texts(self, parts: Sequence[Part]) -> list[str]:
+        """What every rendering of these parts has, in order, from its start to its end."""
+        text = "".join(part.text for part in parts)
+        if not self._template:
+            return placeholders(self.variables).split(text)[::2]
+        from promptkit.compose.template_structure import fixed_texts
+
+        return fixed_texts(self._template, text)
 
     def without(self, *packs: str) -> "Prompt":
         """This prompt less some of its optional packs, with a text and hashes of its own.

@@ -1,15 +1,13 @@
-"""What a Jinja template reads, reaches and starts with, found without executing any of it."""
+"""The values that a Jinja template reads and the files that it reaches, without executing it."""
 
 import functools
-import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateNotFound, TemplateSyntaxError, meta, nodes
 from jinja2.compiler import Frame
 from jinja2.loaders import split_template_path
-from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
 
 from promptkit.compose.template import Options, Piece, Source, Template
@@ -20,7 +18,6 @@ from promptkit.files.tree import MAX_FILE_BYTES, File, Tree
 MAX_INCLUDES = 500
 
 _Reference = nodes.Include | nodes.Extends | nodes.Import | nodes.FromImport
-_PRINTS_NOTHING = (nodes.Assign, nodes.AssignBlock, nodes.Macro, nodes.Import, nodes.FromImport)
 
 
 def read_template(
@@ -100,7 +97,7 @@ def _checked_outline(source: Source) -> _Outline:
 # A service may call `load` for every request, and a command may read many commits.
 @functools.lru_cache(maxsize=2_000)
 def _outline(text: str) -> _Outline:
-    environment = _inert(Options())
+    environment = inert_environment(Options())
     reader = _Reader(environment)
     reader.visit(environment.parse(text))
     return _Outline(frozenset(reader.undeclared_identifiers), tuple(reader.uses))
@@ -141,7 +138,7 @@ class _Inert(SandboxedEnvironment):
 
 
 @functools.cache
-def _inert(options: Options) -> SandboxedEnvironment:
+def inert_environment(options: Options) -> SandboxedEnvironment:
     environment = _Inert(
         trim_blocks=options.trim_blocks,
         lstrip_blocks=options.lstrip_blocks,
@@ -206,101 +203,3 @@ def _refuse_too_many(source: Source, use: _Use, files: dict[str, File]) -> None:
         limit = f"{MAX_INCLUDES:,} files or {MAX_FILE_BYTES >> 20} MiB"
         message = f"the prompt reaches more than the limit of {limit}"
         raise PromptkitError(source.problem(use.line, message, "Include less."))
-
-
-def joined_spans(text: str) -> list[tuple[int, int]]:
-    """The first and last line of each stretch that a template needs in one piece.
-
-    Empty for a text that is no template.
-    """
-    # An application that renders the text itself may have switched these on.
-    environment = SandboxedEnvironment(extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
-    try:
-        template = (parser := _SpanParser(environment, text)).parse()
-    except (TemplateSyntaxError, RecursionError, ValueError):
-        return []
-    if template.find(nodes.Extends):
-        return [(1, text.count("\n") + 1)]
-    marks = [token for token in environment.lex(text) if token[1].endswith(("_begin", "_end"))]
-    for (first, _, _), (last, _, mark) in zip(marks[::2], marks[1::2], strict=False):
-        parser.spans.append((first, last + mark.rstrip().count("\n")))
-    lines: dict[str, list[int]] = {}
-    for name, line in _definitions(template):
-        lines.setdefault(name, []).append(line)
-    for use in template.find_all(nodes.Name):
-        lines.get(use.name, []).append(use.lineno)
-    for target in template.find_all(nodes.NSRef):
-        lines.get(target.name, []).append(target.lineno)
-    # Another template that gets the values may read whatever is set above it.
-    others = (node for node in template.find_all(nodes.Stmt) if getattr(node, "with_context", 0))
-    last = max((other.lineno for other in others), default=0)
-    return [*parser.spans, *((min(at), max(*at, last)) for at in lines.values())]
-
-
-class _SpanParser(Parser):
-    """Notes the first and last line of each statement, which Jinja's nodes do not have."""
-
-    def __init__(self, environment: SandboxedEnvironment, text: str) -> None:
-        super().__init__(environment, text)
-        self.spans: list[tuple[int, int]] = []
-
-    def parse_statement(self) -> nodes.Node | list[nodes.Node]:
-        first, statement = self.stream.current.lineno, super().parse_statement()
-        self.spans.append((first, self.stream.current.lineno))
-        return statement
-
-
-def _definitions(parent: nodes.Node) -> Iterator[tuple[str, int]]:
-    """The names that it sets for the rest of the template, each with its line."""
-    for node in parent.iter_child_nodes():
-        match node:
-            case nodes.Name(name=name, ctx="store"):
-                yield name, node.lineno
-            case nodes.Macro(name=name) | nodes.Import(target=name):
-                yield name, node.lineno
-            case nodes.Block():
-                yield "self", node.lineno
-            case nodes.FromImport(names=names):
-                yield from ((n if isinstance(n, str) else n[1], node.lineno) for n in names)
-            case nodes.If() | nodes.Assign() | nodes.AssignBlock() | nodes.Tuple():
-                yield from _definitions(node)
-
-
-def static_prefix(template: Template, source: str) -> str:
-    """The text that every render begins with."""
-    printed = (text for _, text in _printed(template, source))
-    return "".join(map(str, itertools.takewhile(lambda text: isinstance(text, str), printed)))
-
-
-def first_variable(template: Template, source: str) -> tuple[str, int, str] | None:
-    """The first name that decides what is printed, its line, and the fixed text that follows."""
-    printed = _printed(template, source)
-    for line, node in printed:
-        inner = () if isinstance(node, str) else (node, *node.find_all(nodes.Name))
-        if names := [n.name for n in inner if isinstance(n, nodes.Name) and n.ctx == "load"]:
-            return names[0], line, "".join(text for _, text in printed if isinstance(text, str))
-    return None
-
-
-def _printed(template: Template, source: str) -> Iterator[tuple[int, str | nodes.Node]]:
-    """Fixed text, and the nodes that may vary, each with its line. Each file is followed once."""
-    environment = _inert(template.options)
-    texts = {file.path: file.data.decode() for file in template.files}
-
-    def printed(text: str) -> Iterator[tuple[int, str | nodes.Node]]:
-        for node in environment.parse(Source([Piece(text, "")], template.options).text).body:
-            if isinstance(node, nodes.Output):
-                for inner in node.nodes:
-                    yield (
-                        inner.lineno,
-                        inner.data if isinstance(inner, nodes.TemplateData) else inner,
-                    )
-            elif isinstance(node, nodes.Include | nodes.Extends):
-                name = name_in_root(str(getattr(node.template, "value", "")))
-                other = printed(texts.pop(name)) if name in texts else [(0, node)]
-                yield from ((node.lineno, each) for _, each in other)
-                yield from [(node.lineno, node)] * isinstance(node, nodes.Extends)
-            elif not isinstance(node, _PRINTS_NOTHING):
-                yield node.lineno, node
-
-    return printed(source)

@@ -57,8 +57,7 @@ class Base:
         names = {prompt._file.path: prompt.name for prompt in prompts if prompt._file}
 
         def reached(prompt: Prompt) -> set[str]:
-            files = Pin.of(prompt).files_from_root() if prompt._template else []
-            return {names[file.path] for file in files if file.path in names} - {prompt.name}
+            return {names[f.path] for f in prompt._included if f.path in names} - {prompt.name}
 
         inner = set[str]().union(*map(reached, prompts))
         partials = set()

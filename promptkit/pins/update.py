@@ -12,6 +12,7 @@ from promptkit.compose.assembly import Assembler, ProjectFolder, open_project
 from promptkit.compose.catalog import known_prompts
 from promptkit.compose.layout import LOCKFILE
 from promptkit.compose.prompt import DEFAULT_VARIANT, Prompt
+from promptkit.compose.prompt_files import from_root
 from promptkit.errors import CheckFailed, Problem, PromptkitError, listing
 from promptkit.files.checkout import kept_files
 from promptkit.files.stored import ConflictedFile, DamagedFile
@@ -193,8 +194,7 @@ def _conflicts(
         if file
     }
     for prompt in prompts:
-        placed = Pin.of(prompt).files_from_root(prompt._home)
-        others = (f._replace(path=p.path) for f, p in zip(prompt._others, placed, strict=True))
+        others = prompt._included or from_root(prompt._home, prompt._others)
         new = (file for file in (prompt._file, *others) if file and file.sha256 not in hashes)
         paths += (file.path for file in new if _has_new_conflict(file, markers.get(file.path)))
         if not prompt._file:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,7 +12,7 @@ import attrs
 
 from promptkit.compose.assembly import Assembler
 from promptkit.compose.layout import LOCKFILE
-from promptkit.compose.prompt import Identity, Prompt, placeholders
+from promptkit.compose.prompt import DEFAULT_ROLE, Identity, Prompt
 from promptkit.errors import CheckFailed, Problem, PromptkitError, plural
 from promptkit.files.checkout import cut_off_commits
 from promptkit.files.git import Git, git, snapshot, work_tree
@@ -20,6 +20,8 @@ from promptkit.files.text import sha256
 from promptkit.files.tree import DiskTree
 from promptkit.pins.lockfile import parse_lockfile, read_lockfile
 
+_LEAST_FIXED = 12
+"""In characters other than spaces. A template with fewer would fit almost any text."""
 MAX_COMBINATIONS = 4_096
 
 
@@ -78,17 +80,18 @@ def _matched(identity: Identity, prefix: str) -> bool:
     return identity.sha256.startswith(prefix) or identity.fingerprint.startswith(prefix)
 
 
-def _renders_to(prompt: Prompt, text: str) -> bool:
-    """Whether the text has the prompt's fixed pieces in order, with anything between them."""
-    first, *others = placeholders(prompt.variables).split(prompt.text.strip())[::2]
-    text, end = text.strip(), len(first)
-    if not (others and text.startswith(first) and "".join((first, *others)).strip()):
-        return False
-    for piece in others[:-1]:
+def _has_in_order(text: str, fixed: Sequence[str]) -> bool:
+    """Whether the text is these pieces with anything between them. Space at their ends aside."""
+    first, *others = fixed
+    if not others:
+        return text.strip() == first.strip()
+    text, first, last = text.strip(), first.strip(), others.pop().strip()
+    end = len(first)
+    for piece in filter(None, map(str.strip, others)):
         if (start := text.find(piece, end)) < 0:
             return False
         end = start + len(piece)
-    return text.endswith(others[-1], end)
+    return text.startswith(first) and text.endswith(last, end)
 
 
 def _combinations(prompt: Prompt) -> Iterator[tuple[tuple[str, ...], Identity]]:
@@ -152,17 +155,24 @@ class History:
         )
 
     def with_rendering(self, text: str) -> tuple[Sighting, ...]:
-        """The versions whose variables could have been filled in to give this text."""
-        return tuple(sighting for sighting, prompt in self._templates if _renders_to(prompt, text))
+        """The versions that could have rendered this text, and that fix the most of it."""
+        fitting = [each for each in self._templates if _has_in_order(text, each[2])]
+        most = max((size for _, size, _ in fitting), default=0)
+        return tuple(dict.fromkeys(sighting for sighting, size, _ in fitting if size == most))
 
     @functools.cached_property
-    def _templates(self) -> list[tuple[Sighting, Prompt]]:
-        return [
-            (self._sighting(version, (), version.identity, version.identity.sha256), prompt)
-            for version, prompt in self._assembled(
-                v for v in self._versions if v.identity.variables
-            )
-        ]
+    def _templates(self) -> list[tuple[Sighting, int, list[str]]]:
+        """The fixed texts of each version that is rendered, and of its system messages."""
+        found = []
+        wanted = (v for v in self._versions if v.identity.variables or v.identity.rendering_sha256)
+        for version, prompt in self._assembled(wanted):
+            sighting = self._sighting(version, (), version.identity, version.identity.sha256)
+            system = [parts for role, parts in prompt._messages if role == DEFAULT_ROLE]
+            for parts in (prompt.parts, *system) if prompt._roles else system:
+                fixed = prompt._fixed_texts(parts)
+                if (size := len("".join("".join(fixed).split()))) >= _LEAST_FIXED:
+                    found.append((sighting, size, fixed))
+        return found
 
     def assembled(self, prompt: str, fits: Callable[[Identity], bool]) -> Prompt | None:
         """That version, if a commit or the working tree has its sources."""

@@ -109,7 +109,13 @@ def test_what_is_not_one_string_is_refused(folder, file, text, key, said):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "code"), [(["d/c.yaml", "--name=p"], 2), (["d"], 2), (["d/c.yaml"], 0)]
+    ("arguments", "code"),
+    [
+        (["d/c.yaml", "--name=p", "--jinja"], 2),
+        (["d/c.yaml", "--name=p"], 0),
+        (["d"], 2),
+        (["d/c.yaml"], 0),
+    ],
 )
 def test_without_a_key_the_long_strings_are_listed(folder, arguments, code):
     result = folder.write({"d/c.yaml": YAML}).cli("adopt", *arguments)

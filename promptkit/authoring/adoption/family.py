@@ -157,7 +157,8 @@ def _members(
         else:
             kept.append(path)
     sources = gather(lambda path: PromptSource.read(path, template), kept)
-    raise_errors(filter(None, (naming_a_key(s.data, s.label) for s in sources if not s.constant)))
+    whole_files = (source for source in sources if template and not source.constant)
+    raise_errors(filter(None, (naming_a_key(source.data, source.label) for source in whole_files)))
     by_stem: dict[str, PromptSource] = {}
     for source in sources[1:]:
         if (twin := by_stem.setdefault(source.stem.casefold(), source)) is not source:

@@ -81,7 +81,7 @@ def joined_lines(text: str) -> set[int]:
     """The 0-based lines that a Jinja template needs in one fragment with the line above."""
     if not re.search(r"\{[{%#]", text):
         return set()
-    from promptkit.compose.template_reading import joined_spans
+    from promptkit.compose.template_structure import joined_spans
 
     spans = joined_spans(_without_lone_cr(text))
     return {line for first, last in spans for line in range(first, last)}

@@ -224,7 +224,7 @@ def _joints(texts: Sequence[Text]) -> Iterator[LintFinding]:
 def early_variable(prompt: Prompt, tree: Tree) -> Iterator[LintFinding]:
     source = Source(as_pieces(prompt.parts, tree.show), Options())
     if template := prompt._template:
-        from promptkit.compose.template_reading import first_variable
+        from promptkit.compose.template_structure import first_variable
 
         source = source._replace(options=template.options)
         name, line, static = first_variable(template, prompt.text) or ("", 0, "")

@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import promptkit
+
 from evals.importing.logged import (
     answer,
     as_jsonl,
@@ -277,6 +279,22 @@ def test_a_prompt_is_found_with_its_variables_filled_in(project):
     found = [document["ran_on"][0] for document in read(project, logs)["imported"]]
     assert [(f["rendered"], len(f["matches"])) for f in found] == [(True, 1)] * 2 + [(False, 0)] * 3
     assert "now), with its variables filled in" in project.ok("eval", "import", "log.json").out
+
+
+def test_a_template_is_found_by_its_system_message(project):
+    source = (
+        "You help in a shop.\n{% for t in tools %}- {{ t }}\n{% endfor %}{% include 'end.md' %}"
+    )
+    files = {"fragments/shop.md": source, "fragments/end.md": "Be brief.\n", "fragments/q.md": "Hi"}
+    profile = "jinja: true\nfragments: [shop, q]\nroles: {q: user}"
+    project.write(files | {"profiles/shop.yaml": profile}).ok("pin", "update")
+    old = promptkit.load("shop", root=project.commit().path)
+    project.write({"fragments/end.md": "Be kind.\n"}).ok("pin", "update")
+    sent = old.messages(tools=["a", "b"])[0]["content"]
+    logs = [{"system": system, "messages": exchange()} for system in (sent, sent + " More.")]
+    found, other = (document["ran_on"][0] for document in read(project, logs)["imported"])
+    assert [match["fingerprint"] for match in found["matches"]] == [old.fingerprint]
+    assert other["matches"] == []
 
 
 def test_secrets_reach_no_output_and_no_file(project, monkeypatch):

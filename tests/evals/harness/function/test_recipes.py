@@ -190,16 +190,14 @@ def test_smolagents_own_template_is_proved_by_branch(folder, server, orders_url,
     if not (library := importlib.util.find_spec("smolagents")):
         pytest.skip("needs smolagents")
     server.answer = by_the_listed_tools
+    prompts = Path(library.origin).with_name("prompts")
     page = (CHECKOUT / "docs/templates.md").read_text("utf-8")
     files = {
-        "agent.yaml": Path(library.origin)
-        .with_name("prompts")
-        .joinpath("toolcalling_agent.yaml")
-        .read_bytes(),
+        "agent.yaml": (prompts / "toolcalling_agent.yaml").read_bytes(),
         "agent.py": re.search(r'(?s)"with_smolagents.py"\n(.*?)```', page)[1],
         "shop.py": SHOP,
         "evals/eval.yaml": "harness: agent.py:support\nmodel: openai/m\nevidence: {margin: 0.3}",
-        "evals/tests/refund.yaml": "dataset: r.csv\nprompt: '{{ q }}'\nmustCall: refund",
+        "evals/tests/r.yaml": "dataset: r.csv\nprompt: '{{ q }}'\nbehavior:\n mustCall: refund",
         "evals/tests/r.csv": "q\nRefund order 7.\nI want $20 back for 7.\nOrder 7 was torn.\n",
     }
     folder.write(files).ok("adopt", "agent.yaml:system_prompt", "--name", "system", "--jinja")
@@ -207,5 +205,5 @@ def test_smolagents_own_template_is_proved_by_branch(folder, server, orders_url,
     (fragment,) = (f for f in (folder / "fragments").rglob("*.md") if old in f.read_text("utf-8"))
     folder.replace(fragment, old, new)
     code, result = run_alone(folder, "promptkit prove", orders_url)
-    assert [prompt["verdict"] for prompt in result["prompts"]] == [verdict], result
+    assert [prompt["verdict"] for prompt in result.get("prompts", ())] == [verdict], result
     assert code == (verdict != "no-worse")
