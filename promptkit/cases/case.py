@@ -12,7 +12,7 @@ from promptkit.cases.exact import as_typed, has_arguments
 from promptkit.cases.history import EarlierMessage
 from promptkit.cases.matching import is_found
 from promptkit.cases.rules import RuleExpectation, unknown_rule
-from promptkit.cases.simulated_user import INSTRUCTIONS, SimulatedUser
+from promptkit.cases.simulated_user import SimulatedUser
 from promptkit.cases.values import (
     PATTERNS,
     TOOLS,
@@ -265,7 +265,7 @@ class Case:
             "files": files,
             "history": self.history,
             "variables": self.variables,
-            "user": self.user and [INSTRUCTIONS, self.user.briefing, self.user.max_turns],
+            "user": self.user and [*self.user.told, self.user.max_turns],
         }
         return said | {key: value for key, value in optional.items() if value}
 

@@ -7,7 +7,7 @@ from promptkit.files.fields import POSITIVE, WORD, Key, Keys
 STOP = "###STOP###"
 INSTRUCTIONS = f"""\
 You play a person who is chatting with an AI agent. You are never the agent. The first message \
-gives your goal, which the agent cannot see. Every later message is what the agent wrote to you.
+gives your goal, which the agent cannot see. Every later one quotes what the agent wrote to you.
 
 Reply with only what the person types next: one short message, in the first person.
 - Say what you want in your own words. Give a detail when the agent needs it, not all at once.
@@ -16,7 +16,15 @@ Reply with only what the person types next: one short message, in the first pers
 - If the agent asks a question or wants you to confirm, answer it, and wait for the result.
 
 Once the agent has done what you came for, or has made it clear that it will not, reply with \
-{STOP} and nothing else.
+{STOP} and nothing else. That ends the chat.
+"""
+# Given the agent's bare words, a small model soon takes over the agent's part.
+QUOTING = """\
+The agent wrote:
+{said}
+
+You are the person, and not the agent. Is your goal settled? Then end the chat. \
+If not, write your next short message to the agent.\
 """
 
 
@@ -30,10 +38,15 @@ class SimulatedUser:
     """The test's own turns count too."""
 
     @property
+    def told(self) -> list[str]:
+        """All that the model is told besides the conversation."""
+        return [INSTRUCTIONS, self.briefing, QUOTING]
+
+    @property
     def briefing(self) -> str:
         """The first message to the model."""
         persona = f"Who you are: {self.persona}\n\n" * bool(self.persona)
-        return f"{persona}Your goal: {self.goal}\n\nThe chat is open."
+        return f"{persona}Your goal: {self.goal}\n\nWrite your first message to the agent."
 
 
 USER = Keys(

@@ -3,10 +3,11 @@
 import asyncio
 import itertools
 import re
+import textwrap
 import time
 from collections.abc import Iterable, Iterator
 
-from promptkit.cases.simulated_user import INSTRUCTIONS, STOP, SimulatedUser
+from promptkit.cases.simulated_user import INSTRUCTIONS, QUOTING, STOP, SimulatedUser
 from promptkit.errors import Problem, PromptkitError, plural
 from promptkit.evals.harness.base import Job, as_users_failure
 from promptkit.evals.models.chat import ModelError, Reply, Request, Turn, without_reasoning
@@ -15,7 +16,6 @@ from promptkit.evals.transcript import Event, Message, ModelCall
 
 _SECONDS = 600
 _STOP = re.compile(rf"(?i)#{{2,6}} ?{STOP.strip('#')} ?#{{2,6}}")
-_SILENCE = "(The agent says nothing.)"
 _STRONGER = "Set `user_model` in eval.yaml to a stronger model."
 
 
@@ -90,18 +90,20 @@ class User:
     def _view(self, user: SimulatedUser, events: Iterable[Event]) -> Iterator[Turn]:
         """What a person would have seen, with the roles swapped, and taking turns."""
         said = [
-            Message(role="assistant", text=user.briefing),
-            *(Message(role=r, text=text) for r, text, _ in self._job.case.history if r != "system"),
+            *(Message(role=m.role, text=m.text) for m in self._job.case.history),
             *(event for event in events if isinstance(event, Message) and not event.parent),
         ]
-        role = ""
+        told = [user.briefing]
         for role, group in itertools.groupby(filter(_text_of, said), lambda m: m.role):
             messages = list(group)
             text = "\n\n".join(map(_text_of, messages))
-            is_given = not any(message.simulated for message in messages)
-            yield Reply(text, is_given=is_given) if role == "user" else text
-        if role == "user":
-            yield _SILENCE
+            if role == "user":
+                yield "\n\n".join(told)
+                yield Reply(text, is_given=not any(message.simulated for message in messages))
+                told = []
+            else:
+                told.append(QUOTING.format(said=textwrap.indent(text, "> ", bool)))
+        yield "\n\n".join(told) or QUOTING.format(said="(nothing)")
 
 
 def _text_of(message: Message) -> str:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from promptkit.cases.config import NO_MODEL
-from promptkit.cases.simulated_user import INSTRUCTIONS
 from promptkit.errors import Problem, raise_errors
 from promptkit.evals.models.prices import cost_of, has_price, total_cost
 from promptkit.evals.results.runs import Trial
@@ -90,7 +89,7 @@ def _one_trial(plan: Plan, planned: PlannedTrial, like: Trial | None, store: Sto
         listed = (f"{name}: {skill.description}" for name, skill in job.skills.items())
         earlier = (message.text for message in job.sent_first)
         calls = [_reading(job.agent.text, *listed, *earlier)] * job.case.least_turns
-        asked = [_reading(INSTRUCTIONS, job.case.user.briefing)] if job.case.user else []
+        asked = [_reading(*job.case.user.told)] if job.case.user else []
         cost = total_cost([cost_of(calls, job.endpoint, prices), cost_of(asked, user, prices)])
         return Estimate(sum(call.tokens for call in (*calls, *asked)), cost, is_floor=True)
     transcript = store.transcript(like.id)

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from promptkit import PromptkitError, evals
+from promptkit.cases.simulated_user import QUOTING
 
 from evals.harness.test_history import HISTORY
 from evals.running import add_tests, run, transcript, trials
@@ -98,9 +99,9 @@ def test_each_side_sees_only_its_own(shop, server):
     assert "A tired plumber." in briefing[1]
     assert conversation == [
         ("assistant", "Where is order 7?"),
-        ("user", "Once more.\n\nIt has shipped."),
+        ("user", QUOTING.format(said="> Once more.\n> \n> It has shipped.")),
         ("assistant", "My money, please."),
-        ("user", "Hello."),
+        ("user", QUOTING.format(said="> Hello.")),
     ]
     assert not last.tools
     for request in server.requests:
@@ -249,7 +250,7 @@ def test_its_model_and_prompt_are_in_the_key(shop, monkeypatch):
     assert reused() == [False, True]
     shop.replace("evals/tests/a.yaml", "tired", "cheerful")
     assert reused() == [False, True]
-    monkeypatch.setattr("promptkit.cases.case.INSTRUCTIONS", "Those of a later release.")
+    monkeypatch.setattr("promptkit.cases.simulated_user.INSTRUCTIONS", "Those of a later release.")
     assert reused() == [False, True]
 
 
