@@ -75,7 +75,7 @@ def _latest_trials(plan: Plan, store: Store) -> dict[tuple[int, str], Trial]:
     similar: dict[tuple[int, str], Trial] = {}
     for run, trial in store.recent_trials(_RECENT_TRIALS + 2 * len(plan.cases)):
         fits = run.profile in profiles and run.harness == plan.options.harness
-        if fits and trial.tokens and not (trial.error or trial.reused):
+        if fits and trial.tokens + trial.user_tokens and not (trial.error or trial.reused):
             for number, arm in enumerate(plan.arms):
                 found = own if run.fingerprint == arm.prompt.fingerprint else similar
                 found.setdefault((number, trial.test), trial)

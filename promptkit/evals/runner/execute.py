@@ -308,8 +308,8 @@ class Executor:
             cost = cost_of(calls, job.endpoint, prices) if is_reported else None
             user_cost = cost_of(transcript.user_calls, user, prices)
         grader_tokens = sum(call.tokens for call in grader.calls)
-        paid = [job.endpoint] * bool(trial.spent_tokens) + [by] * bool(grader_tokens)
-        paid += [user] * bool(trial.user_tokens and not trial.reused)
+        used = [job.endpoint] * bool(trial.tokens) + [user] * bool(trial.user_tokens)
+        paid = used * (not trial.reused) + [by] * bool(grader_tokens)
         return attrs.evolve(
             trial,
             cost=cost,

@@ -199,6 +199,12 @@ def test_it_is_paid_for_at_its_own_price(shop, server):
     assert f"The simulated user took {trial.user_tokens:,} of those" in run(shop).out
 
 
+def test_it_is_in_the_estimate_of_a_function_that_reports_no_tokens(shop):
+    (trial,) = play(shop, plain)
+    estimate = evals.run(root=shop.path, model="openai/m", harness=plain, dry_run=True)
+    assert (estimate.tokens, estimate.cost) == (trial.user_tokens, trial.user_cost)
+
+
 def test_it_counts_against_the_limits(shop, server):
     (trial,) = play(shop)
     options = {"repeat": 2, "concurrency": 1}
