@@ -89,8 +89,9 @@ class User:
 
     def _view(self, user: SimulatedUser, events: Iterable[Event]) -> Iterator[Turn]:
         """What a person would have seen, with the roles swapped, and taking turns."""
+        history = self._job.case.history
         said = [
-            *(Message(role=m.role, text=m.text) for m in self._job.case.history),
+            *(Message(role=m.role, text=m.text) for m in history if m.role != "system"),
             *(event for event in events if isinstance(event, Message) and not event.parent),
         ]
         told = [user.briefing]
