@@ -16,15 +16,15 @@ Reply with only what the person types next: one short message, in the first pers
 - If the agent asks a question or wants you to confirm, answer it, and wait for the result.
 
 Once the agent has done what you came for, or has made it clear that it will not, reply with \
-{STOP} and nothing else. That ends the chat.
+the stop word {STOP} and nothing else.
 """
 # Given the agent's bare words, a small model soon takes over the agent's part.
 QUOTING = """\
 The agent wrote:
 {said}
 
-You are the person, and not the agent. Is your goal settled? Then end the chat. \
-If not, write your next short message to the agent.\
+You are the person, and not the agent. If the agent has done what you came for, or will not do \
+it, reply with only the stop word from your instructions. Else write your next short message.\
 """
 
 
