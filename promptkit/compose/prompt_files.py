@@ -22,8 +22,8 @@ _TEXT_FILES = (
 )
 _TOML_KEYS = ("prompt", "developer_instructions")
 """Of a command of Gemini CLI, and of an agent of Codex."""
-_NO_TEMPLATES = r"(^|/)\.[^/]*$|\.py[cdio]?$|(^|/)py\.typed$"
-"""Hidden files, and the Python that often lies beside templates."""
+_NO_TEMPLATES = r"(^|/)\.[^/]*$|(~|\.(bak|orig|rej|py[cdio]?))$|(^|/)py\.typed$"
+"""Hidden files, backups, and the Python that often lies beside templates."""
 _ENDING = (
     r"(?i)(?<=.)((\.(prompt|agent|instructions|chatmode))?\.md|\.(md|txt)\.(j2|jinja2?)|\.\w+)$"
 )

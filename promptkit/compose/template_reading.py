@@ -36,6 +36,10 @@ def read_template(
         pieces, known = pending.pop()
         source = Source(pieces, template.options)
         outline = _checked_outline(source)
+        for name, line in outline.draws:
+            message = f"`{name}` gives other text for the same values, which no proof can cover"
+            remedy = "Make the choice in your code, and pass it as a value."
+            raise PromptkitError(source.problem(line, message, remedy))
         if known is not None:
             variables |= outline.variables - known
         for use in outline.uses:
@@ -78,6 +82,8 @@ class _Use(NamedTuple):
 class _Outline(NamedTuple):
     variables: frozenset[str]
     uses: tuple[_Use, ...]
+    draws: tuple[tuple[str, int], ...]
+    """Each filter or function whose result is random, with its line."""
 
 
 def _checked_outline(source: Source) -> _Outline:
@@ -99,8 +105,16 @@ def _checked_outline(source: Source) -> _Outline:
 def _outline(text: str) -> _Outline:
     environment = inert_environment(Options())
     reader = _Reader(environment)
-    reader.visit(environment.parse(text))
-    return _Outline(frozenset(reader.undeclared_identifiers), tuple(reader.uses))
+    reader.visit(template := environment.parse(text))
+    draws = [(n.name, n.lineno) for n in template.find_all(nodes.Filter) if n.name == "random"]
+    draws += [(n.name, n.lineno) for n in template.find_all(nodes.Name) if n.name == "lipsum"]
+    # To Jinja's search, a block knows nothing of what the template around it has defined.
+    defined = {n.name for n in template.body if isinstance(n, nodes.Macro)}
+    defined |= {n.target for n in template.body if isinstance(n, nodes.Import)}
+    for node in (n for n in template.body if isinstance(n, nodes.FromImport)):
+        defined |= {name if isinstance(name, str) else name[1] for name in node.names}
+    variables = frozenset(reader.undeclared_identifiers - defined)
+    return _Outline(variables, tuple(reader.uses), tuple(draws))
 
 
 class _Reader(meta.TrackingCodeGenerator):
@@ -179,7 +193,7 @@ def _first_found(
     if use.is_optional:
         return None
     names = " or ".join(map(repr, use.names))
-    remedy = "Correct the name, or give its folder as the Jinja option `root`."
+    remedy = "Correct the name or the Jinja option `root`, and see that git has the file."
     raise refusal(f"no template {names} in {folder}", remedy)
 
 

@@ -15,8 +15,8 @@ from promptkit.errors import PromptkitError
 
 # No template can include this name, since it leads out of the root.
 _OWN_NAME = "../prompt"
-# These filters loop over a value, but take a missing one for an empty one.
-_LOOPING_FILTERS = ("items", "map", "reject", "rejectattr", "select", "selectattr")
+# These filters go through a value, but take a missing one for an empty one, or do not name it.
+_LOOPING_FILTERS = ("items", "map", "reject", "rejectattr", "select", "selectattr", "tojson")
 
 
 class _Missing(jinja2.Undefined):
@@ -54,6 +54,7 @@ class Renderer:
         )
         for looping in _LOOPING_FILTERS if options.strict else ():
             environment.filters[looping] = _refusing_missing(environment.filters[looping])
+        del environment.filters["random"]  # No pin allows it, but `map` can name it in a string.
         environment.filters.update(filters)
         try:
             self._render = environment.get_template(_OWN_NAME).render

@@ -184,8 +184,8 @@ class Transcript:
     The prompt under test is there as `TESTED`.
     """
     renders: dict[str, tuple[str, ...]] = attrs.field(factory=dict, hash=False)
-    """Those that it rendered, each with the fingerprints of the other sides' versions that would
-    have given something else."""
+    """Those whose renders were compared with the other side's, each with the fingerprints of the
+    versions that would have given something else."""
     modules: dict[str, str] = attrs.field(factory=dict, hash=False)
     """By path, the hashes of the project's modules that it loaded and that its key leaves out."""
 

@@ -1,7 +1,7 @@
 """The commit that a change starts from: which prompts differ, and whether a proof leads from it."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -37,34 +37,29 @@ class Base:
     def changed(self, names: Iterable[str]) -> list[str]:
         """Those of today's prompts that are new or different. One that was renamed is neither.
 
-        Nor is one that is only a file of a skill or of another template, whose proof covers it.
-        A template with tests of its own, or that the policy lists, always counts.
+        Nor is one that is only a file of a skill, since the skill's proof covers it.
         """
         names = [name for name in names if self.fingerprint(name) != self.now.fingerprint(name)]
         names = [name for name in names if not self.now.project.is_part_of_skill(name)]
-        if any(adopted.jinja for adopted in self.now.project.adopted):
-            listed = self.now.policy.listed({*self.now.project.names}) or ()
-            covered = self._partials(names).difference(listed)
-            names = [name for name in names if name not in covered or self.now.has_own_tests(name)]
         if all(map(self.fingerprint, names)):
             return names
         renamed = {*map(self.fingerprint, self.gone)}
         return [n for n in names if self.fingerprint(n) or self.now.fingerprint(n) not in renamed]
 
-    def _partials(self, changed: Sequence[str]) -> set[str]:
-        """Those in place that another of them reaches, and unless they are new, reached before."""
-        prompts = [self.now.project.find(name) for name in changed if self.now.fingerprint(name)]
+    def includers(self, changed: Collection[str]) -> dict[str, list[str]]:
+        """For each of these in place, the others that include it, and unless it is new, did so."""
+        prompts = [*map(self.now.project.find, changed)]
         names = {prompt._file.path: prompt.name for prompt in prompts if prompt._file}
-
-        def reached(prompt: Prompt) -> set[str]:
-            return {names[f.path] for f in prompt._included if f.path in names} - {prompt.name}
-
-        inner = set[str]().union(*map(reached, prompts))
-        partials = set()
-        for outer in (p for p in prompts if p._template and p.name not in inner):
-            before = reached(self.project.find(outer.name)) if self.fingerprint(outer.name) else ()
-            partials |= {n for n in reached(outer) if n in before or not self.fingerprint(n)}
-        return partials
+        found: dict[str, list[str]] = {}
+        for outer in (prompt for prompt in prompts if prompt._template):
+            before = self.project.find(outer.name)._included if self.fingerprint(outer.name) else ()
+            earlier = {file.path for file in before}
+            for path in {file.path for file in outer._included} & names.keys():
+                if names[path] != outer.name and (
+                    path in earlier or not self.fingerprint(names[path])
+                ):
+                    found.setdefault(names[path], []).append(outer.name)
+        return found
 
     @cached_property
     def renamed_pins(self) -> dict[str, Pin]:
@@ -131,7 +126,7 @@ class Base:
         for result in proof.results:
             if shortfall := self.shortfall(result):
                 return f"its proof is {shortfall}"
-            if proof.before is None and not demand.is_met(rate := result.record.pass_rate):
+            if proof.verdict == "passing" and not demand.is_met(rate := result.record.pass_rate):
                 return f"it passed {rate:.1%} in its proof, and needs {demand.threshold:.1%}"
         return None
 

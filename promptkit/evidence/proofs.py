@@ -89,7 +89,7 @@ class AgentResult:
     contrast: Contrast | None
     """None if only new prompts were at stake, so that the base was not run."""
     seen: dict[str, int]
-    """The agent and each prompt whose change the trials saw, with how many tests loaded it."""
+    """The agent and each prompt whose change the trials saw, with how many tests did."""
     unseen: dict[str, str]
     """The changed prompts that were loaded, but of whose change no trial saw all, and why."""
 

@@ -163,7 +163,7 @@ def findings(proof: Proof, quote: _Quote = str) -> Iterator[str]:
             if failed := [test for test, n in record.tests.items() if n["passed"] < n["total"]]:
                 yield f"Failed: {listing(map(quote, failed), most=_MOST_NAMES)}."
         if (reached := result.seen[proof.name]) < len(record.tests):
-            yield f"Only {reached:,} of those tests loaded it."
+            yield f"Only {reached:,} of those tests reached the change."
         used = record.fingerprints(result.agent).items()
         if others := [
             name for name, now in used if name != proof.name and result.before[name] != now

@@ -12,6 +12,7 @@ TEMPLATES = {
     ),
     "app/prompts/parts/tool": "- {{ t }}\r\n",
     "app/prompts/__init__.py": "",
+    "app/prompts/old.j2~": "An editor left this.",
     "app/prompts/.hidden": "",
 }
 OPTIONS = ("--jinja-option", "trim_blocks", "--jinja-option=lstrip_blocks")

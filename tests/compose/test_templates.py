@@ -111,6 +111,7 @@ def test_strip_source_is_not_the_same_as_stripping_the_result(folder):
         *("{{ gone | join }}", "{{ 'a' ~ gone }}", "{{ gone | length }}", "{{ gone.name }}"),
         *("{{ gone | map('upper') | join }}", "{% for x in gone | selectattr('a') %}{% endfor %}"),
         "{% for k, v in gone | items %}{% endfor %}",
+        "{{ gone | tojson }}",
     ],
 )
 def test_using_a_missing_value_raises_with_fragment_and_line(folder, use):
@@ -177,6 +178,12 @@ def test_variables_are_what_the_template_reads(folder):
         macros="{% macro a() %}{{ unreachable }}{% endmacro %}",
     )
     assert prompt.variables == ("style", "tools", "width", "z")
+
+
+def test_what_a_template_imports_is_no_variable_in_its_blocks(folder):
+    text = "{% import 'm.md' as m %}{% from 'm.md' import a as b %}{% macro c() %}{% endmacro %}"
+    prompt = pinned(folder, text + "{% block x %}{{ m.a(b(c(), name)) }}{% endblock %}", m="")
+    assert prompt.variables == ("name",)
 
 
 def test_a_name_is_a_variable_if_any_includer_leaves_it_open(folder):
@@ -315,6 +322,8 @@ def test_a_template_renders_from_a_zipped_package(family, tmp_path):
         ("{% include '../profiles/p.yaml' %}", "leads out of fragments"),
         ("{% include 'link.md' %}", "leads out of the project"),
         ("{% include '' %}", "not a regular file"),
+        ("{{ [1, 2] | random }}", "`random` gives other text for the same values"),
+        ("{{ lipsum(1) }}", "`lipsum` gives other text"),
         ("{% if a %}", "not a valid Jinja template"),
         ("{{ a b }}", "not a valid Jinja template"),
         ("{% block a %}{% endblock %}{% block a %}{% endblock %}", "defined twice"),

@@ -16,10 +16,10 @@ from promptkit.evals.transcript import TESTED
 NOT_LOADED = "no trial loaded it"
 KEPT = "too few trials loaded it to rule out that the agent keeps its text; load it anew in each"
 NEVER_PASSED = "no trial that loaded it passed on either side, so no loss could be seen"
-UNREACHED = "every render was the same on both sides, so no test reaches the branch that changed"
+UNREACHED = "every render was the same on both sides, so no test reaches the change"
 _NOT_RENDERED = (
-    "the function took its text and never called `render` or `messages`, "
-    "so it is not known whether any test reaches the change"
+    "no render could be compared with the other side's: the function never called `render` or "
+    "`messages`, or the same values gave two texts, as a clock does"
 )
 
 _PATIENCE = 3

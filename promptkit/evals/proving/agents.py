@@ -66,7 +66,7 @@ def plan_agents(
     )
     if all(map(is_agent, others)) and not reaches_all:
         agents = [agent for agent in agents if loads[agent.name]]
-    loaded = set[str]().union(*loads.values())
+    loaded = set(base.includers(pending)).union(*loads.values())
     fallbacks = [prompt for prompt in others if prompt.name not in loaded and now.tests_for(prompt)]
     # The changed ones go first, as the likeliest to matter.
     agents.sort(key=lambda agent: agent.name not in pending)

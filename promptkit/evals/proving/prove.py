@@ -110,10 +110,15 @@ def prove(  # type: ignore[misc]  # The first overload does not spell out its ar
     project, observer = options.project, observer or Observer()
     with open_base(project.root, against, Evidence(project.root, project)) as base:
         differing = base.changed(project.prompts())
+        includers = base.includers(differing)
         chosen = known_prompts(prompts, project.prompts())
+        chosen = chosen.union(*(includers.get(name, ()) for name in chosen))
         changed = [name for name in differing if name in chosen or not chosen]
         to_pin, warnings = pins_to_move(project, base, differing, changed)
         known = _known_proofs(options, base, changed, margin, keep_accepted=not chosen)
+        # A template that others include is judged by their trials, so those are read again.
+        again = {outer for name in {*changed} - known.keys() for outer in includers.get(name, ())}
+        known = {n: p for n, p in known.items() if n not in again or p.verdict == "accepted"}
         pending = [name for name in changed if name not in known]
         if not accept and (strays := next(filter(None, map(base.stray_tests, pending)), None)):
             raise PromptkitError(Problem(strays, "Name the new prompt there, or delete the tests."))
@@ -122,7 +127,7 @@ def prove(  # type: ignore[misc]  # The first overload does not spell out its ar
         if dry_run:
             return summary
         observer.planned(summary)
-        prover = Prover(base, observer, max_trials)
+        prover = Prover(base, observer, max_trials, base.includers(pending))
         if agent_plans:
             require_scipy()
         for planned in agent_plans:

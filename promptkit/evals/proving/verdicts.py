@@ -1,11 +1,11 @@
 """Running each agent's tests within one budget, and each changed prompt's verdict from them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
-from promptkit.errors import Problem
+from promptkit.errors import Problem, listing
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.experiments.archive import store_comparison
 from promptkit.evals.experiments.compare import with_reach
@@ -37,7 +37,15 @@ def find_rounds(planned: AgentPlan, plan: Plan, max_trials: int | None) -> Resum
 class Prover:
     """`max_trials`, the token budget and the cost limit each hold for all agents together."""
 
-    def __init__(self, base: Base, observer: Observer, max_trials: int | None) -> None:
+    def __init__(
+        self,
+        base: Base,
+        observer: Observer,
+        max_trials: int | None,
+        includers: Mapping[str, Sequence[str]],
+    ) -> None:
+        """A trial that loaded one of a prompt's `includers` has loaded that prompt too."""
+        self._includers = includers
         self.spent = Spent()
         self.problems: list[Problem] = []
         """One that is an error has stopped the trials."""
@@ -145,23 +153,34 @@ class Prover:
             used = {planned.agent, *(record.subagents or ())}.union(*on_baseline)
         loaded = [name for name in reach.loaded() if name in (planned.agent, *names)]
         unseen = {name: why for name in loaded if (why := reach.why_unseen(name))}
+        seen = {name: reach.tests_that_load(name) for name in loaded if name not in unseen}
+        parts = {part: {*outer} & {*loaded} for part, outer in self._includers.items()}
+        for part, outer in parts.items():
+            if counts := [seen[name] for name in (part, *outer) if name in seen]:
+                seen[part] = max(counts)
+            elif outer:
+                unseen.setdefault(part, unseen[min(outer)])
         result = AgentResult(
             agent=planned.agent,
             before={name: self._base.fingerprint(name) for name in sorted(used)},
             record=record,
             contrast=contrast,
-            seen={name: reach.tests_that_load(name) for name in loaded if name not in unseen},
-            unseen=unseen,
+            seen=seen,
+            unseen={name: why for name, why in unseen.items() if name not in seen},
         )
-        for name in names:
-            if name in loaded or (name == planned.agent and not planned.is_fallback):
+        for name in dict.fromkeys((*names, *parts)):
+            is_own = name == planned.agent and name in names and not planned.is_fallback
+            if name in loaded or parts.get(name) or is_own:
                 self._results.setdefault(name, []).append(result)
 
     def proof(self, name: str) -> Proof:
         """The prompt's verdict, once every agent has been tested."""
         base, results = self._base, self._results.get(name, [])
         verdict, reason = self._verdict(name, results)
-        if (stopped := self._stopped.get(name)) and verdict not in ("worse", "failing"):
+        stopped = next(
+            filter(None, map(self._stopped.get, (name, *self._includers.get(name, ())))), None
+        )
+        if stopped and verdict not in ("worse", "failing"):
             verdict, reason = "inconclusive", f"{stopped}; the same command resumes"
         return Proof(
             name=name,
@@ -185,7 +204,8 @@ class Prover:
             suite = now.demand(prompt).suite
             no_test = f"it has no test{f' in {suite}' * bool(suite)}, and {NOT_LOADED}"
             return "untested", unseen or (NOT_LOADED if now.tests_for(prompt) else no_test)
-        if self._base.fingerprint(name) is None:
+        is_only_included = all(result.contrast and name not in result.before for result in saw)
+        if self._base.fingerprint(name) is None and not is_only_included:
             demand = now.demand(prompt)
             is_met = all(demand.is_met(result.record.pass_rate) for result in saw)
             reason = f"it is new, so it must pass {demand.threshold:.1%} of its trials"
@@ -194,6 +214,8 @@ class Prover:
         verdict = min((each.verdict for each in contrasts), key=rank_of)
         if verdict == "inconclusive":
             return verdict, "the baseline passed no trial"
+        if is_only_included:
+            return verdict, f"it was tested as a part of {listing(self._includers[name])}"
         return verdict, _RAN_ALONE if name in self._ran_alone else None
 
 

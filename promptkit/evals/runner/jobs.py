@@ -189,10 +189,9 @@ class JobMaker:
         try:
             agent, subagents = self._rendered(arm, case.variables)
         except PromptkitError as error:
-            remedy = (
-                f"A test gives values under `variables`, as does eval.yaml. This one is {case.id}."
-            )
-            where = Problem("the prompt cannot be rendered for this test", remedy, file=case.file)
+            message = f"{self._arms[arm].name or 'the prompt'} cannot be rendered for {case.id}"
+            remedy = "Give the values that each side reads under `variables`, here or in eval.yaml."
+            where = Problem(message, remedy, file=case.file)
             is_template = self._arms[arm].prompt._template or case.variables
             raise PromptkitError(*error.problems, *[where] * bool(is_template)) from None
         job = Job(

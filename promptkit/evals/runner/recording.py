@@ -139,6 +139,7 @@ def _record(
         model=run.model,
         unread_model=plan.model_of(arm) if run.model == NO_MODEL else None,
         harness=run.harness,
+        user_model=next((t.job.user_model.id for t in plan.trials if t.job.user_model), None),
         host_version=job.host.version if job.host else None,
         prompt_as=job.host.prompt_as if job.host else None,
         own_server=any(trial.job.endpoint.is_own_server for trial in plan.trials),

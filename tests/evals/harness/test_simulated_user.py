@@ -265,6 +265,7 @@ def test_its_model_is_in_the_evidence_of_its_tests(shop, test, code):
     add_tests(shop, a=test).append("evals/eval.yaml", "evidence: {prompts: [builder]}\n")
     assert run(shop, "--record").code == 0
     shop.ok("pin", "verify", "--evidence")
+    assert ('"user_model": "openai/u"' in shop.read("pins/evidence/builder.json")) == bool(code)
     shop.replace("evals/eval.yaml", "user_model: openai/u", "user_model: openai/n")
     result = shop.cli("pin", "verify", "--evidence")
     assert (result.code, "`user_model`" in result.err + result.out) == (code, bool(code))

@@ -143,6 +143,11 @@ class TestValues:
         assert "fragments/system.md:2: desk cannot be rendered: 'shop' is undefined" in result.err
         assert "t.yaml" in result.err
 
+    def test_a_comparison_says_which_side_lacks_one(self, desk):
+        one_test(desk, "variables: {new: 1}", "{{ old }}").ok("pin", "update")
+        result = edit(desk.commit(), "old", "new").cli("prove")
+        assert "HEAD:desk cannot be rendered for t" in result.err
+
     def test_one_that_no_prompt_reads_is_named(self, desk):
         assert (
             "Did you mean 'vip'?"
@@ -198,7 +203,7 @@ class TestMessages:
 class TestProofs:
     def test_an_edit_in_a_branch_that_no_test_reaches_is_untested(self, any_desk):
         (proof,) = evals.prove(root=edit(any_desk, "Whisper", "Refuse").path).prompts
-        assert (proof.verdict, "no test reaches the branch" in proof.reason) == ("untested", True)
+        assert (proof.verdict, "no test reaches the change" in proof.reason) == ("untested", True)
         assert gate(any_desk).code == 1
 
     def test_harm_in_a_branch_that_is_reached_is_worse(self, any_desk):
@@ -292,6 +297,13 @@ class TestFunctions:
         with_function(desk, f"prompt.render(n={value})")
         assert prove(edit(desk, "Whisper", "Hum")) == (1, {"desk": "untested"})
 
+    def test_harm_is_found_although_a_value_is_a_clock(self, desk):
+        desk.write({"fragments/rules.md": "{{ n | first }}"}).ok("pin", "update")
+        with_function(desk, "prompt.render(n=ticks)")
+        (proof,) = evals.prove(root=desk.append("fragments/rules.md", "Hi.").path).prompts
+        assert (proof.verdict, "as a clock does" in proof.reason) == ("untested", True)
+        assert prove(desk.append("fragments/rules.md", "Refuse.")) == (1, {"desk": "worse"})
+
     def test_text_that_is_rendered_elsewhere_can_fail_but_cannot_pass(self, desk):
         with_function(desk, "prompt.text")
         (proof,) = evals.prove(root=edit(desk, "Greet", "Wave").path).prompts
@@ -320,10 +332,44 @@ class TestPartials:
         desk.write(files).append("evals/tests/t.yaml", "agent: desk\n").ok("pin", "update")
         return desk.commit()
 
-    def test_the_proof_of_the_includer_covers_it(self, app):
-        assert prove(app.append("prompts/rules.md", "Be brief.\n")) == (0, {"desk": "no-worse"})
+    def test_it_is_judged_by_the_trials_of_its_includer(self, app, server):
+        app.append("prompts/rules.md", "Be brief.\n")
+        assert prove(app, "desk") == (0, {"desk": "no-worse"})
+        assert gate(app).code == 1
+        calls = len(server.requests)
+        assert prove(app) == (0, {"desk": "no-worse", "rules": "no-worse"})
+        assert (gate(app).code, len(server.requests)) == (0, calls)
+        app.append("prompts/rules.md", "Refuse.\n")
+        assert prove(app, "rules") == (1, {"desk": "worse", "rules": "worse"})
+
+    def test_a_stopped_includer_leaves_it_unfinished(self, app):
+        app.append("prompts/rules.md", "Be brief.\n")
+        assert prove(app, "--max-trials", "12")[1]["rules"] == "inconclusive"
+        assert prove(app) == (0, {"desk": "no-worse", "rules": "no-worse"})
+
+    def test_a_new_one_needs_no_pass_rate_of_its_own(self, app, server):
+        server.answer = lambda request: "yes" if "Greet" in request.system else "no"
+        app.write({"prompts/new.md": "New."}).append("prompts/desk.j2", "{% include 'new.md' %}")
+        assert prove(app) == (0, {"desk": "no-worse", "new": "no-worse"})
         assert gate(app).code == 0
-        assert prove(app.append("prompts/rules.md", "Refuse.\n")) == (1, {"desk": "worse"})
+
+    @pytest.mark.parametrize("name", ["'rules'", "'RULES'.lower()"])
+    def test_an_agent_that_loads_it_directly_is_tested_too(self, app, name):
+        direct = f"promptkit.load({name}).render(late=True) if 'other' in text else prompt.render()"
+        test = "agent: other\nprompt: other\nanswer: 'yes'"
+        app.write({"prompts/other.md": "Other.", "evals/tests/other.yaml": test}).ok(
+            "pin", "update"
+        )
+        with_function(app, direct).append("prompts/rules.md", "Hi.{% if late %}Refuse.{% endif %}")
+        assert prove(app)[1]["rules"] == "worse"
+
+    def test_the_gate_asks_for_it_if_a_listed_prompt_loads_it(self, app):
+        app.write({"prompts/other.md": "Other."}).ok("pin", "update")
+        with_function(app, "promptkit.load('rules').render()")
+        app.replace("evals/eval.yaml", "{margin", "{prompts: [other], margin")
+        app.replace("evals/agent.py", '"desk"', "None")
+        app.commit().append("prompts/rules.md", "Refuse.").ok("pin", "update")
+        assert gate(app, "--json").json["proofs"] == ["rules"]
 
     def test_not_if_it_was_on_its_own_before(self, app):
         app.write({"prompts/alone.md": "Alone.\n"}).ok("pin", "update")

@@ -349,7 +349,7 @@ class TestReports:
             "-20.0 points [90%: ",
             "Tokens a trial: 38 -> 61 (+58.6%). Cost a trial: $0.038 -> $0.061 (+58.6%).",
             "| `t.yaml#seat1` |",
-            "Only 3 of those tests loaded it.",
+            "Only 3 of those tests reached the change.",
             "The same trials had the changes of `triage`.",
         ):
             assert line in summary

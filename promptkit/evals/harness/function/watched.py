@@ -75,7 +75,6 @@ class WatchedPrompt(Prompt):
         """Until it has seen them differ, it also renders the other sides' versions."""
         on_read, leeway, not_applied, others, unlike = self._watcher
         on_read(self._plain, "text")
-        on_read(self._plain, "render")
         for name in leeway.dropped.keys() & values if not self._template else ():
             if name not in self.variables:
                 why = f"{self.name} no longer declares it, so outside a trial `render` refuses it"
@@ -97,6 +96,7 @@ class WatchedPrompt(Prompt):
         own = rendered(self._plain, values)
         # With a clock or a used-up iterator among the values, a difference would say nothing.
         if is_open and again(self._plain) == own:
+            on_read(self._plain, "render")
             unlike.update(f for f, other in others.items() if again(other) != own)
         return own
 
