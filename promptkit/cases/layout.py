@@ -23,6 +23,11 @@ def tests_folder(folder: Path) -> Path:
     return folder / "tests" if (folder / "tests").is_dir() else folder
 
 
+def folder_for_new_tests(folder: Path) -> Path:
+    """Its tests/, unless making that would hide the tests that it has."""
+    return tests_folder(folder) if has_tests(folder) else folder / "tests"
+
+
 def suite_files(folder: Path) -> dict[str, Path]:
     """A folder's suites by name. Of two with one name, the one in `suites/` is meant."""
     found = (path for name in _SUITE_FOLDERS for path in sorted((folder / name).glob("*.json")))

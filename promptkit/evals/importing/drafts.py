@@ -11,7 +11,7 @@ from typing import Any
 
 from promptkit.cases.case import ANY_TOOL
 from promptkit.cases.case_files import read_case
-from promptkit.cases.layout import is_test, tests_folder
+from promptkit.cases.layout import folder_for_new_tests, is_test
 from promptkit.cases.rules import ALL_RULES, BEHAVIOR, RUBRIC
 from promptkit.compose.layout import EVALS
 from promptkit.errors import Problem, PromptkitError
@@ -53,7 +53,8 @@ def draft_test(
         raise PromptkitError(
             Problem(message, "Import it without --as-test.", file=conversation.session)
         )
-    path = path or tests_folder(root / EVALS) / "imported" / f"{_name(conversation, turns)}.yaml"
+    name = f"{_name(conversation, turns)}.yaml"
+    path = path or folder_for_new_tests(root / EVALS) / "imported" / name
     if not is_test(path.name):
         problem = Problem("would not be read as a test", "Name a .yaml file.", file=str(path))
         raise PromptkitError(problem)

@@ -1,6 +1,7 @@
 """Importing a conversation: scoring it and storing it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
@@ -9,7 +10,9 @@ from promptkit.cases.case import Case, unknown_rules
 from promptkit.cases.config import project_config
 from promptkit.cases.rules import ALL_RULES, check_rule_names
 from promptkit.cases.selection import load_case
+from promptkit.compose.assembly import open_project
 from promptkit.compose.layout import EVALS
+from promptkit.compose.tools import tool_name
 from promptkit.errors import Problem, PromptkitError, raise_errors
 from promptkit.evals.blocking import run_to_end
 from promptkit.evals.hosts.conversation import Conversation
@@ -41,6 +44,7 @@ _SOURCE_RULE = "import"
 _RAN_ON = "ran-on"
 
 _UNKNOWN_MODEL = "unknown"
+_NAME_THE_TOOL = "If it has, list it under `tools` in the log, or in a profile's `tool_schemas`."
 
 
 @attrs.frozen(kw_only=True)
@@ -76,8 +80,13 @@ def import_conversations(
     draft_path: Path | None,
 ) -> Iterator[Imported | PromptkitError]:
     """Score and store each. With `as_test`, first draft a test from it, or else give the reason."""
-    for recorded, ran_on in zip(conversations, trace_prompts(root, conversations), strict=True):
-        conversation = _with_own_tools(recorded, criteria.read_only)
+    if any(conversation.harness == "log" for conversation in conversations):
+        tools = _own_tools(root, conversations, criteria.read_only)
+        conversations = [
+            attrs.evolve(one, transcript=attrs.evolve(one.transcript, tools=tools))
+            for one in conversations
+        ]
+    for conversation, ran_on in zip(conversations, trace_prompts(root, conversations), strict=True):
         score = _judge(root, conversation, criteria, ran_on)
         try:
             draft = draft_test(root, conversation, score.findings, draft_path) if as_test else None
@@ -88,13 +97,17 @@ def import_conversations(
         yield Imported(conversation=conversation, run=run, trial=trial, ran_on=ran_on, draft=draft)
 
 
-def _with_own_tools(conversation: Conversation, read_only: Collection[str]) -> Conversation:
+def _own_tools(
+    root: Path, logs: Sequence[Conversation], read_only: Collection[str]
+) -> dict[str, Kind]:
     """An application's tools count as they do in a run, even one that is named like a host's."""
-    if conversation.harness != "log":
-        return conversation
-    names = (call.tool.lower() for _, call in conversation.transcript.tool_calls())
-    kinds: dict[str, Kind] = {name: "looks" if name in read_only else "writes" for name in names}
-    return attrs.evolve(conversation, transcript=attrs.evolve(conversation.transcript, tools=kinds))
+    names, project = [*read_only], open_project(root)
+    for profile in project.profile_names:
+        with suppress(PromptkitError):
+            names += map(tool_name, project.prompt(profile).tools)
+    for log in logs:
+        names += (*(log.transcript.tools or ()), *(c.tool for _, c in log.transcript.tool_calls()))
+    return {name: "looks" if name in read_only else "writes" for name in map(str.lower, names)}
 
 
 def load_criteria(
@@ -135,6 +148,10 @@ def _judge(
     transcript = conversation.transcript
     case = criteria.case or Case(id="", key="", file="", turns=())
     result = run_to_end(_score(root, case, transcript, criteria))
+    if conversation.harness == "log" and not transcript.tools:
+        # With no tool to suggest, scoring suggests a coding host's.
+        for problem in case.unknown_tools(())[:1]:
+            result = attrs.evolve(result, error=str(attrs.evolve(problem, remedy=_NAME_THE_TOOL)))
     hiding = [gap for gap in conversation.gaps if gap.hides_conduct]
     # Scoring assumes the worst of a task whose subagent is not recorded.
     assumed = {gap.event for gap in hiding} - {None}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ Batch: TypeAlias = list[Conversation | PromptkitError]
 
 _REMEDY = "Repair the JSON, or remove it."
 _LISTS = ("messages", "input", "output")
+_HOST_TYPES = ("user", "assistant", "session_meta", "response_item")
 
 
 def read_log(text: str, path: Path) -> Conversation | Batch | None:
@@ -26,7 +28,7 @@ def read_log(text: str, path: Path) -> Conversation | Batch | None:
     if path.suffix.lower() in (".jsonl", ".ndjson"):
         by_line = len(lines) == 1 or not is_one_value
     else:
-        by_line = len(lines) > 1 and _parsed(lines[0][1]) is not None
+        by_line = len(lines) > 1 and not is_one_value and _are_records(lines)
     if by_line:
         return _read_lines(lines, path)
     # For damage in OpenCode's exports, which have `parts`, their reader has a better remedy.
@@ -76,21 +78,34 @@ def _record(value: object, file: str, **place: Any) -> JsonObject:
     return JsonObject({"messages": value} if isinstance(value, list) else value, file=file, **place)
 
 
+def _are_records(lines: list[tuple[int, str]]) -> bool:
+    """Whether the first is a record by itself, or else half of them are."""
+    whole = [isinstance(_parsed(line), dict | list) for _, line in lines]
+    return whole[0] or 2 * sum(whole) >= len(whole)
+
+
 def _holds(values: Iterable[object]) -> str | None:
-    """`messages` or `conversations`, by the first value that tells. None for a host's records."""
-    for value in values:
-        record = value if isinstance(value, dict) else {"messages": value}
-        lists = (items for key in _LISTS if isinstance(items := record.get(key), list))
+    """`messages` or `conversations`, whatever else is among them. None for a host's records."""
+    kinds = Counter(map(_kind, values))
+    if kinds["conversation"] >= max(kinds["host"], 1):
+        return "conversations"
+    return "messages" if kinds["message"] and not kinds["host"] else None
+
+
+def _kind(value: object) -> str | None:
+    record = value if isinstance(value, dict) else {"messages": value}
+    for body in filter(None, (record, JsonObject(record.get("request"), strict=False).data)):
+        lists = (items for key in _LISTS if isinstance(items := body.get(key), list))
         if any(isinstance(item, dict) and "role" in item for items in lists for item in items):
-            return "conversations"
-        if isinstance(record.get("input"), str) and "type" not in record:
-            return "conversations"
-        if "role" in record:
-            return "messages"
-        # Codex's earliest files start with these two keys, and go on like a log.
-        if "type" in record or record.keys() >= {"timestamp", "instructions"}:
-            return None
-    return None
+            return "conversation"
+        if isinstance(body.get("input"), str) and body.keys().isdisjoint(("type", "role")):
+            return "conversation"
+    if record.get("type") in _HOST_TYPES and record.keys() & {"message", "payload"}:
+        return "host"
+    if "role" in record:
+        return "message"
+    # Codex's earliest files start with these two keys, and go on like a log.
+    return "host" if record.keys() >= {"timestamp", "instructions"} else None
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:

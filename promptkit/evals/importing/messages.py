@@ -9,33 +9,42 @@ from typing import Any, Literal
 
 import attrs
 
-from promptkit.errors import listing, plural
+from promptkit.compose.tools import tool_name
+from promptkit.errors import PromptkitError, listing, plural
 from promptkit.evals.hosts.conversation import Conversation, Gap, RecordedPrompt
 from promptkit.evals.hosts.json_objects import JsonObject
+from promptkit.evals.importing.unread import SETTINGS, unread_keys
 from promptkit.evals.models.chat import without_reasoning
 from promptkit.evals.transcript import Event, Message, ToolCall, Transcript, recordable
 
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _CONTENTS = ("content", "tool_calls", "function_call", "refusal", "audio")
 _NOT_SAID = ("reasoning", "thinking", "redacted_thinking", "mcp_list_tools")
-_CUT_OFF = ("incomplete", "in_progress", "failed", "max_tokens", "model_context_window_exceeded")
+_CUT_OFF = (
+    *("incomplete", "in_progress", "failed", "error", "cancelled"),
+    *("max_tokens", "model_context_window_exceeded"),
+)
+_FINISHED = ("stop", "tool_calls", "function_call", "eos", "end_turn", "tool_use", "stop_sequence")
+_ENDINGS = ("status", "stop_reason", "stop_sequence", "finish_reason")
+_OF_A_MESSAGE = ("role", "type", "name", "content", *_ENDINGS)
+_OF_A_BODY = ("type", "system", "instructions", "output", "choices", *_ENDINGS, *SETTINGS)
+
+UNDER_MESSAGES = "Put the list of OpenAI's or Anthropic's messages under the key `messages`."
 
 
 def read_messages(record: JsonObject, session: str) -> Conversation:
-    """The conversation in a request's body, to which a response's `output` may be added."""
-    reader = _Reader(record)
-    roles = {"system": "system", "instructions": "system", "input": "user", "output": "assistant"}
-    # Beside `messages`, a log may repeat the last exchange as its `input` and `output`.
-    keys = ["messages"] if record.data.get("messages") else ["input", "output"]
-    for key in ("system", "instructions", *keys):
-        if key == "system" or (key in roles and isinstance(record.data.get(key), str)):
-            reader.read_content(roles[key], record, key)
-        else:
-            for item in record.records(key):
-                reader.read(item)
+    """The conversation in a request's body, and in a response that is stored with it."""
+    reader = _Reader()
+    reader.read_record(record)
     if not reader.events:
-        raise record.damaged("holds no conversation")
-    transcript = Transcript(events=tuple(reader.events), changed_files=None, model=reader.model)
+        (problem,) = record.damaged("holds no conversation").problems
+        raise PromptkitError(attrs.evolve(problem, remedy=UNDER_MESSAGES))
+    transcript = Transcript(
+        events=tuple(reader.events),
+        changed_files=None,
+        model=reader.model,
+        tools=dict.fromkeys(filter(None, reader.tools), "writes"),
+    )
     return Conversation(
         harness="log",
         session=session,
@@ -47,26 +56,57 @@ def read_messages(record: JsonObject, session: str) -> Conversation:
 
 
 class _Reader:
-    def __init__(self, record: JsonObject) -> None:
+    def __init__(self) -> None:
         self.events: list[Event] = []
         self.prompts: list[str] = []
-        self.model = record.lenient().text("model")
+        self.tools: list[str] = []
+        """The names of those that the model was offered."""
+        self.model: str | None = None
         self._gaps: list[Gap] = []
         self._left_out: list[str] = []
+        self._unread: list[str] = []
         self._waiting: dict[str | None, deque[tuple[int, ToolCall]]] = defaultdict(deque)
         """By their id in the log, the calls that have no result yet, with their indexes."""
         self._reply_start = 0
         """The index at which the agent's latest reply begins."""
-        self._note_ending(record)
-        is_continued = record.data.get("previous_response_id") or record.data.get("conversation")
-        if is_continued and "messages" not in record.data:
+
+    def read_record(self, record: JsonObject) -> None:
+        """The request and the response are each the record itself, or under their key."""
+        is_nested = "messages" not in record.data and isinstance(record.data.get("request"), dict)
+        request = record["request"] if is_nested else record
+        bodies = {body: [*_OF_A_BODY] for body in (request, record)}
+        bodies[record] += ("response", "request") if is_nested else ("response",)
+        turns = "messages" if request.data.get("messages") else "input"
+        bodies[request].append(turns)
+        # Beside `messages`, a log may repeat the user's last words as its `input`.
+        if isinstance(record.data.get("input"), str):
+            bodies[record].append("input")
+        response = record.lenient()["response"]
+        if response.data and "role" not in response.data:
+            bodies[record["response"]] = [*_OF_A_BODY]
+        for body, keys in bodies.items():
+            self._read_settings(body)
+            # In a request, `function_call` chooses a function, and has no arguments.
+            is_choice = "arguments" not in body.lenient()["function_call"].data
+            self._unread += unread_keys(body, (*keys, "function_call") if is_choice else keys)
+        is_continued = request.data.get("previous_response_id") or request.data.get("conversation")
+        if is_continued and "messages" not in request.data:
             self._doubt("it continues a conversation that the provider keeps")
+        self._read_items("user", request, turns)
+        for body in bodies:
+            self._read_response(body, "output")
+            self._read_response(body, "choices")
+        if "role" in response.data or not response.data:
+            self._read_response(record, "response")
 
     def read(self, item: JsonObject) -> None:
         """A message, or an item of the Responses API."""
         role, kind = item.text("role"), item.text("type")
         if role and item.data.keys().isdisjoint(_CONTENTS):
             raise item.damaged("is missing", "content")
+        if role:
+            own = (*_CONTENTS, "parsed") if role == "assistant" else ()
+            self._unread += unread_keys(item, (*_OF_A_MESSAGE, *own))
         if role in ("tool", "function"):
             self._answer(item.text("tool_call_id" if role == "tool" else "name"), item, "content")
         elif role in ("system", "developer", "user"):
@@ -114,6 +154,10 @@ class _Reader:
             kinds = listing(map(repr, dict.fromkeys(self._left_out)))
             message = f"left out {plural(len(self._left_out), 'part')} of the type {kinds}"
             gaps.append(Gap(message, hides_conduct=True))
+        if self._unread:
+            keys = listing(map(repr, dict.fromkeys(self._unread)))
+            message = f"left out what is under {keys}, which may be what the agent said or did"
+            gaps.append(Gap(message, hides_conduct=True))
         for index, event in enumerate(self.events):
             if isinstance(event, ToolCall) and event.status == "unknown":
                 gaps.append(Gap(f"a call of {event.tool!r} has no result", index))
@@ -121,6 +165,40 @@ class _Reader:
             message = "the conversation is unfinished: it does not end with a reply"
             gaps.append(Gap(message, hides_conduct=True))
         return gaps
+
+    def _read_settings(self, body: JsonObject) -> None:
+        self.read_content("system", body, "system")
+        self._read_items("system", body, "instructions")
+        lenient = body.lenient()
+        self.model = self.model or lenient.text("model")
+        for key in ("tools", "functions"):
+            self.tools += (*lenient.texts(key), *(tool_name(t.data) for t in lenient.records(key)))
+        self._note_ending(body)
+
+    def _read_items(self, role: str, holder: JsonObject, key: str) -> None:
+        """A text of this role's, or one message, or a list of them."""
+        value = holder.data.get(key)
+        if isinstance(value, str):
+            self.read_content(role, holder, key)
+        else:
+            for item in [holder[key]] if value and isinstance(value, dict) else holder.records(key):
+                self.read(item)
+
+    def _read_response(self, holder: JsonObject, key: str) -> None:
+        """The last reply, unless the messages end with it already."""
+        start = len(self.events)
+        if key != "choices":
+            self._read_items("assistant", holder, key)
+        elif choices := holder.records(key):
+            self._note_ending(choices[0])
+            self._unread += unread_keys(choices[0], ("message", *_ENDINGS))
+            self._read_items("assistant", choices[0], "message")
+            if len(choices) > 1:
+                self._doubt("left out all of a response's choices but the first")
+        acts = [(e.tool, e.arguments) if isinstance(e, ToolCall) else e for e in self.events]
+        if (new := acts[start:]) and acts[:start][-len(new) :] == new:
+            del self.events[start:]
+            self._gaps = [gap for gap in self._gaps if gap.event is None or gap.event < start]
 
     def _read_reply(self, message: JsonObject) -> None:
         self.read_content("assistant", message, "content")
@@ -136,7 +214,9 @@ class _Reader:
         self._note_ending(message)
 
     def _note_ending(self, reply: JsonObject) -> None:
-        if any(reply.data.get(key) in _CUT_OFF for key in ("status", "stop_reason")):
+        if (reason := reply.data.get("finish_reason")) and str(reason).lower() not in _FINISHED:
+            self._doubt(f"a reply was cut off: its finish_reason is {reason!r}")
+        elif any(reply.data.get(key) in _CUT_OFF for key in ("status", "stop_reason")):
             self._doubt("a reply was cut off")
 
     def _text(self, part: JsonObject) -> str:
@@ -172,7 +252,8 @@ class _Reader:
             return
         index, call = self._waiting[call_id].popleft()
         output = "\n".join(filter(None, map(self._text, _parts(result, key))))
-        failed = result.flag("is_error") or call.status == "failed"
+        is_error = result.flag("is_error") or result.data.get("status") in ("error", "failed")
+        failed = is_error or call.status == "failed"
         self.events[index] = attrs.evolve(call, output=output, status="failed" if failed else "ok")
 
     def _doubt(self, message: str, event: int | None = None) -> None:

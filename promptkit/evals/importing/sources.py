@@ -33,6 +33,7 @@ from promptkit.evals.hosts.json_objects import (
 )
 from promptkit.evals.hosts.opencode.reader import SESSION_ID, OpenCodeSession, read_session
 from promptkit.evals.importing.logs import Batch, read_log
+from promptkit.evals.importing.messages import UNDER_MESSAGES
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import Transcript
 from promptkit.files.tree import refuse_oversized
@@ -190,8 +191,7 @@ def _json_files(folder: Path) -> list[Path]:
 
 _KINDS = (
     "Give an OpenCode session id, a file from `opencode export`, OpenCode's older `storage` "
-    "folder, the .jsonl file of a Claude Code or Codex session, or a log of OpenAI's or "
-    "Anthropic's messages, bare or under `messages`."
+    f"folder, the .jsonl file of a Claude Code or Codex session, or a log. {UNDER_MESSAGES}"
 )
 
 
@@ -253,7 +253,8 @@ def _read_file(path: Path) -> Conversation | Batch:
     export = JsonObject(
         {"messages": document} if isinstance(document, list) else document, file=file
     )
-    if not any("info" in message.data for message in export.records("messages")):
+    messages = export.lenient().records("messages")
+    if not any("role" in m["info"].data or m.data.keys() >= {"info", "parts"} for m in messages):
         raise _refused(file, "holds no conversation")
     remedy = "export its session, which the call's output names, into the same folder"
     return read_session(OpenCodeSession.exported(export), partial(_export_beside, path), remedy)

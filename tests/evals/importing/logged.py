@@ -48,6 +48,13 @@ def response(*output, **more):
     return responses.Response(**fields, output=output, **more).model_dump()
 
 
+def completion(message, reason="stop"):
+    choice = {"index": 0, "finish_reason": reason, "message": message}
+    fields = {"id": "c", "created": 1, "model": "gpt-x", "object": "chat.completion"}
+    usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+    return chat.ChatCompletion(**fields, choices=[choice], usage=usage).model_dump()
+
+
 def said(words, kind="output_text"):
     part = {"type": kind, "text": words, "annotations": [], "refusal": words}
     part.pop("text" if kind == "refusal" else "refusal")

@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import promptkit
+from promptkit.cases.selection import select_cases
 
 from evals.importing.logged import (
     answer,
     as_jsonl,
     claude,
+    completion,
     content,
     exchange,
     function_call,
@@ -70,7 +72,33 @@ CONTENT = (
     [("user", "Refund 7 and 8."), ("assistant", "Looking."), ("assistant", "Done.")],
     [("Find", {"n": 7}, "ok", "Paid."), ("Find", {"n": 8}, "ok", "Open.")],
 )
+ASKED = {"model": "m", "messages": CHAT[:-1], "tool_choice": "auto", "function_call": "auto"}
+PAIR = {"request": ASKED, "response": completion(CHAT[-1])}
+METADATA = {
+    "id": "m1",
+    "traceId": "t",
+    "created_at": "2026-01-01",
+    "@timestamp": "now",
+    "ms": 1.5,
+    "usage": {"details": {"cached": 1}},
+    "toolCalls": [],
+    "error": None,
+    "note": "",
+    "metadata": {"channel": "web"},
+    "extra": {"span_id": "s"},
+    "finish_reason": "stop",
+}
 FILES = {
+    "pair.json": as_json(PAIR),
+    "beside.json": as_json(ASKED | {"response": PAIR["response"]}),
+    "choices.json": as_json(ASKED | PAIR["response"]),
+    "repeated.json": as_json(PAIR | {"request": {"messages": CHAT}}),
+    "text.json": as_json(ASKED | {"response": "Done."}),
+    "claude-pair.json": as_json({"request": ASKED, "response": CLAUDE["messages"][-1]}),
+    "responses-pair.json": as_json(
+        {"request": {"input": ITEMS}, "response": response(said("Done."), instructions=SYSTEM)}
+    ),
+    "metadata.json": as_json(METADATA | {"messages": [each | METADATA for each in CHAT]}),
     "bare.json": as_json(CHAT),
     "request.json": json.dumps({"model": "m", "messages": CHAT, "input": "7", "output": "Done."}),
     "lines.jsonl": as_jsonl(*CHAT),
@@ -144,6 +172,7 @@ USE = {"type": "tool_use", "id": "a", "name": "f", "input": {}}
             [claude(USE), user([{"type": "tool_result", "tool_use_id": "a", "is_error": True}])],
             [({}, "failed", "")],
         ),
+        ([claude(USE), answer("a", "1") | {"status": "error"}], [({}, "failed", "1")]),
         (
             [reply(None, ("a", "f", {}), ("a", "f", {})), answer("a", "1"), answer("a", "2")],
             [({}, "ok", "1"), ({}, "ok", "2")],
@@ -158,7 +187,7 @@ USE = {"type": "tool_use", "id": "a", "name": "f", "input": {}}
             [({}, "unknown", ""), ({}, "ok", "2")],
         ),
     ],
-    ids=["function_call", "custom", "custom item", "is_error", "one id twice", "no result"],
+    ids=["function_call", "custom", "custom item", "is_error", "status", "one id", "no result"],
 )
 def test_each_call_gets_its_own_result(project, messages, made):
     _, found = content(read(project, [user("Go"), *messages, reply("Done.")]))
@@ -190,6 +219,20 @@ AUDIO = {"id": "a", "data": "", "expires_at": 0, "transcript": "Sorry"}
         (response(said("Yes."), conversation={"id": "c"}) | {"input": "Go"}, "continues"),
         (response(THOUGHT) | {"input": "Go"}, "unfinished"),
         ([user("Go"), reply("Wait.", ("a", "f", {}))], "unfinished"),
+        ([user("Go"), reply("Yes.", toolCalls=[CUSTOM])], "under 'toolCalls'"),
+        ([user("Go"), reply("Yes.", action="refund")], "under 'action'"),
+        ([user("Go"), reply("Yes.", did={"refund": {"id": "7"}})], "under 'did'"),
+        ([user("Go"), reply("Yes.", metadata={"calls": [USE]})], "under 'metadata'"),
+        ([user("Go") | {"tool_calls": [CUSTOM]}, reply("Yes.")], "under 'tool_calls'"),
+        ({"messages": CHAT, "tool_usage": [USE]}, "under 'tool_usage'"),
+        ({"messages": CHAT, "function_call": {"name": "f", "arguments": ""}}, "'function_call'"),
+        ({"messages": CHAT, "input": ITEMS}, "under 'input'"),
+        ({"messages": CHAT, "response": {"body": PAIR["response"]}}, "under 'body'"),
+        ({"messages": CHAT, "choices": [{"delta": reply("Sorry")}]}, "under 'delta'"),
+        ({"messages": CHAT, "choices": [{"message": reply("Yes.")}] * 2}, "but the first"),
+        ({"messages": CHAT, "output": [function_call("c", "f", {})]}, "unfinished"),
+        ([user("Go"), reply("Ye", finish_reason="length")], "cut off"),
+        ({"messages": CHAT, "response": completion(CHAT[-1], "content_filter")}, "cut off"),
     ],
 )
 def test_what_cannot_be_carried_over_is_named_and_nothing_passes(project, log, reason):
@@ -202,6 +245,79 @@ def test_a_call_without_a_result_meets_no_check(project):
     log = [user("Go"), reply(None, ("a", "f", {})), reply("Done.")]
     project.write({"log.json": as_json(log), "t.yaml": "prompt: Go\nbehavior: {mustCall: f}\n"})
     assert project.cli("eval", "import", "log.json", "--test", "t.yaml").code == 2
+
+
+@pytest.mark.parametrize("arguments", [{}, "{"])
+@pytest.mark.parametrize("times", [0, 1])
+def test_a_call_in_a_stored_response_counts_once(project, arguments, times):
+    last = reply("Wait.", ("a", "f", arguments))
+    log = {"messages": [user("Go"), *[last] * times], "response": completion(last, "tool_calls")}
+    assert [call[0] for call in content(read(project, log))[1]] == ["f"]
+
+
+@pytest.mark.parametrize(
+    ("beside", "files"),
+    [
+        ({"tools": [{"type": "function", "function": {"name": "Refund"}}]}, {}),
+        ({"tools": [{"name": "refund", "input_schema": {}}]}, {}),
+        ({"functions": [{"name": "refund"}]}, {}),
+        ({}, {"evals/eval.yaml": "read_only_tools: [refund]\n"}),
+        (
+            {},
+            {
+                "profiles/a.yaml": "fragments: [shop]\ntool_schemas: tools.json\n",
+                "profiles/broken.yaml": "fragments: [gone]\n",
+                "fragments/tools.json": '[{"name": "refund", "input_schema": {"type": "object"}}]',
+            },
+        ),
+    ],
+)
+def test_a_tool_is_known_from_the_log_or_the_project(project, beside, files):
+    test = "prompt: Go\nbehavior: {mustNotCall: [refund]}\n"
+    project.write({"l.json": as_json(exchange()), "t.yaml": test})
+    done = project.cli("eval", "import", "l.json", "--test", "t.yaml")
+    assert (done.code, "under `tools`" in done.out, "'read'" in done.out) == (2, True, False)
+    log = {"messages": exchange()} | beside
+    assert read(project.write(files), log, "--test", "t.yaml")["outcome"] == "passed"
+
+
+def test_a_tool_is_known_from_a_call_elsewhere_in_the_file(project):
+    logs = as_jsonl(exchange(), exchange(("refund", {}, "")))
+    project.write({"l.jsonl": logs, "t.yaml": "prompt: Go\nbehavior: {mustNotCall: [refund]}\n"})
+    assert "1 failed, 1 passed" in project.cli("eval", "import", "l.jsonl", "--test", "t.yaml").out
+
+
+@pytest.mark.parametrize("name", ["l.jsonl", "l.log"])
+@pytest.mark.parametrize(
+    "first",
+    [
+        '{"type": "meta", "sessionId": "s"}',
+        '{"type": "error", "message": "timeout"}',
+        '{"type": "user", "message": {"content": "Go"}}',
+        '{"role": "admin"}',
+        '{"timestamp": 1, "instructions": "Go"}',
+        "Starting",
+    ],
+)
+def test_a_foreign_first_line_spoils_no_other(project, name, first):
+    done = project.write({name: f"{first}\n{as_jsonl(CHAT)}"}).cli("eval", "import", name, "--json")
+    assert [*map(content, done.json["imported"])] == [CONTENT]
+    assert (done.code, [problem["line"] for problem in done.json["problems"]]) == (2, [1])
+
+
+@pytest.mark.parametrize("save", [as_json, lambda records: as_jsonl(*records)])
+def test_messages_under_another_key_get_the_remedy(project, save):
+    project.write({"l.json": save([{"info": {"task": 1}, "traj": CHAT}] * 2)})
+    refused = project.cli("eval", "import", "l.json")
+    assert (refused.code, "under the key `messages`" in refused.err) == (2, True), refused.err
+
+
+@pytest.mark.parametrize("home", ["evals", "evals/tests"])
+def test_a_draft_stays_beside_the_projects_tests(project, home):
+    mine = {f"{home}/mine.yaml": "prompt: Go\nanswer: Done.\n"}
+    draft = read(project.write(mine if home == "evals" else {}), CHAT, "--as-test")["draft"]
+    assert draft.startswith(f"{home}/imported/")
+    assert len(select_cases(project.write(mine) / "evals").cases) == 2
 
 
 def test_tools_are_the_applications_whatever_their_names(project):
@@ -256,7 +372,7 @@ def test_one_conversation_with_a_damaged_message_is_refused(project, name, saved
     assert (refused.code, refused.out, message in refused.err) == (2, "", True), refused.err
 
 
-@pytest.mark.parametrize("log", [CHAT, RESPONSES, CLAUDE])
+@pytest.mark.parametrize("log", [CHAT, RESPONSES, CLAUDE, PAIR])
 @given(data=st.data(), wrong=st.sampled_from([None, True, -1, 1e400, "", "x", [], [1], {}]))
 def test_any_value_of_the_wrong_type_is_read_or_explained(project, log, data, wrong):
     log = json.loads(json.dumps(log))
@@ -301,7 +417,8 @@ def test_secrets_reach_no_output_and_no_file(project, monkeypatch):
     monkeypatch.setenv("DEPLOY_TOKEN", secret := "hunter2hunter2")
     log = [user([text(secret), {"type": secret}]), *exchange((secret, {secret: secret}, secret))]
     source = project.path.parent / "l.jsonl"
-    source.write_text(as_jsonl({"system": secret, "model": secret, "messages": log}, [secret]))
+    record = {"system": secret, "model": secret, "tools": [{"name": secret}], secret: secret}
+    source.write_text(as_jsonl(record | {"messages": log}, [secret]))
     done = project.cli("eval", "import", source, "--as-test", "--json")
     assert "A secret was taken out" in project.read(done.json["imported"][0]["draft"])
     assert secret not in done.out + done.err + str(project.snapshot())
