@@ -87,6 +87,10 @@ class Reply(NamedTuple):
     """Whether the edit makes it something that the SDK's types do not allow."""
 
 
+OUTAGE = Reply("The server is unwell.", status=503, headers=(("x-should-retry", "false"),))
+"""One that is not waited out."""
+
+
 def call(tool, **arguments):
     return Reply(calls=((tool, arguments),))
 

@@ -28,7 +28,6 @@ from promptkit.errors import Problem, PromptkitError
 from promptkit.evals.harness.function_source import FunctionSource
 from promptkit.evals.harness.settings import with_seed
 from promptkit.evals.harness.skills import TrialSkill
-from promptkit.evals.models.chat import ModelError, ModelUnavailable
 from promptkit.evals.models.endpoints import Endpoint
 from promptkit.evals.models.pool import Models
 from promptkit.evals.transcript import Event, Transcript
@@ -270,14 +269,14 @@ class Needs(NamedTuple):
 
 @contextmanager
 def as_users_failure() -> Iterator[None]:
-    """What is raised inside says whose failure it is, and counts as an outage."""
+    """What is raised inside says whose failure it is. Only an outage stays an outage."""
     try:
         yield
     except PromptkitError as error:
-        kind = ModelUnavailable if isinstance(error, ModelUnavailable) else ModelError
         first = error.problems[0]
         message = f"the simulated user failed: {first.message}"
-        raise kind(attrs.evolve(first, message=message)) from None
+        remedy = f"{first.remedy} `user_model` in eval.yaml chooses the user's model."
+        raise type(error)(attrs.evolve(first, message=message, remedy=remedy)) from None
 
 
 class Harness(ABC):

@@ -23,7 +23,7 @@ from promptkit.evals.harness.base import Agent, Emit, Job
 from promptkit.evals.harness.settings import Permissions, labelled, spelling
 from promptkit.evals.harness.skills import TrialSkill
 from promptkit.evals.harness.user import User
-from promptkit.evals.models.chat import ModelError, ModelUnavailable
+from promptkit.evals.models.chat import ModelOutage, ModelUnavailable
 from promptkit.evals.models.pool import Models
 from promptkit.evals.secrets import Redactor
 from promptkit.evals.transcript import ChangedFile, Event, Message, ToolCall, Transcript, recordable
@@ -270,7 +270,7 @@ def ended_by(
         transcript,
         error=reason,
         ends_run=isinstance(cause, ModelUnavailable),
-        outage=isinstance(cause, Outage | ModelError),
+        outage=isinstance(cause, Outage | ModelOutage),
     )
 
 

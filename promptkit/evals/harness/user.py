@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator
 from promptkit.cases.simulated_user import INSTRUCTIONS, QUOTING, STOP, SimulatedUser
 from promptkit.errors import Problem, PromptkitError, plural
 from promptkit.evals.harness.base import Job, as_users_failure
-from promptkit.evals.models.chat import ModelError, Reply, Request, Turn, without_reasoning
+from promptkit.evals.models.chat import ModelOutage, Reply, Request, Turn, without_reasoning
 from promptkit.evals.models.pool import Models
 from promptkit.evals.transcript import Event, Message, ModelCall
 
 _SECONDS = 600
 _STOP = re.compile(rf"(?i)#{{2,6}} ?{STOP.strip('#')} ?#{{2,6}}")
-_STRONGER = "Set `user_model` in eval.yaml to a stronger model."
+_STRONGER = "Use a stronger model."
 
 
 class User:
@@ -59,19 +59,23 @@ class User:
     async def _simulated_turn(
         self, user: SimulatedUser, events: Iterable[Event], models: Models
     ) -> str:
-        """Words beside the marker are a last turn, since they may ask the agent to act."""
+        """Words before the marker are a last turn, since they may ask the agent to act.
+
+        Words after it are the model's own remarks, which may give the goal away.
+        """
         reply = await self._ask(list(self._view(user, events)), models)
-        text, stops = _STOP.subn("", reply.text)
+        text, *after = _STOP.split(reply.text)
+        stops = bool(after)
         text = text.strip() if not stops or re.search(r"[^\W_]", text) else ""
         if not (text or stops):
-            raise ModelError(Problem("its reply was empty", _STRONGER))
+            raise PromptkitError(Problem("its reply was empty", _STRONGER))
         if not (text or self.turns):
-            raise ModelError(Problem("it stopped before it had said anything", _STRONGER))
+            raise PromptkitError(Problem("it stopped before it had said anything", _STRONGER))
         if text and self.turns >= user.max_turns:
             message = f"the simulated user was not done after {plural(self.turns, 'turn')}"
             self.failure = str(Problem(message, "If the goal needs more, raise `maxTurns`."))
             text = ""
-        self._has_stopped = bool(stops or self.failure)
+        self._has_stopped = stops or bool(self.failure)
         return text
 
     async def _ask(self, turns: list[Turn], models: Models) -> Reply:
@@ -81,10 +85,12 @@ class User:
             async with asyncio.timeout(_SECONDS):
                 reply = await models[self._job.user_model].complete(request)
         except TimeoutError:
-            raise ModelError(Problem(f"it took over {_SECONDS} s", "Check its model.")) from None
+            raise ModelOutage(Problem(f"it took over {_SECONDS} s", "Check its model.")) from None
         self.calls.append(reply.as_call(duration_ms=round((time.monotonic() - start) * 1000)))
         if reply.incomplete:
             raise PromptkitError(reply.incomplete)
+        if reply.is_refusal:
+            raise PromptkitError(Problem("it refused", "Reword the goal, or use another model."))
         return reply
 
     def _view(self, user: SimulatedUser, events: Iterable[Event]) -> Iterator[Turn]:

@@ -45,6 +45,8 @@ class Reply(NamedTuple):
     """The same for two replies only if one is a replay of the other. None if it has no id."""
     is_given: bool = False
     """Whether it is put into the model's mouth, as the messages of a test's `history` are."""
+    is_refusal: bool = False
+    """Whether the provider marked its text as a refusal to answer."""
 
     @property
     def is_empty(self) -> bool:
@@ -134,7 +136,11 @@ class ModelError(PromptkitError):
     """A model could not be used, or its reply cannot be."""
 
 
-class ModelUnavailable(ModelError):
+class ModelOutage(ModelError):
+    """The server was busy, broken or silent, which says nothing of the conversation."""
+
+
+class ModelUnavailable(ModelOutage):
     """No later call can succeed either: the quota is spent, the key refused or the model gone."""
 
 

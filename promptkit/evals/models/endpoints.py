@@ -165,7 +165,7 @@ class Endpoint:
             raise PromptkitError(Problem(f"only OpenCode can reach {self.id}", remedy))
         key = _first_set(self.key_variables)
         if key is None and self.provider and self.key_variables:
-            remedy = f"Set {self.key_variables[0]}, or choose another model with --model."
+            remedy = f"Set {self.key_variables[0]}, or choose another model."
             raise PromptkitError(Problem(f"no API key for {self.id}", remedy))
         return key
 
@@ -269,7 +269,7 @@ def cloud_setting(model: str, *variables: str) -> str:
     """The first of these environment variables that is set. Raises if none is."""
     if value := _first_set(variables):
         return value
-    remedy = "Set it, or choose another model with --model."
+    remedy = "Set it, or choose another model."
     raise PromptkitError(Problem(f"{model} needs {variables[0]}", remedy))
 
 

@@ -17,7 +17,14 @@ from typing import Any
 import attrs
 
 from promptkit.errors import Problem, PromptkitError, nearest
-from promptkit.evals.models.chat import ModelError, ModelUnavailable, Reply, Request, model_error
+from promptkit.evals.models.chat import (
+    ModelError,
+    ModelOutage,
+    ModelUnavailable,
+    Reply,
+    Request,
+    model_error,
+)
 from promptkit.evals.models.endpoints import CLOUDS, Endpoint, cloud_setting
 from promptkit.evals.models.protocols import CHAT_COMPLETIONS, MESSAGES, NOTES, RESPONSES
 from promptkit.evals.models.rejections import (
@@ -176,7 +183,7 @@ class HostedModel:
                     Problem(f"{endpoint.provider} has no model {name!r}", remedy)
                 )
         elif _is_retired(found):
-            remedy = "Choose a current model with --model, and update `recommended_models`."
+            remedy = "Choose a current model, also in any `recommended_models`."
             raise ModelUnavailable(Problem(f"{endpoint.id} is retired", remedy))
 
     async def complete(self, request: Request) -> Reply:
@@ -318,7 +325,9 @@ class HostedModel:
         endpoint, status = self._endpoint, rejected.status
         if status is None:
             remedy = "Check that the server is running and can be reached."
-            return model_error(f"no answer from {endpoint.address} for {endpoint.id}", remedy)
+            return ModelOutage(
+                Problem(f"no answer from {endpoint.address} for {endpoint.id}", remedy)
+            )
         what = "failed in mid-reply" if status == 200 else f"answered HTTP {status}"
         check_key = "".join(f"Check {name}." for name in endpoint.key_variables[:1])
         if rejected.meaning in FOR_GOOD:
@@ -329,7 +338,8 @@ class HostedModel:
             remedy = check_key or "Check the server."
         else:
             remedy = (status == 403 and check_key) or _REMEDIES[rejected.meaning]
-            return model_error(f"{endpoint.id} {what}: {self._quote(rejected.body)}", remedy)
+            kind = ModelOutage if rejected.is_outage else ModelError
+            return kind(Problem(f"{endpoint.id} {what}: {self._quote(rejected.body)}", remedy))
         problem = Problem(f"{endpoint.id} {what}: {self._quote(rejected.body)}", remedy)
         self._unavailable = ModelUnavailable(problem)
         return self._unavailable

@@ -87,6 +87,7 @@ def _decode_chat(body: Any, sent: dict[str, Any]) -> Reply:
         cached_tokens=wire.count(usage, "prompt_tokens_details", "cached_tokens"),
         cache_write_tokens=wire.count(usage, "prompt_tokens_details", "cache_write_tokens"),
         raw=raw | {"content": content},
+        is_refusal=bool(message.get("refusal")),
     )
     cap = sent.get("max_tokens") or sent["max_completion_tokens"]
     reason, upstream = choice.get("finish_reason"), choice.get("native_finish_reason")
@@ -178,10 +179,12 @@ def _decode_responses(body: Any, sent: dict[str, Any]) -> Reply:
     items, usage = body["output"], body.get("usage")
     texts, raw = [], []
     calls: list[Call] = []
+    is_refusal = False
     for item in items:
         raw.append({key: value for key, value in item.items() if value is not None})
         if item["type"] == "message":
             texts.append(without_reasoning("".join(map(_spoken, item["content"]))))
+            is_refusal |= any(part["type"] == "refusal" for part in item["content"])
         elif item["type"] == "function_call":
             calls.append(call := wire.read_call(item.get("call_id"), len(calls), item))
             raw[-1] |= {"call_id": call.id, "arguments": wire.echoed_arguments(call)}
@@ -193,6 +196,7 @@ def _decode_responses(body: Any, sent: dict[str, Any]) -> Reply:
         cached_tokens=wire.count(usage, "input_tokens_details", "cached_tokens"),
         cache_write_tokens=wire.count(usage, "input_tokens_details", "cache_write_tokens"),
         raw=raw,
+        is_refusal=is_refusal,
     )
     cap, status = sent["max_output_tokens"], body.get("status")
     reason = (body.get("incomplete_details") or {}).get("reason")

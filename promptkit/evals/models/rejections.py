@@ -103,6 +103,11 @@ class Rejected(Exception):
         """Whether the same request may succeed later."""
         return self.meaning in ("busy", "failing")
 
+    @property
+    def is_outage(self) -> bool:
+        """Whether the server is at fault, even if it asks that the request not be repeated."""
+        return self.is_passing or (self.status or 0) >= 500
+
 
 def raise_if_failed(body: Any) -> None:
     """Raise for a failure that came with HTTP 200, as it does once the model has started."""

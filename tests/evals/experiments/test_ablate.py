@@ -5,7 +5,7 @@ import pytest
 import promptkit.evals
 
 from evals.experiments.lab import PACKS, analyses, answering, build, question
-from servers import Reply
+from servers import OUTAGE, Reply
 
 MARGIN = 0.6
 """A screen then has 3 blocks of 12 trials."""
@@ -66,7 +66,7 @@ def test_a_limit_that_is_enough_needs_no_decide(lab):
 
 
 def test_repeated_calls_get_past_an_outage_in_part_of_a_screen(lab, server):
-    server.answer = lambda request: Reply(status=400)
+    server.answer = lambda request: OUTAGE
     assert lab.cli("eval", "ablate", "--margin", MARGIN).code == 2
     server.answer = lambda request: "yes"
     assert any(ablate(lab, decide=False).slimmer for _ in range(8))

@@ -8,10 +8,9 @@ import promptkit.evals
 from promptkit.evals.results.store import Store
 
 from evals.experiments.lab import analyses, answering, build, question
-from servers import Reply
+from servers import OUTAGE, Reply
 
 WIDE = ("--margin", "0.3")
-BROKEN = Reply("The server is unwell.", status=400)
 
 
 @pytest.fixture
@@ -171,7 +170,7 @@ def test_a_test_for_one_profile_runs_on_both_and_for_neither_on_none(lab):
 @pytest.mark.parametrize("erring", ["baseline", "candidate"])
 def test_one_error_withholds_a_pass_until_it_is_run_again(lab, server, erring):
     whole = erring == "baseline"
-    server.answer = answering(lambda p, n: BROKEN if (n, "a" in p) == (3, whole) else True)
+    server.answer = answering(lambda p, n: OUTAGE if (n, "a" in p) == (3, whole) else True)
     result = compare(lab, "main", "lean", "--margin", "0.9", "--json")
     assert (result.code, result.json["verdict"]) == (2, "inconclusive")
     assert (result.json[erring]["errors"], result.json["difference"]) == (1, 0)
@@ -185,7 +184,7 @@ def test_one_error_withholds_a_pass_until_it_is_run_again(lab, server, erring):
 
 @pytest.mark.parametrize("order", [("main", "lean"), ("lean", "main")])
 def test_a_side_that_only_errs_is_neither_better_nor_worse(lab, server, order):
-    server.answer = answering(lambda packs, number: BROKEN if "a" in packs else True)
+    server.answer = answering(lambda packs, number: OUTAGE if "a" in packs else True)
     result = promptkit.evals.compare(*order, root=lab.path)
     assert (result.verdict, result.complete, result.difference) == ("inconclusive", False, 0)
     assert 1 in (-result.low, result.high)
@@ -193,7 +192,7 @@ def test_a_side_that_only_errs_is_neither_better_nor_worse(lab, server, order):
 
 
 def test_a_loss_that_no_error_could_explain_is_still_worse(lab, server):
-    server.answer = answering(lambda packs, n: "a" in packs or (BROKEN if n == 0 else False))
+    server.answer = answering(lambda packs, n: "a" in packs or (OUTAGE if n == 0 else False))
     result = compare(lab, "main", "lean")
     assert (result.code, result.out.splitlines()[-1][:6]) == (2, "worse:")
 

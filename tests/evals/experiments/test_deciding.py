@@ -13,11 +13,10 @@ from promptkit.evals.harness.builtin import BuiltinHarness
 from promptkit.evals.results.store import Store
 
 from evals.experiments.lab import analyses, answering, build, question
-from servers import Reply, call
+from servers import OUTAGE, Reply, call
 
 MARGIN = 0.15
 DECIDE = ("eval", "compare", "main", "lean", "--decide", "--margin", MARGIN)
-UNWELL = Reply("The server is unwell.", status=400)
 
 
 @pytest.fixture
@@ -251,7 +250,7 @@ def test_a_rare_error_counts_at_its_worst_and_is_never_run_again(lab, server):
     def rule(error):
         return lambda whole, test, nth: error if (whole, test, nth) == (False, 0, 5) else True
 
-    server.answer = sampling(rule(UNWELL))
+    server.answer = sampling(rule(OUTAGE))
     decide(lab, margin=0.1, max_trials=60)
     result = decide(lab, margin=0.1)
     server.answer = sampling(rule(False))
@@ -267,7 +266,7 @@ def test_errors_that_look_systematic_stop_it_until_they_are_run_again(
     lab, server, round_, tests, judged
 ):
     server.answer = sampling(
-        lambda w, t, n: UNWELL if not w and n == round_ and t in tests else True
+        lambda w, t, n: OUTAGE if not w and n == round_ and t in tests else True
     )
     result = lab.cli(*DECIDE, "--json", "--junit", "out.xml")
     assert (result.code, result.json["stopped"], result.json["rounds"]) == (2, "errors", judged)

@@ -9,7 +9,7 @@ from promptkit.evals.harness.builtin import BuiltinHarness
 from promptkit.files.text import sha256
 
 from evals.experiments.lab import answering, build
-from servers import Reply
+from servers import OUTAGE, Reply
 
 WIDE = 0.5
 """A margin at which 8 tests can pass."""
@@ -86,7 +86,8 @@ def test_text_that_a_host_removes_was_not_applied(lab, monkeypatch):
     [
         (Reply("y", cut_off=True), False, False),
         (Reply("y", cut_off=True), True, True),
-        (Reply(status=400), False, True),
+        (Reply(status=400), False, False),
+        (OUTAGE, False, True),
     ],
 )
 def test_retrying_what_only_the_candidate_did_not_finish_gives_no_pass(

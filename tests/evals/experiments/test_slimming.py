@@ -13,11 +13,10 @@ from promptkit.evals.experiments import screening
 from promptkit.evals.harness.builtin import BuiltinHarness
 
 from evals.experiments.lab import PACKS, analyses, answering, build
-from servers import Reply
+from servers import OUTAGE
 
 MARGIN = 0.3
 DECIDE = ("eval", "ablate", "--decide", "--margin", MARGIN)
-UNWELL = Reply("The server is unwell.", status=400)
 
 
 @pytest.fixture
@@ -128,14 +127,14 @@ def test_the_cap_gives_no_proposal_and_the_same_command_resumes(lab, server):
 
 
 def test_a_pack_whose_absence_causes_errors_is_kept(lab, server):
-    server.answer = answering(lambda packs, number: "a" in packs or UNWELL)
+    server.answer = answering(lambda packs, number: "a" in packs or OUTAGE)
     assert ablate(lab).slimmer.omitted == ("b", "c")
 
 
 @pytest.mark.parametrize("healthy", [0, 48])
 def test_an_outage_gives_no_proposal_until_it_is_over(lab, server, healthy):
     working = server.answer
-    server.answer = lambda request: working(request) if len(server.requests) <= healthy else UNWELL
+    server.answer = lambda request: working(request) if len(server.requests) <= healthy else OUTAGE
     result = lab.cli(*DECIDE, "--concurrency", 1)
     assert (result.code, result.out.count("Stopped by trials that erred")) == (2, 1)
     server.answer = working

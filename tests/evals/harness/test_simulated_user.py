@@ -10,7 +10,7 @@ from promptkit.cases.simulated_user import QUOTING
 
 from evals.harness.test_history import HISTORY
 from evals.running import add_tests, run, transcript, trials
-from servers import Reply, call
+from servers import OUTAGE, Reply, call
 
 STOP = "###STOP###"
 USER = {"prompt": None, "user": {"goal": "Get a refund.", "persona": "A tired plumber."}}
@@ -132,9 +132,14 @@ def test_running_out_of_turns_is_a_failure(shop, harness, most, outcome):
 
 
 @pytest.mark.parametrize(
-    ("last", "said"), [(f"Yes, do it. {STOP}", ["Hi", "Yes, do it."]), (f'**"{STOP}"**.', ["Hi"])]
+    ("last", "said"),
+    [
+        (f"Yes, do it. {STOP} The goal was a refund.", ["Hi", "Yes, do it."]),
+        (f"{STOP}\n\nThe goal was a refund.", ["Hi"]),
+        (f'**"{STOP}"**.', ["Hi"]),
+    ],
 )
-def test_words_beside_the_marker_are_a_last_turn(shop, server, last, said):
+def test_only_words_before_the_marker_are_a_last_turn(shop, server, last, said):
     user_says(server, "Hi", last, "never asked")
     (trial,) = trials(shop)
     assert trial["outcome"] == "passed"
@@ -149,14 +154,61 @@ def test_words_beside_the_marker_are_a_last_turn(shop, server, last, said):
         (["Hi", " "], "its reply was empty"),
         (["Hi", Reply(STOP, cut_off=True)], "the reply was cut off"),
         (["Hi", Reply("No such thing.", status=400)], "No such thing."),
+        (["Hi", OUTAGE], "The server is unwell."),
     ],
 )
-def test_its_failure_is_an_outage(shop, server, harness, replies, why):
+def test_its_failure_is_an_error_and_only_its_servers_an_outage(
+    shop, server, harness, replies, why
+):
     user_says(server, *replies)
     (trial,) = play(add_tests(shop, a=USER | {"behavior": {"mustNotContain": ["x!"]}}), harness)
-    assert (trial.outcome, trial.outage) == ("error", True)
+    assert (trial.outcome, trial.outage) == ("error", OUTAGE in replies)
     assert "the simulated user failed" in trial.error
     assert why in trial.error
+
+
+@pytest.mark.parametrize("model", ["openai/u", "ollama/u"])
+def test_a_refusal_is_not_its_turn(shop, server, monkeypatch, model):
+    def refuse(body):
+        if "choices" in body:
+            body["choices"][0]["message"] |= {"content": None, "refusal": "I cannot."}
+        else:
+            body["output"][0]["content"] = [{"type": "refusal", "refusal": "I cannot."}]
+
+    monkeypatch.setenv("OLLAMA_BASE_URL", server.url)
+    user_says(server, "Hi", Reply("x", edit=refuse), STOP)
+    (trial,) = play(shop.write({"evals/eval.yaml": f"user_model: {model}"}))
+    assert "the simulated user failed: it refused" in trial.error
+    assert not trial.outage
+
+
+@pytest.mark.parametrize("whose", ["the user's", "the agent's"])
+@pytest.mark.parametrize("failure", [Reply(" "), Reply("Too long.", status=400), OUTAGE])
+def test_a_resumed_comparison_plays_again_only_what_an_outage_ended(shop, server, whose, failure):
+    def answer(request):
+        is_failing = "Garbage." in json.dumps(request.body) and len(failed) < 2
+        if is_failing and is_users(request) == (whose == "the user's"):
+            failed.append(request)
+            return failure
+        if is_users(request):
+            return ("Hi", "Order 7.", STOP)[len(request.said) - 1]
+        return "Garbage." if request.body["model"] == "n" and not failed else "Hello."
+
+    failed, server.answer = [], answer
+    models = ("--model", "openai/m", "--candidate-model", "openai/n", "--max-trials", 12)
+    for _ in range(2):
+        result = shop.cli("eval", "compare", "builder", "builder", "--decide", "--json", *models)
+    assert result.json["candidate"]["errors"] == (failure is not OUTAGE)
+
+
+def test_a_missing_key_names_the_setting_that_chose_its_model(shop):
+    said = run(shop.write({"evals/eval.yaml": "user_model: xai/u"})).err
+    assert ("`user_model`" in said, "--model" in said) == (True, False)
+
+
+def test_its_goal_is_sent_as_it_is_written(shop, server):
+    play(add_tests(shop, a=USER | {"user": {"goal": "Ask what <think>this</think> means."}}))
+    assert "Ask what <think>this</think> means." in users_requests(server)[0].said[0]
 
 
 def test_a_function_must_stay_to_the_end(shop, server):
@@ -172,7 +224,7 @@ def test_a_function_must_stay_to_the_end(shop, server):
 
     assert "returned before the simulated user was done" in play(shop, hasty)[0].error
     user_says(server, "Hi", "")
-    assert play(shop, careless)[0].outage
+    assert "the simulated user failed" in play(shop, careless)[0].error
 
 
 @EVERY_WAY
