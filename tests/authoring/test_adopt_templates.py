@@ -138,7 +138,7 @@ def test_git_converts_the_python_and_not_the_templates(folder):
     folder.write(TEMPLATES).commit().ok("adopt", "app/prompts", "--jinja")
     answers = folder.git("check-attr", "text", *TEMPLATES, "app/prompts/parts/new.prompt")
     kept = [line.endswith("unset") for line in answers.splitlines()]
-    assert kept == [True, True, False, False, True]
+    assert kept == [True, True, False, False, False, True]
 
 
 def test_a_root_is_given_from_the_current_folder(folder):

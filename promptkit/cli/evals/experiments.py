@@ -108,7 +108,7 @@ def _show_plan(plan: ComparisonSummary, *, json: bool) -> None:
     sides = plan.baseline, plan.candidate
     _show_sides(*(conclusion.describe_side(s, with_model=not plan.identical) for s in sides))
     if plan.identical:
-        output.show("identical: the same bytes, settings and model. Nothing would be run.")
+        output.show("identical: both sides would be sent the same. Nothing would be run.")
     elif plan.series:
         output.show(_describe_comparison(plan))
     else:
