@@ -14,6 +14,7 @@ from promptkit.cases.case import APPROVAL_STRATEGY, TOOL_RESULTS, Case, Turn
 from promptkit.cases.checks import Check, LoadsContext
 from promptkit.cases.datasets import (
     Row,
+    columns_in_keys,
     columns_used,
     empty_cells,
     fields_with_columns,
@@ -124,6 +125,7 @@ def read_cases(path: Path, key: str) -> list[Case]:
     document = Field.parse(read_text(path), str(path))
     if not (dataset := _dataset_of(document, path)):
         return [_read_checked(document, key)]
+    raise_errors(columns_in_keys(document))
     if not (columns := columns_used(document)):
         document["dataset"].complain(
             "the test uses none of its columns", 'Write one as "{{ question }}".'

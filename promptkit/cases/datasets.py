@@ -293,6 +293,16 @@ def fields_with_columns(document: Field) -> list[Field]:
     return [field for field in document.leaves() if _placeholders(field)]
 
 
+def columns_in_keys(document: Field) -> Iterator[Problem]:
+    """An error for each `{{ column }}` in a key, since only values are filled."""
+    for field in document.leaves():
+        if found := _PLACEHOLDER.search(field.key):
+            remedy = (
+                'Put the whole mapping into a cell as JSON, and use that, as in "{{ orders }}".'
+            )
+            yield field.problem(f"{found[0]} is in a key, and only values are filled in", remedy)
+
+
 def unfilled_columns(document: Field, row: Row) -> Iterator[Problem]:
     """An error for each `{column}`, which is how `str.format` and other eval tools write one."""
     for field in document.leaves():

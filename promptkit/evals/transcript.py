@@ -150,6 +150,8 @@ class Transcript:
     """Of the model that played the user."""
     state: str | None = None
     """As JSON, what a function gave as its final state."""
+    state_superseded_by: str | None = None
+    """If it gave one that was not final, what came after that, as in `a turn`."""
     changed_files: tuple[ChangedFile, ...] | None = ()
     """None if the source did not record them."""
     agent: str | None = None

@@ -81,6 +81,13 @@ def test_a_part_of_a_value_is_not_stored(project, monkeypatch, name, value, secr
     assert secret not in results(project)
 
 
+def test_a_check_that_names_the_mark_does_not_pass_on_a_secret(project, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", LONG)
+    test = {"behavior": {"mustCall": [{"echo": {"given": "[redacted]"}}]}}
+    assert "a secret was taken out" in play(project, LONG, test).error
+    assert play(project, "[redacted]", test).outcome == "passed"
+
+
 def test_one_that_a_function_loads_during_a_trial_is_not_stored(project, monkeypatch):
     play(project, LONG, before=lambda: monkeypatch.setenv("LATE_TOKEN", LONG))
     assert MARK not in results(project)

@@ -79,9 +79,12 @@ def _tokens_and_cost(tokens: int, cost: float | None, unpriced: Sequence[str]) -
         return f"{count}, which cost {dollars(cost)}."
     if not unpriced:
         return f"{count}. The cost is unknown, since some calls reported no usable counts."
+    said = f"{count}."
     if NO_MODEL in unpriced:
-        return f"{count}. To price them, name the model with --model."
-    return f"{count}. The price of {listing(unpriced)} is unknown; `prices` in eval.yaml gives one."
+        said += " To price the function's own calls, name its model with --model."
+    if named := [model for model in unpriced if model != NO_MODEL]:
+        said += f" The price of {listing(named)} is unknown; `prices` in eval.yaml gives one."
+    return said
 
 
 def describe_series(series: SeriesSummary) -> Iterator[str]:
@@ -93,7 +96,8 @@ def describe_series(series: SeriesSummary) -> Iterator[str]:
     if graded := series.graded_tests:
         yield f"Each trial of {plural(graded, 'test')} with a rubric also calls the grader."
     if simulated := series.simulated_tests:
-        yield f"Each trial of {plural(simulated, 'test')} also calls a model to play the user."
+        models = listing(series.user_models)
+        yield f"Each trial of {plural(simulated, 'test')} also calls {models} to play the user."
     if series.resumed_since:
         age = describe_age(series.resumed_since)
         yield f"Resuming after {plural(series.resumed_trials, 'trial')}, begun {age} ago."

@@ -18,11 +18,13 @@ from promptkit.cli.evals.running import (
 from promptkit.cli.options import JsonOption, new_app, profile_names
 from promptkit.compose.layout import RESULTS, find_root
 from promptkit.errors import Problem, listing, plural
+from promptkit.evals.models.prices import total_cost
 from promptkit.evals.report.result_files import junit_xml, results_document
 from promptkit.evals.report.trials import describe_finding
 from promptkit.evals.results.runs import IMPORT, Run, Trial
 from promptkit.evals.runner.options import Interrupted, RunArguments
 from promptkit.evals.runner.run import RunSummary
+from promptkit.files.text import dollars
 from promptkit.files.tree import show_path
 from promptkit.files.write import write_atomic
 
@@ -108,7 +110,9 @@ def _show_totals(run: Run) -> None:
     if grading := sum(trial.grader_tokens for trial in run.trials):
         output.show(f"Grading took {grading:,} of those tokens.")
     if simulating := sum(trial.user_tokens for trial in fresh):
-        output.show(f"The simulated user took {simulating:,} of those tokens.")
+        cost = total_cost(trial.user_cost for trial in fresh)
+        priced = "" if cost is None else f", which cost {dollars(cost)}"
+        output.show(f"The simulated user took {simulating:,} of those tokens{priced}.")
     if tokens := sum(trial.tokens for trial in fresh):
         cached = sum(trial.cached_tokens or 0 for trial in fresh)
         model, tools = sum(t.model_ms for t in fresh), sum(t.tool_ms for t in fresh)
@@ -206,6 +210,7 @@ def _show_plan(plan: RunSummary, *, json: bool) -> None:
     if json:
         no_verdict = {test: str(problem) for test, problem in plan.no_verdict.items()}
         document = {"prompt": plan.prompt, "left_out": plan.left_out, "trials": plan.listed}
+        document["user_models"] = plan.user_models
         output.show_json(document | {"no_verdict": no_verdict} | estimate_fields(plan))
         return
     rows = ((trial.test, trial.turns, trial.model) for trial in plan.listed if trial.repeat == 1)
@@ -214,6 +219,8 @@ def _show_plan(plan: RunSummary, *, json: bool) -> None:
         f"\nWould run {plural(plan.trials, 'trial')} of {plan.prompt}, reuse {plan.reused:,} "
         f"and leave out {plural(plan.left_out, 'test')} for other profiles."
     )
+    if plan.user_models:
+        output.show(f"The user is played by {listing(plan.user_models)}.")
     output.show(f"That is at least {plural(plan.model_calls, 'model call')}.")
     output.show(describe_estimate(plan))
     if plan.no_verdict:

@@ -73,6 +73,7 @@ class SeriesSummary:
     """Those with a rubric, for which each trial also calls the grader."""
     simulated_tests: int
     """Those with a `user`, for which each trial also calls the model that plays it."""
+    user_models: list[str]
 
 
 class ResumeState(NamedTuple):
@@ -134,6 +135,7 @@ def find_resume_state(plan: Plan, question: object, max_trials: int) -> ResumeSt
         token_budget=plan.options.token_budget,
         max_cost=plan.options.max_cost,
         simulated_tests=sum(bool(case.user) for case in plan.cases),
+        user_models=plan.user_models,
         graded_tests=sum(bool(case.rubric) for case in plan.cases),
     )
     return ResumeState(key, saved, stock, summary, max_trials, tuple(warnings))

@@ -145,12 +145,8 @@ class JobMaker:
     def obstacles(self, case: Case) -> Iterator[Problem]:
         """Warnings of what will keep the test from a verdict, whatever the agent does."""
         yield from case.unenforced
-        if self._needs.host and (case.history or any(arm.prompt._roles for arm in self._arms)):
+        if self._needs.host and any(arm.prompt._roles for arm in self._arms):
             yield attrs.evolve(NO_EARLIER_MESSAGES, file=case.file, severity="warning")
-        if case.state and not (self._options.function or self._options.rescore):
-            message = "`state` has no verdict, since only a function can give one"
-            remedy = "Use --harness FILE.py:FUNCTION, and call `chat.state(value)` there."
-            yield Problem(message, remedy, file=case.file, line=case.state.line, severity="warning")
         if not self._needs.tool_schemas:
             return  # Only a trial shows which tools such a harness has.
         yield from case.unknown_tools(self._tool_names)

@@ -90,6 +90,11 @@ class Plan:
         return set(filter(None, (self.grader, *(each.job.user_model for each in self.trials))))
 
     @property
+    def user_models(self) -> list[str]:
+        """Those that play the user."""
+        return sorted({each.job.user_model.id for each in self.trials if each.job.user_model})
+
+    @property
     def reused(self) -> int:
         return sum(planned.stored is not None for planned in self.trials)
 
@@ -150,7 +155,7 @@ def make_plan(
         workspace = project_workspace(root, options.workspace, tests_folder(options.tests))
 
     jobs = JobMaker(options, arms, today, workspace, needs, for_proof=for_proof)
-    cases, obstacles = with_obstacles(cases, jobs.offered, has_workspace=not options.function)
+    cases, obstacles = with_obstacles(cases, jobs.offered, options, needs)
     trials = tuple(jobs.interleaved(cases))
     may_grade = not options.rescore and (options.rules or any(map(_may_need_grader, cases)))
     files = {case.file for case in selection.cases} - {case.file for case in cases}
@@ -223,8 +228,7 @@ def _with_one_grader(plan: Plan) -> Plan:
 
 
 def _one_user(plan: Plan) -> Iterator[Problem]:
-    config = plan.options.config
-    users = sorted({each.job.user_model.id for each in plan.trials if each.job.user_model})
+    config, users = plan.options.config, plan.user_models
     if users and plan.models_differ and not (config.user_model or config.grader):
         message = f"{listing(users)} plays the user for both sides, its own included"
         yield Problem(message, "Set `user_model` in eval.yaml.", severity="warning")

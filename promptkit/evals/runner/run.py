@@ -42,6 +42,8 @@ class RunSummary(PlanSummary):
 
     prompt: str
     listed: tuple[ListedTrial, ...]
+    user_models: list[str]
+    """Those that play the user."""
     model_calls: int
     """The fewest that the new trials take."""
     no_verdict: dict[str, Problem]
@@ -145,6 +147,7 @@ def _summarise(plan: Plan) -> RunSummary:
         warnings=plan.warnings,
         prompt=prompt.name,
         listed=listed,
+        user_models=plan.user_models,
         model_calls=sum(
             t.job.case.least_turns + bool(t.job.case.user) for t in plan.trials if not t.stored
         ),

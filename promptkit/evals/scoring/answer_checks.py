@@ -22,6 +22,7 @@ from promptkit.evals.scoring.findings import NOT_RECORDED, Finding
 from promptkit.evals.scoring.timeline import Step, Timeline
 from promptkit.evals.secrets import REDACTED
 from promptkit.evals.shell.commands import SEARCHERS, Command
+from promptkit.files.text import shortened
 from promptkit.tools import BASH, traits
 
 _LEAST_COVERAGE = 0.8
@@ -214,10 +215,13 @@ def done_by_commands(tool: str, timeline: Timeline) -> Iterator[Finding]:
 
 def leaves_state(check: checks.LeavesState, case: Case, timeline: Timeline) -> Iterator[Finding]:
     if (state := timeline.transcript.state) is None:
-        message = "no final state was given: call `chat.state(value)` after the last turn"
-        yield Finding(message, type=NOT_RECORDED)
+        later = timeline.transcript.state_superseded_by
+        why = f"{later} came after the state was given" if later else "no final state was given"
+        yield Finding(f"{why}: call `chat.state(value)` after the last turn", type=NOT_RECORDED)
         return
     hidden = None
+    if REDACTED in check.written:
+        hidden = f"the test's `state` has {REDACTED}, which any secret would match"
     for found in differences(json.loads(state), json.loads(check.written)):
         if not (isinstance(found.sent, str) or found.is_missing) or REDACTED not in str(found.sent):
             yield Finding(f"state{found.path} {_how_it_differs(found)}", type="wrong-state")
@@ -232,10 +236,12 @@ def _how_it_differs(found: Difference) -> str:
         return "is missing"
     if isinstance(found.sent, list) and isinstance(found.wanted, list):
         return f"has {plural(len(found.sent), 'item')}, not {len(found.wanted)}"
-    sent, wanted = (
-        _shown(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    texts = [
+        repr(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for value in (found.sent, found.wanted)
-    )
+    ]
+    start = max(len(posixpath.commonprefix(texts)) - _SHOWN_CHARACTERS // 2, 0)
+    sent, wanted = ("..." * bool(start) + shortened(t[start:], _SHOWN_CHARACTERS) for t in texts)
     return f"is {sent}, not {wanted}"
 
 

@@ -29,6 +29,7 @@ from promptkit.evals.scoring.findings import (
 from promptkit.evals.scoring.rules import BUILT_IN_RULES
 from promptkit.evals.scoring.skill_checks import asks_only_for_loads, cut_short
 from promptkit.evals.scoring.timeline import Timeline
+from promptkit.evals.secrets import REDACTED
 from promptkit.evals.transcript import Event, ToolCall, Transcript
 
 _Trial = TypeVar("_Trial", Timeline, Transcript)
@@ -104,7 +105,7 @@ def _not_checkable(case: Case, transcript: Transcript) -> str | None:
 
 
 def _rests_on_text(case: Case, found: Score) -> bool:
-    """Whether it failed only for missing some text, or passed for not finding some."""
+    """Whether it failed only for missing some text, or passed on text that may be a secret."""
     if found.outcome != "passed":
         kinds = {finding.type for finding in found.findings if finding.decisive}
         return found.outcome == "failed" and kinds <= _TEXT_MISSED
@@ -112,6 +113,7 @@ def _rests_on_text(case: Case, found: Score) -> bool:
         isinstance(check, NeverSays)
         or (isinstance(check, AvoidsCall) and check.arguments != "{}")
         or (isinstance(check, WritesFile) and check.lacks)
+        or REDACTED in repr(check)
         for check in case.checks
     )
 

@@ -257,6 +257,22 @@ def test_it_is_in_the_estimate_of_a_function_that_reports_no_tokens(shop):
     assert (estimate.tokens, estimate.cost) == (trial.user_tokens, trial.user_cost)
 
 
+def test_its_cost_is_told_beside_a_function_that_has_no_price(shop):
+    code = "def a(chat):\n    for _ in chat.turns():\n        chat.reply(chat.prompt.text)\n"
+    command = ("eval", "run", "--harness", "a.py:a")
+    assert "of those tokens, which cost $" in shop.write({"a.py": code}).cli(*command).out
+    add_tests(shop, a=USER | {"behavior": {"mustNotContain": ["x!"]}})
+    said = shop.write({"evals/eval.yaml": "user_model: openai/u"}).cli(*command, "--dry-run").out
+    assert "the function's own calls" in said
+    assert "The price of openai/u is unknown" in said
+
+
+@pytest.mark.parametrize("command", [("run",), ("compare", "builder", "qa", "--decide")])
+def test_a_dry_run_names_its_model(shop, command):
+    said = shop.ok("eval", *command, "--model", "openai/m", "--dry-run").out
+    assert "played by openai/u" in said or "calls openai/u to play the user" in said
+
+
 def test_it_counts_against_the_limits(shop, server):
     (trial,) = play(shop)
     options = {"repeat": 2, "concurrency": 1}

@@ -35,6 +35,14 @@ def test_its_turns_are_played_and_marked(project, host):
     assert [message["simulated"] for message in messages] == [0, 0, 1, 0, 1, 0]
 
 
+@needs("claude")
+def test_its_words_run_no_command(project):
+    trial = play(project, "claude-code", "/clear", "Hi")
+    assert trial["outcome"] == "passed", trial
+    said = [e["text"] for e in transcript(project, trial)["events"] if e["kind"] == "message"]
+    assert said[2:4] == ["\\/clear", "Sure?"]
+
+
 @pytest.mark.parametrize("host", ALL_HOSTS)
 def test_its_words_attach_no_file(project, host, tmp_path):
     (tmp_path / "outside.txt").write_text("not for the agent")

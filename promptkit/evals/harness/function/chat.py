@@ -398,7 +398,7 @@ class Chat:
             raise recording.spoil(message, "Pass only the part that the tests check.")
         with recording.lock:
             recording.require_open()
-            recording.state = text
+            recording.state, recording.state_superseded_by = text, None
 
     def tool(
         self, function: _Callable, *, read_only: bool = False, name: str | None = None

@@ -115,6 +115,7 @@ class FunctionHarness(Harness):
             taken_sha256=recording.taken_sha256(),
             case_sha256=recording.job.case.identity_sha256 if recording.took("case") else None,
             state=recording.state,
+            state_superseded_by=recording.state_superseded_by,
             also_loaded=tuple(sorted(recording.loaded | self._loads.others)),
             texts_read=dict(recording.texts_read),
             renders=recording.renders(),

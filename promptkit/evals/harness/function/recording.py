@@ -62,7 +62,8 @@ class Recording(Trial):
         self.mistake: PromptkitError | None = None
         """The function's first, which spoils the trial even if a framework swallows it."""
         self.state: str | None = None
-        """As in a transcript."""
+        self.state_superseded_by: str | None = None
+        """Both as in a transcript."""
         self.lock = threading.RLock()
         self._models = models
         self._loop = asyncio.get_running_loop()
@@ -99,8 +100,12 @@ class Recording(Trial):
         with self.lock:
             self.require_open()
             if self.kinds.get(tool.lower()) != "looks":
-                self.state = None  # It was not the final one.
+                self._supersede_state("a call that is not read-only")
             return super().begin_call(tool, **fields)
+
+    def _supersede_state(self, by: str) -> None:
+        if self.state is not None:
+            self.state, self.state_superseded_by = None, by
 
     def finish_call(self, call: ToolCall, **outcome: Any) -> None:
         with self.lock:
@@ -138,6 +143,7 @@ class Recording(Trial):
         if text is not None:
             with self.lock:
                 self.add_message("user", text)
+                self._supersede_state("a turn")
                 self._awaits_reply = True
         return text
 

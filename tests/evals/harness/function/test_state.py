@@ -6,7 +6,7 @@ import math
 
 import pytest
 
-from promptkit import evals
+from promptkit import PromptkitError, evals
 from promptkit.evals.harness.function import chat as chat_module
 
 from evals.running import add_tests, run, transcript
@@ -37,12 +37,12 @@ def only(project, function, state, **options):
     ("state", "finding"),
     [
         ("{orders: [{id: 007, total: 40, paid: true, note: null}], refunds: []}", None),
-        ("{orders: [{total: 41, id: 8}]}", "state.orders[0].total is '40.0', not '41'"),
+        ("{orders: [{total: 41, id: 8}]}", "state.orders[0].total is 40.0, not '41'"),
         ("{orders: [{id: 7}]}", "state.orders[0].id is '007', not '7'"),
-        ("{orders: [{paid: null}]}", "state.orders[0].paid is 'true', not 'null'"),
+        ("{orders: [{paid: null}]}", "state.orders[0].paid is true, not null"),
         ("{orders: [{status: null}]}", "state.orders[0].status is missing"),
         ("{orders: []}", "state.orders has 1 item, not 0"),
-        ("{refunds: {a: 1}}", """state.refunds is '[]', not '{"a": "1"}'"""),
+        ("{refunds: {a: 1}}", """state.refunds is [], not {"a": "1"}"""),
         ("done", "state is "),
     ],
 )
@@ -50,6 +50,19 @@ def test_the_first_path_that_differs_is_named(project, state, finding):
     trial = only(project, leaving(WORLD), state)
     assert trial.outcome == ("failed" if finding else "passed")
     assert all(reason.startswith(f"wrong-state: {finding}") for reason in trial.reasons)
+
+
+@pytest.mark.parametrize(
+    ("value", "state", "finding"),
+    [
+        (" a", "a", "is ' a', not 'a'"),
+        ("null", "null", "is 'null', not null"),
+        ("x" * 200 + "a", "x" * 200 + "b", f"is ...{'x' * 60}a', not ...{'x' * 60}b'"),
+    ],
+)
+def test_a_finding_shows_how_they_differ(project, value, state, finding):
+    trial = only(project, leaving({"v": value}), f"{{v: {state}}}")
+    assert trial.reasons == [f"wrong-state: state.v {finding}"]
 
 
 @pytest.mark.parametrize("state", ["", "{}"])
@@ -61,18 +74,37 @@ def test_a_state_that_asks_nothing_has_no_verdict(project, state):
 def test_without_one_there_is_no_verdict(project):
     def early(chat):
         chat.state(WORLD)
-        chat.record("refund", {"order": 7})
         talk(chat)
 
-    for function in (talk, early):
-        assert "no final state was given" in only(project, function, "{refunds: []}").error
+    def busy(chat):
+        leaving(WORLD)(chat)
+        chat.record("refund", {"order": 7})
+
+    for function, why in ((talk, "no final state"), (early, "a turn came"), (busy, "a call that")):
+        assert only(project, function, "{refunds: []}").error.startswith(why)
     assert only(project, leaving(None), "{refunds: []}").outcome == "failed"
+
+
+@pytest.mark.parametrize("turns", [{"Hi"}, {"Bye"}, {"Hi", "Bye"}])
+@pytest.mark.parametrize("when", ["before the reply", "after it"])
+def test_it_is_final_if_no_turn_follows(project, turns, when):
+    def agent(chat):
+        for text in chat.turns():
+            if text in turns and when == "before the reply":
+                chat.state(WORLD)
+            chat.reply(f"Hello. {chat.prompt.text}")
+            if text in turns and when == "after it":
+                chat.state(WORLD)
+
+    project.write({"evals/tests/a.yaml": "prompts: [Hi, Bye]\nstate: {refunds: []}\n"})
+    (trial,) = evals.run(root=project.path, harness=agent).trials
+    assert trial.outcome == ("passed" if "Bye" in turns else "error")
 
 
 def test_another_harness_is_warned_of_first(project, server):
     add_tests(project, a={"state": {"refunds": []}})
     assert "only a function can give one" in run(project, "--dry-run").err
-    assert run(project).code == 2
+    assert (run(project).code, server.requests) == (2, [])
 
 
 def test_it_is_copied_stored_and_scored_again(project):
@@ -104,8 +136,17 @@ def test_a_secret_is_taken_out_and_decides_nothing(project, monkeypatch):
     trial = only(project, agent, f"{{token: {secret}}}")
     assert "a secret was taken out of state.token" in trial.error
     assert secret not in json.dumps(transcript(project, {"trial": trial.id}))
+    assert "any secret would match" in only(project, agent, "{token: '[redacted]'}").error
     assert only(project, agent, "{token: x, paid: false}").outcome == "failed"
     assert only(project, agent, "{paid: true}").outcome == "passed"
+
+
+def test_a_column_in_a_key_is_refused_and_a_cell_can_hold_the_mapping(project):
+    project.write({"evals/tests/rows.csv": 'order,orders\n7,"{""7"": ""open""}"\n'})
+    agent = leaving({"orders": {7: "open", 8: "paid"}})
+    with pytest.raises(PromptkitError, match="is in a key, and only values"):
+        only(project, agent, "{orders: {'{{ order }}': open}}\ndataset: rows.csv")
+    assert only(project, agent, "{orders: '{{ orders }}'}\ndataset: rows.csv").outcome == "passed"
 
 
 def test_a_function_knows_the_id_and_the_row_and_nothing_else(project):
