@@ -1,9 +1,7 @@
-"""Making each trial's job: its agent, subagents, skills, model and set-up."""
+"""Making each trial's job: its agents, skills, model and set-up."""
 
-import copy
 import functools
 import json
-from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
@@ -11,18 +9,17 @@ import attrs
 
 from promptkit.cases.case import Case
 from promptkit.cases.config import NO_MODEL, PromptAs, Toolbox
-from promptkit.cases.history import EarlierMessage
 from promptkit.cases.workspace import Workspace
-from promptkit.compose.offered import subagents_by_name
 from promptkit.compose.prompt import Prompt
 from promptkit.compose.roster import Roster
-from promptkit.errors import Problem, PromptkitError, listing, raise_errors, suggest
+from promptkit.errors import Problem, PromptkitError, raise_errors, suggest
 from promptkit.evals.harness.base import Agent, FunctionSetup, HostSetup, Job, Leeway, Needs
 from promptkit.evals.harness.builtin_tools import builtin_tools, own_tools
 from promptkit.evals.harness.settings import Permissions
-from promptkit.evals.harness.skills import NEUTRAL_PROMPT, TrialSkill
+from promptkit.evals.harness.skills import TrialSkill
 from promptkit.evals.hosts.trial import NO_EARLIER_MESSAGES
 from promptkit.evals.models.endpoints import Endpoint, resolve_grader, resolve_model
+from promptkit.evals.runner.agents import Agents, run_values
 from promptkit.evals.runner.keys import PlannedTrial, plan_trial
 from promptkit.evals.runner.offers import (
     skills_for,
@@ -83,25 +80,26 @@ class JobMaker:
             for name in options.given_values
             if name not in self.variables
         )
-        given = {name: options.values[name] for name in options.given_values}
-        self._typed_values = config.values | given
-        self._agents = [self._agent(arm.prompt, None) for arm in arms]
-        self._claimants = list(map(self._claimants_of, arms))
-        self._subagents = list(map(self._subagents_of, arms, self._claimants))
-        self._rendered = functools.cache(self._render)
+        self._sides = [
+            Agents(arm.prompt, roster, today, options, needs)
+            for arm, roster in zip(arms, self.rosters, strict=True)
+        ]
+        self._agents = [side.main for side in self._sides]
         self.skills = list(map(self._skills_of, arms, self._agents))
         self.offered = sorted({name for skills in self.skills for name in skills or ()})
         self._lacked = [{*self.offered} - {*(skills or ())} for skills in self.skills]
         self._workspace_with = functools.cache(workspace.joined)
-        agents = [agent for side in self._subagents for agent in side.values()]
-        self._tool_names = [name for a in agents if isinstance(a, Agent) for name in own_tools(a)]
+        agents = [agent for side in self._sides for agent in (side.main, *side.others.values())]
+        self._tool_names = [name for agent in agents for name in own_tools(agent)]
         self._toolbox = Toolbox()
         if function:
             self._toolbox = config.toolbox.with_files(project.root, *filter(None, [function.file]))
-        elif needs.tool_schemas and any(isinstance(a, Agent) and a.tools.sha256 for a in agents):
+        elif needs.tool_schemas and any(agent.tools.sha256 for agent in agents):
             self._toolbox = config.toolbox.with_files(project.root)
         self._functions = [self._function(arm, for_proof=for_proof) for arm in arms]
-        self._hosts = list(map(self._host, arms, self._subagents))
+        self._hosts = [
+            self._host(arm, side.others) for arm, side in zip(arms, self._sides, strict=True)
+        ]
 
     @functools.cached_property
     def differing(self) -> list[str]:
@@ -122,13 +120,7 @@ class JobMaker:
         )
         offered = {skill.profile for skills in self.skills for skill in (skills or {}).values()}
         if can_delegate:
-            # A template that the run's values do not suffice for may render with a test's.
-            for claimants, subagents in zip(self._claimants, self._subagents, strict=True):
-                offered |= {
-                    first.profile
-                    for name, (first, *others) in claimants.items()
-                    if isinstance(subagents[name], Agent) or (first.variables and not others)
-                }
+            offered |= {agent.profile for side in self._sides for agent in side.others.values()}
         return sorted(names & offered)
 
     def interleaved(self, cases: Sequence[Case]) -> Iterator[PlannedTrial]:
@@ -183,7 +175,7 @@ class JobMaker:
 
     def _planned(self, arm: int, case: Case, repeat: int) -> PlannedTrial:
         try:
-            agent, subagents = self._rendered(arm, case.variables)
+            agent, subagents = self._sides[arm].rendered(case.variables)
         except PromptkitError as error:
             message = f"{self._arms[arm].name or 'the prompt'} cannot be rendered for {case.id}"
             remedy = "Give the values that each side reads under `variables`, here or in eval.yaml."
@@ -208,7 +200,7 @@ class JobMaker:
         )
         return plan_trial(arm, job, repeat, self._options.harness)
 
-    def _host(self, arm: Arm, subagents: Mapping[str, Agent | str]) -> HostSetup | None:
+    def _host(self, arm: Arm, subagents: Mapping[str, Agent]) -> HostSetup | None:
         """None without a host. Raises if the host is missing or too old."""
         options, host, prompt_as = self._options, self._needs.host, self._options.prompt_as
         if prompt_as not in (None, *get_args(PromptAs)):
@@ -222,7 +214,6 @@ class JobMaker:
         roster = {
             name: [other.settings.get(key) for key in _LISTED]
             for name, other in sorted(subagents.items())
-            if isinstance(other, Agent)
         }
         only_on_workers = options.scheduler is not None and not host.is_installed()
         return HostSetup(
@@ -256,78 +247,6 @@ class JobMaker:
         any_provider = self._needs.model == "any provider"
         return resolve_model(model, url, root=root, any_provider=any_provider)
 
-    def _values_for(self, prompt: Prompt) -> dict[str, object]:
-        """The run's. Only a template gets them with their types."""
-        if prompt._template:
-            return {n: self._typed_values[n] for n in prompt.variables if n in self._typed_values}
-        values = self._options.values
-        return {name: str(values[name]) for name in prompt.variables if name in values}
-
-    def _render(self, arm: int, variables: str) -> tuple[Agent, Mapping[str, Agent | str]]:
-        """The agent and its subagents, with a test's values."""
-        own = {} if self._options.function else json.loads(variables or "{}")
-        others = {
-            name: self._subagent(name, claimants, own)
-            for name, claimants in (self._claimants[arm].items() if own else ())
-            if not own.keys().isdisjoint(claimants[0].variables)
-        }
-        shared = self._subagents[arm]
-        return self._agent(self._arms[arm].prompt, own), ChainMap(
-            others, shared
-        ) if others else shared
-
-    def _agent(self, prompt: Prompt, own: Mapping[str, object] | None) -> Agent:
-        """`own` are a test's values. With None, only the settings and tools are of use."""
-        agent = functools.partial(Agent, profile=prompt.profile, fingerprint=prompt.fingerprint)
-        if prompt._skill and not self._options.function:
-            return agent(text=NEUTRAL_PROMPT, settings={}, skill=prompt._called)
-        agent = functools.partial(agent, settings=prompt.settings, tools=prompt._tools)
-        values = self._values_for(prompt)
-        if own is None or (self._options.function and prompt.identity.rendering_sha256):
-            return agent(text=prompt.text, unrendered=f"{prompt.fingerprint} {values}")
-        if self._options.function:
-            # It renders the prompt itself, perhaps with values of its own.
-            values = {name: f"{{{{ {name} }}}}" for name in prompt.variables} | values
-        if prompt._template:
-            values = copy.deepcopy(values | dict(own))  # A template can change a list.
-        else:
-            values |= {name: _as_text(own[name]) for name in prompt.variables if name in own}
-        said = [EarlierMessage(m["role"], m["content"]) for m in prompt.messages(**values)]
-        system = said.pop(0).text if said[0].role == "system" else ""
-        # Providers refuse an empty message.
-        return agent(text=system, messages=tuple(each for each in said if each.text.strip()))
-
-    def _claimants_of(self, arm: Arm) -> dict[str, list[Prompt]]:
-        """For each name that a subagent can be called by, the prompts that it may mean."""
-        roster, own = arm.roster or self._today, {arm.prompt.profile: arm.prompt}
-        if self._options.function:
-            # It gets the working tree's prompt for one that its side lacks.
-            prompts = {n: p for n, p in self._today.prompts.items() if n not in roster.broken}
-            return {name: [prompt] for name, prompt in (prompts | roster.prompts | own).items()}
-        prompts = {n: p for n, p in roster.prompts.items() if "@" not in n} | own
-        return subagents_by_name(prompts.values(), strictly=bool(self._needs.host))
-
-    def _subagents_of(
-        self, arm: Arm, claimants: Mapping[str, Sequence[Prompt]]
-    ) -> dict[str, Agent | str]:
-        """A prompt that is broken matters only to a trial that delegates to it."""
-        roster = arm.roster or self._today
-        broken = {name: str(PromptkitError(*why)) for name, why in roster.broken.items()}
-        return broken | {name: self._subagent(name, same, {}) for name, same in claimants.items()}
-
-    def _subagent(
-        self, name: str, claimants: Sequence[Prompt], own: Mapping[str, object]
-    ) -> Agent | str:
-        if len(claimants) > 1:
-            return (
-                f"{listing(p.name for p in claimants)} are all called {name}. Rename all but one."
-            )
-        try:
-            agent = self._agent(claimants[0], own)
-        except PromptkitError as error:
-            return str(error)
-        return str(NO_EARLIER_MESSAGES) if agent.messages and self._needs.host else agent
-
     def _skills_of(self, arm: Arm, agent: Agent) -> dict[str, TrialSkill] | None:
         """None for an agent that would not be offered any."""
         has_own_tools = agent.tools.sha256 and not self._needs.host
@@ -343,20 +262,16 @@ class JobMaker:
             if all(profile in roster.prompts for roster in self.rosters):
                 leeway[profile] = self._leeway([r.prompts[profile] for r in self.rosters])
         leeway[arm.prompt.profile] = self._leeway([each.prompt for each in self._arms])
-        values, roster = self._values_for(arm.prompt), arm.roster or self._today
+        values, roster = run_values(arm.prompt, self._options), arm.roster or self._today
         return FunctionSetup(source, arm.prompt, values, roster, leeway, may_skip_prompt=for_proof)
 
     def _leeway(self, versions: Sequence[Prompt]) -> Leeway:
         variables = frozenset(name for prompt in versions for name in prompt.variables)
         today = filter(None, (self._today.prompts.get(prompt.profile) for prompt in versions))
-        values = {n: v for prompt in versions for n, v in self._values_for(prompt).items()}
+        values = {n: v for prompt in versions for n, v in run_values(prompt, self._options).items()}
         dropped = variables.difference(*(prompt.variables for prompt in today))
         packs = frozenset(pack for prompt in versions for pack in prompt.optional)
         is_compared = len(versions) == 2 and any(p.identity.rendering_sha256 for p in versions)
         compared = {prompt.fingerprint: prompt for prompt in versions}
         dropped_values = {name: values.get(name) for name in dropped}
         return Leeway(variables, packs, dropped_values, compared if is_compared else {})
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -130,6 +130,15 @@ class TestValues:
         assert evals.run(root=desk.path, harness=agent, repeat=2).ok
         assert seen == [{"a": [1], "b": [2], "own": None}] * 2
 
+    def test_an_agent_that_needs_them_still_gets_the_projects_tools(self, desk, server):
+        one_test(desk, "variables: {shop: x}", "{{ shop }}", "tool_results: {look: 'yes'}")
+        desk.write(
+            {"fragments/tools.json": '[{"name": "look", "input_schema": {"type": "object"}}]'}
+        )
+        desk.append("profiles/desk.yaml", "tool_schemas: tools.json\n")
+        server.answer = lambda request: request.results[0] if request.results else call("look")
+        assert "warning" not in desk.ok("eval", "run").err
+
     def test_other_values_are_another_trial(self, desk, server):
         one_test(desk, "variables: {vip: false}", SYSTEM).ok("eval", "run")
         desk.ok("eval", "run", "--reuse")
