@@ -221,13 +221,13 @@ class Prompt:
     def identity(self) -> Identity:
         """What pins, evidence and results compare to tell whether a prompt is the same."""
         template, others = self._template, self._others
-        files = files_sha256((file.path, file.mode, file.sha256) for file in others)
+        files = ((file.path, file.mode, file.sha256) for file in others)
         return Identity(
             self.sha256,
             self.settings_sha256,
             () if template else tuple(sorted(self.variables)),
             self._tools.sha256,
-            files if others or self._skill else None,
+            files_sha256(files) if others or self._skill else None,
             rendering_sha256(template.options if template else None, self._message_sizes),
         )
 

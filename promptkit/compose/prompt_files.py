@@ -51,10 +51,6 @@ class Skill(NamedTuple):
     files: tuple[File, ...]
     """All but SKILL.md, sorted, by their paths from the folder."""
 
-    @property
-    def sha256(self) -> str:
-        return files_sha256((file.path, file.mode, file.sha256) for file in self.files)
-
 
 def files_sha256(files: Iterable[tuple[str, str, str]]) -> str:
     """One hash of each file's path, mode and hash."""

@@ -104,7 +104,7 @@ def _carry_pins(change: Change, after: Mapping[str, Prompt]) -> list[Prompt]:
         elif prompt and pin.file:  # It becomes an export, and is pinned anew.
             problems.append(mismatch(change.project.tree, attrs.evolve(prompt, profile=name)))
         elif prompt and prompt._skill and not pin.identity.files_sha256:
-            identity = pin.identity._replace(files_sha256=prompt._skill.sha256)
+            identity = pin.identity._replace(files_sha256=prompt.identity.files_sha256)
             pins[name] = pin._replace(identity=identity, files=Pin.of(prompt).files)
         else:
             pins.setdefault(name, pin)
