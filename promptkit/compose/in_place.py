@@ -90,9 +90,8 @@ def read_adopted(tree: Tree) -> list[Adopted]:
     return gather(read, [f"{ADOPTED}/{name}" for name in names])
 
 
-def holder_of(adopted: Iterable[Adopted], path: str) -> Adopted | None:
+def holder_of(by_path: Mapping[str, Adopted], path: str) -> Adopted | None:
     """The nearest of these that is at or above a path."""
-    by_path = {each.path: each for each in adopted}
     return next(filter(None, map(by_path.get, (path, *_folders_above(path), "."))), None)
 
 
@@ -100,7 +99,7 @@ def narrowed(adopted: Sequence[Adopted], paths: Collection[str]) -> list[Adopted
     """What a `Listing` needs to read only these paths, each as the records have it."""
 
     def at(path: str) -> Adopted:
-        holder = holder_of([each for each in adopted if _covers(each.path, path)], path)
+        holder = holder_of({each.path: each for each in adopted if _covers(each.path, path)}, path)
         if holder and holder.path != path:
             return holder._replace(path=path, jinja=holder.template_of(path) or False)
         return holder or Adopted(path)
@@ -153,8 +152,7 @@ class Listing:
         targets, outermost = {}, min(tops)
 
         def holder(path: str) -> Adopted:
-            places = (path, *_folders_above(path), ".")
-            return tops[next((place for place in places if place in tops), outermost)]
+            return holder_of(tops, path) or tops[outermost]
 
         skill_files = (path for path in found if is_skill_file(path) and not holder(path).jinja)
         self.members |= {posixpath.dirname(path): [] for path in skill_files}

@@ -56,7 +56,7 @@ def _where_pinned(project: Assembler, name: str, lockfile: Lockfile) -> Prompt |
     path, prompt = pin.file.path, None
     with suppress(PromptkitError):
         if pin.jinja:
-            if adopted := holder_of(project.adopted, path):
+            if adopted := holder_of({each.path: each for each in project.adopted}, path):
                 prompt = read_prompt(project.tree, path, template=adopted.template_of(path))
         elif not is_skill_file(path):
             prompt = read_prompt(project.tree, path)
