@@ -200,7 +200,7 @@ class Assembler(Catalog):
         declared = self.as_written(profile.name).optional if own else ()
         packs, problems = {}, []
         for ref in profile.optional:
-            members = self._pack(ref) if ref in declared or self.fragments.find(ref.name) else []
+            members = self._members(ref, must_exist=ref in declared)
             paths = frozenset(part.path for part in members) & listed
             if paths and not paths & required:
                 is_folder = self.fragments.find(ref.name)[0].endswith("/")
@@ -210,8 +210,7 @@ class Assembler(Catalog):
                     ref.problem(f"{ref.name!r} is required too", "Keep one of the two.")
                 )
             elif ref in declared:
-                remedy = "Add it to `fragments` too: that list gives it its place."
-                problems.append(ref.problem(f"{ref.name!r} is not part of {profile.name}", remedy))
+                problems.append(_not_listed(ref, profile))
         raise_errors(problems)
         return tuple(packs.items())
 
@@ -219,17 +218,21 @@ class Assembler(Catalog):
         self, profile: Profile, roles: Roles, parts: list[Part], *, own: bool
     ) -> tuple[tuple[str, Role], ...]:
         """As with `_optional`, only the profile that names a pack must have it."""
+        if not roles:
+            return ()
         listed, problems = {part.path for part in parts}, []
         found: dict[str, Role] = {}
         declared = dict(self.as_written(profile.name).roles if own else ())
         for ref, role in roles:
-            members = self._pack(ref) if ref in declared or self.fragments.find(ref.name) else []
+            members = self._members(ref, must_exist=ref in declared)
             found |= {part.path: role for part in members if part.path in listed}
             if ref in declared and listed.isdisjoint(part.path for part in members):
-                remedy = "Add it to `fragments` too: that list gives it its place."
-                problems.append(ref.problem(f"{ref.name!r} is not part of {profile.name}", remedy))
+                problems.append(_not_listed(ref, profile))
         raise_errors(problems)
         return tuple((path, role) for path, role in found.items() if role != DEFAULT_ROLE)
+
+    def _members(self, ref: Ref, *, must_exist: bool) -> list[Part]:
+        return self._pack(ref) if must_exist or self.fragments.find(ref.name) else []
 
     def _pack(self, ref: Ref) -> list[Part]:
         return gather(self.fragments.read, self.fragments.files(ref))
@@ -299,3 +302,8 @@ def _check_budget(profile: Profile, name: str, parts: list[Part], size: int, fil
                 key="max_bytes",
             )
         )
+
+
+def _not_listed(ref: Ref, profile: Profile) -> Problem:
+    remedy = "Add it to `fragments` too: that list gives it its place."
+    return ref.problem(f"{ref.name!r} is not part of {profile.name}", remedy)
