@@ -215,6 +215,11 @@ def as_utf8(name: str) -> str:
     return os.fsencode(name).decode(errors="surrogateescape")
 
 
+def path_from(root: Path, path: Path) -> str:
+    """How a tree at `root` names a path. It may lead out of the tree."""
+    return as_utf8(Path(os.path.relpath(path, root)).as_posix())
+
+
 class PackageTree(Tree):
     """Package data that is no plain folder, such as a zipped wheel or a namespace package."""
 

@@ -19,7 +19,7 @@ from typing import Any
 import attrs
 
 from promptkit.authoring.adoption.data_strings import naming_a_key
-from promptkit.authoring.adoption.jinja_options import as_written, path_from
+from promptkit.authoring.adoption.jinja_options import as_written
 from promptkit.authoring.adoption.originals import fate_of, redundant
 from promptkit.authoring.adoption.prompt_source import PromptSource
 from promptkit.authoring.adoption.proposal import Adoption, Proposal, refuse_fragment_count
@@ -36,6 +36,7 @@ from promptkit.compose.template import Template
 from promptkit.errors import Problem, PromptkitError, UnknownPrompt, gather, listing, raise_errors
 from promptkit.files import yaml
 from promptkit.files.text import BOM
+from promptkit.files.tree import path_from
 from promptkit.pins.exports import export_targets
 
 MAX_VARIANTS = 200
@@ -134,7 +135,7 @@ def _checked(
     from promptkit.compose.template_reading import read_template
 
     if any(re.search(r"\{%[-+\s]*(include|extends|import|from)\b", s.body) for s in sources):
-        folder = path_from(project.root, sources[0].path.parent)
+        folder = path_from(project.root, sources[0].path.parent.resolve())
         template = template._replace(root=template.root or folder)
     gather(lambda s: read_template(project.tree, template, [Written(s.body, s.label)]), sources)
     return template

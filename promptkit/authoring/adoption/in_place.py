@@ -32,7 +32,7 @@ from promptkit.files import yaml
 from promptkit.files.checkout import ignoring_rules
 from promptkit.files.git import git_paths, work_tree
 from promptkit.files.text import line_at
-from promptkit.files.tree import File, as_utf8, show_path
+from promptkit.files.tree import File, path_from, show_path
 from promptkit.pins.lockfile import Pin, read_lockfile
 
 _MOST_SEARCHED = 500
@@ -167,7 +167,7 @@ class Survey:
     def _top(self, path: Path) -> str:
         root = self._project.root
         real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-        top = as_utf8(Path(os.path.relpath(real, root)).as_posix())
+        top = path_from(root, real)
         if not self._project.tree.reaches(top):
             message = f"lies outside the {'git work tree' if work_tree(root) else 'project'}"
             remedy = "Move it, or keep the project elsewhere with --root."

@@ -8,7 +8,7 @@ from promptkit.compose.template import JINJA, Template
 from promptkit.errors import Problem, PromptkitError, raise_errors
 from promptkit.files import yaml
 from promptkit.files.fields import Field
-from promptkit.files.tree import as_utf8
+from promptkit.files.tree import path_from
 
 JinjaOptions = Mapping[str, bool | str | os.PathLike[str]]
 
@@ -22,17 +22,13 @@ def read_options(given: bool | JinjaOptions, root: Path) -> Template | None:
         if isinstance(folder, bool) or not os.path.isdir(folder):
             remedy = "Write root=PATH, for the folder from which includes are named."
             raise PromptkitError(Problem("is no folder", remedy, key="--jinja-option root"))
-        options["root"] = path_from(root, Path(folder))
+        options["root"] = path_from(root, Path(folder).resolve())
     field = Field.parse(yaml.dump({name: str(value) for name, value in options.items()}), "")
     template: Template = JINJA.shape.read(field)
     raise_errors(
         Problem(p.message, p.remedy, key=f"--jinja-option {p.key}") for p in field.problems
     )
     return template
-
-
-def path_from(root: Path, folder: Path) -> str:
-    return as_utf8(Path(os.path.relpath(folder.resolve(), root)).as_posix())
 
 
 def as_written(template: Template) -> bool | dict[str, object]:

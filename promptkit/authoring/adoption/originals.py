@@ -17,7 +17,7 @@ from promptkit.compose.layout import SOURCE_FOLDERS, file_name
 from promptkit.compose.prompt_files import is_toml
 from promptkit.errors import Problem, PromptkitError
 from promptkit.files.git import git, work_tree
-from promptkit.files.tree import as_utf8, show_path
+from promptkit.files.tree import path_from, show_path
 from promptkit.pins.exports import export_targets, refuse_export_path
 from promptkit.pins.lockfile import read_lockfile
 
@@ -77,10 +77,6 @@ def find_exports(project: EditableProject, survey: Survey) -> FoundFiles:
     return found
 
 
-def _from_root(file: Path, root: Path) -> str:
-    return as_utf8(Path(os.path.relpath(file, root)).as_posix())
-
-
 class Fate(NamedTuple):
     """What becomes of the file that a named profile is adopted from."""
 
@@ -94,7 +90,7 @@ def fate_of(source: PromptSource, name: str, root: Path, exports: Collection[str
     """Inside the project it becomes an export. Elsewhere in the repository an agent may need it."""
     file = source.path
     located = file.parent.resolve() / file.name
-    path = _from_root(located, root)
+    path = path_from(root, located)
     if source.constant or source.variables or source.template:
         use = ".render(...)" if source.variables or source.template else ".text"
         note = (

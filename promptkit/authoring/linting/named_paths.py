@@ -13,7 +13,7 @@ from promptkit.compose.layout import FRAGMENTS, PROFILES, NoProject, find_root, 
 from promptkit.compose.prompt_files import is_skill_file
 from promptkit.errors import Problem, PromptkitError, gather
 from promptkit.files.git import work_tree
-from promptkit.files.tree import DiskTree, Mode, as_utf8, show_path
+from promptkit.files.tree import DiskTree, Mode, path_from, show_path
 
 
 def ignored_codes(project: Catalog, path: str) -> set[str]:
@@ -82,7 +82,7 @@ class NamedPaths:
         here = Path.cwd()
         near = (path, *path.parents, here, *here.parents)
         for project in map(self._project_at, [self._named_root] if self._named_root else near):
-            if project and project.tree.reaches(_from(_root(project), path)):
+            if project and project.tree.reaches(path_from(_root(project), path)):
                 return project
         return None
 
@@ -110,12 +110,14 @@ class NamedPaths:
         records: Sequence[Adopted],
     ) -> None:
         exclude = tuple(pattern for record in records for pattern in record.exclude)
-        wanted = narrowed(records, [_from(tree.root, path) for path in paths])
+        wanted = narrowed(records, [path_from(tree.root, path) for path in paths])
         listing = Listing(tree, [each._replace(exclude=exclude) for each in wanted])
         files, problems = read_files(tree, listing)
         self.problems += problems
         for file in with_links(tree, listing, [*files.values()]):
-            ignored = ignored_codes(project, _from(_root(project), file.path)) if project else ()
+            ignored = (
+                ignored_codes(project, path_from(_root(project), file.path)) if project else ()
+            )
             self.files[file.path] = file._replace(ignored=ignored)
         found = [path for file in self.files.values() for path in (file.path, *file.links)]
         found += (Path(os.path.abspath(problem.file or "")) for problem in self.problems)
@@ -139,7 +141,3 @@ def _project_at(folder: Path) -> Catalog | None:
 
 def _root(project: Catalog) -> Path:
     return Path(project.tree.real_path(""))
-
-
-def _from(root: Path, path: Path) -> str:
-    return as_utf8(Path(os.path.relpath(path, root)).as_posix())

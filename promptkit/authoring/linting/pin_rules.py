@@ -1,6 +1,5 @@
 """Rules about what could change, or reach a host, while the pins hold."""
 
-import os
 import posixpath
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ from promptkit.compose.in_place import Adopted, Listing
 from promptkit.compose.profiles import EDITABLE_FORMATS
 from promptkit.errors import PromptkitError, listing
 from promptkit.files.git import git_paths, work_tree
-from promptkit.files.tree import DiskTree, as_utf8, show_path
+from promptkit.files.tree import DiskTree, path_from, show_path
 from promptkit.pins.attributes import in_place_rule, protected_files
 from promptkit.pins.exports import ExportFile
 from promptkit.pins.lockfile import read_lockfile
@@ -58,7 +57,7 @@ def _beside_exports(
     texts = (file.path for file in exports if file.export.format in EDITABLE_FORMATS)
     found = {host_folder(absolute(tree, p)) for p in texts if p not in project.listing.modes}
     folders = {folder for folder in found if folder and top in folder.parents}
-    paths = (as_utf8(Path(os.path.relpath(folder, tree.root)).as_posix()) for folder in folders)
+    paths = (path_from(tree.root, folder) for folder in folders)
     for file in read_files(tree, Listing(tree, [*map(Adopted, paths)]))[0].values():
         if folder := next((folder for folder in file.path.parents if folder in folders), None):
             yield file, folder
