@@ -177,9 +177,8 @@ class Prover:
         """The prompt's verdict, once every agent has been tested."""
         base, results = self._base, self._results.get(name, [])
         verdict, reason = self._verdict(name, results)
-        stopped = next(
-            filter(None, map(self._stopped.get, (name, *self._includers.get(name, ())))), None
-        )
+        tested_in = (name, *self._includers.get(name, ()))
+        stopped = next(filter(None, map(self._stopped.get, tested_in)), None)
         if stopped and verdict not in ("worse", "failing"):
             verdict, reason = "inconclusive", f"{stopped}; the same command resumes"
         return Proof(

@@ -77,14 +77,6 @@ class Agents:
 
     def _unrendered(self, prompt: Prompt) -> Agent:
         if prompt._skill and not self._options.function:
-            return self._agent(prompt, {})
-        values = run_values(prompt, self._options)
-        return _agent_of(prompt, prompt.text, unrendered=f"{prompt.fingerprint} {values}")
-
-    def _agent(self, prompt: Prompt, own: Mapping[str, object]) -> Agent:
-        """`own` are a test's values."""
-        is_function, values = self._options.function, run_values(prompt, self._options)
-        if prompt._skill and not is_function:
             return Agent(
                 profile=prompt.profile,
                 fingerprint=prompt.fingerprint,
@@ -92,8 +84,16 @@ class Agents:
                 settings={},
                 skill=prompt._called,
             )
-        if is_function and prompt.identity.rendering_sha256:
+        values = run_values(prompt, self._options)
+        return _agent_of(prompt, prompt.text, unrendered=f"{prompt.fingerprint} {values}")
+
+    def _agent(self, prompt: Prompt, own: Mapping[str, object]) -> Agent:
+        """`own` are a test's values."""
+        is_function = self._options.function
+        stays_unrendered = prompt.identity.rendering_sha256 if is_function else prompt._skill
+        if stays_unrendered:
             return self._unrendered(prompt)
+        values = run_values(prompt, self._options)
         if is_function:
             # It renders the prompt itself, perhaps with values of its own.
             values = {name: f"{{{{ {name} }}}}" for name in prompt.variables} | values
