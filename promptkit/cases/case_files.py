@@ -12,18 +12,17 @@ from promptkit.cases import behavior, checks
 from promptkit.cases.behavior import BEHAVIOR_KEYS
 from promptkit.cases.case import APPROVAL_STRATEGY, TOOL_RESULTS, Case, Turn
 from promptkit.cases.checks import Check, LoadsContext
-from promptkit.cases.datasets import (
-    Row,
+from promptkit.cases.columns import (
     columns_in_keys,
     columns_used,
     empty_cells,
     fields_with_columns,
     filled,
     is_data,
-    read_rows,
     unfilled_columns,
     untyped_cells,
 )
+from promptkit.cases.datasets import Row, read_rows
 from promptkit.cases.exact import EXACT_KEYS
 from promptkit.cases.history import HISTORY
 from promptkit.cases.layout import files_below, is_test
