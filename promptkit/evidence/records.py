@@ -56,7 +56,8 @@ class Record:
     prompt_as: str | None = None
     """Where that program got the prompt: `project-file` or `system`."""
     user_model: str | None = None
-    """The model that played the user, if one did. `tests_sha256` covers it and its prompt."""
+    """The model that played the user, if one did. `tests_sha256` covers it and its prompt.
+    New in version 3."""
     modules: dict[str, str] = attrs.field(factory=dict)
     """As in a transcript. This and the rest are new in version 3."""
     unread_model: str | None = None
